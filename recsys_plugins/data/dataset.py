@@ -1,0 +1,25 @@
+"""A dataset as read and checked, before any protocol."""
+
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+from recsys_plugins.data.features import FeatureTable
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """What the readers hand to the split.
+
+    `events` is in file order and may repeat a pair. Its columns are `user_id` and `item_id` (text, which
+    may be categorical) and, where known, `rating` (float, NaN for none), `timestamp` (numbers or dates,
+    never missing) and, for a split made elsewhere, `part` ("train", "valid" or "test").
+    """
+
+    name: str
+    events: pd.DataFrame
+    users: FeatureTable = field(default_factory=FeatureTable)
+    items: FeatureTable = field(default_factory=FeatureTable)
+    candidates: pd.DataFrame | None = None  # `user_id`, `item_id`: fixed negatives for test
+    dropped: dict[str, int] = field(default_factory=dict)  # rows read but not in `events`, by reason
+    caveat: str = ""  # shown with every figure from this data

@@ -1,0 +1,80 @@
+"""Users' own ids and the numbers that stand for them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+
+@dataclass(frozen=True, eq=False)
+class Ids:
+    """Numbers start at 1. As in RecBole, 0 is padding; here it also stands for an unknown id."""
+
+    index: pd.Index
+
+    @classmethod
+    def shuffled(cls, ids: pd.Series) -> Self:
+        """Number the distinct ids in the order of their hashes.
+
+        Ranking gives ties to the lower number, so numbers must not follow popularity or row order.
+        """
+        distinct = np.sort(np.asarray(ids.unique(), dtype=object))
+        return cls(pd.Index(distinct[np.argsort(pd.util.hash_array(distinct), kind="stable")], dtype=object))
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    @property
+    def size(self) -> int:
+        """The length of an array that is indexed by number."""
+        return len(self) + 1
+
+    def numbers(self, ids: pd.Series | Sequence[str]) -> np.ndarray:
+        if isinstance(ids, pd.Series):
+            codes, distinct = pd.factorize(ids, use_na_sentinel=False)
+            return self.numbers(distinct.tolist())[codes]
+        return self.index.get_indexer(pd.Index(ids, dtype=object)).astype(np.int32) + 1
+
+    def text(self, numbers: np.ndarray | Sequence[int]) -> list[str]:
+        return self.index[_positions(numbers)].tolist()
+
+    def column(self, numbers: np.ndarray) -> pa.DictionaryArray:
+        """Ids as a table column, without a string for every row."""
+        return pa.DictionaryArray.from_arrays(_positions(numbers), pa.array(self.index, pa.string()))
+
+    def save(self, path: Path) -> None:
+        pq.write_table(pa.table({"id": pa.array(self.index, pa.string())}), path)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        return cls(pd.Index(pq.ParquetFile(path).read()["id"].to_pylist(), dtype=object))
+
+
+def _positions(numbers: np.ndarray | Sequence[int]) -> np.ndarray:
+    positions = np.asarray(numbers, dtype=np.int32) - 1
+    if (positions < 0).any():
+        raise ValueError("Padding and FAISS's 'no result' have no id.")
+    return positions
+
+
+def write_rows(path: Path, rows: pd.DataFrame, users: Ids, items: Ids) -> None:
+    """Save rows that have `user` and `item` numbers, with `user_id` and `item_id` in their place."""
+    columns = {
+        "user_id": users.column(rows["user"].to_numpy()),
+        "item_id": items.column(rows["item"].to_numpy()),
+        **{name: pa.array(rows[name]) for name in rows.columns.drop(["user", "item"])},
+    }
+    # Without the stored schema, other programs read the ids as plain text.
+    pq.write_table(pa.table(columns), path, store_schema=False)
+
+
+def read_rows(path: Path, users: Ids, items: Ids) -> pd.DataFrame:
+    rows = pq.ParquetFile(path, read_dictionary=["user_id", "item_id"]).read().to_pandas()
+    rows.insert(0, "user", users.numbers(rows.pop("user_id")))
+    rows.insert(1, "item", items.numbers(rows.pop("item_id")))
+    return rows

@@ -1,0 +1,52 @@
+"""The negatives of sampled ranking: drawn once, distinct, and never an item that the user has touched."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from recsys_plugins.console import say
+from recsys_plugins.data.split import PARTS, STAGES, Split, StageName
+from recsys_plugins.errors import UserError
+
+
+def with_negatives(split: Split, candidates: pd.DataFrame | None, rng: np.random.Generator) -> Split:
+    count = split.protocol.negatives
+    if candidates is not None:
+        given = _given(split, candidates)
+        # Validation is sampled too, so that its figures are of the same kind as test's.
+        count = count or int(given["user"].value_counts().median())
+        return replace(split, negatives={"valid": _draw(split, "valid", count, rng), "test": given})
+    if count:
+        return replace(split, negatives={stage: _draw(split, stage, count, rng) for stage in STAGES})
+    return split
+
+
+def _draw(split: Split, stage: StageName, count: int, rng: np.random.Generator) -> pd.DataFrame:
+    cold_items = split.protocol.split == "cold-items"
+    pool = np.unique(split.parts[stage]["item"]) if cold_items else np.arange(1, split.item_ids.size)
+    touched = split.histories(*PARTS).matrix(split.item_ids.size)[:, pool].sorted_indices()
+    users, drawn = np.unique(split.parts[stage]["user"]), []
+    for user in users:
+        taken = touched.indices[touched.indptr[user] : touched.indptr[user + 1]]
+        free = len(pool) - len(taken)
+        places = np.sort(rng.choice(free, min(count, free), replace=False))
+        # The n-th free item lies past all taken ones that have at most n free items before them.
+        drawn.append(pool[places + np.searchsorted(taken - np.arange(len(taken)), places, "right")])
+    owners = np.repeat(users, [len(items) for items in drawn])
+    return pd.DataFrame({"user": owners, "item": np.concatenate(drawn)}, dtype=np.int32)
+
+
+def _given(split: Split, candidates: pd.DataFrame) -> pd.DataFrame:
+    users, items = split.user_ids.numbers(candidates["user_id"]), split.item_ids.numbers(candidates["item_id"])
+    tested = np.unique(split.parts["test"]["user"])
+    if strangers := int((items == 0).sum()):
+        example = candidates["item_id"].iloc[int(np.argmin(items))]
+        say(f"Left out {strangers} candidates whose item is not in the catalogue, such as '{example}'.")
+    given = pd.DataFrame({"user": users, "item": items})[np.isin(users, tested) & (items > 0)]
+    if len(without := np.setdiff1d(tested, given["user"])):
+        raise UserError(
+            f"{len(without)} test users have no candidates, such as '{split.user_ids.text(without[:1])[0]}', "
+            "and would count as certain hits. Add their negatives, or remove 'candidates' from the dataset."
+        )
+    return given.drop_duplicates().sort_values(["user", "item"], ignore_index=True)

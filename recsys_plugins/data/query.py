@@ -1,0 +1,59 @@
+"""What a model is asked: who the users are, what they did, and what is known about them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from recsys_plugins.data.features import Codes, Feature, encode_typed
+from recsys_plugins.data.histories import Histories
+from recsys_plugins.data.ids import Ids
+from recsys_plugins.data.split import PARTS, Split
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    """One row for each user. User 0 is someone whom the model was not trained on."""
+
+    users: np.ndarray
+    history: Histories
+    features: Codes
+
+    @classmethod
+    def of_users(cls, users: np.ndarray, histories: Histories, features: Codes) -> Self:
+        return cls(users, histories.take(users), {name: codes[users] for name, codes in features.items()})
+
+    def __len__(self) -> int:
+        return len(self.users)
+
+    def take(self, rows: np.ndarray) -> Self:
+        features = {name: codes[rows] for name, codes in self.features.items()}
+        return type(self)(self.users[rows], self.history.take(rows), features)
+
+
+@dataclass(frozen=True, eq=False)
+class Directory:
+    """Turns a request in the user's own ids into a query. Histories include held-out rows."""
+
+    user_ids: Ids
+    item_ids: Ids
+    histories: Histories
+    features: list[Feature]
+    codes: Codes
+
+    @classmethod
+    def of(cls, split: Split) -> Self:
+        return cls(split.user_ids, split.item_ids, split.histories(*PARTS), split.users.features, split.users.codes)
+
+    def user(self, user_id: str) -> Query:
+        """An unknown id gives a query with nothing in it."""
+        return Query.of_users(self.user_ids.numbers([user_id]), self.histories, self.codes)
+
+    def visitor(self, history: Sequence[str], features: Mapping[str, Any]) -> tuple[Query, list[str]]:
+        """The query, and the history's unknown items. As in the split, a repeated item counts the first time."""
+        distinct = list(dict.fromkeys(history))
+        items = self.item_ids.numbers(distinct)
+        strangers = [item_id for item_id, item in zip(distinct, items, strict=True) if not item]
+        codes = encode_typed(self.features, features)
+        return Query(np.zeros(1, np.int64), Histories.single(items[items > 0]), codes), strangers

@@ -1,0 +1,107 @@
+"""Typed settings from YAML files and `--set KEY=VALUE`. No text is ever evaluated."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from ruamel.yaml import YAML, YAMLError
+
+from recsys_plugins.errors import UserError, unknown
+
+DEFAULT_K = 10
+DEFAULT_SEED = 2020
+MAX_SEED = 2**32 - 1
+CONFIGS = Path("configs")
+
+
+class Settings(BaseModel):
+    """Base of all settings: immutable, and an unknown key is an error."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+S = TypeVar("S", bound=BaseModel)
+
+
+def _as_list(value: Any) -> Any:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return [value] if isinstance(value, int | float) else value
+
+
+# Annotates a list setting so that it also takes `5,10` or a single value.
+CommaList = BeforeValidator(_as_list)
+
+
+def parse_yaml(text: str | bytes, where: str) -> Any:
+    try:
+        return YAML(typ="safe", pure=True).load(text)
+    except YAMLError as error:
+        raise UserError(f"{where} is not valid YAML: {error}") from None
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    content = parse_yaml(path.read_bytes(), str(path)) or {}
+    if not isinstance(content, dict):
+        raise UserError(f"{path} must hold 'key: value' lines.")
+    return content
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """`["BPR.epochs=5"]` as `{"BPR.epochs": "5"}`. Scalars stay text until their setting types them."""
+    values: dict[str, Any] = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals:
+            raise UserError(f"--set needs KEY=VALUE, such as BPR.epochs=20, but got '{assignment}'.")
+        values[key.strip()] = parse_value(text)
+    return values
+
+
+def parse_value(text: str) -> Any:
+    structured = text.startswith(("[", "{")) or text in ("null", "~")
+    return parse_yaml(text, f"The value '{text}'") if structured else text
+
+
+def merge(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """`base` with `overrides` laid over it, level by level."""
+    merged = dict(base)
+    for key, value in overrides.items():
+        nested = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+        merged[key] = merge(merged[key], value) if nested else value
+    return merged
+
+
+def nest(dotted: Mapping[str, Any]) -> dict[str, Any]:
+    """`{"a.b": 1}` as `{"a": {"b": 1}}`."""
+    tree: dict[str, Any] = {}
+    for key, value in dotted.items():
+        for part in reversed(key.split(".")):
+            value = {part: value}
+        tree = merge(tree, value)
+    return tree
+
+
+def validate(schema: type[S], values: Mapping[str, Any], scope: str) -> S:
+    """Build `schema` from `values`, or say which `scope.key` is wrong and why."""
+    try:
+        return schema.model_validate(values)
+    except ValidationError as error:
+        # A misspelt key also makes a required one go missing; the misspelling is the cause.
+        problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    *parents, _ = path = [str(part) for part in problem["loc"]] or [""]
+    if problem["type"] == "extra_forbidden":
+        raise unknown(f"{'.'.join([scope, *parents])} setting", path[-1], _keys_under(schema, parents))
+    key = ".".join([scope, *path]).rstrip(".")
+    reason = problem["msg"].removeprefix("Value error, ")
+    given = "" if isinstance(problem["input"], Mapping) else f" (got {problem['input']!r})"
+    raise UserError(f"{key}: {reason}{given}.")
+
+
+def _keys_under(schema: type[BaseModel], parents: list[str]) -> list[str]:
+    for parent in parents:
+        if field := schema.model_fields.get(parent):
+            options = [field.annotation, *get_args(field.annotation)]
+            schema = next((o for o in options if isinstance(o, type) and issubclass(o, BaseModel)), schema)
+    return list(schema.model_fields)
