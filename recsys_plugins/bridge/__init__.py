@@ -1,0 +1,7 @@
+"""The one door to RecBole. Every workaround for its faults is in this package."""
+
+import numpy as np
+
+# RecBole's metrics and some of its models use these aliases, which NumPy 2 removed.
+for _alias, _meaning in {"float": float, "int": int}.items():
+    vars(np).setdefault(_alias, _meaning)

@@ -1,0 +1,73 @@
+"""RecBole's Dataset over our training rows."""
+
+from functools import cached_property
+from logging import getLogger
+
+import numpy as np
+import torch
+from recbole.data.dataset import Dataset
+from recbole.data.interaction import Interaction
+from recbole.utils import FeatureSource, FeatureType
+
+from recsys_plugins.bridge.config import Config
+from recsys_plugins.bridge.sampling import NegativeSampler
+from recsys_plugins.data.histories import Histories
+from recsys_plugins.data.ids import Ids
+from recsys_plugins.data.query import Query
+from recsys_plugins.data.split import Split
+
+
+class TrainingSet(Dataset):
+    """All that a model is given. It keeps no reference to the split, so no held-out pair can be reached.
+
+    None of RecBole's loading, filtering or numbering runs. `histories` holds the rows by user in order, `users`
+    and `items` the features, and `ordered` says whether the task is to predict what comes next.
+    """
+
+    def __init__(self, config: Config, split: Split, parts: tuple[str, ...]) -> None:
+        self.config, self.dataset_name, self.logger = config, split.info.dataset, getLogger()
+        self._get_preset()
+        self._get_field_from_config()
+
+        rows = split.rows(*parts)
+        self.histories = Histories.of_users(rows, split.user_ids.size)
+        self.users, self.items = split.users, split.items
+        self.ordered = split.info.ordered
+        self.ranks_new_items = split.protocol.split == "cold-items"
+
+        columns = {self.uid_field: rows["user"].to_numpy(np.int64), self.iid_field: rows["item"].to_numpy(np.int64)}
+        self._declare_ids(self.uid_field, split.user_ids)
+        self._declare_ids(self.iid_field, split.item_ids)
+        if "rating" in rows:
+            columns[config["RATING_FIELD"]] = self.histories.ratings
+        # RecBole's times are float32, too coarse for epoch seconds. A row's place in its history is exact.
+        places = np.arange(len(rows)) - np.repeat(self.histories.offsets[:-1], self.histories.lengths)
+        columns[self.time_field] = places.astype(np.float32)
+        for field in columns.keys() - self.field2type.keys():
+            self.set_field_property(field, FeatureType.FLOAT, FeatureSource.INTERACTION, 1)
+        self.inter_feat = Interaction({field: torch.tensor(values) for field, values in columns.items()})
+        self.user_feat = self.item_feat = None
+        self.feat_name_list = ["inter_feat"]
+
+    def _declare_ids(self, field: str, ids: Ids) -> None:
+        self.set_field_property(field, FeatureType.TOKEN, FeatureSource.INTERACTION, 1)
+        self.field2id_token[field] = np.array([None, *ids.index], dtype=object)
+        self.field2token_id[field] = {token: number for number, token in enumerate(ids.index, start=1)}
+
+    @cached_property
+    def popularity(self) -> np.ndarray:
+        """Training interactions by item number."""
+        return np.bincount(self.histories.items, minlength=self.item_num).astype(np.float32)
+
+    @cached_property
+    def trained_users(self) -> np.ndarray:
+        """By user number: the same number, or 0 for a user without training rows."""
+        return np.arange(self.user_num) * (self.histories.lengths > 0)
+
+    @cached_property
+    def negative_sampler(self) -> NegativeSampler:
+        return NegativeSampler(self.histories.matrix(self.item_num))
+
+    def query(self, users: np.ndarray) -> Query:
+        """These users with their training histories."""
+        return Query.of_users(users, self.histories, self.users.codes)

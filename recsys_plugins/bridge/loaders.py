@@ -1,0 +1,56 @@
+"""Training batches in RecBole's forms, cut from arrays that are prepared once an epoch."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from recbole.data.interaction import Interaction
+from recbole.utils import InputType
+
+from recsys_plugins.bridge.config import Config
+from recsys_plugins.bridge.dataset import TrainingSet
+
+
+def standard_batches(config: Config, dataset: TrainingSet, rng: np.random.Generator) -> Iterator[Interaction]:
+    """Shuffled rows with negatives beside them (pairwise), after them (pointwise), or without any."""
+    columns = dict(dataset.inter_feat.interaction)
+    size, sampling = config["train_batch_size"], config["train_neg_sample_args"]
+    if sampling is None:
+        for rows in torch.from_numpy(rng.permutation(len(dataset))).split(size):
+            yield Interaction({name: column[rows] for name, column in columns.items()})
+        return
+
+    sampler, users, count = dataset.negative_sampler, columns[dataset.uid_field].numpy(), sampling["sample_num"]
+    # Nothing can be a negative for a user who has every item.
+    usable = np.flatnonzero(sampler.free[users])
+    owners = np.repeat(users[usable], count)
+    if sampling["distribution"] == "popularity":
+        weights = dataset.popularity.astype(np.float64) ** sampling["alpha"] * (dataset.popularity > 0)
+        drawn = sampler.weighted(owners, weights, rng)
+    else:
+        drawn = sampler.uniform(owners, rng)
+    negatives = drawn.reshape(-1, count)
+
+    pointwise = config["MODEL_INPUT_TYPE"] == InputType.POINTWISE
+    copies = count + pointwise
+    order, step = rng.permutation(len(usable)), max(size // copies, 1)
+    for start in range(0, len(order), step):
+        chosen = order[start : start + step]
+        rows = torch.from_numpy(np.tile(usable[chosen], copies))
+        batch = {name: column.index_select(0, rows) for name, column in columns.items()}
+        sampled = torch.from_numpy(negatives[chosen].T.ravel())
+        if pointwise:
+            batch[dataset.iid_field][len(chosen) :] = sampled
+            batch[dataset.label_field] = (torch.arange(len(rows)) < len(chosen)).float()
+            if config["RATING_FIELD"] in batch:
+                batch[config["RATING_FIELD"]][len(chosen) :] = torch.nan
+        else:
+            batch[config["NEG_PREFIX"] + dataset.iid_field] = sampled
+        yield Interaction(batch)
+
+
+def user_batches(config: Config, dataset: TrainingSet, rng: np.random.Generator) -> Iterator[Interaction]:
+    """Shuffled users, for autoencoders, which hold the users' rows themselves."""
+    users = torch.from_numpy(rng.permutation(np.flatnonzero(dataset.trained_users)))
+    for batch in users.split(config["train_batch_size"]):
+        yield Interaction({dataset.uid_field: batch})

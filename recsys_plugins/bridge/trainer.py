@@ -1,0 +1,111 @@
+"""RecBole's Trainer, for every model alike."""
+
+import math
+from collections.abc import Callable, Iterator
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import torch
+from recbole.data.interaction import Interaction
+from recbole.trainer import Trainer as StockTrainer
+from recbole.utils import ModelType
+
+from recsys_plugins.bridge import stock
+from recsys_plugins.bridge.config import Config
+from recsys_plugins.bridge.dataset import TrainingSet
+from recsys_plugins.bridge.scorer import Scorer
+from recsys_plugins.bridge.weights import Weights, capture, restore
+from recsys_plugins.console import track
+from recsys_plugins.errors import UserError
+from recsys_plugins.models.base import FittedPlugin, Plugin
+
+_OPTIMIZERS: dict[str, Any] = {
+    "adam": torch.optim.Adam,
+    "adamw": torch.optim.AdamW,
+    "sgd": torch.optim.SGD,
+    "adagrad": torch.optim.Adagrad,
+    "rmsprop": torch.optim.RMSprop,
+}
+
+
+class Trainer(StockTrainer):
+    """Writes no file and starts no thread, so the stock constructor is skipped."""
+
+    def __init__(self, config: Config, model: Any) -> None:
+        self.config, self.model, self.device = config, model, config["device"]
+        self.rng = np.random.default_rng(config["seed"])
+        self.best_epoch = 0
+        self.curve: list[dict[str, float]] = []  # epoch, loss, seconds and, if measured, valid
+
+    def fit(self, dataset: TrainingSet, validate: Callable[[Scorer], float] | None, epochs: int | None = None) -> None:
+        """Train, and leave the model with the weights that validated best, or else with the last.
+
+        `epochs` ends training early without changing its schedule, to repeat a run up to its best epoch.
+        """
+        if isinstance(self.model, FittedPlugin):
+            self.model.fit()
+        elif self.model.type != ModelType.TRADITIONAL and any(p.requires_grad for p in self.model.parameters()):
+            self._descend(dataset, validate, epochs or self.config["epochs"])
+
+    def _descend(self, dataset: TrainingSet, validate: Callable[[Scorer], float] | None, epochs: int) -> None:
+        self.optimizer = self._build_optimizer()
+        best: Weights | None = None
+        best_score, stalled = -math.inf, 0
+        for epoch in track(range(1, epochs + 1), f"Training {self.config['model']}"):
+            started = perf_counter()
+            loss = self._train_epoch(dataset, epoch - 1)
+            self.curve.append({"epoch": epoch, "loss": loss, "seconds": perf_counter() - started})
+            if validate is None:
+                self.best_epoch = epoch
+            elif epoch % self.config["eval_step"] == 0 or epoch == epochs:
+                score = self.curve[-1]["valid"] = validate(Scorer(self.model, dataset))
+                # An equal score is no gain, or a flat model would never stop.
+                stalled = 0 if score > best_score else stalled + 1
+                if not stalled:
+                    best, best_score, self.best_epoch = capture(self.model), score, epoch
+                elif stalled > self.config["stopping_step"]:
+                    break
+        if best is not None:
+            restore(self.model, best)
+
+    def _build_optimizer(self, **kwargs: Any) -> torch.optim.Optimizer:
+        learner = self.config["learner"]
+        fused = {"fused": True} if learner.startswith("adam") else {}
+        return _OPTIMIZERS[learner](
+            kwargs.get("params", self.model.parameters()),
+            lr=self.config["learning_rate"],
+            weight_decay=self.config["weight_decay"],
+            **fused,
+        )
+
+    def _train_epoch(self, dataset: TrainingSet, epoch_idx: int) -> float:
+        """The mean loss of the epoch's batches."""
+        self.model.train()
+        total, steps, rows = torch.zeros((), device=self.device), 0, 0
+        for batch in self._batches(dataset):
+            if isinstance(self.model, Plugin):
+                rows += len(batch)
+                progress = (epoch_idx + min(rows / len(dataset), 1)) / self.config["epochs"]
+                for group in self.optimizer.param_groups:
+                    group["lr"] = self.config["learning_rate"] * self.model.learning_rate_factor(progress)
+            total += self._step(batch if self.device.type == "cpu" else batch.to(self.device))
+            steps += 1
+        if not total.isfinite():
+            raise UserError(f"The training loss became {total.item()}. Try a lower learning_rate.")
+        return total.item() / max(steps, 1)
+
+    def _batches(self, dataset: TrainingSet) -> Iterator[Interaction]:
+        if isinstance(self.model, Plugin):
+            return self.model.batches(self.rng)
+        return stock.batches(self.model, self.config, dataset, self.rng)
+
+    def _step(self, batch: Interaction) -> torch.Tensor:
+        self.optimizer.zero_grad()
+        losses = self.model.calculate_loss(batch)
+        loss = (sum(losses[1:], losses[0]) if isinstance(losses, tuple) else losses).sum()
+        loss.backward()
+        if self.config["clip_grad_norm"]:
+            torch.nn.utils.clip_grad_norm_(self.model.parameters(), **self.config["clip_grad_norm"])
+        self.optimizer.step()
+        return loss.detach()

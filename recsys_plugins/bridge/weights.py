@@ -1,0 +1,55 @@
+"""A model's learnt state as plain arrays, in place of RecBole's pickled checkpoints."""
+
+import json
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+
+Weights = dict[str, np.ndarray]
+
+_CSR_PARTS = ("data", "indices", "indptr", "shape")
+
+
+def capture(model: Any, copy: bool = True) -> Weights:
+    """The state dict and the attributes in `other_parameter_name`. A key is `kind/name`."""
+    weights = {f"state/{name}": _array(tensor) for name, tensor in model.state_dict().items()}
+    for name, value in model.other_parameter().items():
+        if isinstance(value, torch.Tensor):
+            weights[f"tensor/{name}"] = _array(value)
+        elif isinstance(value, np.ndarray):
+            weights[f"{'matrix' if isinstance(value, np.matrix) else 'array'}/{name}"] = np.asarray(value)
+        elif sparse.issparse(value):
+            matrix = value.tocsr()
+            weights |= {f"csr.{part}/{name}": np.asarray(getattr(matrix, part)) for part in _CSR_PARTS}
+        else:
+            text = json.dumps(value, default=lambda number: number.item())
+            weights[f"json/{name}"] = np.frombuffer(text.encode(), np.uint8)
+    return {key: np.array(array, order="C", copy=copy or None) for key, array in weights.items()}
+
+
+def restore(model: Any, weights: Weights) -> None:
+    state, others = {}, dict[str, Any]()
+    for key, array in weights.items():
+        kind, name = key.split("/", 1)
+        match kind:
+            case "state":
+                state[name] = torch.from_numpy(array)
+            case "tensor":
+                others[name] = torch.tensor(array, device=model.device)
+            case "array":
+                others[name] = array
+            case "matrix":
+                others[name] = np.asmatrix(array)
+            case "json":
+                others[name] = json.loads(array.tobytes())
+            case "csr.data":
+                data, indices, indptr, shape = (weights[f"csr.{part}/{name}"] for part in _CSR_PARTS)
+                others[name] = sparse.csr_matrix((data, indices, indptr), tuple(shape))
+    model.load_state_dict(state)
+    model.load_other_parameter(others)
+
+
+def _array(tensor: torch.Tensor) -> np.ndarray:
+    return tensor.detach().cpu().numpy()

@@ -1,0 +1,1 @@
+"""Ranking, lists and what is measured on them. Imports no torch."""

@@ -1,0 +1,1 @@
+"""The plugins, their base classes and the registry."""

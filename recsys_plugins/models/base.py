@@ -1,0 +1,111 @@
+"""Base classes of plugins."""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+import torch
+from recbole.data.interaction import Interaction
+from recbole.model.abstract_recommender import GeneralRecommender
+from recbole.utils import InputType, ModelType
+
+from recsys_plugins.bridge.config import Config
+from recsys_plugins.bridge.dataset import TrainingSet
+from recsys_plugins.bridge.loaders import standard_batches
+from recsys_plugins.data.query import Query
+from recsys_plugins.models.capabilities import Capabilities
+from recsys_plugins.models.settings import SearchSpace, TrainingSettings
+from recsys_plugins.settings import Settings
+
+
+class Scoring:
+    """A model that scores queries, where RecBole's own can only be given user numbers."""
+
+    # An instance may narrow these to what its settings and data allow.
+    capabilities: Capabilities = Capabilities()
+
+    def score(self, query: Query) -> torch.Tensor | np.ndarray:
+        """Users by item numbers; higher is better. Seen items and column 0 are hidden later."""
+        raise NotImplementedError
+
+
+class Embeddings(Scoring):
+    """A model whose score is one dot product. A bias is one more dimension."""
+
+    capabilities = Capabilities(embeddings=True)
+
+    def user_vectors(self, query: Query) -> torch.Tensor:
+        raise NotImplementedError
+
+    def item_vectors(self) -> torch.Tensor:
+        """One row for each item number."""
+        raise NotImplementedError
+
+    def score(self, query: Query) -> torch.Tensor:
+        return self.user_vectors(query) @ self.item_vectors().T
+
+
+class Ratings(Scoring):
+    """A model that also predicts ratings, with uncertainty."""
+
+    def predict_ratings(self, query: Query, rows: np.ndarray, items: np.ndarray) -> dict[str, np.ndarray]:
+        """For each pair of a query row and an item: the `rating`, and `low` and `high` of its 90% interval."""
+        raise NotImplementedError
+
+    def explore(self, query: Query, k: int, factor: float) -> dict[str, np.ndarray]:
+        """One user's list with a bonus for uncertainty, without their history: `item`, `score` and more columns."""
+        raise NotImplementedError
+
+
+class Plugin(Scoring, GeneralRecommender):
+    """A RecBole model that learns by `calculate_loss` and gradient steps.
+
+    The constructor also runs when a saved model is opened, so it should only allocate. Parameters and buffers
+    are saved, and so are the arrays, sparse matrices and JSON values named in `other_parameter_name`.
+    """
+
+    Settings: ClassVar[type[Settings]] = TrainingSettings
+    search_space: ClassVar[SearchSpace] = {}
+    input_type = InputType.PAIRWISE
+
+    def __init__(self, config: Config, dataset: TrainingSet) -> None:
+        GeneralRecommender.__init__(self, config, dataset)
+        self.config = config
+        self.settings = config.settings
+        self.dataset = dataset
+
+    def batches(self, rng: np.random.Generator) -> Iterator[Interaction]:
+        """One epoch. By default, RecBole's pairwise or pointwise batches, as `input_type` says."""
+        return standard_batches(self.config, self.dataset, rng)
+
+    def learning_rate_factor(self, progress: float) -> float:
+        """Scales the learning rate as `progress` goes from 0 to 1 over `epochs`."""
+        return 1.0
+
+    def full_sort_predict(self, interaction: Interaction) -> torch.Tensor:
+        query = self.dataset.query(interaction[self.USER_ID].cpu().numpy())
+        return torch.as_tensor(self.score(query), device=self.device).reshape(-1)
+
+    def predict(self, interaction: Interaction) -> torch.Tensor:
+        users, rows = interaction[self.USER_ID].unique(return_inverse=True)
+        scores = self.full_sort_predict(Interaction({self.USER_ID: users})).view(len(users), -1)
+        return scores[rows, interaction[self.ITEM_ID]]
+
+
+class FittedPlugin(Plugin):
+    """A plugin with a method of its own: counting, a solver, a sampler. The trainer calls `fit` once."""
+
+    Settings: ClassVar[type[Settings]] = Settings
+    type = ModelType.TRADITIONAL
+    input_type = InputType.POINTWISE
+
+    def __init__(self, config: Config, dataset: TrainingSet) -> None:
+        super().__init__(config, dataset)
+        # RecBole's own trainer cannot take a model without parameters.
+        self.placeholder = torch.nn.Parameter(torch.zeros(1))
+
+    def fit(self) -> None:
+        raise NotImplementedError
+
+    def calculate_loss(self, interaction: Interaction) -> torch.Tensor:
+        return self.placeholder.sum() * 0
