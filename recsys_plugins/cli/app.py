@@ -1,0 +1,43 @@
+"""The `recsys` application and the options that its commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from recsys_plugins.console import say
+from recsys_plugins.experiments.store import Experiment
+
+app = typer.Typer(
+    help="Train, compare, mix and serve recommenders on one shared split.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+DatasetOption = Annotated[
+    str, typer.Option("--dataset", help="A known name, a table file, a folder or a dataset YAML.")
+]
+ProtocolOption = Annotated[
+    str, typer.Option("--protocol", help="loo, ratio, ncf, time, ratings, cold-users, cold-items or a YAML file.")
+]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="KEY=VALUE", help="Repeatable. KEY is <Model>.<parameter>, dataset.<key> or protocol.<key>."
+    ),
+]
+SeedOption = Annotated[int, typer.Option("--seed", help="The models' seed. The split's is protocol.seed.")]
+OutOption = Annotated[Path, typer.Option("--out", help="Where experiments live.")]
+ExperimentOption = Annotated[
+    Path | None, typer.Option("--experiment", help="An experiment's folder. By default, the one last run in --out.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document instead of tables.")]
+HybridConfigOption = Annotated[Path, typer.Option("--config", help="The hybrid's settings file.")]
+
+
+def open_experiment(out: Path, experiment: Path | None) -> Experiment:
+    opened = Experiment(experiment) if experiment else Experiment.latest(out)
+    say(f"Experiment: {opened.path}")
+    return opened

@@ -1,0 +1,21 @@
+"""The entry point. A user's mistake ends in one message and no traceback."""
+
+import pkgutil
+import sys
+from importlib import import_module
+
+from recsys_plugins.cli import commands
+from recsys_plugins.cli.app import app
+from recsys_plugins.console import say
+from recsys_plugins.errors import UserError
+
+for _module in pkgutil.iter_modules(commands.__path__):
+    import_module(f"{commands.__name__}.{_module.name}")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="recsys")
+    except (UserError, OSError) as error:
+        say(f"Error: {error}")
+        sys.exit(1)

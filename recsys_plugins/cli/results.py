@@ -1,0 +1,43 @@
+"""The results table."""
+
+from collections.abc import Iterator
+
+from recsys_plugins.cli.output import print_line, print_table
+from recsys_plugins.evaluation.metrics import METRICS
+from recsys_plugins.experiments.running import Results
+
+
+def print_results(results: Results) -> None:
+    split, records = results.experiment.split, [run.record for run in results.runs]
+    print_line(split.describe())
+    users = f"{len(split.stage('test').evaluated):,} of {len(split.user_ids):,} users"
+    for k in split.protocol.topk:
+        rows = [
+            [
+                record.model + "*" * record.saw_validation_items,
+                *(record.test[f"{metric}@{k}"] for metric in METRICS),
+                record.valid[f"ndcg@{k}"],
+                f"{record.seconds:.1f}",
+            ]
+            for record in records
+        ]
+        print_table(f"Test metrics @{k}, {users}", ["Model", *METRICS.values(), "Valid NDCG", "Seconds"], rows)
+    for note in footnotes(results):
+        print_line(note)
+
+
+def footnotes(results: Results) -> Iterator[str]:
+    records = [run.record for run in results.runs]
+    if any(record.saw_validation_items for record in records):
+        yield "* Takes a history, which at test includes the validation items."
+    for record in records:
+        if record.fallback_users:
+            yield f"{record.model}: falls back to popularity for {record.fallback_users:,} test users new to it."
+        if (
+            results.experiment.split.protocol.split == "cold-items"
+            and record.source
+            and not record.capabilities.new_items
+        ):
+            yield f"{record.model}: knows nothing about new items, so its order is arbitrary."
+        for note in record.notes:
+            yield f"{record.model}: {note}"

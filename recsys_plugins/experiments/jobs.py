@@ -1,0 +1,77 @@
+"""From what the user asked for to checked jobs and a stored split."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from recsys_plugins.console import say
+from recsys_plugins.data.loading import Source, load_data
+from recsys_plugins.data.protocols import load_protocol
+from recsys_plugins.data.split import Split
+from recsys_plugins.data.splitting import make_split, require_all_stages
+from recsys_plugins.errors import UserError, unknown
+from recsys_plugins.experiments.store import Experiment
+from recsys_plugins.settings import MAX_SEED, nest
+
+_DATA_SCOPES = ("dataset", "protocol")
+
+
+@dataclass(frozen=True)
+class Job:
+    """One training, in plain values. `settings` is complete, so no file can change it later."""
+
+    model: str
+    source: str
+    settings: dict[str, Any]
+    seed: int
+
+
+def scopes(settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """`{"BPR.epochs": 5}` as `{"bpr": {"epochs": 5}}`."""
+    for key in settings:
+        if "." not in key:
+            raise UserError(f"The setting '{key}' needs a prefix: <Model>.{key}, dataset.{key} or protocol.{key}.")
+    return nest({"{}.{}".format(key.split(".")[0].lower(), key.split(".", 1)[1]): v for key, v in settings.items()})
+
+
+def plan_jobs(models: Sequence[str], settings: Mapping[str, Any], seed: int) -> list[Job]:
+    """Check every name and setting before any work starts."""
+    from recsys_plugins.models.registry import find_model, model_names  # imports torch
+
+    if not 0 <= seed <= MAX_SEED:
+        raise UserError(f"The seed must be between 0 and {MAX_SEED}.")
+    specs = {spec.source: spec for spec in map(find_model, models)}.values()
+    names = [spec.name.lower() for spec in specs]
+    if len(set(names)) < len(names):
+        raise UserError("Two of these models have the same name. Rename one class, or their results would mix.")
+    by_scope = scopes(settings)
+    for scope in sorted(by_scope.keys() - {*names, *_DATA_SCOPES}):
+        if scope not in map(str.lower, model_names()):
+            raise unknown("prefix of a setting", scope, [*_DATA_SCOPES, *(s.name for s in specs), *model_names()])
+        idle = find_model(scope)
+        idle.settings(by_scope[scope])
+        say(f"The settings for {idle.name} are not used, since it is not among the models to run.")
+    return [
+        Job(spec.name, spec.source, spec.settings(by_scope.get(name, {})).model_dump(mode="json", by_alias=True), seed)
+        for name, spec in zip(names, specs, strict=True)
+    ]
+
+
+def split_dataset(dataset: Source, protocol: str | Path, settings: Mapping[str, Any]) -> Split:
+    by_scope = scopes(settings)
+    rules = load_protocol(protocol, by_scope.get("protocol", {}))
+    return make_split(load_data(dataset, by_scope.get("dataset", {})), rules)
+
+
+def prepare_experiment(
+    dataset: Source, protocol: str | Path, settings: Mapping[str, Any], out: Path | str
+) -> Experiment:
+    split = split_dataset(dataset, protocol, settings)
+    require_all_stages(split)
+    experiment = Experiment.create(split, out)
+    summary = split.info.summary
+    dropped = "".join(f"; dropped {rows:,} rows: {reason}" for reason, rows in summary.dropped.items())
+    say(f"{summary.interactions:,} interactions of {summary.users:,} users with {summary.items:,} items{dropped}.")
+    say(f"Experiment: {experiment.path}")
+    return experiment

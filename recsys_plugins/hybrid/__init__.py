@@ -1,0 +1,1 @@
+"""Mixes of saved lists. Imports no torch."""

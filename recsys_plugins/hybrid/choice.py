@@ -1,0 +1,58 @@
+"""The tuned hybrid's settings file."""
+
+from pathlib import Path
+from typing import Self
+
+from pydantic import model_validator
+from ruamel.yaml import YAML
+
+from recsys_plugins.errors import UserError
+from recsys_plugins.experiments.store import Experiment, Run
+from recsys_plugins.hybrid.shares import Shares
+from recsys_plugins.settings import CONFIGS, Settings, read_yaml, validate
+from recsys_plugins.storage import atomic_file, without_version
+
+DEFAULT_CONFIG = CONFIGS / "mixed_hybrid_best.yaml"
+FORMAT_VERSION = 1
+HYBRID = "MixedHybrid"
+
+# A mixer has `members`, `describe()` and `mix(lists by member, k)`.
+Mixer = Shares
+
+
+class Choice(Settings):
+    """A mixer, and the exact runs that it was chosen on."""
+
+    experiment: str
+    runs: dict[str, str]  # model: the identity of its run
+    mixer: Mixer
+
+    @model_validator(mode="after")
+    def _knows_its_runs(self) -> Self:
+        if set(self.mixer.members) != set(self.runs):
+            raise ValueError("'mixer' and 'runs' must name the same models")
+        return self
+
+    def save(self, path: Path) -> None:
+        with atomic_file(path) as draft:
+            YAML().dump({"format_version": FORMAT_VERSION, **self.model_dump(mode="json")}, draft)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        if not path.is_file():
+            raise UserError(f"There are no hybrid settings at {path}. Make them with: recsys tune-hybrid")
+        return validate(cls, without_version(read_yaml(path), FORMAT_VERSION, path), str(path))
+
+    def current_members(self, experiment: Experiment) -> list[Run]:
+        """The members' newest runs, provided that they are the ones it was chosen on."""
+        if experiment.path.name != self.experiment:
+            raise UserError(
+                f"The hybrid was tuned on the experiment {self.experiment}, not on {experiment.path.name}. "
+                "Tune it again with 'recsys tune-hybrid', or name that one with --experiment."
+            )
+        members = [experiment.run(model) for model in self.mixer.members]
+        if changed := [run.model for run in members if run.identity != self.runs[run.model]]:
+            raise UserError(
+                f"The hybrid was tuned on other runs of {', '.join(changed)}. Tune it again: recsys tune-hybrid"
+            )
+        return members

@@ -1,0 +1,43 @@
+"""Run a hybrid once on test, and save it like any other run."""
+
+from collections.abc import Mapping
+from time import perf_counter
+from typing import Any
+
+from recsys_plugins.data.split import STAGES
+from recsys_plugins.evaluation.metrics import mean_metrics
+from recsys_plugins.experiments.records import RunOutput, RunRecord, library_versions
+from recsys_plugins.experiments.running import Results
+from recsys_plugins.experiments.store import Experiment
+from recsys_plugins.hybrid.choice import HYBRID, Choice
+from recsys_plugins.hybrid.shares import Shares
+from recsys_plugins.settings import validate
+
+
+def run_hybrid(experiment: Experiment, choice: Choice, name: str = HYBRID) -> Results:
+    """The members' runs, and after them the hybrid's, whose settings are `choice`."""
+    started = perf_counter()
+    split, members = experiment.split, choice.current_members(experiment)
+    cutoffs = split.protocol.topk
+    lists = {s: choice.mixer.mix({run.model: run.lists(s) for run in members}, max(cutoffs)) for s in STAGES}
+    valid, test = (mean_metrics(lists[stage], split.stage(stage), cutoffs) for stage in STAGES)
+    record = RunRecord(
+        model=name,
+        settings=choice.model_dump(mode="json"),
+        valid=valid,
+        test=test,
+        seconds=perf_counter() - started,
+        saw_validation_items=any(run.record.saw_validation_items for run in members),
+        notes=[f"{choice.mixer.describe()}. Its time is for mixing alone."],
+        versions=library_versions(),
+    )
+    return Results(experiment, [*members, experiment.save(RunOutput(record, lists["valid"], lists["test"]))])
+
+
+def run_fixed_shares(experiment: Experiment, shares: Mapping[str, Any]) -> Results:
+    """Shares chosen by hand, saved under a name of their own so that they never pass for the tuned ones."""
+    members = [experiment.run(model) for model in shares]
+    by_name = {run.model: share for run, share in zip(members, shares.values(), strict=True)}
+    mixer = validate(Shares, {"shares": by_name}, "hybrid")
+    choice = Choice(experiment=experiment.path.name, runs={run.model: run.identity for run in members}, mixer=mixer)
+    return run_hybrid(experiment, choice, f"{HYBRID}({':'.join(map(str, mixer.shares.values()))})")

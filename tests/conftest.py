@@ -1,0 +1,24 @@
+import pytest
+from hypothesis import settings
+
+from recsys_plugins.experiments.jobs import split_dataset
+from tests.helpers import ROOT
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def empty_working_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+
+
+@pytest.fixture(scope="session")
+def ml100k_loo():
+    return split_dataset("ml-100k", "loo", {})
+
+
+@pytest.fixture(scope="session")
+def ml100k_ratio():
+    return split_dataset("ml-100k", "ratio", {})
