@@ -14,6 +14,7 @@ from recsys_plugins.bridge.dataset import TrainingSet
 from recsys_plugins.bridge.loaders import standard_batches
 from recsys_plugins.data.query import Query
 from recsys_plugins.models.capabilities import Capabilities
+from recsys_plugins.models.evidence import Contributions, Similarities
 from recsys_plugins.models.settings import SearchSpace, TrainingSettings
 from recsys_plugins.settings import Settings
 
@@ -27,6 +28,14 @@ class Scoring:
     def score(self, query: Query) -> torch.Tensor | np.ndarray:
         """Users by item numbers; higher is better. Seen items and column 0 are hidden later."""
         raise NotImplementedError
+
+    def contributions(self, query: Query, items: np.ndarray) -> Contributions | None:
+        """The terms of one user's scores for `items`, if a score is a sum over history items or neighbours."""
+        return None
+
+    def similarities(self, item: int) -> Similarities | None:
+        """How like `item` every item is, if the model has a measure of its own."""
+        return None
 
 
 class Embeddings(Scoring):
