@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 from recsys_plugins.cli.output import print_line, print_table
 from recsys_plugins.evaluation.metrics import METRICS
+from recsys_plugins.evaluation.ratings import RATING_METRICS
+from recsys_plugins.experiments.records import RunRecord
 from recsys_plugins.experiments.running import Results
 
 
@@ -22,8 +24,23 @@ def print_results(results: Results) -> None:
             for record in records
         ]
         print_table(f"Test metrics @{k}, {users}", ["Model", *METRICS.values(), "Valid NDCG", "Seconds"], rows)
+    print_ratings(records)
     for note in footnotes(results):
         print_line(note)
+
+
+def print_ratings(records: list[RunRecord]) -> None:
+    """Nothing, unless a model predicts ratings. The baseline is the same for all models of an experiment."""
+    figures, report = [], None
+    for record in records:
+        if record.ratings:
+            report = record.ratings
+            figures += [(record.model, "train", report.train), (record.model, "test", record.test)]
+    if report:
+        figures += [("Biases only", "train", report.baseline_train), ("Biases only", "test", report.baseline_test)]
+        rows = [[model, part, *map(metrics.get, RATING_METRICS)] for model, part, metrics in figures]
+        title = f"Rating prediction, {report.test_ratings:,} test ratings, liked from {report.liked_rating:g}"
+        print_table(title, ["Model", "Part", *RATING_METRICS.values()], rows, left=2)
 
 
 def footnotes(results: Results) -> Iterator[str]:

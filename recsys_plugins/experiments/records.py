@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from recsys_plugins.evaluation.lists import Lists
+from recsys_plugins.evaluation.ratings import RatingReport
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.settings import Settings
 from recsys_plugins.storage import fingerprint
@@ -31,6 +32,7 @@ class RunRecord(Settings):
     fallback_users: int = 0  # test users who were given popularity
     best_epoch: int = 0
     curve: list[dict[str, float]] = []
+    ratings: RatingReport | None = None  # for a model that predicts ratings
     notes: list[str] = []  # shown under the table
     versions: dict[str, str]
 

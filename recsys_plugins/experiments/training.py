@@ -19,6 +19,7 @@ from recsys_plugins.errors import UserError
 from recsys_plugins.evaluation.lists import Lists
 from recsys_plugins.evaluation.metrics import mean_metrics
 from recsys_plugins.experiments.jobs import Job
+from recsys_plugins.experiments.rating_checks import RatingChecks
 from recsys_plugins.experiments.records import RunOutput, RunRecord, library_versions
 from recsys_plugins.experiments.store import Run
 from recsys_plugins.models.capabilities import Source
@@ -59,6 +60,10 @@ def train_and_test(split: Split, job: Job) -> RunOutput:
         if split.protocol.refit:
             scorer, _ = recipe.fit(split, parts, epochs=best_epoch)
         lists, metrics = _evaluate(scorer, split, "test")
+        checks = RatingChecks(scorer, split)
+        report = checks.report(parts) if scorer.capabilities.ratings else None
+    # A model may leave `notes` on its own fit, and the one behind validation counts too.
+    notes = [note for fitted in (validated.scorer, scorer) for note in getattr(fitted.model, "notes", [])]
 
     test = split.stage("test")
     sources = scorer.sources(scorer.stage_query(test, test.evaluated))
@@ -76,6 +81,8 @@ def train_and_test(split: Split, job: Job) -> RunOutput:
         fallback_users=int(np.sum(sources == Source.POPULARITY)),
         best_epoch=best_epoch,
         curve=validated.trainer.curve,
+        ratings=report,
+        notes=[*dict.fromkeys(notes), *checks.notes(metrics)],
         versions=library_versions(),
     )
     return RunOutput(record, validated.lists, lists, capture(scorer.model, copy=False))
@@ -96,7 +103,8 @@ def refit_on_everything(run: Run) -> Scorer:
 def _evaluate(scorer: Scorer, split: Split, name: StageName) -> tuple[Lists, dict[str, float]]:
     stage = split.stage(name)
     lists = scorer.lists(stage, stage.users, split.protocol.list_depth)
-    return lists, grade(lists, stage, split.protocol.topk)
+    rating_metrics = RatingChecks(scorer, split).metrics(name) if scorer.capabilities.ratings else {}
+    return lists, grade(lists, stage, split.protocol.topk) | rating_metrics
 
 
 def _recipe(source: str, settings: dict[str, Any], seed: int) -> Recipe:

@@ -1,0 +1,80 @@
+"""Lists that trade expected rating for what there is to learn."""
+
+import numpy as np
+
+from recsys_plugins.data.query import Query
+from recsys_plugins.errors import UserError
+from recsys_plugins.evaluation.ratings import INTERVAL_LEVEL
+from recsys_plugins.models.bayesian_pmf.posterior import RatingPosterior
+
+MAX_FACTOR = 1e6
+# The lookahead holds the draws of this many more items than it picks, whatever the catalogue's size.
+_SHORTLIST = 5000
+
+
+def explore(
+    posterior: RatingPosterior, query: Query, items: np.ndarray, k: int, factor: float
+) -> dict[str, np.ndarray]:
+    """One user's k best of `items` by expected rating plus `factor` times its posterior standard deviation."""
+    if not 0 <= factor <= MAX_FACTOR:
+        raise UserError(f"The factor for exploring must be between 0 and {MAX_FACTOR:,.0f}, such as 1.")
+    likelihood, settings, user = posterior.likelihood, posterior.settings, posterior.users(query)
+
+    def expected(numbers: np.ndarray) -> np.ndarray:
+        return likelihood.expected(posterior.predictor(user, numbers).astype(np.float64))
+
+    means, spreads = np.empty((2, len(items)))
+    for block in posterior.blocks(np.arange(len(items))):
+        values = expected(items[block])
+        means[block], spreads[block] = values.mean(axis=1), values.std(axis=1)
+    ratings = likelihood.clip(means)
+    regrets = ratings.max(initial=-np.inf) - ratings
+    factors = factor * (regrets >= settings.regret_threshold)
+
+    # Of ratings that the scale cuts to the same value, the one that was higher comes first.
+    shortlist = np.lexsort((-means, -ratings - factors * spreads))[: k + _SHORTLIST]
+    draws = np.empty((len(shortlist), user.shape[1]))
+    for block in posterior.blocks(np.arange(len(shortlist))):
+        draws[block] = expected(items[shortlist[block]])
+    noise = likelihood.variance(draws, posterior.arrays["noise"]).mean(axis=1)
+    picks, uncertainty = pick_in_steps(draws, ratings[shortlist], noise, factors[shortlist], k, settings.lookahead)
+    picks = shortlist[picks]
+    return {
+        "item": items[picks],
+        "score": ratings[picks] + factors[picks] * uncertainty,
+        **posterior.predict(query, np.zeros(len(picks), int), items[picks], INTERVAL_LEVEL),
+        "uncertainty": uncertainty,
+        "regret": regrets[picks],
+        "promoted": ~np.isin(picks, np.argsort(-means, kind="stable")[:k]),
+    }
+
+
+def pick_in_steps(
+    draws: np.ndarray,
+    ratings: np.ndarray,
+    noise: np.ndarray,
+    factors: np.ndarray,
+    k: int,
+    lookahead: bool,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The k rows with the highest rating + factor * uncertainty, and the uncertainty of each when it was picked.
+
+    `draws` is items by posterior draws of the expected rating, and `noise` the variance of a rating around it.
+    With `lookahead`, each pick counts as rated before the next. Its value is unknown, so no mean moves, but
+    under a Normal approximation the uncertainty that remains does not depend on the value.
+    """
+    deviations = (draws - draws.mean(axis=1, keepdims=True)) / np.sqrt(draws.shape[1])
+    picks, uncertainties = [], []
+    taken = np.zeros(len(draws), bool)
+    for _ in range(min(k, len(draws))):
+        uncertainty = np.linalg.norm(deviations, axis=1)
+        pick = int(np.argmax(np.where(taken, -np.inf, ratings + factors * uncertainty)))
+        taken[pick] = True
+        picks.append(pick)
+        uncertainties.append(uncertainty[pick])
+        if lookahead:
+            # Potter's square-root form of the Kalman update.
+            total = uncertainty[pick] ** 2 + noise[pick]
+            gain = deviations @ deviations[pick] / (total + np.sqrt(total * noise[pick]))
+            deviations -= np.outer(gain, deviations[pick])
+    return np.array(picks, int), np.array(uncertainties)

@@ -1,0 +1,68 @@
+"""What people choose to look at: the Poisson factorisation of `declarations.exposure_model`, by coordinate ascent."""
+
+import numpy as np
+from scipy import sparse, special
+
+from recsys_plugins.console import track
+from recsys_plugins.models.bayesian_pmf.settings import EXPOSURE_PRIOR, BayesianSettings
+
+_FOLD_IN_STEPS = 20
+_BLOCK_ROWS = 2**13
+_KIND_PRIOR_COUNT = 5
+_SETTLED = 0.005  # the last pass's change in the mean log rate of the chosen cells
+
+
+def fit_cavi(
+    chosen: sparse.csr_matrix, settings: BayesianSettings, rng: np.random.Generator
+) -> tuple[dict[str, np.ndarray], list[str]]:
+    """The posterior means of the item factors, and the reasons for doubt. A pass costs only the non-zero cells."""
+    (shape, rate), size = EXPOSURE_PRIOR, settings.exposure_size
+    user_shapes, item_shapes = (shape + rng.random((count, size), np.float32) for count in chosen.shape)
+    user_rates = item_rates = np.full(size, rate, np.float32)
+    fits = [-np.inf]
+    for _ in track(range(settings.exposure_epochs), "Fitting exposure"):
+        users, items = _geometric_means(user_shapes, user_rates), _geometric_means(item_shapes, item_rates)
+        ratios = _ratios(chosen, users, items)
+        user_shapes, user_rates = shape + users * (ratios @ items), rate + item_shapes.sum(axis=0) / item_rates
+        item_shapes, item_rates = shape + items * (ratios.T @ users), rate + user_shapes.sum(axis=0) / user_rates
+        fits.append(-np.log(ratios.data).mean())
+    doubts = ["its rates were still moving"] if abs(fits[-1] - fits[-2]) > _SETTLED else []
+    return {"means": item_shapes / item_rates, "geometric_means": _geometric_means(item_shapes, item_rates)}, doubts
+
+
+def fold_in(chosen: sparse.csr_matrix, fitted: dict[str, np.ndarray]) -> np.ndarray:
+    """The posterior mean of the factors of users with these histories, given the fitted item factors."""
+    (shape, rate), items = EXPOSURE_PRIOR, fitted["geometric_means"]
+    shapes, rates = np.ones((chosen.shape[0], items.shape[1]), np.float32), rate + fitted["means"].sum(axis=0)
+    for _ in range(_FOLD_IN_STEPS):
+        users = _geometric_means(shapes, rates)
+        shapes = shape + users * (_ratios(chosen, users, items) @ items)
+    return shapes / rates
+
+
+def kind_profiles(kinds: sparse.csr_matrix, factors: np.ndarray) -> np.ndarray:
+    """For each feature value, its holders' mean share of each factor, relative to everyone's."""
+    shares = factors / factors.sum(axis=1, keepdims=True)
+    holders = np.asarray(kinds.sum(axis=0)).T
+    profiles = (kinds.T @ shares / shares.mean(axis=0) + _KIND_PRIOR_COUNT) / (holders + _KIND_PRIOR_COUNT)
+    return profiles.astype(np.float32)
+
+
+def lean_to_kind(factors: np.ndarray, kinds: sparse.csr_matrix, profiles: np.ndarray) -> np.ndarray:
+    """The factors of rows without interactions, tilted the way that their features point."""
+    tilted = factors * np.exp(kinds @ np.log(profiles) / np.sqrt(np.maximum(kinds.getnnz(axis=1), 1))[:, None])
+    return tilted * (factors.sum(axis=1) / tilted.sum(axis=1))[:, None]
+
+
+def _geometric_means(shapes: np.ndarray, rates: np.ndarray) -> np.ndarray:
+    return np.exp(special.digamma(shapes)) / rates
+
+
+def _ratios(chosen: sparse.csr_matrix, users: np.ndarray, items: np.ndarray) -> sparse.csr_matrix:
+    """Each non-zero cell over its rate."""
+    owners = np.repeat(np.arange(len(users)), np.diff(chosen.indptr))
+    rates = np.empty(chosen.nnz, np.float32)
+    for start in range(0, chosen.nnz, _BLOCK_ROWS):
+        block = slice(start, start + _BLOCK_ROWS)
+        rates[block] = np.einsum("nk,nk->n", users.take(owners[block], 0), items.take(chosen.indices[block], 0))
+    return sparse.csr_matrix((chosen.data / rates, chosen.indices, chosen.indptr), chosen.shape)

@@ -1,0 +1,129 @@
+"""A blocked Gibbs sampler for the Normal model of `declarations.rating_model`."""
+
+from itertools import pairwise
+
+import numpy as np
+from scipy import sparse
+
+from recsys_plugins.console import track
+from recsys_plugins.models.bayesian_pmf.diagnostics import Probes, chain_doubts
+from recsys_plugins.models.bayesian_pmf.problem import Draw, DrawStore, Problem, Side
+from recsys_plugins.models.bayesian_pmf.settings import EFFECT_PRIOR, MEAN_PRIOR_SD, NOISE_PRIOR, ROW_PRIOR, START_SD
+
+_BURN_IN = 0.2
+_BLOCK_CELLS = 2**18
+
+
+def fit_gibbs(problem: Problem, rng: np.random.Generator) -> tuple[Draw, list[str]]:
+    """The kept draws, and the reasons to doubt that the chain has converged."""
+    sweeps, n_ratings = problem.settings.length, len(problem.observed)
+    burn_in = int(sweeps * _BURN_IN)
+    store, probes, predictions = DrawStore(problem, sweeps - burn_in), Probes(problem, rng), []
+    users = _Rows(problem, problem.sides["user"], problem.sides["item"], rng)
+    items = _Rows(problem, problem.sides["item"], problem.sides["user"], rng)
+    mean, precision = 0.0, 1.0
+    for sweep in track(range(sweeps), "Sampling ratings"):
+        users.sample(items.rows, mean, precision)
+        total, squares = items.sample(users.rows, mean, precision)
+        precision = _precision(NOISE_PRIOR, n_ratings, squares, rng)
+        certainty = n_ratings * precision + MEAN_PRIOR_SD**-2
+        mean = rng.normal(precision * (total + n_ratings * mean) / certainty, certainty**-0.5)
+        users.sample_prior()
+        items.sample_prior()
+        if sweep >= burn_in:
+            draw = {
+                "mean": np.array(mean),
+                "noise": np.array(1 / precision),
+                **users.draw("user"),
+                **items.draw("item"),
+            }
+            store.offer(sweep - burn_in, draw)
+            predictions.append(probes(draw))
+    return store.arrays, chain_doubts(np.array(predictions))
+
+
+class _Rows:
+    """One side's biases and factors, and the prior that they share."""
+
+    def __init__(self, problem: Problem, side: Side, other: Side, rng: np.random.Generator) -> None:
+        self.rng, width = rng, problem.width
+        ratings = sparse.csr_matrix((problem.observed, (side.index, other.index)), (len(side), len(other)))
+        step = max(_BLOCK_CELLS // width**2, 1)
+        self.blocks = [(slice(at, at + step), ratings[at : at + step]) for at in range(0, len(side), step)]
+        self.covariates = side.covariates.astype(np.float64)
+        self.gram = (self.covariates.T @ self.covariates).toarray()
+        self.groups = [slice(*ends) for ends in pairwise(np.cumsum([0, *side.widths]))]
+        self.spectra = [np.linalg.eigh(self.gram[group, group]) for group in self.groups]
+
+        self.rows = rng.normal(0, START_SD, (len(side), width))
+        self.prior_means = np.zeros_like(self.rows)
+        self.precisions = np.full(width, ROW_PRIOR[0] / ROW_PRIOR[1])
+        self.effects = np.zeros((len(self.gram), width))
+        self.effect_precisions = np.full((len(self.groups), width), START_SD**-2)
+
+    def draw(self, side: str) -> Draw:
+        return {f"{side}_rows": self.rows, f"{side}_effects": self.effects, f"{side}_scales": self.precisions**-0.5}
+
+    def sample(self, others: np.ndarray, mean: float, noise_precision: float) -> tuple[float, float]:
+        """Draw every row given the other side. Returns the sum of the residuals and of their squares."""
+        width = others.shape[1]
+        design = np.column_stack([np.ones(len(others)), others[:, 1:]])
+        first, second = np.tril_indices(width)
+        products = design.take(first, axis=1)
+        products *= design.take(second, axis=1)
+        offsets, diagonal = mean + others[:, 0], np.arange(width)
+        total = squares = 0.0
+        for block, ratings in self.blocks:
+            targets = ratings.data - offsets[ratings.indices]
+            moments = (_with_values(ratings, targets) @ design).T
+            gram = np.empty((width, width, ratings.shape[0]))
+            gram[first, second] = gram[second, first] = (_with_values(ratings, np.ones(ratings.nnz)) @ products).T
+            precision = noise_precision * gram
+            precision[diagonal, diagonal] += self.precisions[:, None]
+            shift = noise_precision * moments + (self.prior_means[block] * self.precisions).T
+            rows = gaussian_draws(precision, shift, self.rng.standard_normal(shift.shape))
+            self.rows[block] = rows.T
+            fitted = np.einsum("ijn,jn->in", gram, rows)
+            total += (moments[0] - fitted[0]).sum()
+            squares += targets @ targets + (rows * (fitted - 2 * moments)).sum()
+        return total, squares
+
+    def sample_prior(self) -> None:
+        """Draw each group's effects, which are independent in the eigenbasis of its covariates, then the scales."""
+        moments = self.covariates.T @ self.rows
+        for number, (group, (values, vectors)) in enumerate(zip(self.groups, self.spectra, strict=True)):
+            self.effects[group] = 0
+            shift = vectors.T @ (moments[group] - self.gram[group] @ self.effects) * self.precisions
+            certainty = values[:, None] * self.precisions + self.effect_precisions[number]
+            effects = self.effects[group] = vectors @ self.rng.normal(shift / certainty, certainty**-0.5)
+            self.effect_precisions[number] = _precision(EFFECT_PRIOR, len(effects), (effects**2).sum(0), self.rng)
+        self.prior_means = self.covariates @ self.effects
+        squares = ((self.rows - self.prior_means) ** 2).sum(axis=0)
+        self.precisions = _precision(ROW_PRIOR, len(self.rows), squares, self.rng)
+
+
+def gaussian_draws(precision: np.ndarray, shift: np.ndarray, normals: np.ndarray) -> np.ndarray:
+    """Draws from N(precision⁻¹ shift, precision⁻¹), one for each place on the last axis. Overwrites `precision`.
+
+    A Cholesky solve that runs across all the systems at once, since LAPACK spends most of its time on so small
+    a matrix in the call itself.
+    """
+    lower, values = precision, np.array(shift, order="C")
+    for j in range(len(lower)):
+        lower[j:, j] -= np.einsum("ikn,kn->in", lower[j:, :j], lower[j, :j])
+        lower[j:, j] /= np.sqrt(lower[j, j])
+        values[j] = (values[j] - np.einsum("kn,kn->n", lower[j, :j], values[:j])) / lower[j, j]
+    values += normals
+    for j in reversed(range(len(lower))):
+        values[j] = (values[j] - np.einsum("kn,kn->n", lower[j + 1 :, j], values[j + 1 :])) / lower[j, j]
+    return values
+
+
+def _precision(
+    prior: tuple[float, float], count: int, squares: np.ndarray | float, rng: np.random.Generator
+) -> np.ndarray:
+    return np.asarray(rng.gamma(prior[0] + count / 2, 1 / (prior[1] + squares / 2)))
+
+
+def _with_values(matrix: sparse.csr_matrix, values: np.ndarray) -> sparse.csr_matrix:
+    return sparse.csr_matrix((values, matrix.indices, matrix.indptr), matrix.shape)

@@ -1,0 +1,117 @@
+"""How a rating follows from the linear predictor. `noise` is the likelihood's own parameter, one for each draw."""
+
+import numpy as np
+from scipy import special, stats
+
+from recsys_plugins.errors import UserError
+
+_COUNT_STEPS = (1, 0.5, 0.25, 0.1)
+
+
+class Likelihood:
+    """Ratings are fitted in `unit`s from `origin`. `centre` and `spread` place them on the scale of the link."""
+
+    origin = 0.0
+    unit: float
+    centre: float
+    spread: float
+
+    def __init__(self, ratings: np.ndarray) -> None:
+        self.lowest, self.highest = float(ratings.min()), float(ratings.max())
+
+    def observed(self, ratings: np.ndarray) -> np.ndarray:
+        """Ratings in the units that are fitted."""
+        raise NotImplementedError
+
+    def expected(self, predictor: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def variance(self, expected: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """Of a rating around its expectation."""
+        raise NotImplementedError
+
+    def as_normal(self, ratings: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What each rating says about the predictor: a value, and its precision in each draw."""
+        raise NotImplementedError
+
+    def _quantile(self, mean: np.ndarray, variance: np.ndarray, share: float) -> np.ndarray:
+        raise NotImplementedError
+
+    def clip(self, ratings: np.ndarray) -> np.ndarray:
+        return np.clip(ratings, self.lowest, self.highest)
+
+    def summarise(self, predictor: np.ndarray, noise: np.ndarray, level: float) -> dict[str, np.ndarray]:
+        """From pairs by draws, the mean and the central interval of a new rating, matched by moments."""
+        expected = self.expected(predictor.astype(np.float64))
+        mean = expected.mean(axis=1)
+        variance = expected.var(axis=1) + self.variance(expected, noise).mean(axis=1)
+        low, high = (self._quantile(mean, variance, (1 + sign * level) / 2) for sign in (-1, 1))
+        # The mean of a very skewed count can lie outside its central interval.
+        columns = {"rating": mean, "low": np.minimum(low, mean), "high": np.maximum(high, mean)}
+        return {name: self.clip(values) for name, values in columns.items()}
+
+
+class Normal(Likelihood):
+    """Fits standardised ratings, so that the priors suit any scale. `noise` is their variance."""
+
+    centre, spread = 0.0, 1.0
+
+    def __init__(self, ratings: np.ndarray) -> None:
+        super().__init__(ratings)
+        self.origin, self.unit = float(ratings.mean()), float(ratings.std()) or 1.0
+
+    def observed(self, ratings: np.ndarray) -> np.ndarray:
+        return (ratings - self.origin) / self.unit
+
+    def expected(self, predictor: np.ndarray) -> np.ndarray:
+        return self.origin + self.unit * predictor
+
+    def variance(self, expected: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(noise.astype(np.float64) * self.unit**2, expected.shape)
+
+    def as_normal(self, ratings: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.observed(ratings), np.tile(1 / noise, (len(ratings), 1))
+
+    def _quantile(self, mean: np.ndarray, variance: np.ndarray, share: float) -> np.ndarray:
+        return mean + special.ndtri(share) * np.sqrt(variance)
+
+
+class Counts(Likelihood):
+    """A log link. `noise` is the overdispersion, which is 0 for Poisson. Half stars are counted in halves."""
+
+    def __init__(self, ratings: np.ndarray) -> None:
+        super().__init__(ratings)
+        distinct = np.unique(ratings)
+        steps = [s for s in _COUNT_STEPS if np.allclose(distinct / s, np.rint(distinct / s), rtol=0, atol=1e-3)]
+        if self.lowest < 0 or not steps:
+            raise UserError(
+                "A count likelihood needs ratings from 0 up, in whole numbers, halves, quarters or tenths. "
+                "These ratings are not, so use --set BayesianPMF.likelihood=normal."
+            )
+        self.unit = steps[0]
+        counts = self.observed(ratings)
+        self.centre = float(np.log(counts.mean() or 1))
+        self.spread = float(np.log(counts + 0.5).std()) if len(distinct) > 1 else 1.0
+
+    def observed(self, ratings: np.ndarray) -> np.ndarray:
+        return np.rint(ratings / self.unit)
+
+    def expected(self, predictor: np.ndarray) -> np.ndarray:
+        # One wild draw under a log link would otherwise decide the mean.
+        return self.unit * np.exp(np.minimum(predictor, np.log1p(2 * self.highest / self.unit)))
+
+    def variance(self, expected: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        return self.unit * expected + noise * expected**2
+
+    def as_normal(self, ratings: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        counts = np.maximum(self.observed(ratings), 0.5)
+        return np.log(counts), 1 / (1 / counts[:, None] + noise)
+
+    def _quantile(self, mean: np.ndarray, variance: np.ndarray, share: float) -> np.ndarray:
+        counts = np.maximum(mean / self.unit, 1e-9)
+        success = np.minimum(counts / np.maximum(variance / self.unit**2, counts), 1 - 1e-6)
+        return self.unit * stats.nbinom.ppf(share, counts * success / (1 - success), success)
+
+
+def likelihood_of(name: str, ratings: np.ndarray) -> Likelihood:
+    return (Normal if name == "normal" else Counts)(ratings)

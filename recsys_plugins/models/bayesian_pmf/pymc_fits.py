@@ -1,0 +1,152 @@
+"""Fits by PyMC itself: ADVI for any size of data, NUTS for small data."""
+
+import logging
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import arviz
+import numpy as np
+import pymc as pm
+import pytensor
+from scipy import sparse
+
+from recsys_plugins.console import say, track
+from recsys_plugins.errors import UserError
+from recsys_plugins.models.bayesian_pmf.declarations import exposure_model, rating_model
+from recsys_plugins.models.bayesian_pmf.diagnostics import Probes, bound_doubts, r_hat_doubts
+from recsys_plugins.models.bayesian_pmf.problem import DRAWN, SIDES, Draw, DrawStore, Problem
+from recsys_plugins.models.bayesian_pmf.settings import START_SD, BayesianSettings
+
+MAX_NUTS_RATINGS = 5000
+_CHAINS = 2
+_TARGET_ACCEPT = 0.9
+_MIN_EFFECTIVE_DRAWS = 100
+_MIN_STEPS_AN_EPOCH = 20
+# ADVI's learning rate falls to 0 after this share of its steps.
+_STEADY_SHARE = 0.7
+_EXPOSURE_DRAWS = 100
+
+Point = dict[str, np.ndarray]
+
+
+def fit_advi(problem: Problem, rng: np.random.Generator) -> tuple[Draw, list[str]]:
+    """Mean-field ADVI on minibatches: the kept draws, and the reasons to doubt that it has converged."""
+    settings, n_ratings = problem.settings, len(problem.observed)
+    model = rating_model(problem, centred=True, batch_size=settings.train_batch_size)
+    # Factors that all start at 0 would stay there.
+    start = {f"{side}_rows": rng.normal(0, START_SD, (len(problem.sides[side]), problem.width)) for side in SIDES}
+    steps = settings.length * max(math.ceil(n_ratings / settings.train_batch_size), _MIN_STEPS_AN_EPOCH)
+    sample, doubts = _advi(model, start, steps, settings.learning_rate, n_ratings, rng)
+    store, values = DrawStore(problem, settings.draws), _evaluator(model, DRAWN)
+    for number in store.slots:
+        store.offer(number, values(sample()))
+    return store.arrays, doubts
+
+
+def fit_exposure_advi(
+    chosen: sparse.csr_matrix, settings: BayesianSettings, rng: np.random.Generator
+) -> tuple[dict[str, np.ndarray], list[str]]:
+    """As `exposure.fit_cavi`, with log-normal posteriors in place of Gamma ones."""
+    size, steps = settings.exposure_size, settings.exposure_epochs * _MIN_STEPS_AN_EPOCH
+    model, level = exposure_model(chosen, size), math.sqrt(chosen.mean() / size)
+    start = {name: level * rng.uniform(0.5, 1.5, (n, size)) for name, n in zip(SIDES, chosen.shape, strict=True)}
+    sample, doubts = _advi(model, start, steps, settings.learning_rate, chosen.nnz, rng)
+    values, totals = _evaluator(model, ("item",)), np.zeros((2, chosen.shape[1], size), np.float32)
+    for _ in range(_EXPOSURE_DRAWS):
+        items = values(sample())["item"]
+        totals += [items, np.log(items)]
+    return {"means": totals[0] / _EXPOSURE_DRAWS, "geometric_means": np.exp(totals[1] / _EXPOSURE_DRAWS)}, doubts
+
+
+def fit_nuts(problem: Problem, rng: np.random.Generator) -> tuple[Draw, list[str]]:
+    """Each chain tunes for half of its length."""
+    if len(problem.observed) > MAX_NUTS_RATINGS:
+        raise UserError(
+            f"NUTS is for up to {MAX_NUTS_RATINGS:,} ratings, and this data has {len(problem.observed):,}. "
+            "Use --set BayesianPMF.inference=auto."
+        )
+    length = max(problem.settings.length // 2, 1)
+    trace = sample_nuts(rating_model(problem, centred=False), DRAWN, length, rng)
+    arrays = {name: trace.posterior[name].to_numpy() for name in DRAWN}
+    store, probes, predictions = DrawStore(problem, _CHAINS * length), Probes(problem, rng), []
+    for number, place in enumerate(np.ndindex(_CHAINS, length)):
+        draw = {name: values[place] for name, values in arrays.items()}
+        store.offer(number, draw)
+        predictions.append(probes(draw))
+
+    with _quietly():
+        watched = arviz.convert_to_dataset(np.reshape(predictions, (_CHAINS, length, -1)))
+        doubts = r_hat_doubts(arviz.rhat(watched)["x"].to_numpy())
+        effective = np.nan_to_num(arviz.ess(watched)["x"].to_numpy()).min()
+    if effective < _MIN_EFFECTIVE_DRAWS:
+        doubts.append(f"a prediction rests on only {effective:.0f} effective draws")
+    if divergences := int(trace.sample_stats["diverging"].sum()):
+        doubts.append(f"{divergences} of {_CHAINS * length} transitions diverged")
+    return store.arrays, doubts
+
+
+def sample_nuts(model: pm.Model, names: tuple[str, ...], length: int, rng: np.random.Generator) -> Any:
+    say("Sampling with NUTS.")
+    with _quietly():
+        return pm.sample(
+            draws=length,
+            tune=length,
+            chains=_CHAINS,
+            cores=1,
+            target_accept=_TARGET_ACCEPT,
+            var_names=names,
+            random_seed=rng,
+            progressbar=False,
+            compute_convergence_checks=False,
+            model=model,
+        )
+
+
+def _advi(
+    model: pm.Model, start: Point, steps: int, learning_rate: float, n_rows: int, rng: np.random.Generator
+) -> tuple[Callable[[], Point], list[str]]:
+    """A function that draws from the fitted approximation, and the reasons for doubt."""
+    spreads = {name: np.full(values.shape, START_SD) for name, values in model.initial_point().items()}
+    rate, losses = pytensor.shared(learning_rate), np.empty(steps)
+    with _quietly(), model:
+        advi = pm.ADVI(start=start, start_sigma=spreads, random_seed=int(rng.integers(2**30)))
+        step = advi.objective.step_function(
+            obj_optimizer=pm.adam(learning_rate=rate), score=True, compile_kwargs={"random_seed": rng}
+        )
+        for number in track(range(steps), "Fitting by ADVI"):
+            rate.set_value(learning_rate * min((1 - number / steps) / (1 - _STEADY_SHARE), 1))
+            losses[number] = step()
+            if not np.isfinite(losses[number]):
+                raise UserError("ADVI diverged. Try a lower BayesianPMF.learning_rate.")
+    approximation = advi.approx
+    means, deviations = approximation.mean.eval(), approximation.std.eval()
+
+    def sample() -> Point:
+        flat = rng.normal(means, deviations)
+        return {name: flat[place].reshape(shape) for name, place, shape, _ in approximation.ordering.values()}
+
+    # PyMC scales the loss of a minibatch down to the batch's size.
+    per_rating = losses * float(approximation.symbolic_normalizing_constant.eval()) / n_rows
+    return sample, bound_doubts(per_rating[: int(steps * _STEADY_SHARE)])
+
+
+def _evaluator(model: pm.Model, names: tuple[str, ...]) -> Callable[[Point], Draw]:
+    """From a point in PyMC's unconstrained space to the named variables."""
+    outputs = model.replace_rvs_by_values([model[name] for name in names])
+    function = model.compile_fn(outputs, inputs=model.value_vars, on_unused_input="ignore")
+    return lambda point: dict(zip(names, function(point), strict=True))
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """PyMC's own log and warnings speak of its interface. What matters in them is reported as doubts."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(disabled)
