@@ -2,6 +2,7 @@
 
 from typing import ClassVar
 
+import numpy as np
 from implicit.cpu.als import AlternatingLeastSquares
 from pydantic import Field, PositiveFloat, PositiveInt
 from threadpoolctl import threadpool_limits
@@ -12,28 +13,40 @@ from recsys_plugins.settings import Settings
 
 
 class ALSSettings(Settings):
-    embedding_size: PositiveInt = 64
-    epochs: PositiveInt = 15
-    alpha: float = Field(2, ge=1)
-    regularization: PositiveFloat = 20
+    embedding_size: PositiveInt = 128
+    epochs: PositiveInt = 10
+    # No fixed value of these two suits both dense and sparse data, so by default they follow its shape.
+    alpha: float | None = Field(None, ge=1)  # the weight of an interaction, where a blank has 1
+    regularization: PositiveFloat | None = None
 
 
 class ALS(FoldIn):
     """Matrix factorisation by alternating least squares."""
 
     Settings = ALSSettings
-    search_space: ClassVar[SearchSpace] = {"alpha": Range(low=1.0, high=100.0, log=True)}
+    settings: ALSSettings
+    search_space: ClassVar[SearchSpace] = {
+        "alpha": Range(low=1.0, high=50.0, log=True),
+        "regularization": Range(low=1.0, high=200.0, log=True),
+        "embedding_size": [32, 64, 128, 256],
+    }
 
     def fit(self) -> None:
-        settings = self.settings
+        settings, matrix = self.settings, self.dataset.histories.matrix(self.n_items)
+        users, items = (np.count_nonzero(matrix.getnnz(axis)) for axis in (1, 0))
+        # The sparser the data, the less a blank says.
+        alpha = settings.alpha or np.clip(0.45 * np.sqrt(users * items / matrix.nnz), 2, 40)
+        # The largest singular value that chance alone would give. Weaker patterns are shrunk away.
+        noise = np.sqrt(matrix.nnz / users) + np.sqrt(matrix.nnz / items)
+        regularization = settings.regularization or 0.9 * np.sqrt(alpha) * noise
         # The library has threads of its own, which those of BLAS would slow down.
         with threadpool_limits(1, "blas"):
             solver = AlternatingLeastSquares(
-                settings.embedding_size,
-                settings.regularization,
-                settings.alpha,
+                factors=settings.embedding_size,
+                regularization=float(regularization),
+                alpha=float(alpha),
                 iterations=settings.epochs,
                 random_state=self.config["seed"],
             )
-            solver.fit(self.dataset.histories.matrix(self.n_items), show_progress=False)
-        self.use_factors(solver.item_factors, settings.regularization, settings.alpha)
+            solver.fit(matrix, show_progress=False)
+        self.use_factors(solver.item_factors, regularization, alpha)

@@ -18,7 +18,7 @@ from recsys_plugins.settings import Settings
 class ContentBasedSettings(Settings):
     text_encoder: str = Field(DEFAULT_ENCODER, min_length=1)
     embedding_size: PositiveInt = 256  # the main directions of the text vectors that are kept
-    regularization: PositiveFloat = 4.0  # in units of the mean eigenvalue, so that it suits any catalogue
+    regularization: PositiveFloat = 1.0  # in units of the mean eigenvalue, so that it suits any catalogue
 
 
 class ContentBased(FoldIn):

@@ -27,7 +27,7 @@ _LAST_RESORT = 1e-12
 class CosineCFSettings(Settings):
     knn_method: Literal["item", "user"] = "item"
     k: PositiveInt | None = 100  # null: all neighbours
-    shrink: NonNegativeFloat = 0.0
+    shrink: NonNegativeFloat = 10.0
     strength: Literal["log", "raw", "binary"] = "log"
     mean_centring: bool = False
 
