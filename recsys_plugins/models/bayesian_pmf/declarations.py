@@ -15,6 +15,7 @@ from recsys_plugins.models.bayesian_pmf.settings import (
     MEAN_PRIOR_SD,
     NOISE_PRIOR,
     ROW_PRIOR,
+    USER_NOISE_PRIOR,
 )
 
 _CLASSIC_MEAN_PRIOR = (2, 0.5)
@@ -42,9 +43,12 @@ def rating_model(problem: Problem, centred: bool, batch_size: int | None = None)
         users, items = user_rows[user], item_rows[item]
         predictor = mean + users[:, 0] + items[:, 0] + (users[:, 1:] * items[:, 1:]).sum(axis=1)
         given = {"observed": observed, "total_size": n_ratings if batched else None}
+        shape = (len(problem.sides["user"]), 1)
+        weights = pm.Gamma("user_weights", *USER_NOISE_PRIOR, shape=shape) if name == "normal" else pt.ones(shape)
+        user_noise = pm.Deterministic("user_noise", 1 / weights)
         if name == "normal":
             noise = pm.Deterministic("noise", 1 / pm.Gamma("noise_precision", *NOISE_PRIOR))
-            pm.Normal("ratings", predictor, pt.sqrt(noise), **given)
+            pm.Normal("ratings", predictor, pt.sqrt(noise * user_noise[:, 0][user]), **given)
         elif name == "poisson":
             pm.Deterministic("noise", 0 * mean)
             pm.Poisson("ratings", pt.exp(predictor), **given)

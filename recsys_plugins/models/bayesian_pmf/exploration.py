@@ -36,7 +36,7 @@ def explore(
     draws = np.empty((len(shortlist), user.shape[1]))
     for block in posterior.blocks(np.arange(len(shortlist))):
         draws[block] = expected(items[shortlist[block]])
-    noise = likelihood.variance(draws, posterior.arrays["noise"]).mean(axis=1)
+    noise = likelihood.variance(draws, posterior.noise(query.users)).mean(axis=1)
     picks, uncertainty = pick_in_steps(draws, ratings[shortlist], noise, factors[shortlist], k, settings.lookahead)
     picks = shortlist[picks]
     return {

@@ -8,7 +8,14 @@ from scipy import sparse
 from recsys_plugins.console import track
 from recsys_plugins.models.bayesian_pmf.diagnostics import Probes, chain_doubts
 from recsys_plugins.models.bayesian_pmf.problem import Draw, DrawStore, Problem, Side
-from recsys_plugins.models.bayesian_pmf.settings import EFFECT_PRIOR, MEAN_PRIOR_SD, NOISE_PRIOR, ROW_PRIOR, START_SD
+from recsys_plugins.models.bayesian_pmf.settings import (
+    EFFECT_PRIOR,
+    MEAN_PRIOR_SD,
+    NOISE_PRIOR,
+    ROW_PRIOR,
+    START_SD,
+    USER_NOISE_PRIOR,
+)
 
 _BURN_IN = 0.2
 _BLOCK_CELLS = 2**18
@@ -21,22 +28,20 @@ def fit_gibbs(problem: Problem, rng: np.random.Generator) -> tuple[Draw, list[st
     store, probes, predictions = DrawStore(problem, sweeps - burn_in), Probes(problem, rng), []
     users = _Rows(problem, problem.sides["user"], problem.sides["item"], rng)
     items = _Rows(problem, problem.sides["item"], problem.sides["user"], rng)
-    mean, precision = 0.0, 1.0
+    counts, everyone = np.bincount(problem.sides["user"].index), np.ones(len(items.rows))
+    mean, precision, weights = 0.0, 1.0, np.ones(len(counts))
     for sweep in track(range(sweeps), "Sampling ratings"):
-        users.sample(items.rows, mean, precision)
-        total, squares = items.sample(users.rows, mean, precision)
-        precision = _precision(NOISE_PRIOR, n_ratings, squares, rng)
-        certainty = n_ratings * precision + MEAN_PRIOR_SD**-2
-        mean = rng.normal(precision * (total + n_ratings * mean) / certainty, certainty**-0.5)
+        items.sample(users.rows, mean, everyone, precision * weights)
+        totals, squares = users.sample(items.rows, mean, precision * weights, everyone)
+        weights = _precision(USER_NOISE_PRIOR, counts, precision * squares, rng)
+        precision = float(_precision(NOISE_PRIOR, n_ratings, weights @ squares, rng))
+        certainty = precision * weights @ counts + MEAN_PRIOR_SD**-2
+        mean = rng.normal(precision * weights @ (totals + counts * mean) / certainty, certainty**-0.5)
         users.sample_prior()
         items.sample_prior()
         if sweep >= burn_in:
-            draw = {
-                "mean": np.array(mean),
-                "noise": np.array(1 / precision),
-                **users.draw("user"),
-                **items.draw("item"),
-            }
+            draw = users.draw("user") | items.draw("item")
+            draw |= {"mean": np.array(mean), "noise": np.array(1 / precision), "user_noise": 1 / weights[:, None]}
             store.offer(sweep - burn_in, draw)
             predictions.append(probes(draw))
     return store.arrays, chain_doubts(np.array(predictions))
@@ -64,29 +69,33 @@ class _Rows:
     def draw(self, side: str) -> Draw:
         return {f"{side}_rows": self.rows, f"{side}_effects": self.effects, f"{side}_scales": self.precisions**-0.5}
 
-    def sample(self, others: np.ndarray, mean: float, noise_precision: float) -> tuple[float, float]:
-        """Draw every row given the other side. Returns the sum of the residuals and of their squares."""
+    def sample(self, others: np.ndarray, mean: float, weights: np.ndarray, other_weights: np.ndarray) -> np.ndarray:
+        """Draw every row given the other side. A rating's precision is the product of its two weights.
+
+        Returns each row's sums of residuals and of their squares, weighted by the other side.
+        """
         width = others.shape[1]
         design = np.column_stack([np.ones(len(others)), others[:, 1:]])
         first, second = np.tril_indices(width)
         products = design.take(first, axis=1)
         products *= design.take(second, axis=1)
         offsets, diagonal = mean + others[:, 0], np.arange(width)
-        total = squares = 0.0
+        sums = np.empty((2, len(self.rows)))
         for block, ratings in self.blocks:
             targets = ratings.data - offsets[ratings.indices]
-            moments = (_with_values(ratings, targets) @ design).T
+            given = other_weights[ratings.indices]
+            moments = (_with_values(ratings, given * targets) @ design).T
             gram = np.empty((width, width, ratings.shape[0]))
-            gram[first, second] = gram[second, first] = (_with_values(ratings, np.ones(ratings.nnz)) @ products).T
-            precision = noise_precision * gram
+            gram[first, second] = gram[second, first] = (_with_values(ratings, given) @ products).T
+            precision = weights[block] * gram
             precision[diagonal, diagonal] += self.precisions[:, None]
-            shift = noise_precision * moments + (self.prior_means[block] * self.precisions).T
+            shift = weights[block] * moments + (self.prior_means[block] * self.precisions).T
             rows = gaussian_draws(precision, shift, self.rng.standard_normal(shift.shape))
             self.rows[block] = rows.T
             fitted = np.einsum("ijn,jn->in", gram, rows)
-            total += (moments[0] - fitted[0]).sum()
-            squares += targets @ targets + (rows * (fitted - 2 * moments)).sum()
-        return total, squares
+            squares = np.add.reduceat(given * targets**2, ratings.indptr[:-1])
+            sums[:, block] = moments[0] - fitted[0], squares + (rows * (fitted - 2 * moments)).sum(axis=0)
+        return sums
 
     def sample_prior(self) -> None:
         """Draw each group's effects, which are independent in the eigenbasis of its covariates, then the scales."""
@@ -120,7 +129,7 @@ def gaussian_draws(precision: np.ndarray, shift: np.ndarray, normals: np.ndarray
 
 
 def _precision(
-    prior: tuple[float, float], count: int, squares: np.ndarray | float, rng: np.random.Generator
+    prior: tuple[float, float], count: np.ndarray | int, squares: np.ndarray | float, rng: np.random.Generator
 ) -> np.ndarray:
     return np.asarray(rng.gamma(prior[0] + count / 2, 1 / (prior[1] + squares / 2)))
 

@@ -92,9 +92,14 @@ class RatingPosterior:
         for block in self.blocks(np.argsort(rows, kind="stable")):
             asked, row = np.unique(rows[block], return_inverse=True)
             draws = self.predictor(self.users(query.take(asked))[row], items[block])
-            for name, values in self.likelihood.summarise(draws, self.arrays["noise"], level).items():
+            for name, values in self.likelihood.summarise(draws, self.noise(query.users[rows[block]]), level).items():
                 columns[name][block] = values
         return columns
+
+    def noise(self, users: np.ndarray) -> np.ndarray:
+        """User numbers by draws. A new user is as noisy as the prior expects."""
+        places = self.places["user"][users]
+        return self.arrays["noise"] * np.where(places[:, None] < 0, 1, self.arrays["user_noise"][places, :, 0])
 
     def predictor(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         """Pairs by draws, from the draws of one user or of one for each item."""

@@ -12,10 +12,10 @@ from recsys_plugins.models.bayesian_pmf.settings import BayesianSettings
 SIDES = ("user", "item")
 MIN_DRAWS = 4
 
-# `mean` and `noise`, and for each side its `_rows` (a bias, then the factors), the `_effects` of its covariates
-# on their prior mean, and their prior `_scales`.
+# `mean`, `noise` and each user's multiple of it, and for each side its `_rows` (a bias, then the factors), the
+# `_effects` of its covariates on their prior mean, and their prior `_scales`.
 Draw = dict[str, np.ndarray]
-DRAWN = ("mean", "noise", *(f"{side}_{part}" for side in SIDES for part in ("rows", "effects", "scales")))
+DRAWN = ("mean", "noise", "user_noise", *(f"{side}_{part}" for side in SIDES for part in ("rows", "effects", "scales")))
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,7 @@ class Problem:
     def affordable_draws(self) -> int:
         """As many of the draws asked for as fit in the memory bound."""
         rows = sum(len(side) + side.covariates.shape[1] + 2 for side in self.sides.values())
-        megabytes = (rows * self.width + 2) * np.float32().nbytes / 1e6
+        megabytes = (rows * self.width + len(self.sides["user"]) + 2) * np.float32().nbytes / 1e6
         if self.settings.draws_memory_mb < MIN_DRAWS * megabytes:
             raise UserError(
                 f"One posterior draw takes {megabytes:.3g} MB, and {MIN_DRAWS} must fit in "

@@ -10,11 +10,12 @@ from recsys_plugins.settings import Settings
 NOISE_PRIOR = (1.0, 0.1)
 ROW_PRIOR = (1.0, 0.1)
 EFFECT_PRIOR = (1.0, 0.002)
+USER_NOISE_PRIOR = (5.0, 4.0)  # on a user's precision relative to everyone's; the mean of its inverse is 1
 EXPOSURE_PRIOR = (0.3, 1.0)
 MEAN_PRIOR_SD = 1.0
 START_SD = 0.1
 
-_DEFAULT_EPOCHS = {"gibbs": 200, "advi": 200, "nuts": 1000}
+_DEFAULT_EPOCHS = {"gibbs": 300, "advi": 200, "nuts": 1000}
 _CLASSIC = {"likelihood": "poisson", "embedding_size": 2, "use_features": False, "taste_size": 0}
 
 
@@ -30,7 +31,7 @@ class BayesianSettings(Settings):
     train_batch_size: PositiveInt = 4096  # ADVI only
     learning_rate: PositiveFloat = 0.02  # ADVI only
     stopping_step: NonNegativeInt | None = None  # valid, as for other models, but no fit is cut short
-    draws: int = Field(160, ge=2, le=10_000)
+    draws: int = Field(120, ge=2, le=10_000)
     draws_memory_mb: PositiveFloat = 256
 
     ranking: Literal["both", "exposure", "rating"] = "both"
