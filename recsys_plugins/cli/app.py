@@ -34,6 +34,19 @@ ExperimentOption = Annotated[
     Path | None, typer.Option("--experiment", help="An experiment's folder. By default, the one last run in --out.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document instead of tables.")]
+ModelArgument = Annotated[str, typer.Argument(help="A model's name, or path/to/file.py:Class.")]
+ModelConfigOption = Annotated[
+    list[Path] | None,
+    typer.Option("--config", help="Repeatable. A model's settings, such as the <Model>.yaml that 'recsys tune' saves."),
+]
+JobsOption = Annotated[int, typer.Option("--jobs", help="Train this many at once, in processes that share the cores.")]
+SchedulerOption = Annotated[
+    str | None, typer.Option("--scheduler", metavar="ADDRESS", help="Train on the workers of this Dask scheduler.")
+]
+TrackOption = Annotated[
+    bool, typer.Option("--track", help="Log to MLflow: at MLFLOW_TRACKING_URI if it is set, or else under --out.")
+]
+TrackingUriOption = Annotated[str | None, typer.Option("--tracking-uri", help="Log to the MLflow at this URI.")]
 HybridConfigOption = Annotated[Path, typer.Option("--config", help="The hybrid's settings file.")]
 
 

@@ -1,7 +1,8 @@
 """From what the user asked for to checked jobs and a stored split."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,9 @@ from recsys_plugins.data.split import Split
 from recsys_plugins.data.splitting import make_split, require_all_stages
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.experiments.store import Experiment
-from recsys_plugins.settings import MAX_SEED, nest
+from recsys_plugins.settings import MAX_SEED, merge, nest, read_yaml, validate
 
+MAX_JOBS = 10_000
 _DATA_SCOPES = ("dataset", "protocol")
 
 
@@ -26,6 +28,24 @@ class Job:
     settings: dict[str, Any]
     seed: int
 
+    def setting(self, key: str) -> Any:
+        """The value of a key such as `clip_grad_norm.max_norm`, or None if its parent is off."""
+        return reduce(lambda values, part: values and values.get(part), key.split("."), self.settings)
+
+    def with_settings(self, changes: Mapping[str, Any]) -> "Job":
+        from recsys_plugins.models.registry import find_model  # imports torch
+
+        settings = validate(find_model(self.source).schema, merge(self.settings, nest(changes)), self.model)
+        return replace(self, settings=settings.model_dump(mode="json", by_alias=True))
+
+
+def own_key(model: str, key: str) -> str:
+    """A setting of one model, which may be named with or without the model's prefix."""
+    scope, dot, rest = key.partition(".")
+    if dot and scope.lower() in _DATA_SCOPES:
+        raise UserError(f"{key} would change the split, and figures of different splits do not compare. Use --set.")
+    return rest if dot and scope.lower() == model.lower() else key
+
 
 def scopes(settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     """`{"BPR.epochs": 5}` as `{"bpr": {"epochs": 5}}`."""
@@ -35,8 +55,10 @@ def scopes(settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     return nest({"{}.{}".format(key.split(".")[0].lower(), key.split(".", 1)[1]): v for key, v in settings.items()})
 
 
-def plan_jobs(models: Sequence[str], settings: Mapping[str, Any], seed: int) -> list[Job]:
-    """Check every name and setting before any work starts."""
+def plan_jobs(
+    models: Sequence[str], settings: Mapping[str, Any], seed: int, configs: Sequence[Path | str] = ()
+) -> list[Job]:
+    """Check every name and setting before any work starts. `settings` wins over the files in `configs`."""
     from recsys_plugins.models.registry import find_model, model_names  # imports torch
 
     if not 0 <= seed <= MAX_SEED:
@@ -45,7 +67,7 @@ def plan_jobs(models: Sequence[str], settings: Mapping[str, Any], seed: int) -> 
     names = [spec.name.lower() for spec in specs]
     if len(set(names)) < len(names):
         raise UserError("Two of these models have the same name. Rename one class, or their results would mix.")
-    by_scope = scopes(settings)
+    by_scope = merge(_read_configs(configs, names), scopes(settings))
     for scope in sorted(by_scope.keys() - {*names, *_DATA_SCOPES}):
         if scope not in map(str.lower, model_names()):
             raise unknown("prefix of a setting", scope, [*_DATA_SCOPES, *(s.name for s in specs), *model_names()])
@@ -56,6 +78,22 @@ def plan_jobs(models: Sequence[str], settings: Mapping[str, Any], seed: int) -> 
         Job(spec.name, spec.source, spec.settings(by_scope.get(name, {})).model_dump(mode="json", by_alias=True), seed)
         for name, spec in zip(names, specs, strict=True)
     ]
+
+
+def _read_configs(files: Sequence[Path | str], models: list[str]) -> dict[str, Any]:
+    from recsys_plugins.models.registry import model_names  # imports torch
+
+    by_model: dict[str, Any] = {}
+    for file in map(Path, files):
+        if not file.is_file():
+            raise UserError(f"The settings file {file} does not exist.")
+        model = file.stem.lower()
+        if model not in models:
+            if len(models) > 1 or model in map(str.lower, model_names()):
+                raise UserError(f"{file} is not named after one of the models to run. Call it <Model>.yaml.")
+            model = models[0]
+        by_model = merge(by_model, {model: read_yaml(file)})
+    return by_model
 
 
 def split_dataset(dataset: Source, protocol: str | Path, settings: Mapping[str, Any]) -> Split:

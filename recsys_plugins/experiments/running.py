@@ -1,8 +1,7 @@
 """Train, evaluate and save several models on one split."""
 
-import traceback
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +9,12 @@ from recsys_plugins.console import say
 from recsys_plugins.data.loading import DEFAULT_DATASET, Source
 from recsys_plugins.data.protocols import DEFAULT_PROTOCOL
 from recsys_plugins.errors import UserError
-from recsys_plugins.experiments.jobs import plan_jobs, prepare_experiment
+from recsys_plugins.experiments.executors import Failure, Workers
+from recsys_plugins.experiments.jobs import MAX_JOBS, plan_jobs, prepare_experiment
+from recsys_plugins.experiments.records import RunOutput
 from recsys_plugins.experiments.store import DEFAULT_OUT, Experiment, Run
-from recsys_plugins.settings import DEFAULT_SEED
+from recsys_plugins.experiments.tracking import Tracker
+from recsys_plugins.settings import DEFAULT_SEED, MAX_SEED
 
 
 @dataclass(frozen=True)
@@ -37,27 +39,50 @@ def run(
     settings: Mapping[str, Any] | None = None,
     seed: int = DEFAULT_SEED,
     out: Path | str = DEFAULT_OUT,
+    *,
+    seeds: int = 1,
+    configs: Sequence[Path | str] = (),
+    jobs: int = 1,
+    scheduler: str | None = None,
+    track: bool | str = False,
 ) -> Results:
-    """All that `recsys run` does. `settings` has the keys of `--set`. A model that fails costs only itself."""
-    jobs = plan_jobs([models] if isinstance(models, str) else models, settings or {}, seed)
+    """All that `recsys run` does. `settings` has the keys of `--set`. A model that fails costs only itself.
+
+    With several `seeds`, counted up from `seed`, the first gives each model's run and the others its `spread()`.
+    `track` is True or an MLflow tracking URI.
+    """
+    workers, tracker = Workers(jobs, scheduler), Tracker(track, out)
+    firsts = plan_jobs([models] if isinstance(models, str) else models, settings or {}, seed, configs)
+    if not 1 <= seeds <= MAX_JOBS or seed + seeds - 1 > MAX_SEED:
+        raise UserError(f"--seeds must be from 1 to {MAX_JOBS:,}, and the last seed at most {MAX_SEED}.")
+    planned = [replace(job, seed=seed + step) for step in range(seeds) for job in firsts]
     from recsys_plugins.experiments.training import train_and_test  # imports torch
 
     experiment = prepare_experiment(dataset, protocol, settings or {}, out)
-    results, lead = Results(experiment), experiment.split.protocol.lead_metric
-    for job in jobs:
-        try:
-            saved = experiment.save(train_and_test(experiment.split, job))
-        except Exception as error:
-            results.failed[job.model] = describe_failure(error)
-            say(f"{job.model} failed.")
-        else:
-            results.runs.append(saved)
-            say(f"{job.model}: validation {lead} {saved.record.valid[lead]:.4f} in {saved.record.seconds:.1f} s.")
+    saved: dict[str, Run] = {}
+    failed: dict[str, str] = {}
+    # A repeat is kept beside its first seed's run, so one that finishes sooner has to wait for it.
+    waiting: dict[str, list[RunOutput]] = {job.model: [] for job in firsts}
+    with workers.start(experiment.split, len(planned)) as execute:
+        for place, outcome in execute(train_and_test, planned):
+            job = planned[place]
+            if isinstance(outcome, Failure):
+                name = _name(job.model, job.seed, seed)
+                failed[name] = outcome.reason
+                say(f"{name} failed.")
+                continue
+            waiting[job.model].insert(0 if job.seed == seed else len(waiting[job.model]), outcome)
+            while waiting[job.model] and (job.seed == seed or job.model in saved):
+                output, first = waiting[job.model].pop(0), saved.get(job.model)
+                done = experiment.save(output, first.seeds_group) if first else experiment.save(output)
+                saved.setdefault(job.model, done)
+                name = _name(job.model, done.record.seed, seed)
+                say(f"{name}: {done.progress()}")
+                tracker.log_run(done, name)
+    results = Results(experiment, [saved[job.model] for job in firsts if job.model in saved], failed)
+    tracker.log_results(experiment, results.runs)
     return results
 
 
-def describe_failure(error: Exception) -> str:
-    if isinstance(error, UserError):
-        return str(error)
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__}: {error} ({Path(place.filename).name}, line {place.lineno})"
+def _name(model: str, seed: int | None, first_seed: int) -> str:
+    return model if seed == first_seed else f"{model} (seed {seed})"

@@ -1,10 +1,11 @@
 """Experiments and runs on disk. A folder appears whole, in one rename, and never changes after that."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
+from statistics import fmean, stdev
 from typing import Any, Self
 
 import numpy as np
@@ -15,13 +16,24 @@ from recsys_plugins.data.split_files import load_split, save_ids, save_split, sp
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.evaluation.lists import Lists
 from recsys_plugins.experiments.records import RunOutput, RunRecord
-from recsys_plugins.storage import atomic_folder, read_json, write_json
+from recsys_plugins.storage import atomic_folder, fingerprint, read_json, write_json
 
 DEFAULT_OUT = Path("saved")
 FORMAT_VERSION = 1
 
 # A run's folder starts with the time it ended, so names sort oldest first and drafts do not match.
-_RUN_FOLDERS = "runs/[0-9]*"
+_DATED = "[0-9]*"
+_RUNS = "runs"
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Test metrics of one model under several seeds."""
+
+    seeds: list[int | None]
+    test: list[dict[str, float]]
+    mean: dict[str, float]
+    std: dict[str, float]  # of a sample
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +42,7 @@ class Run:
     identity: str
     record: RunRecord
     experiment: "Experiment"
+    split_identity: str | None = None
 
     @property
     def model(self) -> str:
@@ -37,15 +50,39 @@ class Run:
 
     def lists(self, stage: StageName) -> Lists:
         split = self.experiment.split
+        if self.split_identity not in (None, self.experiment.split_identity):
+            raise UserError(
+                f"{self.path} was made on another split than {self.experiment.path.name}, and figures of different "
+                f"splits do not compare. Run {self.model} with that experiment's dataset and protocol."
+            )
         return Lists.load(self.path / f"{stage}_topk.parquet", split.user_ids, split.item_ids)
 
     def weights(self) -> dict[str, np.ndarray]:
         return load_file(self.path / "weights.safetensors")
 
+    @property
+    def seeds_group(self) -> str:
+        """Where this run's repeats under other seeds are kept."""
+        return f"seeds/{self.path.name}"
+
+    def spread(self) -> Spread | None:
+        """None unless the run was repeated under other seeds."""
+        records = sorted((run.record for run in self.experiment.runs(self.seeds_group)), key=lambda r: r.seed or 0)
+        if not records:
+            return None
+        tests = [record.test for record in [self.record, *records]]
+        mean, std = ({name: of([test[name] for test in tests]) for name in tests[0]} for of in (fmean, stdev))
+        return Spread([record.seed for record in [self.record, *records]], tests, mean, std)
+
+    def progress(self) -> str:
+        lead = self.experiment.split.protocol.lead_metric
+        return f"validation {lead} {self.record.valid[lead]:.4f} in {self.record.seconds:.1f} s."
+
     def result(self) -> dict[str, Any]:
         """This run's entry in the `--json` output."""
         shown = {"valid", "test", "seconds", "seed", "saw_validation_items", "fallback_users", "notes"}
-        return {"model": self.model, "path": str(self.path), **self.record.model_dump(include=shown)}
+        entry = {"model": self.model, "path": str(self.path), **self.record.model_dump(include=shown)}
+        return entry | {"spread": asdict(spread)} if (spread := self.spread()) else entry
 
 
 class Experiment:
@@ -75,7 +112,7 @@ class Experiment:
     @classmethod
     def latest(cls, out: Path | str = DEFAULT_OUT) -> Self:
         """The experiment that was last run in `out`."""
-        newest = max(Path(out).glob(f"*/{_RUN_FOLDERS}"), key=lambda run: run.name, default=None)
+        newest = max(Path(out).glob(f"*/{_RUNS}/{_DATED}"), key=lambda run: run.name, default=None)
         if newest is None:
             raise UserError(f"There are no results in {out} yet. Run models first: recsys run ItemKNN BPR TwoTower")
         return cls(newest.parents[1])
@@ -84,9 +121,18 @@ class Experiment:
     def split(self) -> Split:
         return load_split(self.path / "split")
 
-    def runs(self) -> list[Run]:
+    @cached_property
+    def split_identity(self) -> str:
+        """Saved with each run, so that a run's folder is recognised as foreign wherever it is moved."""
+        split = self.split
+        frames = split.parts | {f"{stage} negatives": rows for stage, rows in split.negatives.items()}
+        pairs = [frames[name][["user", "item"]].to_numpy(np.int32) for name in sorted(frames)]
+        ids = [split.user_ids.index.tolist(), split.item_ids.index.tolist()]
+        return fingerprint(ids, split.protocol.split, split.protocol.refit, *pairs)
+
+    def runs(self, group: str = _RUNS) -> list[Run]:
         """All runs, oldest first."""
-        return [self.open_run(path) for path in sorted(self.path.glob(_RUN_FOLDERS))]
+        return [self.open_run(path) for path in sorted((self.path / group).glob(_DATED))]
 
     def current(self) -> dict[str, Run]:
         """The newest run of each model."""
@@ -103,21 +149,26 @@ class Experiment:
 
     def open_run(self, path: Path) -> Run:
         content = read_json(path / "run.json", FORMAT_VERSION)
-        return Run(path, content.pop("identity"), RunRecord(**content), self)
+        identity, split_identity = content.pop("identity"), content.pop("split", None)
+        return Run(path, identity, RunRecord(**content), self, split_identity)
 
-    def save(self, output: RunOutput, group: str = "runs") -> Run:
+    def save(self, output: RunOutput, group: str = _RUNS) -> Run:
         """Runs of another `group`, such as a sweep, stay out of the results table."""
         split, identity = self.split, output.identity
-        ended = datetime.now(UTC).strftime("%Y%m%dT%H%M%S%f")
-        path = self.path / group / _folder_name(ended, output.record.model, identity)
+        path = self.path / group / dated_name(output.record.model, identity)
         with atomic_folder(path) as draft:
             output.valid.save(draft / "valid_topk.parquet", split.user_ids, split.item_ids)
             output.test.save(draft / "test_topk.parquet", split.user_ids, split.item_ids)
             save_ids(split, draft)
             if output.record.source:
                 save_file(output.weights, draft / "weights.safetensors")
-            write_json(draft / "run.json", {"identity": identity, **output.record.model_dump()}, FORMAT_VERSION)
+            content = {"identity": identity, "split": self.split_identity, **output.record.model_dump()}
+            write_json(draft / "run.json", content, FORMAT_VERSION)
         return self.open_run(path)
+
+
+def dated_name(*words: str) -> str:
+    return _folder_name(datetime.now(UTC).strftime("%Y%m%dT%H%M%S%f"), *words)
 
 
 def _folder_name(*words: str) -> str:

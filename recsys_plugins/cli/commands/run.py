@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from recsys_plugins.cli.app import DatasetOption, JsonOption, OutOption, ProtocolOption, SeedOption, SetOption, app
+from recsys_plugins.cli import app as options
+from recsys_plugins.cli.formats import print_tables
 from recsys_plugins.cli.output import print_json
 from recsys_plugins.cli.results import print_results
 from recsys_plugins.data.loading import DEFAULT_DATASET
@@ -12,24 +13,44 @@ from recsys_plugins.data.protocols import DEFAULT_PROTOCOL
 from recsys_plugins.errors import UserError
 from recsys_plugins.experiments import running
 from recsys_plugins.experiments.store import DEFAULT_OUT
+from recsys_plugins.experiments.tables import seeds_table
 from recsys_plugins.settings import DEFAULT_SEED, parse_assignments
 
 
-@app.command()
+@options.app.command()
 def run(
     models: Annotated[list[str], typer.Argument(help="Model names, or path/to/file.py:Class.")],
-    dataset: DatasetOption = DEFAULT_DATASET,
-    protocol: ProtocolOption = DEFAULT_PROTOCOL,
-    assignments: SetOption = None,
-    seed: SeedOption = DEFAULT_SEED,
-    out: OutOption = DEFAULT_OUT,
-    as_json: JsonOption = False,
+    dataset: options.DatasetOption = DEFAULT_DATASET,
+    protocol: options.ProtocolOption = DEFAULT_PROTOCOL,
+    assignments: options.SetOption = None,
+    configs: options.ModelConfigOption = None,
+    seed: options.SeedOption = DEFAULT_SEED,
+    seeds: Annotated[int, typer.Option(help="Train under this many seeds, and show the spread.")] = 1,
+    jobs: options.JobsOption = 1,
+    scheduler: options.SchedulerOption = None,
+    track: options.TrackOption = False,
+    tracking_uri: options.TrackingUriOption = None,
+    out: options.OutOption = DEFAULT_OUT,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Train, evaluate and save models, and print the table."""
-    results = running.run(models, dataset, protocol, parse_assignments(assignments or []), seed, out)
+    results = running.run(
+        models,
+        dataset,
+        protocol,
+        parse_assignments(assignments or []),
+        seed,
+        out,
+        seeds=seeds,
+        configs=configs or [],
+        jobs=jobs,
+        scheduler=scheduler,
+        track=tracking_uri or track,
+    )
     if as_json:
         print_json(results.to_json())
     elif results.runs:
         print_results(results)
+        print_tables([seeds_table(results.runs, results.experiment.split.protocol.lead_metric)])
     if results.failed:
         raise UserError("\n".join(f"{model} failed: {reason}" for model, reason in results.failed.items()))

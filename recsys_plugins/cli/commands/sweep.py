@@ -1,0 +1,73 @@
+"""recsys sweep"""
+
+import re
+from typing import Annotated, Any
+
+import typer
+
+from recsys_plugins.cli import app as options
+from recsys_plugins.cli.formats import print_tables
+from recsys_plugins.cli.output import print_json, print_line
+from recsys_plugins.console import say
+from recsys_plugins.data.loading import DEFAULT_DATASET
+from recsys_plugins.data.protocols import DEFAULT_PROTOCOL
+from recsys_plugins.errors import UserError
+from recsys_plugins.experiments import sweeping
+from recsys_plugins.experiments.store import DEFAULT_OUT
+from recsys_plugins.experiments.tables import sweep_table
+from recsys_plugins.settings import DEFAULT_SEED, parse_assignments, parse_value
+
+# A comma inside brackets or braces belongs to one value.
+_VALUE = re.compile(r"(?:\[[^\[\]]*\]|\{[^{}]*\}|[^,])+")
+
+
+@options.app.command()
+def sweep(
+    model: options.ModelArgument,
+    over: Annotated[list[str], typer.Option(metavar="KEY=A,B,C", help="Repeatable; every combination is run.")],
+    together: Annotated[
+        bool, typer.Option("--together", help="Run all first values, then all second ones, not every combination.")
+    ] = False,
+    dataset: options.DatasetOption = DEFAULT_DATASET,
+    protocol: options.ProtocolOption = DEFAULT_PROTOCOL,
+    assignments: options.SetOption = None,
+    configs: options.ModelConfigOption = None,
+    seed: options.SeedOption = DEFAULT_SEED,
+    jobs: options.JobsOption = 1,
+    scheduler: options.SchedulerOption = None,
+    track: options.TrackOption = False,
+    tracking_uri: options.TrackingUriOption = None,
+    out: options.OutOption = DEFAULT_OUT,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Run one model with several values of a setting, and show accuracy and time per epoch."""
+    done = sweeping.sweep(
+        model,
+        _parse_over(over),
+        dataset,
+        protocol,
+        parse_assignments(assignments or []),
+        seed,
+        out,
+        together=together,
+        configs=configs or [],
+        jobs=jobs,
+        scheduler=scheduler,
+        track=tracking_uri or track,
+    )
+    if as_json:
+        print_json(done.to_json())
+    else:
+        print_line(done.experiment.split.describe())
+        print_tables([sweep_table(done)])
+    say(f"Saved in {done.path}.")
+    if failed := [f"{point.label} failed: {point.error}" for point in done.points if point.error]:
+        raise UserError("\n".join(failed))
+
+
+def _parse_over(assignments: list[str]) -> dict[str, list[Any]]:
+    over: dict[str, list[Any]] = {}
+    for assignment in assignments:
+        key, _, values = assignment.partition("=")
+        over.setdefault(key.strip(), []).extend(parse_value(value.strip()) for value in _VALUE.findall(values))
+    return over
