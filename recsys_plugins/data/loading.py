@@ -1,37 +1,49 @@
 """From `--dataset` to `Data`."""
 
 from collections.abc import Mapping
-from importlib.metadata import distribution
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import pandas as pd
 
 from recsys_plugins.data.dataset import Data
-from recsys_plugins.data.features import FeatureColumns, FeatureTable
-from recsys_plugins.errors import unknown
+from recsys_plugins.data.reading.downloads import DEFAULT_DATASET, named_folder
+from recsys_plugins.data.reading.events import read_candidates, read_events
+from recsys_plugins.data.reading.files import PARQUET_SUFFIXES
+from recsys_plugins.data.reading.folders import YAML_SUFFIXES, describe_folder
+from recsys_plugins.data.reading.sides import read_side
+from recsys_plugins.data.reading.spec import DatasetSpec, Source, read_dataset_yaml
+from recsys_plugins.errors import UserError
+from recsys_plugins.settings import merge, validate
 
-DEFAULT_DATASET = "ml-100k"
-
-Source: TypeAlias = str | Path | pd.DataFrame
+__all__ = ["DEFAULT_DATASET", "Source", "load_data"]
 
 
 def load_data(source: Source, overrides: Mapping[str, Any]) -> Data:
-    if isinstance(source, pd.DataFrame):
-        return Data("dataframe", source)
-    if source != DEFAULT_DATASET:
-        raise unknown("dataset", str(source), [DEFAULT_DATASET])
-    folder = Path(str(distribution("recbole").locate_file("recbole/dataset_example/ml-100k")))
-
-    def read(suffix: str) -> pd.DataFrame:
-        table = pd.read_csv(folder / f"ml-100k.{suffix}", sep="\t", dtype=str, quoting=3)
-        return table.rename(columns=lambda name: name.split(":")[0])
-
-    users = read("user").set_index("user_id").astype({"age": float})
-    items = read("item").set_index("item_id").rename(columns={"movie_title": "title", "class": "genres"})
+    """`overrides` has the keys of a dataset YAML, and wins over it."""
+    spec = validate(DatasetSpec, merge(_describe(source), overrides), "dataset")
+    events, dropped = read_events(spec)
     return Data(
-        DEFAULT_DATASET,
-        read("inter").astype({"rating": float, "timestamp": "int64"}),
-        FeatureTable(FeatureColumns(categorical=["gender", "occupation"], numeric=["age"]), users),
-        FeatureTable(FeatureColumns(text=["title", "genres"], multi_valued={"genres": " "}), items),
+        spec.name,
+        events,
+        read_side("user", spec, events["user_id"].cat.categories),
+        read_side("item", spec, events["item_id"].cat.categories),
+        None if spec.candidates is None else read_candidates(spec.candidates, spec),
+        dropped,
+        spec.caveat,
     )
+
+
+def _describe(source: Source) -> dict[str, Any]:
+    if isinstance(source, pd.DataFrame):
+        return {"name": "dataframe", "interactions": source}
+    if not isinstance(source, str | Path) or not str(source).strip():
+        raise UserError("The dataset must be a name, the path of a file or folder, or a pandas DataFrame.")
+    path = Path(source).expanduser()
+    if not path.exists():
+        path = named_folder(str(source))
+    if path.is_dir() and path.suffix.lower() not in PARQUET_SUFFIXES:
+        return describe_folder(path)
+    if path.suffix.lower() in YAML_SUFFIXES:
+        return read_dataset_yaml(path)
+    return {"name": path.stem, "interactions": path}

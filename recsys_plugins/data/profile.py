@@ -1,0 +1,53 @@
+"""A split in figures, for `recsys data`."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from recsys_plugins.data.features import FeatureTable
+from recsys_plugins.data.split import PARTS, STAGES, Split
+
+_MOST_RATING_VALUES = 20
+
+
+def profile(split: Split) -> dict[str, Any]:
+    """Plain values only. The counts of `Summary` stand at the top level."""
+    summary = split.info.summary
+    rows = pd.concat([split.parts[part] for part in PARTS if part in split.parts])
+    return {
+        "dataset": split.info.dataset,
+        "protocol": split.describe(),
+        **summary.model_dump(),
+        "sparsity": 1 - summary.interactions / (summary.users * summary.items),
+        "per_user": _spread(rows["user"].value_counts()),
+        "per_item": _spread(rows["item"].value_counts()),
+        "ratings": _ratings(rows["rating"]) if "rating" in rows else None,
+        "times": _first_and_last(rows["timestamp"]) if "timestamp" in rows else None,
+        "parts": {part: len(held) for part, held in split.parts.items()},
+        "evaluated_users": {stage: split.parts[stage]["user"].nunique() for stage in STAGES},
+        "features": {"users": _coverage(split.users), "items": _coverage(split.items)},
+    }
+
+
+def _spread(values: pd.Series) -> dict[str, float]:
+    return {name: float(values.agg(name)) for name in ("min", "median", "mean", "max")}
+
+
+def _ratings(ratings: pd.Series) -> dict[str, Any] | None:
+    given = ratings.dropna()
+    if given.empty:
+        return None
+    counts = given.value_counts().sort_index()
+    listed = {f"{value:g}": int(rows) for value, rows in counts.items()} if len(counts) <= _MOST_RATING_VALUES else {}
+    return {**_spread(given), "std": float(given.std(ddof=0)), "unrated": len(ratings) - len(given), "counts": listed}
+
+
+def _first_and_last(times: pd.Series) -> dict[str, Any]:
+    ends = {"first": times.min(), "last": times.max()}
+    return {name: time.item() if isinstance(time, np.generic) else str(time) for name, time in ends.items()}
+
+
+def _coverage(table: FeatureTable) -> dict[str, int]:
+    """How many users or items have a value for each feature."""
+    return {str(name): int(known) for name, known in table.frame.count().items()}

@@ -1,0 +1,1 @@
+"""From users' files to checked values. `data.loading` is the way in."""

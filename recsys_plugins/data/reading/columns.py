@@ -1,0 +1,84 @@
+"""Which column is the user, the item, the rating, the time and the event."""
+
+from dataclasses import replace
+
+from recsys_plugins.data.reading.names import USUAL_NAMES, plain
+from recsys_plugins.data.reading.spec import Columns
+from recsys_plugins.data.reading.table import Table
+from recsys_plugins.data.reading.values import texts
+from recsys_plugins.errors import UserError
+
+_REQUIRED = ("user", "item")
+_SAMPLE = 1_000
+
+
+def choose_columns(table: Table, given: Columns) -> tuple[Table, dict[str, str]]:
+    """The column of each role that has one. The table gains a column if its date and time of day stand apart."""
+    asked = given.model_dump(exclude_unset=True)
+    chosen = {}
+    for role, name in asked.items():
+        if role == "time" and name and "+" in name and name not in table.names:
+            table, chosen[role] = _joined(table, [table.find(part, "dataset.columns.time") for part in name.split("+")])
+        elif name and name.lower() != "none":
+            chosen[role] = table.find(name, f"dataset.columns.{role}")
+    by_position = _by_position(table, chosen) if table.header is False else {}
+    for role in [role for role in USUAL_NAMES if role not in asked]:
+        found = usual_columns(table, role, list(chosen.values())) or by_position.get(role, [])
+        if role == "time" and sorted(map(plain, found)) == ["date", "time"] and _holds_clock(table, found):
+            table, chosen[role] = _joined(table, sorted(found, key=plain))
+        elif len(found) > 1 and role != "event":
+            raise UserError(
+                f"{table.name} has more than one column that could be the {role}: {', '.join(map(repr, found))}. "
+                f"Choose with --set dataset.columns.{role}=NAME."
+            )
+        elif len(found) == 1:
+            chosen[role] = found[0]
+    if missing := [role for role in _REQUIRED if role not in chosen]:
+        raise UserError(_not_found(table, missing))
+    if chosen["user"] == chosen["item"]:
+        raise UserError(f"dataset.columns names '{chosen['user']}' as both user and item. {table.listing()}")
+    return table, {role: chosen[role] for role in USUAL_NAMES if role in chosen}
+
+
+def usual_columns(table: Table, role: str, taken: list[str]) -> list[str]:
+    """The columns with the surest of the role's usual names."""
+    # A repeated name counts twice, so that neither column is chosen silently.
+    names = {
+        name: plain(name.removesuffix(f" ({position})"))
+        for position, name in enumerate(table.names, start=1)
+        if name not in taken
+    }
+    tiers = ([name for name in names if names[name] in tier] for tier in USUAL_NAMES[role])
+    return next(filter(None, tiers), [])
+
+
+def _by_position(table: Table, chosen: dict[str, str]) -> dict[str, list[str]]:
+    """Without a header: user, item, and then a rating and a time, told apart by their looks."""
+    free = [name for name in table.names if name.isdigit() and name not in chosen.values()]
+    roles = {role: [free.pop(0)] for role in _REQUIRED if role not in chosen and free}
+    sample = replace(table, frame=table.frame.head(_SAMPLE))
+    looks = {"rating": r"-?[0-9]{1,3}(?:[.,][0-9]+)?", "time": r"[0-9]{8,}(?:\.[0-9]+)?|[0-9]+[-/. ]\w+[-/. ][0-9].*"}
+    for role, pattern in looks.items():
+        roles[role] = [name for name in free if texts(sample, name).dropna().str.fullmatch(pattern).mean() > 0.5]
+    return roles
+
+
+def _holds_clock(table: Table, names: list[str]) -> bool:
+    return bool(texts(table, max(names, key=plain)).str.match(r"[0-9]{1,2}:[0-9]{2}").any())
+
+
+def _joined(table: Table, names: list[str]) -> tuple[Table, str]:
+    name, (first, *others) = "+".join(names), (texts(table, name) for name in names)
+    return replace(table, frame=table.frame.assign(**{name: first.str.cat(others, sep=" ", na_rep="")})), name
+
+
+def _not_found(table: Table, roles: list[str]) -> str:
+    settings = " ".join(f"--set dataset.columns.{role}=NAME" for role in roles)
+    message = f"No {' or '.join(roles)} column was recognised in {table.name}. {table.listing()} Use {settings}."
+    if "\0" in "".join(table.names):
+        return f"{table.name} is not UTF-8 text. If it is UTF-16, say so with --set dataset.encoding=utf-16-le."
+    if len(table.names) == 1:
+        return f"{message} If its separator was missed, name it with --set dataset.separator=CHARACTER."
+    if table.header is None:
+        return f"{message} If the file has no header, use --set dataset.header=false."
+    return message

@@ -1,0 +1,60 @@
+"""The usual names of columns."""
+
+import re
+from collections.abc import Iterable
+
+
+def plain(name: str) -> str:
+    """`User-ID`, `userId` and RecBole's `user_id:token` as `userid`."""
+    return re.sub(r"[\W_]+", "", untyped(name).casefold())
+
+
+def untyped(name: str) -> str:
+    return re.sub(r":(token|float)(_seq)?$", "", name)
+
+
+def _ids_of(things: str) -> set[str]:
+    forms = ("{}id", "id{}", "{}no", "{}number", "{}code", "{}key", "{}idx", "{}uuid")
+    return {form.format(thing) for thing in things.split() for form in forms}
+
+
+def _words(text: str) -> set[str]:
+    return set(text.split())
+
+
+_USERS = "user customer cust client member visitor reviewer buyer shopper reader listener viewer player person"
+_ITEMS = "item product prod movie film book article song track anime game video recipe course business content stock"
+_MOMENTS = "event invoice order purchase transaction review rating interaction view visit click created"
+
+# For each role, its names from the surest to the least sure: `product_id` wins over `product`.
+USUAL_NAMES: dict[str, list[set[str]]] = {
+    "user": [
+        _ids_of(_USERS) | {"uid"},
+        _words(_USERS) | _words("username customername accountid"),
+        _words("sessionid session"),
+    ],
+    "item": [
+        _ids_of(_ITEMS) | _words("iid isbn isbn13 sku asin"),
+        _words(_ITEMS) - _words("content stock") | _words("parentasin artistid"),
+        _words("productname itemname movietitle booktitle title"),
+    ],
+    "rating": [
+        _words("rating ratings bookrating userrating interactionscore stars starrating reviewscore"),
+        _words("score overall"),
+    ],
+    "time": [
+        _words("timestamp ts unixtime unixtimestamp unixreviewtime eventtimestamp timestampms epoch"),
+        _words("datetime createdat ratedat purchasedat orderedat viewedat watchedat occurredat tdat")
+        | {moment + unit for moment in _MOMENTS.split() for unit in ("date", "datetime", "timestamp")}
+        | _words("eventtime ordertime purchasetime transactiontime interactiontime reviewtime clicktime"),
+        _words("date time"),
+    ],
+    "event": [_words("event eventtype eventname action actiontype interaction interactiontype behavior behaviortype")],
+}
+TITLE_NAMES = _words("title name productname itemname movietitle booktitle description")
+
+
+def header_names(named: Iterable[str | None]) -> set[str]:
+    """What gives a header away: the usual names and those that the user has named."""
+    usual = {name for tiers in USUAL_NAMES.values() for tier in tiers for name in tier}
+    return usual | TITLE_NAMES | {"id"} | {plain(name) for name in named if name and not name.isdigit()} - {""}

@@ -1,0 +1,113 @@
+"""The table that describes users or items."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from recsys_plugins.console import say
+from recsys_plugins.data.features import FeatureColumns, FeatureTable
+from recsys_plugins.data.reading.columns import usual_columns
+from recsys_plugins.data.reading.names import TITLE_NAMES, header_names, plain, untyped
+from recsys_plugins.data.reading.publishers import open_table
+from recsys_plugins.data.reading.spec import DatasetSpec, Format, SideFile
+from recsys_plugins.data.reading.table import Table
+from recsys_plugins.data.reading.values import ids, numbers, texts
+from recsys_plugins.errors import UserError
+
+
+def read_side(role: str, spec: DatasetSpec, active: pd.Index) -> FeatureTable:
+    """The features of the `active` users or items, as far as the dataset describes them."""
+    side: SideFile | None = getattr(spec, f"{role}s")
+    if side is None:
+        return FeatureTable()
+    scope, named = f"dataset.{role}s", getattr(spec.columns, role)
+    source, form = _source_and_format(side, spec)
+    table, published = open_table(source, form, header_names([side.id, named, *_names(side)]), scope)
+    column = _id_column(table, role, side.id, named)
+    wanted = side if _names(side) else published.features or _evident_features(table, column)
+    found = {name: table.find(name, scope) for name in _names(wanted)}
+    if both := sorted(set(wanted.numeric) & {*wanted.text, *wanted.categorical, *wanted.multi_valued}):
+        raise UserError(f"{scope} lists '{both[0]}' as numeric and as something else. Choose one.")
+
+    owners = ids(table, column)
+    table = table.where(owners.isin(active))
+    frame = pd.DataFrame(
+        {
+            untyped(name): numbers(table, own) if name in wanted.numeric else _text(table, own, wanted, name)
+            for name, own in found.items()
+        },
+        table.frame.index,
+    ).set_axis(pd.Index(owners.loc[table.frame.index].astype("str"), name=f"{role}_id"))
+    if not frame.index.is_unique:
+        say(f"{table.name} has several rows for some {role}s. Each feature takes its first value.")
+        frame = frame.groupby(level=0, sort=False).first()
+    if frame.shape[1] and len(frame) < len(active):
+        example = active.difference(frame.index)[0]
+        say(
+            f"{table.name} describes {len(frame):,} of {len(active):,} {role}s. The others, such as {example!r}, "
+            "keep their interactions."
+        )
+    columns = FeatureColumns(
+        text=list(map(untyped, wanted.text)),
+        categorical=list(map(untyped, wanted.categorical)),
+        multi_valued={untyped(name): separator for name, separator in wanted.multi_valued.items()},
+        numeric=list(map(untyped, wanted.numeric)),
+    )
+    return FeatureTable(columns, frame)
+
+
+def _source_and_format(side: SideFile, spec: DatasetSpec) -> tuple[Path | pd.DataFrame, Format]:
+    if side.file is None:
+        return spec.interactions, spec
+    shared = spec.model_dump(include={"encoding", "decimal"}, exclude_none=True)
+    return side.file, Format(**shared | side.model_dump(include=set(Format.model_fields), exclude_unset=True))
+
+
+def _names(columns: FeatureColumns) -> list[str]:
+    return [*columns.text, *columns.categorical, *columns.multi_valued, *columns.numeric]
+
+
+def _text(table: Table, column: str, wanted: FeatureColumns, name: str) -> pd.Series:
+    cells = table.frame[column]
+    if name in wanted.multi_valued and cells.dtype == object:
+        # Parquet and DataFrames may hold real lists.
+        join = wanted.multi_valued[name].join
+        cells = cells.map(lambda cell: join(map(str, cell)) if isinstance(cell, list | np.ndarray) else cell)
+    return texts(Table(table.name, cells.to_frame(), table.scope), column)
+
+
+def _id_column(table: Table, role: str, given: str | None, in_interactions: str | None) -> str:
+    if given:
+        return table.find(given, f"{table.scope}.id")
+    same = table.named(in_interactions) if in_interactions and not in_interactions.isdigit() else []
+    usual = [name for name in usual_columns(table, role, []) if plain(name) not in TITLE_NAMES]
+    found = same or usual or table.named("id") or (table.names[:1] if table.header is False else [])
+    if len(found) != 1:
+        raise UserError(
+            f"It is not clear which column of {table.name} is the {role}'s id. {table.listing()} "
+            f"Use --set {table.scope}.id=NAME."
+        )
+    return found[0]
+
+
+def _evident_features(table: Table, id_column: str) -> FeatureColumns:
+    """Where the dataset names no features: a title, and whatever RecBole's header gives a type."""
+    names = [name for name in table.names if name != id_column]
+    titles = sorted((name for name in names if plain(name) in TITLE_NAMES), key=lambda n: plain(n) == "description")
+
+    def typed(kind: str) -> list[str]:
+        return [name for name in names if name.endswith(f":{kind}") and name not in titles]
+
+    features = FeatureColumns(
+        text=titles + typed("token_seq"),
+        categorical=typed("token"),
+        multi_valued=dict.fromkeys(typed("token_seq"), " "),
+        numeric=typed("float"),
+    )
+    if unused := [name for name in names if name not in _names(features)]:
+        say(
+            f"{table.name}: to use {', '.join(map(repr, unused))}, list them under {table.scope}.text, "
+            ".categorical, .multi_valued or .numeric."
+        )
+    return features

@@ -1,0 +1,68 @@
+"""A table as read, which can say where each of its cells came from."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import pandas as pd
+
+from recsys_plugins.data.reading.names import plain
+from recsys_plugins.errors import UserError
+
+_SHOWN = 60
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """`frame` is indexed by row number, as a spreadsheet shows it. Cells from text files are still text."""
+
+    name: str
+    frame: pd.DataFrame
+    scope: str  # where this table's settings are: "dataset" or "dataset.items"
+    decimal: str | None = None
+    header: bool | None = True  # None: the first row was taken for one, but might be data
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.frame.columns)
+
+    def listing(self) -> str:
+        return f"Its columns are: {', '.join(repr(name[:_SHOWN]) for name in self.names[:_SHOWN])}."
+
+    def named(self, name: str) -> list[str]:
+        """The columns of this name, in any case or punctuation unless one is spelt exactly so."""
+        return [name] if name in self.names else [own for own in self.names if plain(own) == plain(name)]
+
+    def find(self, name: str, setting: str) -> str:
+        """The column that `setting` gives by name or by position."""
+        if len(found := self.named(name)) == 1:
+            return found[0]
+        if name.isdecimal() and 1 <= int(name) <= len(self.names):
+            if self.header is None:
+                raise UserError(
+                    f"The first row of {self.name} could be column names or data. "
+                    f"Say which with --set {self.scope}.header=true or --set {self.scope}.header=false."
+                )
+            return self.names[int(name) - 1]
+        counting = " Positions count from 1." if name.isdecimal() else ""
+        raise UserError(f"{self.name} has no column '{name}', which {setting} asks for. {self.listing()}{counting}")
+
+    def where(self, keep: pd.Series) -> Self:
+        return self if keep.all() else replace(self, frame=self.frame[keep])
+
+    def refuse(self, column: str, bad: pd.Series, problem: str) -> None:
+        """Stop at the first row where `bad` is true, if there is one."""
+        if count := int(bad.sum()):
+            row = bad.idxmax()
+            cell = self.frame.at[row, column]
+            value = "an empty cell" if pd.isna(cell) or cell == "" else repr(str(cell)[:_SHOWN])
+            more = f" (and {count - 1:,} more)" if count > 1 else ""
+            raise UserError(f"{self.name}, row {row}{more}, column '{column}': {value} {problem}")
+
+
+def distinct_names(names: list[str]) -> list[str]:
+    """A column without a name is called by its position, and a repeated name gets its position added."""
+    distinct: dict[str, None] = {}
+    for position, name in enumerate(names, start=1):
+        name = name.strip() or str(position)
+        distinct[f"{name} ({position})" if name in distinct else name] = None
+    return list(distinct)

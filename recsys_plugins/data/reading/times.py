@@ -1,0 +1,130 @@
+"""A column of times. Numbers stay as they are, and written dates become dates in UTC."""
+
+import pandas as pd
+import pyarrow as pa
+from pandas.api.types import is_datetime64_any_dtype, is_integer_dtype, is_numeric_dtype
+
+from recsys_plugins.data.reading.spec import DatasetSpec
+from recsys_plugins.data.reading.table import Table
+from recsys_plugins.data.reading.values import cast, numbers, values_as_text
+from recsys_plugins.errors import UserError
+
+_MEND = (
+    "Correct it, describe the column with --set dataset.time_format=FORMAT (such as %d.%m.%Y), "
+    "or ignore times with --set dataset.columns.time=none."
+)
+_YEAR_LAST = r"^([0-9]{1,2})[-/.]([0-9]{1,2})[-/.]([0-9]{4}|[0-9]{2})(?:,?([ T].*))?$"
+_YEAR_FIRST = r"[0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]|[0-9]{8}T"
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_MONTH_IN_WORDS = rf"(?i)(?:.*\b)?(?:{_MONTH}\b.*\b[0-9]{{4}}\b|[0-9]{{1,2}}[- ]{_MONTH}[- ][0-9]{{2}}\b)"
+_ZONE = r"[0-9]:[0-9.:]+ ?(?:[AaPp][Mm] ?)?(?:Z|UTC|GMT|[+-][0-9]{2})"
+# The last reads nearly anything, but slowly.
+_FORMATS = ("ISO8601", "%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p", "mixed")
+_ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+_EPOCH_SECONDS = (1e8, 5e9)  # 1973 to 2128
+
+
+def times(table: Table, column: str, spec: DatasetSpec) -> pd.Series | None:
+    """None if the whole column is empty."""
+    cells = table.frame[column]
+    if is_datetime64_any_dtype(cells):
+        read = _in_utc(pd.to_datetime(cells, utc=True))
+    elif is_integer_dtype(cells) and not cells.hasnans and not spec.time_format:
+        read = cells.astype("int64")
+    elif is_numeric_dtype(cells) and not spec.time_format:
+        read = numbers(table, column, _MEND)
+    elif spec.time_format or (read := cast(cells, pa.int64())) is None:
+        read = _written_times(table, column, spec)
+    if read.isna().all():
+        return None
+    table.refuse(column, read.isna(), f"gives no time, and rows are put in order by time. {_MEND}")
+    if is_numeric_dtype(read):
+        _refuse_disorder(table, column, read)
+    return read
+
+
+def unit(read: pd.Series) -> str:
+    """What kind of times these are. Different kinds cannot be put in one order."""
+    if not is_numeric_dtype(read):
+        return "written dates"
+    return "fractions of a second" if read.min() > _EPOCH_SECONDS[1] else "seconds"
+
+
+def _refuse_disorder(table: Table, column: str, read: pd.Series) -> None:
+    """Numbers whose size is not their order."""
+    seconds = read.between(*_EPOCH_SECONDS)
+    finer = read > _EPOCH_SECONDS[0] * 1000
+    if seconds.any() and finer.any() and (seconds | finer).all():
+        odd = min(seconds, finer, key=lambda rows: rows.sum())
+        table.refuse(column, odd, "is in another unit than the other times: seconds and milliseconds are mixed.")
+    if read.between(1_01_1900, 31_12_2099).all() and (read % 10_000).between(1900, 2099).all():
+        table.refuse(column, read.notna(), f"looks like a date with the year last. {_MEND}")
+
+
+def _written_times(table: Table, column: str, spec: DatasetSpec) -> pd.Series:
+    text = values_as_text(table, column)
+    if not spec.time_format and text.str.fullmatch(r"[+-]?[0-9 ,]*[.,]?[0-9]+(?:[eE][+-]?[0-9]+)?").mean() > 0.5:
+        return _written_numbers(table, column, text)
+    codes, uniques = pd.factorize(text)
+    distinct = pd.Series(uniques, dtype="str")
+
+    def by_row(values: pd.Series) -> pd.Series:
+        return values.reindex(codes).set_axis(text.index)
+
+    if spec.time_format:
+        try:
+            read = _in_utc(pd.to_datetime(distinct, format=spec.time_format, errors="coerce", utc=True))
+        except ValueError as error:
+            raise UserError(f"dataset.time_format: {error}.") from None
+    else:
+        readings = _readings(distinct, spec.date_order)
+        read = max(readings.values(), key=pd.Series.count)
+        rivals = {order: other for order, other in readings.items() if other.notna().all()}
+        if differing := [other for other in rivals.values() if not other.equals(read)]:
+            choices = " or ".join(f"--set dataset.date_order={order} ({_ORDERS[order]})" for order in rivals)
+            problem = f"could be more than one date, as day and month cannot be told apart. Choose {choices}."
+            table.refuse(column, by_row(differing[0] != read).eq(True), problem)
+    table.refuse(column, text.notna() & by_row(read).isna(), f"is not a time like the others. {_MEND}")
+    if (zoned := distinct.str.contains(_ZONE)).any() and not zoned.all():
+        table.refuse(column, by_row(zoned).eq(False), "has no time zone, though other times have one. Add it.")
+    return by_row(read)
+
+
+def _written_numbers(table: Table, column: str, text: pd.Series) -> pd.Series:
+    if text.str.fullmatch(r"[0-9]{1,10}(?:\.[0-9]{1,9})?").all() and text.str.len().max() > 17:
+        # More digits than a float holds.
+        whole, _, fraction = (part for _, part in text.str.partition(".").items())
+        return pd.to_datetime((whole + fraction.str.ljust(9, "0")).astype("int64"), unit="ns")
+    if (whole := cast(text.str.replace(r"^([0-9]+)\.0+$", r"\1", regex=True), pa.int64())) is not None:
+        return whole
+    return numbers(table, column, _MEND)
+
+
+def _readings(text: pd.Series, date_order: str | None) -> dict[str, pd.Series]:
+    """The dates under each order of day, month and year that might be meant."""
+    year_last = text.str.match(_YEAR_LAST)
+    clear = _parse(text[text.str.match(_YEAR_FIRST) | text.str.match(_MONTH_IN_WORDS)])
+    if not year_last.any():
+        return {"ymd": clear.reindex(text.index)}
+    parts, readings = text[year_last].str.extract(_YEAR_LAST).fillna(""), {}
+    for order in [date_order] if date_order else _ORDERS:
+        year, month, day = (parts[order.index(letter)].str.zfill(2) for letter in "ymd")
+        year = year.mask(year.str.len() == 2, (year >= "69").map({True: "19", False: "20"}) + year)
+        date = year + "-" + month + "-" + day
+        real = pd.to_datetime(date, format="%Y-%m-%d", errors="coerce").notna()
+        readings[order] = pd.concat([clear, _parse((date + parts[3])[real])]).reindex(text.index)
+    return readings
+
+
+def _parse(text: pd.Series) -> pd.Series:
+    """Those that can be read."""
+    text, read = text.str.replace(r" ?(?:UTC|GMT)$", "Z", regex=True), []
+    for form in _FORMATS:
+        read.append(_in_utc(pd.to_datetime(text, format=form, errors="coerce", utc=True)).dropna())
+        text = text.drop(read[-1].index)
+    return pd.concat(read)
+
+
+def _in_utc(dates: pd.Series) -> pd.Series:
+    dates = dates.dt.tz_localize(None)
+    return dates if dates.dt.unit == "ns" else dates.dt.as_unit("us")
