@@ -13,6 +13,7 @@ from recsys_plugins.bridge.config import Config
 from recsys_plugins.bridge.dataset import TrainingSet
 from recsys_plugins.bridge.loaders import standard_batches
 from recsys_plugins.data.query import Query
+from recsys_plugins.evaluation.ratings import INTERVAL_LEVEL
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.models.evidence import Contributions, Similarities
 from recsys_plugins.models.settings import SearchSpace, TrainingSettings
@@ -42,6 +43,7 @@ class Embeddings(Scoring):
     """A model whose score is one dot product. A bias is one more dimension."""
 
     capabilities = Capabilities(embeddings=True)
+    embeddings_of = "the items"  # completes "nearness in the model's embedding space of ..."
 
     def user_vectors(self, query: Query) -> torch.Tensor:
         raise NotImplementedError
@@ -57,8 +59,10 @@ class Embeddings(Scoring):
 class Ratings(Scoring):
     """A model that also predicts ratings, with uncertainty."""
 
-    def predict_ratings(self, query: Query, rows: np.ndarray, items: np.ndarray) -> dict[str, np.ndarray]:
-        """For each pair of a query row and an item: the `rating`, and `low` and `high` of its 90% interval."""
+    def predict_ratings(
+        self, query: Query, rows: np.ndarray, items: np.ndarray, level: float = INTERVAL_LEVEL
+    ) -> dict[str, np.ndarray]:
+        """For each pair of a query row and an item: `rating`, and `low` and `high`, which hold `level` of ratings."""
         raise NotImplementedError
 
     def explore(self, query: Query, k: int, factor: float) -> dict[str, np.ndarray]:

@@ -35,8 +35,7 @@ class Capabilities(Settings):
         described = np.zeros(len(query), bool)
         for codes in query.features.values():
             described |= codes.any(axis=1)
-        return np.select(
-            [(query.users > 0) | self.anyone, (query.history.lengths > 0) & self.history, described & self.features],
-            [Source.MODEL, Source.HISTORY, Source.FEATURES],
-            Source.POPULARITY,
-        )
+        sources = np.where(described & self.features, Source.FEATURES.value, Source.POPULARITY.value)
+        sources[(query.history.lengths > 0) & self.history] = Source.HISTORY.value
+        sources[(query.users > 0) | self.anyone] = Source.MODEL.value
+        return sources

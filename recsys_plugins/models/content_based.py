@@ -5,10 +5,8 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from recsys_plugins.console import say
 from recsys_plugins.errors import UserError
 from recsys_plugins.models.capabilities import Capabilities
-from recsys_plugins.models.evidence import Similarities
 from recsys_plugins.models.fold_in import FoldIn
 from recsys_plugins.models.settings import Range, SearchSpace
 from recsys_plugins.models.text import DEFAULT_ENCODER, centred, text_vectors
@@ -27,6 +25,7 @@ class ContentBased(FoldIn):
     Settings = ContentBasedSettings
     settings: ContentBasedSettings
     capabilities = Capabilities(history=True, new_items=True, embeddings=True)
+    embeddings_of = "their text"
     search_space: ClassVar[SearchSpace] = {
         "regularization": Range(low=0.1, high=100.0, log=True),
         "embedding_size": [64, 128, 256, 512],
@@ -36,19 +35,16 @@ class ContentBased(FoldIn):
         vectors = text_vectors(self.dataset.items.texts, self.settings.text_encoder)
         factors = centred(vectors, min(self.settings.embedding_size, vectors.shape[1]))
         described = factors.any(axis=1)
-        trained = np.count_nonzero(described[self.dataset.histories.items])
+        trained = np.count_nonzero(described & (self.dataset.popularity > 0))
         if not trained:
             raise UserError(
                 "ContentBased needs item text that tells the items apart, and this data has none. Name it in the "
                 "dataset's YAML, as in 'items: {file: products.csv, id: product_id, text: [name, category]}'."
             )
         if blank := np.count_nonzero(~described[1:]):
-            say(
-                f"ContentBased: {blank:,} of {self.n_items - 1:,} items have no text. They add nothing to a "
-                "history, and score 0, below every item that matches it."
-            )
-        mean_eigenvalue = np.count_nonzero(described & (self.dataset.popularity > 0)) / factors.shape[1]
+            self.notes = [
+                f"{blank:,} of {self.n_items - 1:,} items have no text. They rank below every item that matches "
+                "a history, and a history of such items alone gets the popular items."
+            ]
+        mean_eigenvalue = trained / factors.shape[1]
         self.use_factors(factors, self.settings.regularization * mean_eigenvalue)
-
-    def similarities(self, item: int) -> Similarities:
-        return Similarities.of_vectors(self.item_factors, item, "the cosine of the embeddings of their text")

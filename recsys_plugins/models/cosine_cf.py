@@ -14,14 +14,12 @@ from recsys_plugins.data.query import Query
 from recsys_plugins.errors import UserError
 from recsys_plugins.models.base import FittedPlugin
 from recsys_plugins.models.capabilities import Capabilities
-from recsys_plugins.models.evidence import Contributions, Similarities
+from recsys_plugins.models.evidence import LAST_RESORT, Contributions, Similarities
 from recsys_plugins.models.neighbours import Neighbours
 from recsys_plugins.models.settings import Range, SearchSpace
 from recsys_plugins.settings import Settings
 
 MAX_STORED_PAIRS = 200_000_000
-# Popularity orders the items that no neighbour speaks for, and is lost in the rounding of any other score.
-_LAST_RESORT = 1e-12
 
 
 class CosineCFSettings(Settings):
@@ -59,15 +57,15 @@ class CosineCF(FittedPlugin):
 
     def score(self, query: Query) -> np.ndarray:
         scores = np.concatenate([(weights @ self._summed).toarray() for weights in self._weights(query)])
-        return scores + self.dataset.popularity * (_LAST_RESORT / self.dataset.popularity.max())
+        # Popularity orders the items that no neighbour speaks for.
+        return scores + self.dataset.popularity * (LAST_RESORT / self.dataset.popularity.max())
 
     def contributions(self, query: Query, items: np.ndarray) -> Contributions:
         of: Literal["items", "users"] = "users" if self.item_weights is None else "items"
         return Contributions.of_product(of, next(self._weights(query)), self._summed, items)
 
     def similarities(self, item: int) -> Similarities:
-        items = Neighbours(self._trained.T.tocsr(), None, self.settings.shrink)
-        cosines = next(items.blocks(items.rows[[item]], np.array([item])))
+        cosines = next(self._all_items.blocks(self._all_items.rows[[item]], np.array([item])))
         return Similarities(cosines.toarray()[0], "the cosine of their interactions: the same users chose them")
 
     def _weights(self, query: Query) -> Iterator[sparse.csr_matrix]:
@@ -85,6 +83,10 @@ class CosineCF(FittedPlugin):
     @cached_property
     def _users(self) -> Neighbours:
         return Neighbours(self._trained, self.settings.k, self.settings.shrink)
+
+    @cached_property
+    def _all_items(self) -> Neighbours:
+        return Neighbours(self._trained.T.tocsr(), None, self.settings.shrink)
 
     @cached_property
     def _trained(self) -> sparse.csr_matrix:

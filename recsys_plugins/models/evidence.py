@@ -6,6 +6,10 @@ from typing import Literal, Self
 import numpy as np
 from scipy import sparse
 
+# The weight of popularity where a model has nothing else to go by. It is lost in the rounding of any other score.
+LAST_RESORT = 1e-12
+_NO_DIRECTION = 1e-5
+
 
 @dataclass(frozen=True, eq=False)
 class Contributions:
@@ -35,9 +39,8 @@ class Similarities:
     scores: np.ndarray
     basis: str  # completes "Similar by ..."
 
-    @classmethod
-    def of_vectors(cls, vectors: np.ndarray, item: int, basis: str) -> Self:
-        """Cosines. A zero vector is like nothing."""
-        lengths = np.linalg.norm(vectors, axis=1)
-        lengths[lengths == 0] = 1
-        return cls(vectors @ vectors[item] / lengths / lengths[item], basis)
+
+def unit_vectors(vectors: np.ndarray) -> np.ndarray:
+    """A vector too short to have a direction becomes zero, and so is like nothing."""
+    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+    return vectors / np.where(lengths > _NO_DIRECTION, lengths, np.inf)

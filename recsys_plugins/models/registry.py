@@ -12,6 +12,7 @@ from typing import Any
 from recbole.model.abstract_recommender import GeneralRecommender
 
 from recsys_plugins.bridge import stock
+from recsys_plugins.bridge.mended import MENDED
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.models.settings import SearchSpace
@@ -79,8 +80,28 @@ def find_model(source: str) -> ModelSpec:
     if name in BUILT_IN:
         return ModelSpec(name, name, getattr(import_module(f"recsys_plugins.models.{BUILT_IN[name]}"), name))
     if name in plugin_names():
-        return _checked(ModelSpec(name, name, entry_points(group=ENTRY_POINT_GROUP)[name].load()))
+        return _checked(ModelSpec(name, name, _installed_class(name)))
     return ModelSpec(name, name, stock.model_class(name))
+
+
+def outline(source: str) -> dict[str, Any]:
+    """What `recsys models` shows. RecBole's unchanged models are not imported: some need further packages."""
+    name, summary, capabilities = source, "", Capabilities()
+    if source in MENDED or source in plugin_names() or source not in stock.model_names():
+        spec = find_model(source)
+        name, capabilities = spec.name, spec.capabilities
+        summary = (spec.model_class.__doc__ or "No description.").strip().partition("\n")[0]
+    return {"model": name, "summary": summary, "capabilities": capabilities.model_dump(exclude={"anyone"})}
+
+
+def _installed_class(name: str) -> Any:
+    entry_point = entry_points(group=ENTRY_POINT_GROUP)[name]
+    try:
+        return entry_point.load()
+    except Exception as error:
+        raise UserError(
+            f"The plugin {name} ({entry_point.value}) could not be imported: {type(error).__name__}: {error}"
+        ) from error
 
 
 def _class_in_file(path: Path, class_name: str) -> Any:

@@ -12,6 +12,7 @@ import torch
 
 from recsys_plugins.console import say, track
 from recsys_plugins.errors import UserError
+from recsys_plugins.models.evidence import unit_vectors
 from recsys_plugins.storage import fingerprint
 
 DEFAULT_ENCODER = "distilbert/distilbert-base-uncased"
@@ -19,7 +20,6 @@ FORMAT_VERSION = 1
 
 _TEXTS_PER_COMMIT = 1024  # an interrupted run keeps what it has encoded
 _LOCK_SECONDS = 60
-_ROUNDING = 1e-5
 
 
 def text_vectors(texts: list[str], encoder: str) -> np.ndarray:
@@ -59,8 +59,7 @@ def centred(vectors: np.ndarray, size: int) -> np.ndarray:
     if present.any():
         spread = vectors[present] - vectors[present].mean(axis=0, dtype=np.float64)
         spread = spread @ np.linalg.eigh(spread.T @ spread)[1][:, ::-1][:, :size]
-        lengths = np.linalg.norm(spread, axis=1, keepdims=True)
-        result[present, : spread.shape[1]] = spread / np.where(lengths > _ROUNDING, lengths, np.inf)
+        result[present, : spread.shape[1]] = unit_vectors(spread)
     return result
 
 
@@ -85,14 +84,19 @@ def _digest(text: str) -> bytes:
 
 def _load(encoder: str) -> Any:
     from sentence_transformers import SentenceTransformer
+    from transformers.utils import logging
 
+    # Otherwise it reports at length that a language model's prediction head goes unused.
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
     folder = Path(encoder).expanduser()
     try:
         # Loading may draw random numbers, and a run must not depend on whether the cache was warm.
         with torch.random.fork_rng():
             return SentenceTransformer(str(folder) if folder.is_dir() else encoder)
     except (OSError, ValueError) as error:
+        reason = str(error).partition("\n")[0]
         raise UserError(
-            f"The text encoder '{encoder}' could not be loaded: {str(error).partition(chr(10))[0]} "
+            f"The text encoder '{encoder}' could not be loaded: {reason} "
             "Set text_encoder to a model's name on the Hugging Face Hub or, without a network, to a model's folder."
         ) from None

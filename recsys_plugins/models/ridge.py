@@ -1,0 +1,52 @@
+"""User vectors from histories by ridge regression. Imports no torch, so that the server can use it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from recsys_plugins.data.histories import Histories
+
+
+@dataclass(frozen=True, eq=False)
+class Ridge:
+    """A user's vector predicts 1 for the history's items, each with the weight `confidence`, and 0 for the other
+    trained items. With `H = item_factors[history]`, it solves
+
+        (gram + (confidence - 1) * H.T @ H) @ vector = confidence * H.sum(axis=0)
+    """
+
+    item_factors: np.ndarray  # float32, by item number; row 0 is zeros
+    gram: np.ndarray  # float64: the trained items' Gram matrix, with the regularisation on its diagonal
+    confidence: float  # at least 1
+
+    def user_vectors(self, history: Histories) -> np.ndarray:
+        solved = np.stack([self._solve(items) for items in np.split(history.items, history.offsets[1:-1])])
+        return (solved @ self._whitening.T).astype(np.float32)
+
+    def terms(self, history: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """What each item of one history adds to the score of each of `items`."""
+        known = self.item_factors[history].astype(np.float64)
+        system = self.gram + (self.confidence - 1) * known.T @ known
+        return self.confidence * known @ np.linalg.solve(system, self.item_factors[items].T)
+
+    @cached_property
+    def _whitening(self) -> np.ndarray:
+        """The change of basis that turns `gram` into the identity, and leaves a system that suits float32."""
+        return np.linalg.inv(np.linalg.cholesky(self.gram).T)
+
+    @cached_property
+    def _white_factors(self) -> np.ndarray:
+        return (self.item_factors @ self._whitening).astype(np.float32)
+
+    def _solve(self, items: np.ndarray) -> np.ndarray:
+        known = self._white_factors[items]
+        if self.confidence == 1:
+            return known.sum(axis=0)
+        # A short history has an equivalent system of its own size.
+        short = len(known) < known.shape[1]
+        system = (self.confidence - 1) * (known @ known.T if short else known.T @ known)
+        system.flat[:: len(system) + 1] += 1
+        if short:
+            return self.confidence * np.linalg.solve(system, np.ones(len(known), np.float32)) @ known
+        return self.confidence * np.linalg.solve(system, known.sum(axis=0))
