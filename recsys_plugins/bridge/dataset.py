@@ -52,7 +52,7 @@ class TrainingSet(Dataset):
     def _declare_ids(self, field: str, ids: Ids) -> None:
         self.set_field_property(field, FeatureType.TOKEN, FeatureSource.INTERACTION, 1)
         self.field2id_token[field] = np.array([None, *ids.index], dtype=object)
-        self.field2token_id[field] = {token: number for number, token in enumerate(ids.index, start=1)}
+        self.field2token_id[field] = ids.number_of
 
     @cached_property
     def popularity(self) -> np.ndarray:

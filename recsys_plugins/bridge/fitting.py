@@ -4,13 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from recbole.model.abstract_recommender import GeneralRecommender
 from recbole.utils import init_seed
 
 from recsys_plugins.bridge.config import Config
 from recsys_plugins.bridge.dataset import TrainingSet
+from recsys_plugins.bridge.memory import require_memory
 from recsys_plugins.bridge.scorer import Scorer
+from recsys_plugins.bridge.special_trainers import SPECIAL_TRAINERS
+from recsys_plugins.bridge.stock import stock_name
 from recsys_plugins.bridge.trainer import Trainer
-from recsys_plugins.bridge.weights import Weights, restore
+from recsys_plugins.bridge.weights import Solved, Weights, restore
 from recsys_plugins.data.split import Split
 from recsys_plugins.settings import Settings
 
@@ -30,18 +34,27 @@ class Recipe:
         validate: Callable[[Scorer], float] | None = None,
         epochs: int | None = None,
     ) -> tuple[Scorer, Trainer]:
-        model, dataset = self._build(split, parts)
-        trainer = Trainer(dataset.config, model)
+        original = stock_name(self.model_class)
+        require_memory(original, len(split.user_ids), len(split.item_ids))
+        dataset = self._training_set(split, parts)
+        model = self._build(dataset)
+        trainer = SPECIAL_TRAINERS.get(original, Trainer)(dataset.config, model)
         trainer.fit(dataset, validate, epochs)
         return Scorer(model, dataset), trainer
 
     def reopen(self, split: Split, parts: tuple[str, ...], weights: Weights) -> Scorer:
-        model, dataset = self._build(split, parts)
+        dataset = self._training_set(split, parts)
+        if issubclass(self.model_class, Solved):
+            model = object.__new__(self.model_class)
+            GeneralRecommender.__init__(model, dataset.config, dataset)
+        else:
+            model = self._build(dataset)
         restore(model, weights)
         return Scorer(model, dataset)
 
-    def _build(self, split: Split, parts: tuple[str, ...]) -> tuple[Any, TrainingSet]:
-        config = Config(self.model_class, self.settings, self.seed)
-        dataset = TrainingSet(config, split, parts)
+    def _training_set(self, split: Split, parts: tuple[str, ...]) -> TrainingSet:
+        return TrainingSet(Config(self.model_class, self.settings, self.seed), split, parts)
+
+    def _build(self, dataset: TrainingSet) -> Any:
         init_seed(self.seed, reproducibility=True)
-        return self.model_class(config, dataset).to(config["device"]), dataset
+        return self.model_class(dataset.config, dataset).to(dataset.config["device"])

@@ -1,32 +1,58 @@
-"""Subclasses of RecBole's models that learn and score the same, and can do more or need less."""
+"""Subclasses of RecBole's general models that learn and score the same, and can do more or need less."""
 
-from typing import Any, ClassVar
+from typing import Any
 
+import faiss
 import numpy as np
 import torch
+from recbole.data.interaction import Interaction
 from recbole.model.abstract_recommender import GeneralRecommender
-from recbole.model.general_recommender import bpr, itemknn
+from recbole.model.general_recommender import itemknn
+from recbole.utils import ModelType, get_model
+from scipy import sparse
 
 from recsys_plugins.bridge.config import Config
 from recsys_plugins.bridge.dataset import TrainingSet
+from recsys_plugins.bridge.sampling import NegativeSampler
+from recsys_plugins.bridge.weights import Solved
 from recsys_plugins.data.query import Query
 from recsys_plugins.models.base import Embeddings, Scoring
+from recsys_plugins.models.evidence import Contributions, Similarities
+
+# The graph models fill their adjacency matrix through this method, which SciPy removed.
+sparse.dok_matrix._update = lambda matrix, cells: matrix._dict.update(cells)
 
 
-class BPR(Embeddings, bpr.BPR):
-    """Matrix factorisation with a pairwise ranking loss."""
+class _Tables(Embeddings):
+    """Scores by the dot product of two embedding tables."""
+
+    user_embedding: torch.nn.Embedding
+    item_embedding: torch.nn.Embedding
 
     def user_vectors(self, query: Query) -> torch.Tensor:
-        return self.user_embedding(torch.tensor(query.users, device=self.device))
+        return self.user_embedding.weight[query.users]
 
     def item_vectors(self) -> torch.Tensor:
         return self.item_embedding.weight
 
 
-class ItemKNN(Scoring, itemknn.ItemKNN):
-    """Cosine neighbours. Scores on demand, where the stock class stores every user-item score."""
+class _Propagated(Embeddings):
+    """A graph model, whose embeddings are cached by its first prediction after training."""
 
-    other_parameter_name: ClassVar[list[str]] = ["w"]
+    def user_vectors(self: Any, query: Query) -> torch.Tensor:
+        return self._propagated()[0][query.users]
+
+    def item_vectors(self: Any) -> torch.Tensor:
+        return self._propagated()[1]
+
+    def _propagated(self: Any) -> tuple[torch.Tensor, torch.Tensor]:
+        if self.restore_user_e is None:
+            self.full_sort_predict(Interaction({self.USER_ID: torch.zeros(1, dtype=torch.long)}))
+        return self.restore_user_e, self.restore_item_e
+
+
+class _ItemKNN(Solved, Scoring):
+    """Scores on demand, where the stock class stores every user-item score."""
 
     def __init__(self, config: Config, dataset: TrainingSet) -> None:
         GeneralRecommender.__init__(self, config, dataset)
@@ -40,5 +66,88 @@ class ItemKNN(Scoring, itemknn.ItemKNN):
             return (self.w[query.users] @ self.interaction_matrix).toarray()
         return (self.interaction_matrix[query.users] @ self.w).toarray()
 
+    def contributions(self, query: Query, items: np.ndarray) -> Contributions:
+        if self.method == "user":
+            return Contributions.of_product("users", self.w[query.users], self.interaction_matrix, items)
+        return Contributions.of_product("items", self.interaction_matrix[query.users], self.w, items)
 
-MENDED: dict[str, type[Any]] = {model.__name__: model for model in (BPR, ItemKNN)}
+    def similarities(self, item: int) -> Similarities | None:
+        basis = "the cosine of their interactions: the same users chose them"
+        return None if self.method == "user" else Similarities(self.w[:, [item]].toarray()[:, 0], basis)
+
+
+class _EASE(Solved, Scoring):
+    interaction_matrix: sparse.csr_matrix
+    item_similarity: np.ndarray
+
+    def score(self, query: Query) -> np.ndarray:
+        return np.asarray(self.interaction_matrix[query.users] @ self.item_similarity)
+
+    def contributions(self, query: Query, items: np.ndarray) -> Contributions:
+        return Contributions.of_product("items", self.interaction_matrix[query.users], self.item_similarity, items)
+
+    def similarities(self, item: int) -> Similarities:
+        return Similarities(
+            np.asarray(self.item_similarity[item]).ravel(), "the weight that the model learnt between them"
+        )
+
+
+class _ADMMSLIM(Solved, Scoring):
+    """The stock class breaks ties with fresh noise, so that no two calls agree."""
+
+    def score(self: Any, query: Query) -> np.ndarray:
+        means = self.item_means * self.center_columns
+        return (self.interaction_matrix[query.users].toarray() - means) @ self.item_similarity + means
+
+
+class _DGCF(_Propagated):
+    """The stock class samples more users than small data has."""
+
+    cor_batch_size: int
+
+    def __init__(self: Any, config: Config, dataset: TrainingSet) -> None:
+        get_model("DGCF").__init__(self, config, dataset)
+        self.cor_batch_size = min(self.cor_batch_size, self.n_users, self.n_items)
+
+
+class _NCEPLRec(Solved):
+    type = ModelType.TRADITIONAL
+
+
+class _LINE(_Tables):
+    """The stock sampler of negative users never returns for an item that every user has."""
+
+    def __init__(self: Any, config: Config, dataset: TrainingSet) -> None:
+        get_model("LINE").__init__(self, config, dataset)
+        self.user_sampler = NegativeSampler(dataset.histories.matrix(dataset.item_num).T.tocsr())
+        self.rng = np.random.default_rng(config["seed"])
+
+    def sampler(self: Any, items: torch.Tensor) -> torch.Tensor:
+        numbers = items.cpu().numpy()
+        users, possible = np.zeros_like(numbers), self.user_sampler.free[numbers] > 0
+        users[possible] = self.user_sampler.uniform(numbers[possible], self.rng)
+        return torch.tensor(users, device=self.device)
+
+
+class _NCL(_Propagated):
+    """The stock clustering asks for a GPU, and for more clusters than small data has users."""
+
+    def run_kmeans(self: Any, vectors: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+        kmeans = faiss.Kmeans(vectors.shape[1], min(self.k, len(vectors)), min_points_per_centroid=1)
+        kmeans.train(vectors)
+        centroids = torch.nn.functional.normalize(torch.tensor(kmeans.centroids, device=self.device))
+        return centroids, torch.tensor(kmeans.assign(vectors)[1], device=self.device)
+
+
+MENDS: dict[str, type[Any]] = {
+    "ADMMSLIM": _ADMMSLIM,
+    "BPR": _Tables,
+    "DGCF": _DGCF,
+    "EASE": _EASE,
+    "ItemKNN": _ItemKNN,
+    "LINE": _LINE,
+    "NCEPLRec": _NCEPLRec,
+    "NCL": _NCL,
+    **dict.fromkeys(["LightGCN", "NGCF", "SGL", "SpectralCF"], _Propagated),
+    **dict.fromkeys(["AsymKNN", "SLIMElastic"], Solved),
+}

@@ -1,27 +1,24 @@
-"""RecBole's own models: their names, their typed settings and their batches."""
+"""RecBole's own models: their names, their classes and their typed settings."""
 
 import inspect
 import re
-from collections.abc import Iterator
 from functools import cache
 from typing import Annotated, Any
 
-import numpy as np
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, create_model
-from recbole.data.interaction import Interaction
-from recbole.model.abstract_recommender import AutoEncoderMixin
+from recbole.model.abstract_recommender import AbstractRecommender
 from recbole.utils import get_model
 
-from recsys_plugins.bridge.config import RECBOLE_FOLDER, Config, stock_defaults
-from recsys_plugins.bridge.dataset import TrainingSet
-from recsys_plugins.bridge.loaders import standard_batches, user_batches
-from recsys_plugins.bridge.mended import MENDED
+from recsys_plugins.bridge.config import RECBOLE_FOLDER, stock_defaults
+from recsys_plugins.bridge.sequential import SEQUENTIAL_MODELS, Sequential
 from recsys_plugins.errors import UserError
 from recsys_plugins.models.settings import TrainingSettings
 from recsys_plugins.settings import CommaList, Settings, parse_yaml
 
 # RecBole writes these defaults as whole numbers, but they need not be.
-_FRACTIONAL = {"q", "w_max", "negative_weight", "resolution"}
+_FRACTIONAL = {"w_max", "negative_weight", "resolution"}
+_SEQUENCE_LENGTH = "MAX_ITEM_LIST_LENGTH"
+_NOT_THE_MODELS = {"device", "seed", "model", *TrainingSettings.model_fields}
 _CONFIG_READ = re.compile(r"""config\[["']([a-z][\w-]*)["']\]""")
 
 
@@ -35,34 +32,41 @@ def _modules(family: str = "*") -> dict[str, str]:
 def model_names() -> list[str]:
     general = _modules("general")
     named = (RECBOLE_FOLDER / "properties" / "model").glob("*.yaml")
-    return sorted(file.stem for file in named if file.stem.lower() in general)
+    return [*sorted(file.stem for file in named if file.stem.lower() in general), *SEQUENTIAL_MODELS]
 
 
 def refuse_other_families(name: str) -> None:
     if family := _modules().get(name.lower()):
         raise UserError(
-            f"{name} is one of RecBole's {family.replace('_', '-')} models, which are not supported. "
-            "'recsys models' lists those that are."
+            f"{name} is one of RecBole's {family.replace('_', '-')} models, and is not supported. "
+            f"Its general models run, and so do {', '.join(SEQUENTIAL_MODELS)}: see 'recsys models'."
         )
 
 
+@cache
 def model_class(name: str) -> type[Any]:
-    return MENDED.get(name) or get_model(name)
+    from recsys_plugins.bridge.mended import MENDS  # imports all of RecBole's general models
+
+    original = get_model(name)
+    mend = Sequential if name in SEQUENTIAL_MODELS else MENDS.get(name)
+    return type(name, (mend, original), {"__doc__": original.__doc__}) if mend else original
 
 
-def batches(model: Any, config: Config, dataset: TrainingSet, rng: np.random.Generator) -> Iterator[Interaction]:
-    by_user = isinstance(model, (AutoEncoderMixin, get_model("ENMF")))
-    return (user_batches if by_user else standard_batches)(config, dataset, rng)
+def stock_name(model: type[Any]) -> str:
+    """The name of the RecBole model that a class is or derives from, or else an empty text."""
+    return next((cls.__name__ for cls in model.__mro__ if cls.__module__.count("_recommender.")), "")
 
 
 def settings_schema(model: type[Any]) -> type[Settings]:
     """Typed settings for a model that declares none: RecBole's defaults for it, and the keys its code reads."""
-    classes = [cls for cls in model.__mro__ if not cls.__module__.startswith(("torch", "builtins"))]
-    read = {key for cls in classes for key in _CONFIG_READ.findall(inspect.getsource(cls))}
-    defaults = dict.fromkeys(read - {"device", "seed", "model"} - TrainingSettings.model_fields.keys())
-    defaults |= {key: value for key, value in stock_defaults("overall").items() if key in defaults}
-    named = (stock_defaults(f"model/{cls.__name__}") for cls in classes if cls.__module__.startswith("recbole."))
-    defaults |= next(filter(None, named), {})
+    read = set()
+    for cls in model.__mro__[: model.__mro__.index(AbstractRecommender)]:
+        for method in filter(inspect.isfunction, vars(cls).values()):
+            read.update(_CONFIG_READ.findall(inspect.getsource(method)))
+    defaults = {key: stock_defaults("overall").get(key) for key in read - _NOT_THE_MODELS}
+    defaults |= stock_defaults(f"model/{stock_name(model)}")
+    if issubclass(model, Sequential):
+        defaults[_SEQUENCE_LENGTH] = stock_defaults("dataset/sample")[_SEQUENCE_LENGTH]
     fields: dict[str, Any] = {
         key.replace("-", "_"): (_type_of(key, value), Field(value, alias=key))
         for key, value in sorted(defaults.items())

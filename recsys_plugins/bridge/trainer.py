@@ -8,13 +8,16 @@ from typing import Any
 import numpy as np
 import torch
 from recbole.data.interaction import Interaction
+from recbole.model.abstract_recommender import AutoEncoderMixin
 from recbole.trainer import Trainer as StockTrainer
 from recbole.utils import ModelType
 
 from recsys_plugins.bridge import stock
 from recsys_plugins.bridge.config import Config
 from recsys_plugins.bridge.dataset import TrainingSet
+from recsys_plugins.bridge.loaders import standard_batches, user_batches
 from recsys_plugins.bridge.scorer import Scorer
+from recsys_plugins.bridge.sequential import Sequential
 from recsys_plugins.bridge.weights import Weights, capture, restore
 from recsys_plugins.console import track
 from recsys_plugins.errors import UserError
@@ -96,16 +99,20 @@ class Trainer(StockTrainer):
         return total.item() / max(steps, 1)
 
     def _batches(self, dataset: TrainingSet) -> Iterator[Interaction]:
-        if isinstance(self.model, Plugin):
+        if isinstance(self.model, Plugin | Sequential):
             return self.model.batches(self.rng)
-        return stock.batches(self.model, self.config, dataset, self.rng)
+        by_user = isinstance(self.model, AutoEncoderMixin) or stock.stock_name(type(self.model)) == "ENMF"
+        return (user_batches if by_user else standard_batches)(self.config, dataset, self.rng)
 
     def _step(self, batch: Interaction) -> torch.Tensor:
         self.optimizer.zero_grad()
-        losses = self.model.calculate_loss(batch)
-        loss = (sum(losses[1:], losses[0]) if isinstance(losses, tuple) else losses).sum()
+        losses = self._losses(batch)
+        loss = torch.stack([part.sum() for part in losses]).sum() if isinstance(losses, tuple) else losses.sum()
         loss.backward()
         if self.config["clip_grad_norm"]:
             torch.nn.utils.clip_grad_norm_(self.model.parameters(), **self.config["clip_grad_norm"])
         self.optimizer.step()
         return loss.detach()
+
+    def _losses(self, batch: Interaction) -> torch.Tensor | tuple[torch.Tensor, ...]:
+        return self.model.calculate_loss(batch)

@@ -12,6 +12,18 @@ Weights = dict[str, np.ndarray]
 _CSR_PARTS = ("data", "indices", "indptr", "shape")
 
 
+class Solved:
+    """A stock model whose constructor does all the fitting. Its attributes are saved, so opening it fits nothing."""
+
+    def other_parameter(self) -> dict[str, Any]:
+        rebuilt = ("training", "logger", "device", "other_parameter_name")
+        return {name: value for name, value in vars(self).items() if name[0] != "_" and name not in rebuilt}
+
+    def state_dict(self) -> dict[str, torch.Tensor]:
+        """Its only parameter is a placeholder."""
+        return {}
+
+
 def capture(model: Any, copy: bool = True) -> Weights:
     """The state dict and the attributes in `other_parameter_name`. A key is `kind/name`."""
     weights = {f"state/{name}": _array(tensor) for name, tensor in model.state_dict().items()}

@@ -31,13 +31,13 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]
     for place, name in enumerate(header):
         table.add_column(_printable(name), justify="left" if place < left else "right", overflow="fold")
     for row in rows:
-        table.add_row(*map(_cell, row))
+        table.add_row(*map(cell_text, row))
     print_line("")
     print_line(title)
     _console().print(table)
 
 
-def _cell(value: Any) -> str:
+def cell_text(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.4f}"
     return "" if value is None else _printable(str(value))

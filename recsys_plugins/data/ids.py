@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import repeat
 from pathlib import Path
 from typing import Self
 
@@ -38,10 +40,14 @@ class Ids:
         if isinstance(ids, pd.Series):
             codes, distinct = pd.factorize(ids, use_na_sentinel=False)
             return self.numbers(distinct.tolist())[codes]
-        return self.index.get_indexer(pd.Index(ids, dtype=object)).astype(np.int32) + 1
+        return np.fromiter(map(self.number_of.get, ids, repeat(0)), np.int32, len(ids))
+
+    @cached_property
+    def number_of(self) -> dict[str, int]:
+        return {id_: number for number, id_ in enumerate(self.index.tolist(), start=1)}
 
     def text(self, numbers: np.ndarray | Sequence[int]) -> list[str]:
-        return self.index[_positions(numbers)].tolist()
+        return self.index.values[_positions(numbers)].tolist()
 
     def column(self, numbers: np.ndarray) -> pa.DictionaryArray:
         """Ids as a table column, without a string for every row."""

@@ -32,6 +32,7 @@ class Protocol(Settings):
     test_fraction: float = Field(0.1, gt=0, lt=1)
     known_items: NonNegativeInt = 0  # cold-users only
     min_rating: float | None = None
+    liked_rating: float | None = None  # for rating models; by default 4 of 5, 7 of 10
     negatives: NonNegativeInt = 0  # 0 ranks the whole catalogue
     refit: bool = False
     topk: Annotated[list[Depth], CommaList, Field(min_length=1)] = [DEFAULT_K]

@@ -54,6 +54,6 @@ class Directory:
         """The query, and the history's unknown items. As in the split, a repeated item counts the first time."""
         distinct = list(dict.fromkeys(history))
         items = self.item_ids.numbers(distinct)
-        strangers = [item_id for item_id, item in zip(distinct, items, strict=True) if not item]
+        strangers = [item_id for item_id, item in zip(distinct, items.tolist(), strict=True) if not item]
         codes = encode_typed(self.features, features)
         return Query(np.zeros(1, np.int64), Histories.single(items[items > 0]), codes), strangers

@@ -1,0 +1,67 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from recsys_plugins import UserError, run
+from recsys_plugins.bridge import stock
+from recsys_plugins.bridge.memory import require_memory
+from recsys_plugins.experiments.training import reopen
+from recsys_plugins.models.registry import find_model
+from tests.helpers import clustered_events
+
+EVENTS = clustered_events(users=12, items=16, per_user=6)
+
+
+def test_all_general_models_are_offered():
+    # Random has no file of defaults in RecBole, and is offered as our own.
+    assert len({*stock.model_names(), "Random"}) == 33 + 3
+
+
+@pytest.mark.parametrize("name", stock.model_names())
+def test_runs_by_name_and_reopens_with_the_same_lists(name):
+    results = run(name, EVENTS, settings={f"{name}.epochs": 2})
+    assert results.failed == {}
+    (saved,) = results.runs
+    stage, scorer = results.experiment.split.stage("test"), reopen(saved)
+    lists = saved.lists("test")
+    again = scorer.lists(stage, stage.users, lists.items.shape[1])
+    assert np.array_equal(again.items, lists.items)
+    assert ((lists.items[1:] > 0).sum(axis=1) == EVENTS["item_id"].nunique() - 5).all()
+
+
+@pytest.mark.parametrize("name", ["BPR", "EASE", "LINE", "LightGCN", "NGCF"])
+def test_mended_models_give_the_stock_scores(name):
+    scorer = reopen(run(name, EVENTS, settings={f"{name}.epochs": 1}).runs[0])
+    users = np.arange(1, 13)
+    stock_scores = scorer.model.full_sort_predict({"user_id": torch.tensor(users)}).detach().view(12, -1)
+    assert np.allclose(scorer.scores(scorer.dataset.query(users)), stock_scores, atol=1e-6)
+
+
+def test_a_sequential_target_follows_exactly_its_earlier_items():
+    scorer = reopen(run("SASRec", EVENTS, settings={"SASRec.epochs": 1, "SASRec.MAX_ITEM_LIST_LENGTH": 2}).runs[0])
+    histories, targets = scorer.dataset.histories, 0
+    for batch in scorer.model.batches(np.random.default_rng(0)):
+        for row in range(len(batch)):
+            own = histories.take(batch["user_id"][[row]].numpy()).items.tolist()
+            before = own[: own.index(batch["item_id"][row])][-2:]
+            assert batch["item_id_list"][row].tolist() == [*before, 0][:2]
+            assert batch["item_length"][row] == len(before)
+            targets += 1
+    assert targets == 12 * 3
+
+
+def test_line_ends_when_every_user_has_an_item():
+    everyone = EVENTS.drop_duplicates("user_id").assign(item_id="everywhere", timestamp=0)
+    assert run("LINE", pd.concat([EVENTS, everyone]), settings={"LINE.epochs": 6}).failed == {}
+
+
+@pytest.mark.parametrize(("name", "family"), [("DeepFM", "context-aware"), ("KGAT", "knowledge-aware")])
+def test_other_families_are_refused(name, family):
+    with pytest.raises(UserError, match=family):
+        find_model(name)
+
+
+def test_a_model_that_cannot_fit_is_refused_with_the_estimate():
+    with pytest.raises(UserError, match=r"EASE needs about 128,000.0 GB .* CosineCF"):
+        require_memory("EASE", 1000, 2_000_000)
