@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pooch
 import torch
 
+from recsys_plugins.cache import cache_folder
 from recsys_plugins.console import say, track
 from recsys_plugins.errors import UserError
 from recsys_plugins.models.evidence import unit_vectors
@@ -68,7 +68,7 @@ def _open_cache(encoder: str) -> sqlite3.Connection:
     # A model that is retrained into the same folder is another encoder.
     files = sorted(file for file in folder.resolve().rglob("*") if file.is_file()) if folder.is_dir() else []
     identity = [[str(file), file.stat().st_size, file.stat().st_mtime_ns] for file in files] or encoder
-    path = pooch.os_cache("recsys-plugins") / f"text-vectors-v{FORMAT_VERSION}" / f"{fingerprint(identity)}.sqlite"
+    path = cache_folder() / f"text-vectors-v{FORMAT_VERSION}" / f"{fingerprint(identity)}.sqlite"
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         cache = sqlite3.connect(path, timeout=_LOCK_SECONDS)
