@@ -1,7 +1,10 @@
 """Recommender experiments on RecBole."""
 
 from recsys_plugins.errors import UserError
+from recsys_plugins.experiments.comparing import compare
+from recsys_plugins.experiments.recommender import Recommender
 from recsys_plugins.experiments.running import run
 from recsys_plugins.experiments.store import Experiment
+from recsys_plugins.experiments.sweeping import sweep
 
-__all__ = ["Experiment", "UserError", "run"]
+__all__ = ["Experiment", "Recommender", "UserError", "compare", "run", "sweep"]

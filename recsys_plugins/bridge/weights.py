@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from recsys_plugins.errors import UserError
+
 Weights = dict[str, np.ndarray]
 
 _CSR_PARTS = ("data", "indices", "indptr", "shape")
@@ -59,7 +61,11 @@ def restore(model: Any, weights: Weights) -> None:
             case "csr.data":
                 data, indices, indptr, shape = (weights[f"csr.{part}/{name}"] for part in _CSR_PARTS)
                 others[name] = sparse.csr_matrix((data, indices, indptr), tuple(shape))
-    model.load_state_dict(state)
+    try:
+        model.load_state_dict(state)
+    except RuntimeError:
+        name = type(model).__name__
+        raise UserError(f"The saved weights no longer fit {name}, whose code has changed. Train it again.") from None
     model.load_other_parameter(others)
 
 

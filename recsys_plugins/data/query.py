@@ -41,10 +41,17 @@ class Directory:
     histories: Histories
     features: list[Feature]
     codes: Codes
+    low_rated: Histories
 
     @classmethod
     def of(cls, split: Split) -> Self:
-        return cls(split.user_ids, split.item_ids, split.histories(*PARTS), split.users.features, split.users.codes)
+        users, low_rated = split.users, Histories.of_users(split.low_rated, split.user_ids.size)
+        return cls(split.user_ids, split.item_ids, split.histories(*PARTS), users.features, users.codes, low_rated)
+
+    def hidden(self, query: Query) -> np.ndarray:
+        """All items that the query's one user has touched, those rated too low to be in the split included."""
+        user, offsets = query.users[0], self.low_rated.offsets
+        return np.concatenate([query.history.items, self.low_rated.items[offsets[user] : offsets[user + 1]]])
 
     def user(self, user_id: str) -> Query:
         """An unknown id gives a query with nothing in it."""

@@ -68,6 +68,7 @@ class Split:
     items: FeatureTable
     parts: dict[str, pd.DataFrame]
     negatives: dict[str, pd.DataFrame]  # by stage; empty under full ranking
+    low_rated: pd.DataFrame  # pairs that `min_rating` dropped: no part of evaluation, but never recommended
 
     @property
     def protocol(self) -> Protocol:

@@ -14,7 +14,7 @@ FORMAT_VERSION = 1
 
 def split_fingerprint(split: Split) -> str:
     """Changes with anything that could change a figure."""
-    frames = [*split.parts.values(), *split.negatives.values()]
+    frames = [*split.parts.values(), *split.negatives.values(), split.low_rated]
     columns = [frame[name].values for frame in frames for name in frame]
     features = [[table.columns.model_dump(), table.frame.to_csv()] for table in (split.users, split.items)]
     ids = [split.user_ids.index.tolist(), split.item_ids.index.tolist()]
@@ -25,7 +25,7 @@ def save_split(split: Split, folder: Path) -> None:
     folder.mkdir()
     save_ids(split, folder)
     frames = split.parts | {f"{stage}_negatives": rows for stage, rows in split.negatives.items()}
-    for name, rows in frames.items():
+    for name, rows in (frames | {"low_rated": split.low_rated}).items():
         write_rows(folder / f"{name}.parquet", rows, split.user_ids, split.item_ids)
     tables = {"users": split.users, "items": split.items}
     for name, table in tables.items():
@@ -53,4 +53,5 @@ def load_split(folder: Path) -> Split:
         return {name: read_rows(path, user_ids, item_ids) for name, path in paths.items() if path.exists()}
 
     parts, negatives = read_those_present(PARTS, ""), read_those_present(STAGES, "_negatives")
-    return Split(SplitInfo(**info), user_ids, item_ids, users, items, parts, negatives)
+    low_rated = read_rows(folder / "low_rated.parquet", user_ids, item_ids)
+    return Split(SplitInfo(**info), user_ids, item_ids, users, items, parts, negatives, low_rated)

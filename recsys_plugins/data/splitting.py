@@ -14,11 +14,12 @@ from recsys_plugins.errors import UserError
 
 def make_split(data: Data, protocol: Protocol) -> Split:
     """The split. A part may be empty, which `require_all_stages` refuses before a run."""
-    events, dropped = data.events, dict(data.dropped)
+    events, dropped, low_rated = data.events, dict(data.dropped), data.events[:0]
     if protocol.min_rating is not None and "rating" in events:
         # An interaction without a rating is not a low one.
         low = events["rating"] < protocol.min_rating
-        events, dropped[f"rating below the protocol's {protocol.min_rating:g}"] = events[~low], int(low.sum())
+        events, low_rated = events[~low], events[low]
+        dropped[f"rating below the protocol's {protocol.min_rating:g}"] = len(low_rated)
     if events.empty:
         reasons = "".join(f" Dropped {rows} rows: {reason}." for reason, rows in dropped.items() if rows)
         raise UserError(f"{data.name} has no interactions to split.{reasons}")
@@ -53,7 +54,10 @@ def make_split(data: Data, protocol: Protocol) -> Split:
         for number, name in enumerate(PARTS)
         if number in (TRAIN, VALID, TEST) or number in part
     }
-    split = Split(info, user_ids, item_ids, data.users.aligned(user_ids), data.items.aligned(item_ids), parts, {})
+    low_rated = _numbered(low_rated, user_ids, item_ids)[["user", "item"]]
+    low_rated = low_rated[low_rated.all(axis=1)].drop_duplicates().sort_values(["user", "item"], ignore_index=True)
+    users, items = data.users.aligned(user_ids), data.items.aligned(item_ids)
+    split = Split(info, user_ids, item_ids, users, items, parts, {}, low_rated)
     return with_negatives(split, data.candidates, rng) if VALID in part and TEST in part else split
 
 

@@ -8,6 +8,7 @@ from recsys_plugins import Experiment, UserError
 from recsys_plugins.data.dataset import Data
 from recsys_plugins.data.features import FeatureColumns, FeatureTable
 from recsys_plugins.data.protocols import PRESETS, load_protocol
+from recsys_plugins.data.query import Directory
 from recsys_plugins.data.split import PARTS
 from recsys_plugins.data.split_files import split_fingerprint
 from recsys_plugins.data.splitting import require_all_stages
@@ -56,7 +57,7 @@ def test_times_one_tick_apart_keep_their_order(start):
 
 @given(any_events)
 def test_nothing_in_train_is_as_late_as_a_held_out_row(events):
-    train, valid, test = (split_of(events, "time").parts[part]["timestamp"] for part in ("train", "valid", "test"))
+    train, valid, test = (rows["timestamp"] for rows in split_of(events, "time").parts.values())
     assert not (train.max() >= valid.min() or train.max() >= test.min() or valid.max() >= test.min())
 
 
@@ -65,6 +66,12 @@ def test_ratio_keeps_good_ratings_and_holds_out_a_tenth_twice(ml100k_ratio):
     assert ml100k_ratio.rows(*PARTS)["rating"].min() == 3
     tenth = np.maximum(ml100k_ratio.histories(*PARTS).lengths[1:] // 10, 1)
     assert all(np.array_equal(ml100k_ratio.histories(part).lengths[1:], tenth) for part in ("valid", "test"))
+
+
+def test_low_ratings_leave_the_split_but_are_never_recommended():
+    events = table(("u", "liked", 5, 0), ("u", "disliked", 1, 1), ("u", "gone", 1, 2), ("other", "disliked", 4, 3))
+    directory = Directory.of(Experiment(Experiment.create(split_of(events, "ratio")).path).split)
+    assert directory.item_ids.text(directory.hidden(directory.user("u"))) == ["liked", "disliked"]
 
 
 def test_ratings_keep_their_scale(ml100k_loo):
