@@ -1,1 +1,1 @@
-"""Item embeddings in FAISS."""
+"""Item embeddings in FAISS, and the bundle that a service loads."""

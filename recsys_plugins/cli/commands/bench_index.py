@@ -1,0 +1,65 @@
+"""recsys bench-index"""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from pydantic import Field
+
+from recsys_plugins.cli.app import ExperimentOption, JsonOption, OutOption, app, open_experiment
+from recsys_plugins.cli.output import print_json, print_line, print_table
+from recsys_plugins.console import say
+from recsys_plugins.experiments.store import DEFAULT_OUT
+from recsys_plugins.retrieval.settings import DEFAULT_SIZES, MAX_SIZE, TARGET_RECALL
+from recsys_plugins.settings import CommaList, Settings, validate
+
+if TYPE_CHECKING:
+    from recsys_plugins.retrieval.measurements import IndexBenchmark
+
+
+class _Options(Settings):
+    # "1,000,000" would otherwise pass as three tiny catalogues.
+    sizes: Annotated[list[Annotated[int, Field(ge=1000, le=MAX_SIZE)]], CommaList]
+
+
+@app.command()
+def bench_index(
+    model: Annotated[str | None, typer.Argument(help="By default, the best on validation that has embeddings.")] = None,
+    sizes: Annotated[
+        str, typer.Option(metavar="N,N", help="Sizes of synthetic catalogues. 1000000 takes minutes.")
+    ] = ",".join(map(str, DEFAULT_SIZES)),
+    out: OutOption = DEFAULT_OUT,
+    experiment: ExperimentOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Measure flat, IVF and HNSW indexes on a model's embeddings and on larger synthetic catalogues."""
+    options = validate(_Options, {"sizes": sizes}, "bench-index")
+    from recsys_plugins.retrieval.benchmark import benchmark_indexes, embedding_run
+
+    run = embedding_run(open_experiment(out, experiment), model)
+    benchmark = benchmark_indexes(run, options.sizes)
+    path, plot = benchmark.save(run)
+    if as_json:
+        print_json({"path": str(path), "plot": str(plot), "crossover": benchmark.crossover, **benchmark.model_dump()})
+    else:
+        _print(benchmark)
+    say(f"Saved the figures to {path} and the plot to {plot}.")
+
+
+def _print(benchmark: "IndexBenchmark") -> None:
+    print_line(f"{benchmark.model} on {benchmark.dataset}, {benchmark.dimensions} dimensions. {benchmark.caveat}")
+    latencies = ["p50 ms", "p95 ms", "p99 ms", "Queries/s"]
+    print_table(
+        f"Single queries of {benchmark.users:,} real users on one thread: search and seen-item filter",
+        ["Catalogue", "Index", "Items", "Effort", "Build s", "MB", *latencies, "Recall@10", "Flat p99 / p99"],
+        [
+            ["synthetic" if m.synthetic else "real", m.index, f"{m.items:,}", m.effort or "exact"]
+            + [f"{m.build_seconds:.1f}", f"{m.memory_mb:.1f}"]
+            + [f"{ms:.3f}" for ms in (m.p50_ms, m.p95_ms, m.p99_ms)]
+            + [f"{m.queries_per_second:,.0f}", f"{m.recall:.3f}", f"{benchmark.speedup(m):.1f}"]
+            for m in benchmark.measurements
+        ],
+        left=2,
+    )
+    print_line(f"Effort is nprobe or efSearch, chosen on other users to reach a recall of {TARGET_RECALL}.")
+    where = f"from {benchmark.crossover:,} items on" if benchmark.crossover else "at none of these sizes"
+    print_line(f"An approximate index is at least twice as fast as flat search {where}.")

@@ -1,0 +1,88 @@
+"""Flat, IVF and HNSW on a model's own embeddings, and on larger synthetic catalogues like them."""
+
+from collections.abc import Iterator, Sequence
+from time import perf_counter
+
+import numpy as np
+
+from recsys_plugins.console import say
+from recsys_plugins.data.query import Directory
+from recsys_plugins.errors import UserError
+from recsys_plugins.experiments.store import Experiment, Run
+from recsys_plugins.retrieval.calibration import PROBES, Probe, RecallTest
+from recsys_plugins.retrieval.index import INDEXES, ApproximateIndex, ItemIndex
+from recsys_plugins.retrieval.measurements import IndexBenchmark, Measurement, Point
+from recsys_plugins.retrieval.synthetic import grow_catalogue
+from recsys_plugins.retrieval.timing import Latency, time_each
+from recsys_plugins.settings import DEFAULT_K
+
+_CURVE = (1 / 4, 1 / 2, 2)
+
+
+def embedding_run(experiment: Experiment, model: str | None) -> Run:
+    """The named model, or the one with embeddings that is best on validation."""
+    runs = [experiment.run(model)] if model else experiment.current().values()
+    if not (runs := [run for run in runs if run.record.capabilities.embeddings]):
+        subject = f"{model} has no" if model else "No model of this experiment has"
+        raise UserError(f"{subject} embeddings to index. Use one that has, such as TwoTower, ALS or BPR.")
+    return max(runs, key=lambda run: run.record.valid[experiment.split.protocol.lead_metric])
+
+
+def benchmark_indexes(run: Run, sizes: Sequence[int]) -> IndexBenchmark:
+    """Sizes that the real catalogue already has are left out."""
+    from recsys_plugins.experiments.training import reopen  # imports torch
+    from recsys_plugins.retrieval.precompute import KnownUsers
+
+    scorer, info = reopen(run), run.experiment.split.info
+    real = scorer.item_vectors.cpu().numpy().astype(np.float32)
+    probes = KnownUsers(scorer, Directory.of(run.experiment.split)).probes(2 * PROBES)
+    measurements = list(_measure(real, probes, synthetic=False))
+    for size in sorted({size for size in sizes if size >= len(real)}):
+        measurements += _measure(grow_catalogue(real, size), probes, synthetic=True)
+    return IndexBenchmark(
+        model=run.model,
+        dataset=info.dataset,
+        caveat=info.caveat,
+        dimensions=real.shape[1],
+        users=len(probes[::2]),
+        measurements=measurements,
+    )
+
+
+def _measure(item_vectors: np.ndarray, probes: list[Probe], synthetic: bool) -> Iterator[Measurement]:
+    say(f"Indexing {len(item_vectors) - 1:,} {'synthetic' if synthetic else 'real'} items.")
+    exact = ItemIndex.build(item_vectors)
+    test, calibration = RecallTest(exact, probes[::2]), RecallTest(exact, probes[1::2])
+    del exact
+    for kind, index_class in INDEXES.items():
+        started = perf_counter()
+        index = index_class.build(item_vectors)
+        if isinstance(index, ApproximateIndex):
+            calibration.calibrate(index)
+        build_seconds = perf_counter() - started
+        chosen = _point(index, test)
+        yield Measurement(
+            **chosen.model_dump(),
+            items=index.size,
+            synthetic=synthetic,
+            index=kind,
+            build_seconds=build_seconds,
+            memory_mb=index.serialise().nbytes / 1e6,
+            curve=_curve(index, test, chosen),
+        )
+
+
+def _curve(index: ItemIndex, test: RecallTest, chosen: Point) -> list[Point]:
+    if not isinstance(index, ApproximateIndex) or chosen.effort is None:
+        return [chosen]
+    points = {chosen.effort: chosen}
+    for effort in {max(round(chosen.effort * factor), index.least_effort) for factor in _CURVE} - points.keys():
+        index.effort = effort
+        points[effort] = _point(index, test)
+    return [points[effort] for effort in sorted(points)]
+
+
+def _point(index: ItemIndex, test: RecallTest) -> Point:
+    seconds = time_each(lambda probe: index.search(probe.vector, DEFAULT_K, probe.hidden), test.probes)
+    effort = index.effort if isinstance(index, ApproximateIndex) and index.effort < index.full_effort else None
+    return Point(**Latency.of(seconds).model_dump(), effort=effort, recall=test.recalls(index).mean())

@@ -1,0 +1,70 @@
+"""Choose an index, and how far it looks, by its recall on real users."""
+
+from dataclasses import dataclass
+from math import ceil
+
+import numpy as np
+
+from recsys_plugins.retrieval.index import INDEXES, ApproximateIndex, ItemIndex
+from recsys_plugins.retrieval.settings import FLAT_UP_TO, TARGET_RECALL, IndexChoice
+from recsys_plugins.settings import DEFAULT_K, DEFAULT_SEED
+
+PROBES = 1000
+# Each kind of index adds up a dot product in its own order, so near ties may swap.
+ROUNDING = 1e-5
+
+_EFFORT_STEP = 1.25
+# The target has to hold for users outside the sample too.
+_STANDARD_ERRORS = 3
+_WORTHWHILE_SHARE = 1 / 4
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """One user's query."""
+
+    vector: np.ndarray
+    hidden: np.ndarray
+
+
+def sample(numbers: np.ndarray, count: int = PROBES) -> np.ndarray:
+    return np.random.default_rng(DEFAULT_SEED).permutation(numbers)[:count]
+
+
+class RecallTest:
+    """Recall@10 against exact search. An item that ties with one of the best ten counts as one of them."""
+
+    def __init__(self, exact: ItemIndex, probes: list[Probe]) -> None:
+        self.probes = probes
+        self.best = [exact.search(probe.vector, DEFAULT_K, probe.hidden)[1] for probe in probes]
+
+    def recalls(self, index: ItemIndex) -> np.ndarray:
+        recalls = np.ones(len(self.probes))
+        for row, (probe, best) in enumerate(zip(self.probes, self.best, strict=True)):
+            if len(best):
+                scores = index.search(probe.vector, DEFAULT_K, probe.hidden)[1]
+                recalls[row] = np.count_nonzero(scores >= best[-1] - ROUNDING * np.abs(best).max()) / len(best)
+        return recalls
+
+    def calibrate(self, index: ApproximateIndex) -> float:
+        """Set the least effort that reaches the target, and return the recall there."""
+        index.effort = index.least_effort
+        while True:
+            recalls = self.recalls(index)
+            margin = _STANDARD_ERRORS * recalls.std() / np.sqrt(len(recalls))
+            if recalls.mean() - margin >= TARGET_RECALL or index.effort >= index.full_effort:
+                return float(recalls.mean())
+            index.effort = ceil(index.effort * _EFFORT_STEP)
+
+
+def build_index(item_vectors: np.ndarray, probes: list[Probe], choice: IndexChoice) -> tuple[ItemIndex, float]:
+    """The index, and its recall on the probes."""
+    exact = ItemIndex.build(item_vectors)
+    if choice == "flat" or (choice == "auto" and exact.size <= FLAT_UP_TO):
+        return exact, 1.0
+    index = INDEXES["ivf" if choice == "auto" else choice].build(item_vectors)
+    assert isinstance(index, ApproximateIndex)
+    recall = RecallTest(exact, probes).calibrate(index)
+    if choice == "auto" and index.effort > index.full_effort * _WORTHWHILE_SHARE:
+        return exact, 1.0
+    return index, recall

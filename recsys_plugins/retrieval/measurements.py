@@ -1,0 +1,100 @@
+"""The saved results of `recsys bench-index`, and their plot. Imports neither FAISS nor torch."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from recsys_plugins.experiments.store import Run
+from recsys_plugins.retrieval.settings import INDEX_FOLDER, TARGET_RECALL, IndexKind
+from recsys_plugins.retrieval.timing import Latency
+from recsys_plugins.settings import Settings
+from recsys_plugins.storage import atomic_file, read_json, write_json
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+FORMAT_VERSION = 1
+CROSSOVER_GAIN = 2
+
+
+class Point(Latency):
+    """One index at one setting, on users whom the setting was not chosen on."""
+
+    effort: int | None  # IVF's nprobe or HNSW's efSearch; None where the search is exact
+    recall: float
+
+
+class Measurement(Point):
+    """At the setting that export would choose."""
+
+    items: int
+    synthetic: bool
+    index: IndexKind
+    build_seconds: float
+    memory_mb: float
+    curve: list[Point]  # this setting and those around it, for latency against recall
+
+
+class IndexBenchmark(Settings):
+    model: str
+    dataset: str
+    caveat: str
+    dimensions: int
+    users: int
+    measurements: list[Measurement]  # the smallest catalogue first
+
+    def speedup(self, measured: Measurement) -> float:
+        """Flat search's p99 on the same catalogue, over this one's."""
+        flat = next(m for m in self.measurements if m.index == "flat" and m.items == measured.items)
+        return flat.p99_ms / measured.p99_ms
+
+    @property
+    def crossover(self) -> int | None:
+        """The smallest size from which on an approximate index is always at least twice as fast as flat search."""
+        crossover = None
+        for size in sorted({m.items for m in self.measurements}, reverse=True):
+            rivals = [m for m in self.measurements if m.items == size and m.recall >= TARGET_RECALL]
+            if max(map(self.speedup, rivals), default=0) < CROSSOVER_GAIN:
+                break
+            crossover = size
+        return crossover
+
+    def figure(self) -> "Figure":
+        from plotly import graph_objects
+
+        figure = graph_objects.Figure()
+        for kind in dict.fromkeys(m.index for m in self.measurements):
+            own = [m for m in self.measurements if m.index == kind]
+            figure.add_scatter(
+                name=kind,
+                x=[m.items for m in own],
+                y=[m.p99_ms for m in own],
+                text=[f"{'synthetic' if m.synthetic else 'real'}, recall@10 {m.recall:.3f}" for m in own],
+                mode="lines+markers",
+                marker={"size": 10, "symbol": ["circle-open" if m.synthetic else "circle" for m in own]},
+            )
+        if self.crossover:
+            figure.add_vline(self.crossover, line_dash="dot", name="crossover", showlegend=True)
+        return figure.update_layout(
+            template="plotly_white",
+            title="Search latency by catalogue size. Open markers are synthetic catalogues.",
+            xaxis={"title": "Items", "type": "log"},
+            yaxis={"title": "p99 of one query on one thread, ms", "type": "log"},
+        )
+
+    def save(self, run: Run) -> tuple[Path, Path]:
+        """The paths of the figures and of the plot."""
+        path = _path_of(run)
+        write_json(path, self.model_dump(), FORMAT_VERSION)
+        with atomic_file(plot := path.with_suffix(".html")) as draft:
+            self.figure().write_html(draft)
+        return path, plot
+
+    @classmethod
+    def load(cls, run: Run) -> Self | None:
+        """The run's latest benchmark, if it has one."""
+        path = _path_of(run)
+        return cls(**read_json(path, FORMAT_VERSION)) if path.is_file() else None
+
+
+def _path_of(run: Run) -> Path:
+    return run.experiment.path / INDEX_FOLDER / f"{run.path.name}-benchmark.json"

@@ -1,0 +1,68 @@
+"""All that a model can say ahead of any request."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from recsys_plugins.bridge.scorer import Scorer
+from recsys_plugins.console import track
+from recsys_plugins.data.query import Directory, Query
+from recsys_plugins.evaluation.lists import Lists
+from recsys_plugins.evaluation.ranking import rank
+from recsys_plugins.models.capabilities import Source
+from recsys_plugins.retrieval.calibration import PROBES, Probe, sample
+from recsys_plugins.retrieval.index import require_finite
+
+_BLOCK = 128
+
+
+@dataclass(frozen=True, eq=False)
+class KnownUsers:
+    """A model's view of every user, with all that they ever touched. Row 0 is a user of whom nothing is known."""
+
+    scorer: Scorer
+    directory: Directory
+
+    @cached_property
+    def everyone(self) -> Query:
+        return Query(np.arange(self.directory.user_ids.size), self.directory.histories, self.directory.codes)
+
+    @cached_property
+    def sources(self) -> np.ndarray:
+        return self.scorer.sources(self.everyone).astype(np.int8)
+
+    @cached_property
+    def served(self) -> np.ndarray:
+        return np.flatnonzero(self.sources != Source.POPULARITY)
+
+    def vectors(self, users: np.ndarray) -> np.ndarray:
+        blocks = map(self.everyone.take, _blocks(users))
+        vectors = np.concatenate([self.scorer.user_vectors(block).cpu().numpy() for block in blocks], dtype=np.float32)
+        require_finite(vectors)
+        return vectors
+
+    def vector_table(self) -> np.ndarray:
+        """By user number."""
+        table = np.zeros((len(self.everyone), self.scorer.item_vectors.shape[1]), np.float32)
+        table[self.served] = self.vectors(self.served)
+        return table
+
+    def probes(self, count: int = PROBES) -> list[Probe]:
+        users = sample(self.served, count)
+        histories = self.directory.histories.take(users)
+        return list(map(Probe, self.vectors(users), np.split(histories.items, histories.offsets[1:-1])))
+
+    def lists(self, depth: int) -> Lists:
+        """By user number."""
+        n_items = self.directory.item_ids.size
+        lists = Lists.empty(len(self.everyone), min(depth, n_items))
+        for users in track(_blocks(self.served), "Lists"):
+            query = self.everyone.take(users)
+            ranked = rank(self.scorer.scores(query), depth, query.history.matrix(n_items))
+            lists.items[users], lists.scores[users] = ranked.items, ranked.scores
+        return lists
+
+
+def _blocks(users: np.ndarray) -> list[np.ndarray]:
+    return np.split(users, range(_BLOCK, len(users), _BLOCK))

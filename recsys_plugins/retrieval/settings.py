@@ -1,0 +1,18 @@
+"""Choices of export and of the index benchmark. The command line reads them without loading FAISS."""
+
+from typing import Literal
+
+IndexKind = Literal["flat", "ivf", "hnsw"]
+IndexChoice = Literal["auto", IndexKind]
+
+INDEX_FOLDER = "indexes"  # inside an experiment
+
+TARGET_RECALL = 0.95
+# About where IVF becomes twice as fast as flat search at p99, which is worth a twentieth of the recall.
+FLAT_UP_TO = 20_000
+
+MAX_K = 1000
+DEFAULT_STORED_DEPTH = 200
+
+DEFAULT_SIZES = (10_000, 30_000, 100_000)
+MAX_SIZE = 5_000_000

@@ -1,0 +1,59 @@
+"""One small experiment and its bundles, made once for the tests of retrieval and serving."""
+
+from functools import cache
+
+import numpy as np
+import pandas as pd
+
+from recsys_plugins import run
+from recsys_plugins.hybrid.running import run_fixed_shares
+from recsys_plugins.retrieval.export import export
+from tests.helpers import clustered_events
+
+HYBRID = "MixedHybrid(2:1:1)"
+ODD_ID, ODD_TITLE = "a/b &é?", '<script>"x"</script>'
+
+
+@cache
+def experiment_in(folder):
+    events = clustered_events(users=90, items=120, per_user=14).replace({"i7": ODD_ID, "u7": ODD_ID})
+    users, items = events["user_id"].unique(), events["item_id"].unique()
+    rng = np.random.default_rng(0)
+    people = {
+        "id": users,
+        "country": rng.choice(["FR", "JP", "PE"], len(users)),
+        "age": rng.integers(18, 70, len(users)),
+        "tags": rng.choice(["a", "a|b", "b|c|d", None], len(users)),
+    }
+    settings = {
+        "dataset.users": {
+            "file": pd.DataFrame(people),
+            "id": "id",
+            "categorical": ["country"],
+            "numeric": ["age"],
+            "multi_valued": {"tags": "|"},
+        },
+        "dataset.items": {
+            "file": pd.DataFrame({"id": items, "name": [ODD_TITLE if i == ODD_ID else f"Name of {i}" for i in items]}),
+            "id": "id",
+            "text": ["name"],
+        },
+        "TwoTower.epochs": 2,
+        "BPR.epochs": 3,
+    }
+    models = ["TwoTower", "BPR", "ALS", "ItemKNN", "CosineCF", "Pop", "Random"]
+    results = run(models, events, settings=settings, out=folder / "shop")
+    assert not results.failed, results.failed
+    run_fixed_shares(results.experiment, {"ALS": 2, "ItemKNN": 1, "BPR": 1})
+    return results.experiment
+
+
+@cache
+def bundle_in(folder, model):
+    """With the evaluated weights, which `recsys recommend` uses too."""
+    export(experiment_in(folder).run(model), folder / "bundles" / model, refit=False)
+    return folder / "bundles" / model
+
+
+def ids(reply):
+    return [item["item_id"] for item in reply["items"]]

@@ -1,0 +1,199 @@
+"""A bundle gives the lists that the model gives."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from recsys_plugins import run
+from recsys_plugins.data.query import Directory
+from recsys_plugins.errors import UserError
+from recsys_plugins.experiments.recommender import Recommender
+from recsys_plugins.experiments.training import refit_on_everything, reopen
+from recsys_plugins.retrieval.bundle import Bundle
+from recsys_plugins.retrieval.export import export
+from tests.helpers import clustered_events, pairs, recsys
+from tests.retrieval.shop import HYBRID, ODD_ID, ids
+
+MODELS = ["TwoTower", "BPR", "ALS", "ItemKNN", "CosineCF", "Pop", "Random", HYBRID]
+VISITORS = [
+    {"history": ["i3"]},
+    {"history": ["i1", "i4", "nothing", "i1", ODD_ID]},
+    {"history": [f"i{number}" for number in range(115)]},
+    {"history": ["nothing"]},
+    {"features": {"country": "jp", "age": 30}},
+    {"features": {"tags": "a|b|c|d|a"}, "history": ["i2", "i5"]},
+]
+
+PLUGIN = """
+import torch
+from recsys_plugins.models.base import Embeddings, FittedPlugin
+from recsys_plugins.models.capabilities import Capabilities
+
+class Biased(Embeddings, FittedPlugin):
+    def __init__(self, config, dataset):
+        super().__init__(config, dataset)
+        self.users, self.items = (torch.nn.Parameter(torch.randn(n, 4)) for n in (self.n_users, self.n_items))
+
+    def fit(self):
+        pass
+
+    def user_vectors(self, query):
+        return torch.column_stack([self.users[query.users], torch.ones(len(query))])
+
+    def item_vectors(self):
+        return torch.column_stack([self.items, torch.tensor(self.dataset.popularity)])
+
+class Towerless(Biased):
+    capabilities = Capabilities(embeddings=True, history=True)
+
+class Tower(torch.nn.Module):
+    history_length = 4
+
+    def forward(self, user, history):
+        return history[:, -1:].float().expand(-1, 5)
+
+class Mismatched(Towerless):
+    feature_names = []
+
+    def __init__(self, config, dataset):
+        super().__init__(config, dataset)
+        self.user_side = Tower()
+"""
+
+
+def assert_same(reply, answer):
+    assert reply["source"] == answer.source and reply["unknown_items"] == answer.unknown_items
+    assert ids(reply) == ids(answer.to_json())
+    for served, own in zip(reply["items"], answer.items, strict=True):
+        assert served["score"] == pytest.approx(own["score"], rel=1e-4, abs=1e-5)
+        assert (served["title"] or "", served.get("model")) == (own["title"], own.get("model"))
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_known_and_unknown_users_get_what_recommend_gives(shop, bundle_of, model):
+    bundle, recommender = Bundle(bundle_of(model)), Recommender(shop.run(model))
+    for user in [*shop.split.user_ids.index[:25], ODD_ID, "nobody"]:
+        assert_same(bundle.for_user(user), recommender.recommend(user))
+    assert bundle.for_user("nobody")["source"] == ("model" if model == "Random" else "popularity")
+
+
+@pytest.mark.parametrize("model", ["TwoTower", "ALS", "BPR", HYBRID])
+def test_visitors_get_what_recommend_gives(shop, bundle_of, model):
+    bundle, recommender = Bundle(bundle_of(model)), Recommender(shop.run(model))
+    for visitor in VISITORS:
+        assert_same(bundle.for_visitor(**visitor), recommender.recommend(**visitor))
+
+
+@pytest.mark.parametrize(
+    ("model", "sources"),
+    [("TwoTower", ["history", "features"]), ("ALS", ["history", "popularity"]), ("CosineCF", ["popularity"] * 2)],
+)
+def test_a_reply_says_what_it_rests_on(bundle_of, model, sources):
+    bundle = Bundle(bundle_of(model))
+    assert [bundle.for_visitor(["i3"])["source"], bundle.for_visitor(features={"age": 20})["source"]] == sources
+    assert set(bundle.manifest.members[0].sources) == {"model", "popularity", *sources}
+
+
+@pytest.mark.parametrize("model", ["TwoTower", "BPR", "ALS", "CosineCF", "ItemKNN", HYBRID])
+def test_similar_items_are_those_of_recsys_similar(shop, bundle_of, model):
+    bundle, recommender = Bundle(bundle_of(model)), Recommender(shop.run(model))
+    for item in shop.split.item_ids.index[:12]:
+        assert_same(bundle.similar(item, 5), recommender.similar(item, 5))
+
+
+@pytest.fixture(scope="module")
+def varied_bundles(shop, bundle_of, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("varied")
+    export(shop.run("ItemKNN"), folder / "shallow", depth=5)
+    for kind in ("ivf", "hnsw"):
+        export(shop.run("ALS"), folder / kind, index=kind)
+    return [Bundle(path) for path in [*sorted(folder.iterdir()), bundle_of("TwoTower"), bundle_of(HYBRID)]]
+
+
+SOME_ITEMS = st.lists(st.integers(0, 125).map("i{}".format), max_size=150)
+
+
+@given(user=st.integers(0, 95), k=st.integers(1, 130), exclude=SOME_ITEMS, candidates=st.none() | SOME_ITEMS)
+def test_every_list_has_exactly_as_many_eligible_items_as_it_can(shop, varied_bundles, user, k, exclude, candidates):
+    catalogue = set(shop.split.item_ids.index)
+    seen = [item for owner, item in pairs(shop.split, "train", "valid", "test") if owner == f"u{user}"]
+    eligible = (catalogue if candidates is None else catalogue & set(candidates)) - {*seen, *exclude}
+    for bundle in varied_bundles:
+        replies = [
+            bundle.for_user(f"u{user}", k, exclude, candidates),
+            bundle.for_visitor(seen, {}, k, exclude, candidates),
+        ]
+        for reply in replies:
+            assert len(set(ids(reply))) == len(reply["items"]) == min(k, len(eligible))
+            assert set(ids(reply)) <= eligible
+            assert set(reply["unknown_items"]) == {*exclude, *(candidates or [])} - catalogue
+            scores = [item["score"] for item in reply["items"]]
+            assert scores == sorted(scores, reverse=True)
+
+
+@pytest.mark.parametrize("model", ["TwoTower", "CosineCF", "Pop"])
+def test_excluding_and_choosing_keep_the_order_of_the_full_list(bundle_of, model):
+    bundle = Bundle(bundle_of(model))
+    full = ids(bundle.for_user("u1", 100))
+    assert ids(bundle.for_user("u1", 5, exclude=full[:4:2])) == [full[1], *full[3:7]]
+    assert ids(bundle.for_user("u1", 5, candidates=full[::-9])) == full[::-9][::-1][:5]
+
+
+def test_where_a_stored_list_runs_out_popular_items_follow_and_are_marked(shop, tmp_path):
+    export(shop.run("ItemKNN"), tmp_path / "bundle", depth=5)
+    bundle = Bundle(tmp_path / "bundle")
+    reply = bundle.for_user("u1", 8)
+    assert reply["source"] == "model"
+    assert [item.get("model") for item in reply["items"]] == [None] * 5 + ["popularity"] * 3
+    rest = bundle.for_user("u1", 3, exclude=ids(reply)[:5])
+    assert rest["source"] == "popularity" and ids(rest) == ids(reply)[5:]
+
+
+def test_by_default_the_model_is_refitted_on_everything(shop, bundle_of):
+    summary = recsys("export", "bpr", "--to", "bundle", "--experiment", shop.path, "--json").json
+    assert summary["refit"] and summary["members"][0]["index"] == "flat"
+    bundle, query = Bundle("bundle"), Directory.of(shop.split).user("u1")
+    reply = bundle.for_user("u1")
+    items, served = shop.split.item_ids.numbers(ids(reply)), [item["score"] for item in reply["items"]]
+    assert served == pytest.approx(refit_on_everything(shop.run("BPR")).scores(query)[0, items], rel=1e-4)
+    assert served != pytest.approx(reopen(shop.run("BPR")).scores(query)[0, items], rel=1e-4)
+    counts = clustered_events(users=90, items=120, per_user=14)["item_id"].value_counts()
+    assert [item["score"] for item in bundle.for_user("nobody")["items"]] == counts[:10].tolist()
+
+
+def test_users_without_training_rows_are_served_from_their_history_or_by_popularity(tmp_path):
+    settings = {"protocol.known_items": 3, "BPR.epochs": 1}
+    results = run(["ALS", "BPR"], clustered_events(), "cold-users", settings, out=tmp_path)
+    cold = next(iter(pairs(results.experiment.split, "test")))[0]
+    for saved, source in zip(results.runs, ["history", "popularity"], strict=True):
+        export(saved, tmp_path / saved.model, refit=False)
+        reply = Bundle(tmp_path / saved.model).for_user(cold)
+        assert reply["source"] == source
+        assert_same(reply, Recommender(saved).recommend(cold))
+
+
+def plugin_run(tmp_path, name):
+    (tmp_path / "mine.py").write_text(PLUGIN)
+    return run(f"{tmp_path / 'mine.py'}:{name}", clustered_events(), out=tmp_path / "saved").runs[0]
+
+
+def test_an_outside_plugin_with_a_bias_is_served_without_its_file(tmp_path):
+    saved = plugin_run(tmp_path, "Biased")
+    export(saved, "bundle", refit=False)
+    answer = Recommender(saved).recommend("u3")
+    (tmp_path / "mine.py").unlink()
+    assert_same(Bundle("bundle").for_user("u3"), answer)
+    assert np.mean([item["score"] for item in answer.items]) > 5  # the bias is in it
+
+
+def test_a_plugin_without_a_tower_does_not_claim_to_use_a_history(tmp_path, capsys):
+    export(plugin_run(tmp_path, "Towerless"), "bundle")
+    assert "known users only" in capsys.readouterr().err
+    assert Bundle("bundle").for_visitor(["i1"])["source"] == "popularity"
+
+
+def test_a_tower_that_differs_from_the_model_is_not_exported(tmp_path):
+    with pytest.raises(UserError, match="other vectors than the model"):
+        export(plugin_run(tmp_path, "Mismatched"), "bundle")
+    assert not (tmp_path / "bundle").exists()

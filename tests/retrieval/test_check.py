@@ -1,0 +1,49 @@
+import faiss
+import numpy as np
+import pytest
+
+from recsys_plugins import run
+from recsys_plugins.data.ids import Ids
+from recsys_plugins.errors import UserError
+from recsys_plugins.experiments.training import reopen
+from recsys_plugins.retrieval.check import export_and_check
+from recsys_plugins.retrieval.index import ItemIndex
+from tests.helpers import clustered_events, recsys
+
+
+@pytest.mark.parametrize("model", ["BPR", "TwoTower", "ALS"])
+def test_the_exported_index_gives_the_saved_test_lists(shop, model):
+    saved = shop.run(model)
+    report, split = export_and_check(saved), shop.split
+    assert report.users_checked == len(split.user_ids) and report.identical_lists >= report.users_checked - 1
+    assert 0 < report.p50_ms <= report.p95_ms <= report.p99_ms
+
+    index, scorer, stage = faiss.read_index(report.path), reopen(saved), split.stage("test")
+    assert isinstance(index, faiss.IndexFlatIP) and index.ntotal == report.items == len(split.item_ids)
+    ids = Ids.load(saved.path / "item_ids.parquet").index
+    rows = index.search(scorer.user_vectors(scorer.stage_query(stage, np.array([1]))).numpy(), index.ntotal)[1][0]
+    seen = split.item_ids.text(stage.seen[1].indices)
+    assert [id_ for id_ in ids[rows] if id_ not in seen][:10] == split.item_ids.text(saved.lists("test").items[1, :10])
+
+
+def test_an_index_that_disagrees_with_the_model_is_an_error(shop, monkeypatch):
+    build = ItemIndex.build
+    monkeypatch.setattr(ItemIndex, "build", lambda vectors: build(np.roll(vectors, 1, axis=0)))
+    with pytest.raises(UserError, match="FAISS and BPR disagree"):
+        export_and_check(shop.run("BPR"))
+
+
+def test_lists_shorter_than_k_pass_the_check(tmp_path):
+    saved = run("BPR", clustered_events(items=12, per_user=8), settings={"BPR.epochs": 1}, out=tmp_path).runs[0]
+    report = export_and_check(saved)
+    assert report.identical_lists == report.users_checked == 60
+
+
+def test_a_model_that_serves_no_test_user_has_no_report(tmp_path):
+    saved = run("BPR", clustered_events(), "cold-users", {"BPR.epochs": 1}, out=tmp_path).runs[0]
+    assert export_and_check(saved) is None
+
+
+def test_run_hybrid_times_every_member_that_has_embeddings(shop):
+    document = recsys("run-hybrid", "--shares", "ItemKNN=5,BPR=5", "--experiment", shop.path, "--json").json
+    assert [report["model"] for report in document["faiss"]] == ["BPR"]

@@ -1,0 +1,96 @@
+"""A bundle's folder is whole, or is refused."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from recsys_plugins.errors import UserError
+from recsys_plugins.retrieval import export as exporting
+from recsys_plugins.retrieval.bundle import Bundle
+from recsys_plugins.retrieval.export import export
+from tests.helpers import ROOT, recsys
+
+
+@pytest.fixture
+def bundle(bundle_of):
+    return shutil.copytree(bundle_of("TwoTower"), Path("bundle"))
+
+
+def files_of(folder):
+    return sorted(path for path in folder.rglob("*") if path.is_file())
+
+
+def test_damage_to_any_file_is_refused_with_its_name(bundle):
+    assert {file.suffix for file in files_of(bundle)} == {".json", ".parquet", ".safetensors", ".faiss", ".onnx"}
+    for file in files_of(bundle):
+        whole = file.read_bytes()
+        middle = whole.index(b"TwoTower") if file.suffix == ".json" else len(whole) // 2
+        for damaged in (whole[:middle], whole[:middle] + bytes([whole[middle] ^ 1]) + whole[middle + 1 :], None):
+            file.unlink() if damaged is None else file.write_bytes(damaged)
+            with pytest.raises(UserError, match=file.name):
+                Bundle(bundle)
+        file.write_bytes(whole)
+    assert Bundle(bundle).manifest.model == "TwoTower"
+
+
+def test_a_newer_bundle_is_refused_before_anything_listens(bundle):
+    content = json.loads((bundle / "bundle.json").read_text())
+    (bundle / "bundle.json").write_text(json.dumps(content | {"format_version": 99}))
+    outcome = recsys("serve", bundle, "--port", 0)
+    assert outcome.code == 1 and "format version 99" in outcome.stderr and "Upgrade" in outcome.stderr
+
+
+def test_a_bundle_is_readable_as_the_umask_allows_and_holds_no_path_of_this_machine(bundle):
+    Path("plain").touch()
+    for file in files_of(bundle):
+        assert file.stat().st_mode == Path("plain").stat().st_mode
+        assert os.fsencode(ROOT / "recsys_plugins") not in file.read_bytes()
+
+
+def test_a_new_export_replaces_the_bundle_and_nothing_else(shop, bundle):
+    (bundle / "notes.txt").write_text("mine")
+    running = Bundle(bundle)
+    before = running.for_visitor(["i1"])
+    export(shop.run("Pop"), bundle)
+    assert Bundle(bundle).manifest.model == "Pop"
+    assert len(list(bundle.glob("data-*"))) == 1 and (bundle / "notes.txt").read_text() == "mine"
+    assert running.for_visitor(["i1"]) == before
+
+
+def test_until_an_export_is_whole_the_old_bundle_stays(shop, bundle, monkeypatch):
+    before = files_of(bundle)
+
+    def interrupted(folder, manifest):
+        assert Bundle(bundle).manifest.model == "TwoTower" and not Path("new").exists()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(exporting, "seal", interrupted)
+    for target in (bundle, "new"):
+        with pytest.raises(KeyboardInterrupt):
+            export(shop.run("Pop"), target)
+    assert files_of(Path()) == before
+
+
+def test_an_empty_folder_or_a_damaged_bundle_takes_an_export(shop, bundle):
+    (bundle / "bundle.json").write_text("{")
+    Path("empty").mkdir()
+    for target in (bundle, "empty"):
+        export(shop.run("Pop"), target)
+        assert Bundle(target).manifest.model == "Pop"
+
+
+@pytest.mark.parametrize(("target", "message"), [("mine", "holds other files"), ("mine/bundle.json", "is a file")])
+def test_other_files_are_never_overwritten(shop, target, message):
+    Path("mine").mkdir()
+    Path("mine/bundle.json").write_text("{}")
+    outcome = recsys("export", "Pop", "--to", target, "--experiment", shop.path)
+    assert outcome.code == 1 and message in outcome.stderr
+    assert [file.read_text() for file in files_of(Path("mine"))] == ["{}"]
+
+
+def test_a_folder_that_is_no_bundle_is_named(shop):
+    outcome = recsys("serve", shop.path, "--port", 0)
+    assert outcome.code == 1 and "is not a bundle" in outcome.stderr and "recsys export" in outcome.stderr
