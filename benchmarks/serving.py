@@ -1,0 +1,178 @@
+"""A bundle's latency beside bare FAISS and an empty FastAPI route, and a soak of its server on loopback.
+
+python benchmarks/serving.py latency BUNDLE
+python benchmarks/serving.py soak BUNDLE
+"""
+
+import argparse
+import json
+import multiprocessing
+from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from functools import partial
+from http.client import HTTPConnection, HTTPException
+from urllib.parse import urlencode
+
+import numpy as np
+import psutil
+from fastapi import FastAPI
+
+from recsys_plugins.retrieval.bundle import Bundle
+from recsys_plugins.retrieval.calibration import sample
+from recsys_plugins.retrieval.members import Eligible
+from recsys_plugins.retrieval.timing import Latency, time_each
+from recsys_plugins.serving import server
+from recsys_plugins.serving.api import create_app
+from recsys_plugins.settings import DEFAULT_K
+
+LOOPBACK = "127.0.0.1"
+ROUNDS = 20
+SESSION = 20
+SOAK_STAGES = 5
+
+
+def run_server(bundle, listener):
+    if bundle:
+        app = create_app(Bundle(bundle), local_names_only=True)
+    else:
+        app = FastAPI()
+
+        @app.get("/")
+        async def empty():
+            return {}
+
+    server.run(app, listener)
+
+
+@contextmanager
+def started(bundle=None):
+    """A server in a process of its own. Yields a way to connect to it, and the process."""
+    with server.listen(LOOPBACK, 0) as listener:
+        process = multiprocessing.get_context("spawn").Process(target=run_server, args=(bundle, listener))
+        process.start()
+        try:
+            yield partial(HTTPConnection, *listener.getsockname(), timeout=60), psutil.Process(process.pid)
+        finally:
+            process.terminate()
+            process.join()
+
+
+def send(connection, request):
+    path, body = request
+    connection.request("POST" if body else "GET", path, body, {"Content-Type": "application/json"} if body else {})
+    response = connection.getresponse()
+    response.read()
+    if response.status != 200:
+        raise HTTPException(f"{response.status} from {path}")
+
+
+def get(path, **query):
+    return f"{path}?{urlencode(query)}", None
+
+
+def post(path, **body):
+    return path, json.dumps(body).encode()
+
+
+def real_users(bundle):
+    """The numbers, ids and histories of a sample of users."""
+    directory = bundle.directory
+    users = sample(np.arange(1, directory.user_ids.size))
+    offsets, items = directory.histories.offsets, directory.histories.items
+    histories = [directory.item_ids.text(items[offsets[user] : offsets[user + 1]]) for user in users]
+    return users, directory.user_ids.text(users), histories
+
+
+def compare(cases, queries):
+    """Prints each case beside the first. They take turns, so that a busy moment does not fall on one alone."""
+    seconds, share = defaultdict(list), queries // ROUNDS
+    for turn in range(ROUNDS):
+        for name, (ask, questions) in cases.items():
+            start = turn * share % len(questions)
+            seconds[name] += time_each(ask, questions[start:] + questions[:start], share)
+    peer = Latency.of(next(iter(seconds.values())))
+    for name, own in seconds.items():
+        t = Latency.of(own)
+        print(f"| {name} | {t.p50_ms:.3f} | {t.p95_ms:.3f} | {t.p99_ms:.3f} | {t.p99_ms / peer.p99_ms:.1f} |")
+
+
+def latency(path, queries):
+    bundle = Bundle(path)
+    (member, *others), (users, user_ids, histories) = bundle.members, real_users(bundle)
+    if others or member.info.index != "flat" or not member.info.tower:
+        raise SystemExit("Give the bundle of one model with a user tower and a flat index, such as TwoTower's.")
+    sessions = [history[-SESSION:] for history in histories]
+    vectors = list(member.arrays["user_vectors"][users, None])
+    visitors = [bundle.directory.visitor(history, {})[0] for history in histories]
+    manifest = bundle.manifest
+    print(f"{manifest.model} on {manifest.dataset}: {manifest.items:,} items, {queries:,} queries a row\n")
+    print("| Query | p50 ms | p95 ms | p99 ms | p99 / peer's |\n|---|--:|--:|--:|--:|")
+    in_process = {
+        "**Bare FAISS flat search**": (lambda vector: member.index.index.search(vector, DEFAULT_K), vectors),
+        "Tower, search, filter": (lambda q: member.best(q, DEFAULT_K, Eligible(q.history.items)), visitors),
+        "Known user, from id to titles": (bundle.for_user, user_ids),
+        f"Last {SESSION} items, from ids to titles": (bundle.for_visitor, sessions),
+        "Whole history, from ids to titles": (bundle.for_visitor, histories),
+    }
+    compare(in_process, queries)
+
+    with started() as (connect_empty, _), started(path) as (connect, _):
+        # The first request waits for a server to start. A connection that idles meanwhile would be closed.
+        for waited, route in ((connect_empty, "/"), (connect, "/health")):
+            with closing(waited()) as connection:
+                send(connection, (route, None))
+        empty, ours = partial(send, connect_empty()), partial(send, connect())
+        over_http = {
+            "**Empty FastAPI route**": (empty, [("/", None)]),
+            "GET, known user": (ours, [get("/recommend", user_id=user_id) for user_id in user_ids]),
+            f"POST, last {SESSION} items": (ours, [post("/recommend", history=own) for own in sessions]),
+            "POST, whole history": (ours, [post("/recommend", history=own) for own in histories]),
+        }
+        compare(over_http, queries)
+
+
+def soak(path, requests, clients):
+    _, user_ids, histories = real_users(Bundle(path))
+    mix = []
+    for user_id, history in zip(user_ids, histories, strict=True):
+        mix += [
+            get("/recommend", user_id=user_id),
+            get("/recommend", user_id=f"new-{user_id}"),
+            get("/similar", item_id=history[-1]),
+            post("/recommend", history=history),
+            post("/recommend", user_id=user_id, candidates=histories[0]),
+            post("/recommend/batch", requests=[{"user_id": user_id}, {"history": history[-SESSION:]}]),
+        ]
+
+    def client(numbers):
+        outcomes = Counter()
+        with closing(connect()) as connection:
+            for number in numbers:
+                try:
+                    send(connection, mix[number % len(mix)])
+                    outcomes["answered"] += 1
+                except (HTTPException, OSError):
+                    outcomes["errors"] += 1
+                    connection.close()
+        return outcomes
+
+    print(f"{clients} clients at once\n\n| Requests | Errors | Server's memory, MB |\n|--:|--:|--:|")
+    total = Counter()
+    with started(path) as (connect, process), ThreadPoolExecutor(clients) as pool:
+        for stage in np.array_split(np.arange(requests), SOAK_STAGES):
+            total = sum(pool.map(client, np.array_split(stage, clients)), total)
+            print(f"| {total.total():,} | {total['errors']} | {process.memory_info().rss / 1e6:.1f} |")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("what", choices=["latency", "soak"])
+    parser.add_argument("bundle")
+    parser.add_argument("--requests", type=int, default=20_000, help="for each row of latency, or in all for soak")
+    parser.add_argument("--clients", type=int, default=32, help="for soak")
+    arguments = parser.parse_args()
+    if arguments.what == "latency":
+        latency(arguments.bundle, arguments.requests)
+    else:
+        soak(arguments.bundle, arguments.requests, arguments.clients)

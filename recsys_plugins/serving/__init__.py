@@ -1,0 +1,1 @@
+"""The HTTP API. Imports neither torch nor RecBole."""

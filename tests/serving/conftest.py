@@ -1,0 +1,3 @@
+from tests.retrieval.conftest import bundle_of, shop
+
+__all__ = ["bundle_of", "shop"]

@@ -1,0 +1,174 @@
+import json
+
+import pytest
+from fastapi.testclient import TestClient
+from prometheus_client.parser import text_string_to_metric_families
+
+from recsys_plugins.retrieval.bundle import Bundle
+from recsys_plugins.retrieval.settings import MAX_K
+from recsys_plugins.serving import schemas
+from recsys_plugins.serving.api import create_app
+from tests.helpers import recsys
+from tests.retrieval.shop import HYBRID, ODD_ID, ODD_TITLE, ids
+
+JSON = {"Content-Type": "application/json"}
+
+
+@pytest.fixture(scope="module")
+def bundle(bundle_of):
+    return Bundle(bundle_of("TwoTower"))
+
+
+@pytest.fixture(scope="module")
+def client(bundle):
+    return TestClient(create_app(bundle))
+
+
+def fields(response):
+    return [".".join(map(str, problem["loc"])) for problem in response.json()["detail"]]
+
+
+def test_the_api_and_the_command_line_agree(client, shop):
+    cases = {
+        ("--user", "u3"): client.get("/recommend?user_id=u3&k=7"),
+        ("--user", "nobody"): client.get("/recommend?user_id=nobody&k=7"),
+        ("--history", "i1,i4"): client.post("/recommend", json={"history": ["i1", "i4"], "k": 7}),
+        ("--feature", "age=33"): client.post("/recommend", json={"features": {"age": 33, "country": None}, "k": 7}),
+    }
+    for arguments, response in cases.items():
+        own = recsys("recommend", "TwoTower", *arguments, "-k", 7, "--experiment", shop.path, "--json").json
+        assert (ids(response.json()), response.json()["source"]) == (ids(own), own["source"])
+    assert [response.json()["source"] for response in cases.values()] == ["model", "popularity", "history", "features"]
+
+
+@pytest.mark.parametrize("model", ["TwoTower", "ItemKNN", HYBRID])
+def test_replies_are_what_the_docs_describe(bundle_of, model):
+    client = TestClient(create_app(Bundle(bundle_of(model))))
+    replies = [
+        (schemas.Reply, client.get("/recommend?user_id=u1")),
+        (schemas.Reply, client.get("/similar?item_id=i1")),
+        (schemas.BatchReply, client.post("/recommend/batch", json={"requests": [{}, {"history": ["i1"]}]})),
+        (schemas.Health, client.get("/health")),
+    ]
+    for schema, response in replies:
+        assert schema.model_validate_json(response.content).model_dump(exclude_unset=True) == response.json()
+    assert client.get("/docs").status_code == 200
+
+
+def test_a_batch_is_its_requests_in_order(client):
+    requests = [{"user_id": "u2", "exclude": ["i2"]}, {"history": ["i9"], "candidates": ["i1", "i2", "i9"]}, {"k": 1}]
+    results = client.post("/recommend/batch", json={"requests": requests}).json()["results"]
+    assert results == [client.post("/recommend", json=request).json() for request in requests]
+    assert sorted(ids(results[1])) == ["i1", "i2"] and "i2" not in ids(results[0])
+
+
+def test_odd_ids_and_titles_stay_text_and_numbers_count_as_ids(client):
+    assert client.get("/recommend", params={"user_id": ODD_ID}).json()["source"] == "model"
+    reply = client.post("/recommend", json={"history": [12, "i1"], "candidates": [ODD_ID]}).json()
+    assert [(item["item_id"], item["title"]) for item in reply["items"]] == [(ODD_ID, ODD_TITLE)]
+    assert reply["unknown_items"] == ["12"]
+
+
+@pytest.mark.parametrize(
+    ("url", "status", "field"),
+    [
+        ("/recommend", 422, "query.user_id"),
+        ("/recommend?user_id=u1&k=0", 422, "query.k"),
+        (f"/recommend?user_id=u1&k={MAX_K + 1}", 422, "query.k"),
+        ("/recommend?user_id=u1&k=ten", 422, "query.k"),
+        ("/recommend?user_id=u1&exclude=i1", 422, "query.exclude"),
+        ("/similar?item_id=nothing", 404, "query.item_id"),
+        ("/similar?item_id=%ff%00", 404, "query.item_id"),
+    ],
+)
+def test_a_bad_query_names_its_field(client, url, status, field):
+    response = client.get(url)
+    assert (response.status_code, fields(response)) == (status, [field])
+
+
+BAD_BODIES = {
+    "misspelt": ('{"histroy": []}', "body.histroy"),
+    "text for a list": ('{"history": "i1"}', "body.history"),
+    "null id": ('{"history": ["i1", null]}', "body.history.1"),
+    "half a character": ('{"history": ["\\ud800"]}', "body.history.0"),
+    "half a character in a key": ('{"\\ud800": 1}', "body"),
+    "long history": (json.dumps({"history": ["i1"] * (schemas.MAX_ITEMS + 1)}), "body.history"),
+    "long id": (json.dumps({"exclude": ["i" * (schemas.MAX_TEXT + 1)]}), "body.exclude.0"),
+    "NaN": ('{"k": NaN}', "body.k"),
+    "true": ('{"k": true}', "body.k"),
+    "unknown feature": ('{"features": {"contry": "FR"}}', "body.features"),
+    "unknown value": ('{"features": {"country": "Atlantis"}}', "body.features"),
+    "infinite value": ('{"features": {"age": 1e999}}', "body.features"),
+    "two people": ('{"user_id": "u1", "history": ["i1"]}', "body"),
+    "cut short": ('{"k": ', "body"),
+    "deep": ("[" * 100_000, "body"),
+    "not UTF-8": (b'{"history": ["\xe9"]}', "body"),
+    "empty": ("", "body"),
+}
+
+
+@pytest.mark.parametrize("case", BAD_BODIES)
+def test_a_bad_body_names_its_field(client, case):
+    body, field = BAD_BODIES[case]
+    response = client.post("/recommend", content=body, headers=JSON)
+    assert response.status_code in (400, 422) and fields(response)[0].startswith(field)
+
+
+def test_a_bad_batch_names_the_request(client):
+    response = client.post("/recommend/batch", json={"requests": [{}, {"features": {"age": "old"}}]})
+    assert (response.status_code, fields(response)) == (422, ["body.requests.1.features"])
+    response = client.post("/recommend/batch", json={"requests": [{}] * (schemas.MAX_BATCH + 1)})
+    assert (response.status_code, fields(response)) == (422, ["body.requests"])
+
+
+def test_a_body_that_is_not_declared_as_json_gets_the_mend(client):
+    response = client.post("/recommend", content="{}", headers={"Content-Type": "application/x-www-form-urlencoded"})
+    assert response.status_code == 422 and "Content-Type: application/json" in response.text
+
+
+def test_the_body_limit_holds_with_or_without_a_stated_length(client):
+    full = b"{}".ljust(schemas.MAX_BODY_BYTES)
+    assert client.post("/recommend", content=full, headers=JSON).status_code == 200
+    for content in (full + b" ", iter([full, b" "])):
+        response = client.post("/recommend", content=content, headers=JSON)
+        assert (response.status_code, fields(response)) == (413, ["body"])
+
+
+def test_a_model_without_likeness_says_so(bundle_of):
+    response = TestClient(create_app(Bundle(bundle_of("Pop")))).get("/similar?item_id=i1")
+    assert response.status_code == 404 and "no notion of similar items" in response.text
+
+
+def test_a_key_guards_all_but_health_and_the_docs(bundle):
+    client = TestClient(create_app(bundle, api_key="sesame"))
+    documented = client.get("/openapi.json").json()["paths"]
+    for path, methods in documented.items():
+        for method, operation in methods.items():
+            assert ("security" in operation) == (path != "/health")
+            for headers in ({}, {"X-API-Key": "sesam"}, {"X-API-Key": b"\xe9"}, {"Authorization": "Basic sesame"}):
+                status = client.request(method, path, headers=headers).status_code
+                assert status == (200 if path == "/health" else 401)
+    for headers in ({"X-API-Key": "sesame"}, {"Authorization": "Bearer sesame"}):
+        assert client.get("/recommend?user_id=u1", headers=headers).status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("host", "status"),
+    [("localhost:80", 200), ("127.0.0.1", 200), ("[::1]:80", 200), ("shop.example", 403), ("localhost.example", 403)],
+)
+def test_without_a_key_a_local_server_answers_only_to_local_names(bundle, host, status):
+    client = TestClient(create_app(bundle, local_names_only=True))
+    assert client.get("/recommend?user_id=u1", headers={"Host": host}).status_code == status
+
+
+def test_metrics_count_requests_and_sources_under_a_fixed_set_of_labels(bundle):
+    client = TestClient(create_app(bundle))
+    for url in ("/recommend?user_id=u1", "/recommend?user_id=u2", "/recommend?user_id=x", "/recommend", "/a", "/b"):
+        client.get(url)
+    samples = [s for family in text_string_to_metric_families(client.get("/metrics").text) for s in family.samples]
+    requests, lists = (
+        {" ".join(s.labels.values()): s.value for s in samples if s.name == name}
+        for name in ("recsys_request_seconds_count", "recsys_lists_total")
+    )
+    assert requests == {"/recommend 200": 3, "/recommend 422": 1, "other 404": 2}
+    assert lists == {"model": 2, "history": 0, "features": 0, "popularity": 1}
