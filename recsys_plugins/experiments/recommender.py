@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from recsys_plugins.data.histories import Histories
 from recsys_plugins.data.query import Directory, Query
 from recsys_plugins.errors import UserError
 from recsys_plugins.evaluation.lists import Lists
@@ -118,7 +119,8 @@ class Recommender:
         raise UserError(f"Unknown item '{item_id}'. Give an id from the experiment's catalogue: {hint}.")
 
     def _ranked(self, scorer: "Scorer", query: Query, k: int) -> Lists:
-        return rank(scorer.scores(query), k, query.history.matrix(self.split.item_ids.size))
+        hidden = Histories.single(self.directory.hidden(query)).matrix(self.split.item_ids.size)
+        return rank(scorer.scores(query), k, hidden)
 
     def _own(self, query: Query, source: Source, k: int, explore: float | None) -> Columns:
         scorer = self.scorers[self.run.model]

@@ -12,7 +12,6 @@ from typing import Any
 from recbole.model.abstract_recommender import GeneralRecommender
 
 from recsys_plugins.bridge import stock
-from recsys_plugins.bridge.mended import MENDED
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.models.settings import SearchSpace
@@ -37,6 +36,13 @@ class ModelSpec:
     name: str
     source: str  # what `find_model` needs to find it again
     model_class: type[Any]
+
+    @property
+    def summary(self) -> str:
+        """The first line of a plugin's docstring."""
+        if self.source in stock.model_names() and self.source not in plugin_names():
+            return "RecBole's own."
+        return (self.model_class.__doc__ or "").strip().partition("\n")[0]
 
     @property
     def schema(self) -> type[Settings]:
@@ -82,16 +88,6 @@ def find_model(source: str) -> ModelSpec:
     if name in plugin_names():
         return _checked(ModelSpec(name, name, _installed_class(name)))
     return ModelSpec(name, name, stock.model_class(name))
-
-
-def outline(source: str) -> dict[str, Any]:
-    """What `recsys models` shows. RecBole's unchanged models are not imported: some need further packages."""
-    name, summary, capabilities = source, "", Capabilities()
-    if source in MENDED or source in plugin_names() or source not in stock.model_names():
-        spec = find_model(source)
-        name, capabilities = spec.name, spec.capabilities
-        summary = (spec.model_class.__doc__ or "No description.").strip().partition("\n")[0]
-    return {"model": name, "summary": summary, "capabilities": capabilities.model_dump(exclude={"anyone"})}
 
 
 def _installed_class(name: str) -> Any:

@@ -1,16 +1,19 @@
 """recsys models"""
 
 import json
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from recsys_plugins.cli.app import JsonOption, app
-from recsys_plugins.cli.output import print_json, print_line, print_table
+from recsys_plugins.cli.output import print_json, print_table
 from recsys_plugins.console import say
 from recsys_plugins.errors import UserError
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.models.settings import Range
+
+if TYPE_CHECKING:
+    from recsys_plugins.models.registry import ModelSpec
 
 _ABILITIES = [name for name in Capabilities.model_fields if name != "anyone"]
 
@@ -21,48 +24,40 @@ def models(
     as_json: JsonOption = False,
 ) -> None:
     """List the models and what each can do, or one model's settings."""
-    from recsys_plugins.models.registry import find_model, model_names, outline  # imports torch
+    from recsys_plugins.models.registry import find_model, model_names  # imports torch
 
-    entries = []
-    for name in [model] if model else model_names():
+    specs = [find_model(model)] if model else []
+    for name in [] if model else model_names():
         try:
-            entries.append(outline(name))
+            specs.append(find_model(name))
         except UserError as error:
-            if model:
-                raise
             say(str(error))
-    if model:
-        spec = find_model(model)
-        entries[0] |= {
-            "settings": spec.settings({}).model_dump(mode="json", by_alias=True),
-            "search_space": {k: v.model_dump() if isinstance(v, Range) else v for k, v in spec.search_space.items()},
-        }
+    entries = [_outline(spec) | (_settings(spec) if model else {}) for spec in specs]
     if as_json:
         print_json({"models": entries})
-    else:
-        _print_models(entries)
-
-
-def _print_models(entries: list[dict[str, Any]]) -> None:
-    plain = [e["model"] for e in entries if not e["summary"] and len(entries) > 1]
+        return
     print_table(
         "What each model can do, where the data allows it",
-        ["Model", "Summary", *(name.replace("_", " ").capitalize() for name in _ABILITIES)],
-        [
-            [entry["model"], entry["summary"], *("yes" * entry["capabilities"][name] for name in _ABILITIES)]
-            for entry in entries
-            if entry["model"] not in plain
-        ],
+        ["Model", "What it is", *(name.replace("_", " ").capitalize() for name in _ABILITIES)],
+        [[e["model"], e["summary"], *("yes" * e["capabilities"][name] for name in _ABILITIES)] for e in entries],
         left=2,
     )
-    if plain:
-        print_line("")
-        print_line(f"More of RecBole's, which score the users they were trained on: {', '.join(plain)}.")
-    for entry in entries:
-        if "settings" in entry:
-            space = entry["search_space"]
-            rows = [[key, _as_typed(value), _searched(space.get(key))] for key, value in entry["settings"].items()]
-            print_table(f"Settings, for --set {entry['model']}.KEY=VALUE", ["Key", "Value", "Tuned over"], rows, left=3)
+    if model:
+        (entry,) = entries
+        rows = [[key, _as_typed(v), _searched(entry["search_space"].get(key))] for key, v in entry["settings"].items()]
+        print_table(f"Settings, for --set {entry['model']}.KEY=VALUE", ["Key", "Value", "Tuned over"], rows, left=3)
+
+
+def _outline(spec: "ModelSpec") -> dict[str, Any]:
+    capabilities = spec.capabilities.model_dump(include=set(_ABILITIES))
+    return {"model": spec.name, "summary": spec.summary, "capabilities": capabilities}
+
+
+def _settings(spec: "ModelSpec") -> dict[str, Any]:
+    return {
+        "settings": spec.settings({}).model_dump(mode="json", by_alias=True),
+        "search_space": {key: v.model_dump() if isinstance(v, Range) else v for key, v in spec.search_space.items()},
+    }
 
 
 def _as_typed(value: Any) -> str:
