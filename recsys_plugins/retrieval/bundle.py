@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 from safetensors.numpy import load_file
 
+from recsys_plugins.data.features import Feature
 from recsys_plugins.data.histories import Histories
 from recsys_plugins.data.ids import Ids
 from recsys_plugins.data.query import Directory
@@ -18,12 +20,12 @@ from recsys_plugins.hybrid.choice import Mixer
 from recsys_plugins.models.capabilities import Source
 from recsys_plugins.retrieval.index import Found
 from recsys_plugins.retrieval.manifest import open_checked
-from recsys_plugins.retrieval.members import ARRAYS, Eligible, Member, Person
+from recsys_plugins.retrieval.members import ARRAYS, Eligible, Member, Person, save_arrays
 from recsys_plugins.settings import DEFAULT_K
 
-USER_IDS = "user_ids.parquet"
-ITEM_IDS = "item_ids.parquet"
-TITLES = "titles.parquet"
+_USER_IDS = "user_ids.parquet"
+_ITEM_IDS = "item_ids.parquet"
+_TITLES = "titles.parquet"
 
 # `items`, `source` and `unknown_items`, as the API sends them.
 Reply = dict[str, Any]
@@ -38,9 +40,8 @@ class Bundle:
 
     def __init__(self, path: Path | str) -> None:
         self.manifest, folder = open_checked(Path(path))
-        arrays, features = load_file(folder / ARRAYS), self.manifest.features
-        histories = Histories(arrays["offsets"], arrays["items"], np.zeros(0, np.float32))
-        self.directory = Directory(Ids.load(folder / USER_IDS), Ids.load(folder / ITEM_IDS), histories, features, {})
+        features = self.manifest.features
+        self.directory = _load_directory(folder, features)
         self.labels = list(zip([None, *self.directory.item_ids.index], _titles(folder), strict=True))
         self.members = [
             Member(member_folder(folder, place), info, [feature.name for feature in features])
@@ -53,9 +54,9 @@ class Bundle:
     def for_user(
         self, user_id: str, k: int = DEFAULT_K, exclude: Sequence[str] = (), candidates: Sequence[str] | None = None
     ) -> Reply:
-        user, histories = int(self.directory.user_ids.numbers([user_id])[0]), self.directory.histories
-        seen = histories.items[histories.offsets[user] : histories.offsets[user + 1]]
-        return self._recommend(user, k, *self._eligible(seen, exclude, candidates))
+        query = self.directory.user(user_id)
+        eligible, unknown = self._eligible(self.directory.hidden(query), exclude, candidates)
+        return self._recommend(int(query.users[0]), k, eligible, unknown)
 
     def for_visitor(
         self,
@@ -126,5 +127,28 @@ class Bundle:
         return entries
 
 
+def save_catalogue(folder: Path, directory: Directory, titles: list[str]) -> None:
+    """What all members share."""
+    directory.user_ids.save(folder / _USER_IDS)
+    directory.item_ids.save(folder / _ITEM_IDS)
+    pq.write_table(pa.table({"title": titles}), folder / _TITLES)
+    ragged = {"histories": directory.histories, "low_rated": directory.low_rated}
+    save_arrays(
+        folder, {f"{key}.{part}": getattr(ragged[key], part) for key in ragged for part in ("offsets", "items")}
+    )
+
+
+def _load_directory(folder: Path, features: list[Feature]) -> Directory:
+    """Without ratings and known users' features, which have already gone into their vectors and lists."""
+    arrays = load_file(folder / ARRAYS)
+
+    def ragged(key: str) -> Histories:
+        items = arrays[f"{key}.items"]
+        return Histories(arrays[f"{key}.offsets"], items, np.broadcast_to(np.float32("nan"), len(items)))
+
+    user_ids, item_ids = Ids.load(folder / _USER_IDS), Ids.load(folder / _ITEM_IDS)
+    return Directory(user_ids, item_ids, ragged("histories"), features, {}, ragged("low_rated"))
+
+
 def _titles(folder: Path) -> list[str | None]:
-    return [title or None for title in pq.ParquetFile(folder / TITLES).read()["title"].to_pylist()]
+    return [title or None for title in pq.ParquetFile(folder / _TITLES).read()["title"].to_pylist()]

@@ -5,8 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from recsys_plugins.console import say, track
 from recsys_plugins.data.query import Directory
@@ -17,7 +15,7 @@ from recsys_plugins.experiments.recommender import saved_members
 from recsys_plugins.experiments.store import Run
 from recsys_plugins.experiments.training import refit_on_everything, reopen
 from recsys_plugins.models.base import Scoring
-from recsys_plugins.retrieval.bundle import ITEM_IDS, TITLES, USER_IDS, member_folder
+from recsys_plugins.retrieval.bundle import member_folder, save_catalogue
 from recsys_plugins.retrieval.calibration import Probe, build_index, sample
 from recsys_plugins.retrieval.manifest import Manifest, MemberInfo, data_folder, require_room, seal
 from recsys_plugins.retrieval.members import INDEX, SIMILAR_INDEX, TOWER, save_arrays
@@ -42,10 +40,7 @@ def export(
             writer = _MemberWriter(KnownUsers(scorer, directory), member_folder(folder, place), index)
             members.append(writer.write(member, max(depth, mixed_depth) if mixer else depth))
 
-        directory.user_ids.save(folder / USER_IDS)
-        directory.item_ids.save(folder / ITEM_IDS)
-        pq.write_table(pa.table({"title": split.items.titles}), folder / TITLES)
-        save_arrays(folder, {"offsets": directory.histories.offsets, "items": directory.histories.items})
+        save_catalogue(folder, directory, split.items.titles)
         manifest = Manifest(
             model=run.model,
             dataset=split.info.dataset,

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from recsys_plugins.bridge.scorer import Scorer
 from recsys_plugins.console import track
@@ -29,6 +30,12 @@ class KnownUsers:
         return Query(np.arange(self.directory.user_ids.size), self.directory.histories, self.directory.codes)
 
     @cached_property
+    def hidden(self) -> sparse.csr_matrix:
+        """`Directory.hidden` for all users at once."""
+        n_items = self.directory.item_ids.size
+        return self.directory.histories.matrix(n_items) + self.directory.low_rated.matrix(n_items)
+
+    @cached_property
     def sources(self) -> np.ndarray:
         return self.scorer.sources(self.everyone).astype(np.int8)
 
@@ -50,16 +57,14 @@ class KnownUsers:
 
     def probes(self, count: int = PROBES) -> list[Probe]:
         users = sample(self.served, count)
-        histories = self.directory.histories.take(users)
-        return list(map(Probe, self.vectors(users), np.split(histories.items, histories.offsets[1:-1])))
+        return list(map(Probe, self.vectors(users), (row.indices for row in self.hidden[users])))
 
     def lists(self, depth: int) -> Lists:
         """By user number."""
         n_items = self.directory.item_ids.size
         lists = Lists.empty(len(self.everyone), min(depth, n_items))
         for users in track(_blocks(self.served), "Lists"):
-            query = self.everyone.take(users)
-            ranked = rank(self.scorer.scores(query), depth, query.history.matrix(n_items))
+            ranked = rank(self.scorer.scores(self.everyone.take(users)), depth, self.hidden[users])
             lists.items[users], lists.scores[users] = ranked.items, ranked.scores
         return lists
 

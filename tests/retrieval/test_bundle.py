@@ -173,6 +173,18 @@ def test_users_without_training_rows_are_served_from_their_history_or_by_popular
         assert_same(reply, Recommender(saved).recommend(cold))
 
 
+def test_items_rated_too_low_for_the_split_stay_hidden(tmp_path):
+    events = clustered_events(per_user=16)
+    results = run(["ALS", "ItemKNN"], events, "ratio", out=tmp_path)
+    disliked = events[events["rating"] < 3].iloc[0]
+    for saved in results.runs:
+        export(saved, tmp_path / saved.model)
+        reply = Bundle(tmp_path / saved.model).for_user(disliked["user_id"], 100)
+        touched = events["item_id"][events["user_id"] == disliked["user_id"]]
+        assert set(ids(reply)) == set(results.experiment.split.item_ids.index) - set(touched)
+        assert not any("model" in item for item in reply["items"])
+
+
 def plugin_run(tmp_path, name):
     (tmp_path / "mine.py").write_text(PLUGIN)
     return run(f"{tmp_path / 'mine.py'}:{name}", clustered_events(), out=tmp_path / "saved").runs[0]
