@@ -75,8 +75,6 @@ def _joined(table: Table, names: list[str]) -> tuple[Table, str]:
 def _not_found(table: Table, roles: list[str]) -> str:
     settings = " ".join(f"--set dataset.columns.{role}=NAME" for role in roles)
     message = f"No {' or '.join(roles)} column was recognised in {table.name}. {table.listing()} Use {settings}."
-    if "\0" in "".join(table.names):
-        return f"{table.name} is not UTF-8 text. If it is UTF-16, say so with --set dataset.encoding=utf-16-le."
     if len(table.names) == 1:
         return f"{message} If its separator was missed, name it with --set dataset.separator=CHARACTER."
     if table.header is None:

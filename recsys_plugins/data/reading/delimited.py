@@ -24,6 +24,8 @@ def delimited_rows(path: Path, form: Format, known: set[str], scope: str) -> Ite
     try:
         with io.TextIOWrapper(pa.input_stream(path), encoding) as file:
             text = _next_block(file).removeprefix("\ufeff")
+            if "\0" in text[:2]:
+                raise UnicodeError  # UTF-16 without a BOM passes for UTF-8 with a NUL beside each letter
             separator = form.separator or _find_separator(text, known)
             quoted, done = form.quoted and len(separator) == 1, 0
             # Until a quote turns up, each line is a row, and Arrow splits them several times faster.
@@ -39,10 +41,12 @@ def delimited_rows(path: Path, form: Format, known: set[str], scope: str) -> Ite
                 while block := list(islice(rows, _BLOCK_ROWS)):
                     yield pa.array(block, ROWS)
     except UnicodeError as error:
-        near = error.object[max(error.start - 20, 0) : error.end + 20] if isinstance(error, UnicodeDecodeError) else b""
+        near = ""
+        if isinstance(error, UnicodeDecodeError):
+            near = f", near {str(error.object[max(error.start - 20, 0) : error.end + 20])[1:]}"
         raise UserError(
-            f"{path} is not {encoding.upper()} text, near {str(near)[1:]}. Save it as UTF-8, or name its encoding "
-            f"with --set {scope}.encoding=cp1252 (or latin-1, utf-16, ...)."
+            f"{path} is not {encoding.upper()} text{near}. Save it as UTF-8, or name its encoding "
+            f"with --set {scope}.encoding=cp1252 (or latin-1, utf-16, utf-16-le, ...)."
         ) from None
 
 

@@ -73,7 +73,8 @@ def _read_part(source: Path | pd.DataFrame, spec: DatasetSpec, dropped: Counter[
 
     for role, name in _IDS.items():
         keep_only(events[name].notna(), f"no {role}")
-    keep_only((events["user_id"] != chosen["user"]) | (events["item_id"] != chosen["item"]), "repeated header")
+    if table.header is not False and not chosen["user"].isdigit():
+        keep_only((events["user_id"] != chosen["user"]) | (events["item_id"] != chosen["item"]), "repeated header")
     for name, rule in spec.filters.items():
         for kept, reason in _checks(table, table.find(name, "dataset.filters"), rule):
             keep_only(kept.loc[events.index], reason)

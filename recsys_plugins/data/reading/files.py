@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -13,6 +12,7 @@ from recsys_plugins.data.reading.delimited import delimited_rows
 from recsys_plugins.data.reading.grid import ROWS, SAMPLE_ROWS, header_strength, table_from_rows
 from recsys_plugins.data.reading.spec import Format
 from recsys_plugins.data.reading.table import Table, distinct_names
+from recsys_plugins.data.reading.values import cell_text
 from recsys_plugins.errors import UserError, unknown
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
@@ -65,9 +65,9 @@ def _sheet_rows(path: Path, form: Format, known: set[str], scope: str) -> Iterat
             if form.sheet is not None and form.sheet not in book.sheet_names:
                 raise unknown(f"sheet of {path}", form.sheet, book.sheet_names)
             sheets = {
-                name: [list(map(_cell_text, row)) for row in rows]
+                name: [list(map(cell_text, row)) for row in rows]
                 for name in ([form.sheet] if form.sheet else book.sheet_names)
-                if (rows := book.get_sheet_by_name(name).to_python(skip_empty_area=False))
+                if (rows := book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False))
             }
     except CalamineError as error:
         raise UserError(f"{path} cannot be read as a spreadsheet: {error}.") from None
@@ -78,7 +78,3 @@ def _sheet_rows(path: Path, form: Format, known: set[str], scope: str) -> Iterat
         say(f"{path}: reading the sheet '{tables[0]}' only.")
         sheets = {tables[0]: sheets[tables[0]]}
     return (pa.array(rows, ROWS) for rows in sheets.values())
-
-
-def _cell_text(cell: Any) -> str:
-    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)

@@ -69,19 +69,22 @@ def _find_start(sample: list[list[str]], form: Format, known: set[str]) -> tuple
     filled = [(place, cells) for place, row in enumerate(sample) if (cells := list(filter(None, row)))]
     # A title is a single cell of words.
     start = next((place for place, cells in filled if len(cells) > 1 or _is_value(cells[0])), filled[0][0])
-    if header is not None:
-        return start, header
-    first, below = sample[start], [sample[place] for place, _ in filled if place > start]
-    if any(map(_is_value, first)):
-        return start, False
-    if strength[start]:
-        return start, True
-    columns = [(cell, [row[at] for row in below if at < len(row)]) for at, cell in enumerate(first) if cell]
-    if any(cells and all(map(_is_value, cells)) for _, cells in columns):
-        return start, True
-    if any(cell in cells or (_shape(cell) != cell and _shape(cell) in map(_shape, cells)) for cell, cells in columns):
-        return start, False
-    return start, None
+    if header is None:
+        header = _is_header(sample[start], [sample[place] for place, _ in filled if place > start], known)
+    return start, header
+
+
+def _is_header(first: list[str], below: list[list[str]], known: set[str]) -> bool | None:
+    """None unless the row is clearly unlike the rows below it, or clearly like them."""
+    like = unlike = False
+    for place, cell in enumerate(first):
+        column = [row[place] for row in below if place < len(row) and row[place]]
+        has_digit = _shape(cell) != cell
+        if _is_value(cell) or cell in column or (has_digit and _shape(cell) in map(_shape, column)):
+            like = True
+        elif cell and not has_digit:
+            unlike |= plain(cell) in known or (bool(column) and all(map(_is_value, column)))
+    return None if like == unlike else unlike
 
 
 def _is_value(cell: str) -> bool:

@@ -112,6 +112,7 @@ _ATOMIC = Format(separator="\t", quoted=False, header=True)
 _BOOK_CROSSING = Format(encoding="latin-1", separator=";", escape="\\")
 _BOOK = FeatureColumns(text=["title", "author"], categorical=["author", "publisher"], numeric=["year"])
 _READER = FeatureColumns(categorical=["country"], numeric=["age"])
+_FILMS = ["item_id", "title", "genres"]
 _RATINGS = ("user_id", "item_id", "rating", "timestamp")
 
 _PUBLISHED = (
@@ -130,7 +131,9 @@ _PUBLISHED = (
         features=_VIEWER,
     ),
     Published(r"ratings\.dat", r"\d+::\d+::[\d.]+::\d+\s*$", _headerless("::", *_RATINGS)),
-    Published(r"movies\.dat", r"\d+::.*::", _headerless("::", "item_id", "title", "genres"), features=_FILM),
+    # The 10M edition, whose first film has other genres, is in UTF-8.
+    Published(r"movies\.dat", r"1::Toy Story.*::Adventure", Format(names=_FILMS, separator="::"), features=_FILM),
+    Published(r"movies\.dat", r"\d+::.*::", _headerless("::", *_FILMS), features=_FILM),
     Published(
         r"users\.dat",
         r"\d+::[MF]::",

@@ -13,8 +13,9 @@ _MEND = (
     "Correct it, describe the column with --set dataset.time_format=FORMAT (such as %d.%m.%Y), "
     "or ignore times with --set dataset.columns.time=none."
 )
+_NUMBER = r"[+-]?[0-9 ,]*[.,]?[0-9]+(?:[eE][+-]?[0-9]+)?"
 _YEAR_LAST = r"^([0-9]{1,2})[-/.]([0-9]{1,2})[-/.]([0-9]{4}|[0-9]{2})(?:,?([ T].*))?$"
-_YEAR_FIRST = r"[0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]|[0-9]{8}T"
+_YEAR_FIRST = r"[0-9]{4}(?:[-/.](?:0?[1-9]|1[0-2])[-/.][0-9]|(?:0[1-9]|1[0-2])[0-9]{2}T)"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _MONTH_IN_WORDS = rf"(?i)(?:.*\b)?(?:{_MONTH}\b.*\b[0-9]{{4}}\b|[0-9]{{1,2}}[- ]{_MONTH}[- ][0-9]{{2}}\b)"
 _ZONE = r"[0-9]:[0-9.:]+ ?(?:[AaPp][Mm] ?)?(?:Z|UTC|GMT|[+-][0-9]{2})"
@@ -63,7 +64,7 @@ def _refuse_disorder(table: Table, column: str, read: pd.Series) -> None:
 
 def _written_times(table: Table, column: str, spec: DatasetSpec) -> pd.Series:
     text = values_as_text(table, column)
-    if not spec.time_format and text.str.fullmatch(r"[+-]?[0-9 ,]*[.,]?[0-9]+(?:[eE][+-]?[0-9]+)?").mean() > 0.5:
+    if not spec.time_format and text.str.fullmatch(_NUMBER).sum() > text.count() / 2:
         return _written_numbers(table, column, text)
     codes, uniques = pd.factorize(text)
     distinct = pd.Series(uniques, dtype="str")
@@ -91,10 +92,10 @@ def _written_times(table: Table, column: str, spec: DatasetSpec) -> pd.Series:
 
 
 def _written_numbers(table: Table, column: str, text: pd.Series) -> pd.Series:
-    if text.str.fullmatch(r"[0-9]{1,10}(?:\.[0-9]{1,9})?").all() and text.str.len().max() > 17:
+    if text.str.fullmatch(r"[1-8]?[0-9]{1,9}(?:\.[0-9]{1,9})?").all() and text.str.len().max() > 17:
         # More digits than a float holds.
-        whole, _, fraction = (part for _, part in text.str.partition(".").items())
-        return pd.to_datetime((whole + fraction.str.ljust(9, "0")).astype("int64"), unit="ns")
+        parts = text.str.partition(".")
+        return pd.to_datetime((parts[0] + parts[2].str.ljust(9, "0")).astype("int64"), unit="ns")
     if (whole := cast(text.str.replace(r"^([0-9]+)\.0+$", r"\1", regex=True), pa.int64())) is not None:
         return whole
     return numbers(table, column, _MEND)

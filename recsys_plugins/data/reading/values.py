@@ -7,29 +7,33 @@ import pyarrow.compute as pc
 from pandas.api.types import is_float_dtype, is_numeric_dtype
 
 from recsys_plugins.data.reading.table import Table
+from recsys_plugins.errors import UserError
 
 # Only where a number or a time is expected. As ids and categories, these are text like any other.
 _NO_VALUE = ["", "na", "n/a", "nan", "nat", "null", "none", "\\n"]
 _NUMBER = r"[+-]?(?:(?:[1-9][0-9]{{0,2}}(?:[{group}][0-9]{{3}})+|[0-9]+)(?:[{point}][0-9]*)?|[{point}][0-9]+)"
 _EXPONENT = r"(?:[eE][+-]?[0-9]+)?"
 _GROUP_MARKS = {".": ", '\u00a0\u202f", ",": ". '\u00a0\u202f"}
+_DAMAGED_IDS = {
+    r"^[0-9](?:[.,][0-9]+)?[eE]\+[0-9]{2}$": "is an id that was rounded as a number. Export the column as text.",
+    r"\n": "holds a line break, so a stray quote has probably joined rows. Remove the quote.",
+}
 
 
 def texts(table: Table, column: str) -> pd.Series:
     """Missing where the cell is empty."""
-    cells = table.frame[column]
-    if cells.dtype == pd.ArrowDtype(pa.string()) and not cells.hasnans:
-        text = cells.astype("str")
-    elif is_float_dtype(cells) or cells.dtype in (object, "category"):
-        # A column of whole numbers with a gap arrives as floats.
-        text = cells.astype(object).map(_without_point, na_action="ignore").astype("str")
-    else:
-        text = cells.astype("str")
-    text = text.str.strip()
+    return as_text(table.frame[column])
+
+
+def as_text(cells: pd.Series) -> pd.Series:
+    if is_float_dtype(cells) or cells.dtype in (object, "category"):
+        cells = cells.astype(object).map(cell_text, na_action="ignore")
+    text = cells.astype("str").str.strip()
     return text.mask(text == "")
 
 
-def _without_point(cell: object) -> str:
+def cell_text(cell: object) -> str:
+    """Spreadsheets, and DataFrames with a gap in the column, hold whole numbers as floats."""
     return str(int(cell) if isinstance(cell, float | np.floating) and cell.is_integer() else cell)
 
 
@@ -37,20 +41,22 @@ def ids(table: Table, column: str) -> pd.Series:
     """Categorical text, so that a long table holds each id once."""
     cells = table.frame[column]
     if is_float_dtype(cells):
-        exact_below = 2.0 ** (np.finfo(cells.to_numpy(na_value=np.nan).dtype).nmant + 1)
+        exact_below = 2.0 ** (np.finfo(cells.dropna().to_numpy().dtype).nmant + 1)
         table.refuse(column, cells.abs() >= exact_below, "has lost digits as a float. Store ids as text.")
-    codes, distinct = pd.factorize(cells.astype("str") if _holds_lists(cells) else cells)
-    names = texts(Table(table.name, pd.DataFrame({column: distinct}), table.scope), column)
+    try:
+        codes, distinct = pd.factorize(cells)
+    except TypeError:
+        raise UserError(f"{table.name}: the column '{column}' holds lists. Give one row for each value.") from None
+    names = as_text(pd.Series(distinct))
+    if names.dropna().str.fullmatch(r"[0-9]+\.0").all():
+        # pandas writes whole numbers so when their column has a gap, and the dataset's other files may not.
+        names = names.str.removesuffix(".0")
     merged, categories = pd.factorize(names)
-    codes = np.append(merged, -1).astype(np.int32)[codes]
-    read = pd.Series(pd.Categorical.from_codes(codes, categories), cells.index)
-    if len(rounded := categories[categories.str.fullmatch(r"[0-9](?:[.,][0-9]+)?E\+[0-9]{2}")]):
-        table.refuse(column, read.isin(rounded), "is an id that a spreadsheet has rounded. Export the column as text.")
+    read = pd.Series(pd.Categorical.from_codes(np.append(merged, -1).astype(np.int32)[codes], categories), cells.index)
+    for pattern, problem in _DAMAGED_IDS.items():
+        if len(damaged := categories[categories.str.contains(pattern)]):
+            table.refuse(column, read.isin(damaged), problem)
     return read
-
-
-def _holds_lists(cells: pd.Series) -> bool:
-    return cells.dtype == object and pd.api.types.infer_dtype(cells) == "mixed"
 
 
 def values_as_text(table: Table, column: str) -> pd.Series:
