@@ -6,8 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from recsys_plugins.cli.output import _cell as cell_text
-from recsys_plugins.cli.output import print_line, print_table
+from recsys_plugins.cli.output import cell_text, print_line, print_table
 from recsys_plugins.experiments.tables import Table
 
 _MARKDOWN_MARKUP = re.compile(r"[\\`*_<>|&~$#]|\](?=[(\[:])|(?<=\w):(?=\S)|(?<=www)\.|@(?=[^\d\s])|^[-+](?=\s)")
