@@ -109,12 +109,12 @@ def _advi(
     model: pm.Model, start: Point, steps: int, learning_rate: float, n_rows: int, rng: np.random.Generator
 ) -> tuple[Callable[[], Point], list[str]]:
     """A function that draws from the fitted approximation, and the reasons for doubt."""
-    spreads = {name: np.full(values.shape, START_SD) for name, values in model.initial_point().items()}
+    spreads = {name: np.full(values.size, START_SD) for name, values in model.initial_point().items()}
     rate, losses = pytensor.shared(learning_rate), np.empty(steps)
     with _quietly(), model:
         advi = pm.ADVI(start=start, start_sigma=spreads, random_seed=int(rng.integers(2**30)))
         step = advi.objective.step_function(
-            obj_optimizer=pm.adam(learning_rate=rate), score=True, compile_kwargs={"random_seed": rng}
+            obj_optimizer=pm.adam(learning_rate=rate), score=True
         )
         for number in track(range(steps), "Fitting by ADVI"):
             rate.set_value(learning_rate * min((1 - number / steps) / (1 - _STEADY_SHARE), 1))

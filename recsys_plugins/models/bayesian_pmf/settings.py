@@ -36,7 +36,7 @@ class BayesianSettings(Settings):
 
     ranking: Literal["both", "exposure", "rating"] = "both"
     rating_weight: NonNegativeFloat = 0.5
-    exposure_size: int = Field(20, ge=1, le=512)
+    exposure_size: int = Field(40, ge=1, le=512)
     exposure_epochs: PositiveInt = 100
     exposure_inference: Literal["cavi", "advi"] = "cavi"
 
