@@ -30,6 +30,9 @@ class RatingChecks:
         return ratings.rating_report(train, self._rated("test"), self._predictor("test"), baseline, self._liked)
 
     def notes(self, test_metrics: dict[str, float]) -> Iterator[str]:
+        lowest = self.split.protocol.min_rating
+        if self.scorer.capabilities.ratings and lowest is not None:
+            yield f"fits and grades only ratings from {lowest:g} up. '--protocol ratings' takes the whole scale."
         if (coverage := test_metrics.get("interval_coverage")) is not None:
             chance = 3 * np.sqrt(INTERVAL_LEVEL * (1 - INTERVAL_LEVEL) / len(self._rated("test")))
             if abs(coverage - INTERVAL_LEVEL) > _COVERAGE_SLACK + chance:
@@ -41,6 +44,8 @@ class RatingChecks:
 
     @property
     def _liked(self) -> float:
+        if self.split.protocol.liked_rating is not None:
+            return self.split.protocol.liked_rating
         return ratings.liked_rating(self._rated("train", "valid")["rating"])
 
     def _predictor(self, name: StageName) -> Predictor:

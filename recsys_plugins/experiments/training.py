@@ -14,6 +14,7 @@ from recsys_plugins.bridge.metrics import grade
 from recsys_plugins.bridge.scorer import Scorer
 from recsys_plugins.bridge.trainer import Trainer
 from recsys_plugins.bridge.weights import capture
+from recsys_plugins.console import say
 from recsys_plugins.data.split import PARTS, Split, StageName
 from recsys_plugins.errors import UserError
 from recsys_plugins.evaluation.lists import Lists
@@ -62,8 +63,6 @@ def train_and_test(split: Split, job: Job) -> RunOutput:
         lists, metrics = _evaluate(scorer, split, "test")
         checks = RatingChecks(scorer, split)
         report = checks.report(parts) if scorer.capabilities.ratings else None
-    # A model may leave `notes` on its own fit, and the one behind validation counts too.
-    notes = [note for fitted in (validated.scorer, scorer) for note in getattr(fitted.model, "notes", [])]
 
     test = split.stage("test")
     sources = scorer.sources(scorer.stage_query(test, test.evaluated))
@@ -82,7 +81,7 @@ def train_and_test(split: Split, job: Job) -> RunOutput:
         best_epoch=best_epoch,
         curve=validated.trainer.curve,
         ratings=report,
-        notes=[*dict.fromkeys(notes), *checks.notes(metrics)],
+        notes=[*_fit_notes(validated.scorer, scorer), *checks.notes(metrics)],
         versions=library_versions(),
     )
     return RunOutput(record, validated.lists, lists, capture(scorer.model, copy=False))
@@ -97,7 +96,15 @@ def reopen(run: Run) -> Scorer:
 def refit_on_everything(run: Run) -> Scorer:
     """A saved model trained anew on all interactions, for the epochs that validation chose."""
     with _prints_to_stderr():
-        return _saved_recipe(run).fit(run.experiment.split, PARTS, epochs=run.record.best_epoch)[0]
+        scorer, _ = _saved_recipe(run).fit(run.experiment.split, PARTS, epochs=run.record.best_epoch)
+    for note in _fit_notes(scorer):
+        say(f"{run.model}: {note}")
+    return scorer
+
+
+def _fit_notes(*scorers: Scorer) -> list[str]:
+    """What models say about their own fits, such as that one has not converged."""
+    return list(dict.fromkeys(note for scorer in scorers for note in getattr(scorer.model, "notes", [])))
 
 
 def _evaluate(scorer: Scorer, split: Split, name: StageName) -> tuple[Lists, dict[str, float]]:

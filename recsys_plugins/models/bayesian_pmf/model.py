@@ -81,8 +81,8 @@ class BayesianPMF(Ratings, FittedPlugin):
     ) -> dict[str, np.ndarray]:
         return self._rated.predict(query, rows, items, level)
 
-    def explore(self, query: Query, k: int, factor: float) -> dict[str, np.ndarray]:
-        unseen = np.setdiff1d(np.arange(1, self.n_items), query.history.items)
+    def explore(self, query: Query, k: int, factor: float, hidden: np.ndarray | None = None) -> dict[str, np.ndarray]:
+        unseen = np.setdiff1d(np.arange(1, self.n_items), query.history.items if hidden is None else hidden)
         return explore(self._rated, query, unseen, k, factor)
 
     @property

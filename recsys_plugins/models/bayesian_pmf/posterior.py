@@ -17,6 +17,8 @@ from recsys_plugins.models.bayesian_pmf.settings import BayesianSettings
 _BLOCK_CELLS = 2**20
 # Beside exposure, the rating is a light weight, which a few draws estimate well enough.
 _WEIGHT_DRAWS = 16
+# On an open scale, one huge count must not put its item on every list.
+_MAX_STANDING = 3
 _ALL = slice(None)
 
 
@@ -121,7 +123,8 @@ class RatingPosterior:
     def standing(self, query: Query) -> np.ndarray:
         """Users by item numbers: how far the rating is above the usual one, in standard deviations of the ratings."""
         likelihood = self.likelihood
-        return (self.mean_predictor(query) - likelihood.centre) / likelihood.spread
+        standing = (self.mean_predictor(query) - likelihood.centre) / likelihood.spread
+        return np.clip(standing, -_MAX_STANDING, _MAX_STANDING, out=standing)
 
     @cached_property
     def _catalogue(self) -> tuple[slice, np.ndarray]:

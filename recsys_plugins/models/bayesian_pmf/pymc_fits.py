@@ -113,9 +113,7 @@ def _advi(
     rate, losses = pytensor.shared(learning_rate), np.empty(steps)
     with _quietly(), model:
         advi = pm.ADVI(start=start, start_sigma=spreads, random_seed=int(rng.integers(2**30)))
-        step = advi.objective.step_function(
-            obj_optimizer=pm.adam(learning_rate=rate), score=True
-        )
+        step = advi.objective.step_function(obj_optimizer=pm.adam(learning_rate=rate), score=True)
         for number in track(range(steps), "Fitting by ADVI"):
             rate.set_value(learning_rate * min((1 - number / steps) / (1 - _STEADY_SHARE), 1))
             losses[number] = step()
