@@ -39,6 +39,10 @@ class Job:
         return replace(self, settings=settings.model_dump(mode="json", by_alias=True))
 
 
+def describe_values(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in values.items())
+
+
 def own_key(model: str, key: str) -> str:
     """A setting of one model, which may be named with or without the model's prefix."""
     scope, dot, rest = key.partition(".")

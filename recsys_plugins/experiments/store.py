@@ -1,6 +1,7 @@
 """Experiments and runs on disk. A folder appears whole, in one rename, and never changes after that."""
 
 import re
+import shutil
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -162,6 +163,8 @@ class Experiment:
             save_ids(split, draft)
             if output.record.source:
                 save_file(output.weights, draft / "weights.safetensors")
+                # safetensors lets only the owner read, whatever the umask.
+                shutil.copymode(draft / "test_topk.parquet", draft / "weights.safetensors")
             content = {"identity": identity, "split": self.split_identity, **output.record.model_dump()}
             write_json(draft / "run.json", content, FORMAT_VERSION)
         return self.open_run(path)

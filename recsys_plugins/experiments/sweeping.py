@@ -15,7 +15,7 @@ from recsys_plugins.errors import UserError
 from recsys_plugins.evaluation.metrics import per_user
 from recsys_plugins.evaluation.statistics import Interval, bootstrap_interval
 from recsys_plugins.experiments.executors import Failure, Workers
-from recsys_plugins.experiments.jobs import MAX_JOBS, Job, own_key, plan_jobs, prepare_experiment
+from recsys_plugins.experiments.jobs import MAX_JOBS, Job, describe_values, own_key, plan_jobs, prepare_experiment
 from recsys_plugins.experiments.store import DEFAULT_OUT, Experiment, Run, dated_name
 from recsys_plugins.experiments.tables import sweep_table
 from recsys_plugins.experiments.tracking import Tracker
@@ -36,7 +36,7 @@ class Point:
 
     @property
     def label(self) -> str:
-        return ", ".join(f"{key}={value}" for key, value in self.values.items())
+        return describe_values(self.values)
 
     @property
     def seconds_per_epoch(self) -> float | None:

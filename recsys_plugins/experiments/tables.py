@@ -14,8 +14,11 @@ if TYPE_CHECKING:
     from recsys_plugins.experiments.comparing import Comparison, Standing
     from recsys_plugins.experiments.store import Run
     from recsys_plugins.experiments.sweeping import Sweep
+    from recsys_plugins.experiments.trials import Plan, Trial
+    from recsys_plugins.hybrid.tuning import Tuning
 
 INTERVAL = f"{CONFIDENCE:.0%} interval"
+_BEST_SHOWN = 5
 _SMALLEST_P = 0.001
 _BREAKDOWNS = {"activity": "by the items a user had before", "items": "on targets in the head and in the tail"}
 
@@ -74,11 +77,7 @@ def comparison_tables(comparison: Comparison, footnotes: Iterable[str] = ()) -> 
             "differences",
             f"Test {label} minus that of {comparison.baseline}, user by user",
             ["Model", "Difference", INTERVAL, "p", "Verdict"],
-            [
-                [s.name, f"{gap.mean:+.4f}", interval_text(gap.ci, "+"), p_text(gap.p_value), gap.verdict]
-                for s in standings
-                if (gap := s.difference)
-            ],
+            [[s.name, *_difference_cells(gap), gap.verdict] for s in standings if (gap := s.difference)],
             ["Paired t-tests. Holm's method corrects p and the verdict for the number of rows, not the intervals."],
         ),
         seeds_table([s.run for s in standings], comparison.metric),
@@ -104,7 +103,8 @@ def comparison_tables(comparison: Comparison, footnotes: Iterable[str] = ()) -> 
 def results_table(runs: Sequence[Run]) -> Table:
     names = list(dict.fromkeys(name for run in runs for name in run.record.test))
     rows = [[run.model, *map(run.record.test.get, names), run.record.seconds] for run in runs]
-    return Table("results", "Test metrics", ["Model", *map(metric_label, names), "Seconds"], rows)
+    notes = [f"{run.model}: {note}" for run in runs for note in run.record.notes]
+    return Table("results", "Test metrics", ["Model", *map(metric_label, names), "Seconds"], rows, notes)
 
 
 def seeds_table(runs: Sequence[Run], metric: str) -> Table:
@@ -139,6 +139,51 @@ def sweep_table(sweep: Sweep) -> Table:
     header = [*sweep.keys, "Valid", "Test", INTERVAL, "Test Hit", "Epochs", "s/epoch", "Seconds"]
     notes = ["Choose by the Valid column: a choice made on test flatters its own test figure."]
     return Table("sweep", f"{sweep.model}, {metric_label(lead)}", header, rows, notes, len(sweep.keys))
+
+
+def trials_table(plan: Plan, trials: Sequence[Trial]) -> Table:
+    """The best trials, and the first, which has the defaults."""
+    ranked = sorted((trial for trial in trials if trial.error is None), key=plan.loss)
+    rows = [
+        [
+            f"{t.number}{' (defaults)' * (t.number == 1)}",
+            *map(str, t.values.values()),
+            t.valid[plan.metric],
+            f"{t.seconds:.1f}",
+        ]
+        for place, t in enumerate(ranked)
+        if place < _BEST_SHOWN or t.number == 1
+    ]
+    header = ["Trial", *plan.space, metric_label(plan.metric), "Seconds"]
+    notes = [f"Trial {trial.number} failed: {trial.error}" for trial in trials if trial.error]
+    return Table("trials", f"{plan.model} on validation, the best of {len(trials)} trials", header, rows, notes)
+
+
+def hybrid_tables(tuning: Tuning, k: int) -> list[Table]:
+    lead, best = f"ndcg@{k}", tuning.tried[0]
+    gains = {
+        "Tuned": (best.valid, tuning.difference),
+        "Cross-fitted": (tuning.cross_fitted, tuning.cross_fitted_difference),
+    }
+    return [
+        Table(
+            "mixes",
+            f"Validation metrics @{k}, the best of {len(tuning.tried):,} mixes",
+            [best.mixer.method.capitalize(), *METRICS.values()],
+            [[t.mixer.describe(), *(t.valid[f"{name}@{k}"] for name in METRICS)] for t in tuning.tried[:_BEST_SHOWN]],
+        ),
+        Table(
+            "gain",
+            f"Validation against the best member, {tuning.best_member} ({tuning.member_valid[lead]:.4f})",
+            ["Mix", metric_label(lead), "Difference", INTERVAL, "p"],
+            [[name, valid[lead], *_difference_cells(gap)] for name, (valid, gap) in gains.items()],
+            ["The tuned figure flatters itself. Cross-fitted, each user gets the mix that other users chose."],
+        ),
+    ]
+
+
+def _difference_cells(gap: Difference) -> list[str]:
+    return [f"{gap.mean:+.4f}", interval_text(gap.ci, "+"), p_text(gap.p_value)]
 
 
 def _starred(standing: Standing) -> str:

@@ -13,6 +13,7 @@ from recsys_plugins.console import say
 from recsys_plugins.errors import require_extra
 from recsys_plugins.experiments.store import Experiment, Run
 from recsys_plugins.experiments.tables import Table, results_table, seeds_table
+from recsys_plugins.experiments.trials import Plan, Trial
 
 # By default MLflow reports its use to its makers, and waits minutes for a server that is down.
 _MLFLOW_DEFAULTS = {
@@ -44,6 +45,16 @@ class Tracker:
             tags={"path": str(run.path), **record.versions},
         )
 
+    def log_trial(self, experiment: Experiment, plan: Plan, trial: Trial) -> None:
+        self.log(
+            experiment,
+            f"{plan.model} trial {trial.number}",
+            {"model": plan.model, "seed": plan.seed, **plan.settings, **trial.values},
+            {"valid": trial.valid, "run": {"seconds": trial.seconds}},
+            trial.curve,
+            error=trial.error,
+        )
+
     def log_results(self, experiment: Experiment, runs: Sequence[Run]) -> None:
         if self.active and runs:
             tables = [results_table(runs), seeds_table(runs, experiment.split.protocol.lead_metric)]
@@ -61,7 +72,7 @@ class Tracker:
         curve: Sequence[Mapping[str, float]] = (),
         tables: Sequence[Table] = (),
         tags: Mapping[str, str] | None = None,
-        failed: bool = False,
+        error: str | None = None,
     ) -> None:
         """One MLflow run. `{"test": {"ndcg@10": x}}` becomes `test/ndcg_at_10`, since MLflow refuses an @."""
         if not self.active:
@@ -74,7 +85,7 @@ class Tracker:
                 client, now = self._client, int(time() * 1000)
                 from mlflow.entities import Metric, Param
 
-                tags = {"protocol": experiment.split.describe(), **(tags or {})}
+                tags = {"protocol": experiment.split.describe(), **(tags or {}), **({"error": error} if error else {})}
                 run_id = client.create_run(self._experiment_id(experiment), tags=tags, run_name=name).info.run_id
                 client.log_batch(
                     run_id,
@@ -83,12 +94,12 @@ class Tracker:
                 )
                 for table in tables:
                     client.log_table(run_id, table.columns(), f"{table.name}.json")
-                client.set_terminated(run_id, "FAILED" if failed else "FINISHED")
-        except Exception as error:
+                client.set_terminated(run_id, "FAILED" if error else "FINISHED")
+        except Exception as fault:
             self.active = False
             # Its message may hold the URI, and the URI a password.
             say(
-                f"MLflow could not be written to ({type(error).__name__}), so tracking is off for this command. "
+                f"MLflow could not be written to ({type(fault).__name__}), so tracking is off for this command. "
                 "Results are saved as usual. Check that the tracking URI is right and its server is up."
             )
 

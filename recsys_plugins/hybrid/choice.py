@@ -1,13 +1,15 @@
 """The tuned hybrid's settings file."""
 
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 from ruamel.yaml import YAML
 
 from recsys_plugins.errors import UserError
 from recsys_plugins.experiments.store import Experiment, Run
+from recsys_plugins.hybrid.fusion import Fusion
+from recsys_plugins.hybrid.logistic import Logistic
 from recsys_plugins.hybrid.shares import Shares
 from recsys_plugins.settings import CONFIGS, Settings, read_yaml, validate
 from recsys_plugins.storage import atomic_file, without_version
@@ -17,7 +19,7 @@ FORMAT_VERSION = 1
 HYBRID = "MixedHybrid"
 
 # A mixer has `members`, `describe()` and `mix(lists by member, k)`.
-Mixer = Shares
+Mixer = Annotated[Shares | Fusion | Logistic, Field(discriminator="method")]
 
 
 class Choice(Settings):
@@ -34,6 +36,7 @@ class Choice(Settings):
         return self
 
     def save(self, path: Path) -> None:
+        require_free(path)
         with atomic_file(path) as draft:
             YAML().dump({"format_version": FORMAT_VERSION, **self.model_dump(mode="json")}, draft)
 
@@ -56,3 +59,9 @@ class Choice(Settings):
                 f"The hybrid was tuned on other runs of {', '.join(changed)}. Tune it again: recsys tune-hybrid"
             )
         return members
+
+
+def require_free(path: Path) -> None:
+    """Only a hybrid's settings may be overwritten."""
+    if path.is_dir() or (path.exists() and (content := path.read_bytes()).strip() and b"mixer" not in content):
+        raise UserError(f"{path} exists and holds no hybrid's settings. Name another file with --config.")

@@ -5,12 +5,14 @@ from time import perf_counter
 from typing import Any
 
 from recsys_plugins.data.split import STAGES
-from recsys_plugins.evaluation.metrics import mean_metrics
+from recsys_plugins.evaluation.metrics import mean_metrics, per_user
+from recsys_plugins.evaluation.statistics import Difference, paired_difference
 from recsys_plugins.experiments.records import RunOutput, RunRecord, library_versions
 from recsys_plugins.experiments.running import Results
-from recsys_plugins.experiments.store import Experiment
+from recsys_plugins.experiments.store import Experiment, Run
 from recsys_plugins.hybrid.choice import HYBRID, Choice
 from recsys_plugins.hybrid.shares import Shares
+from recsys_plugins.hybrid.tuning import require_mixable, strongest_first
 from recsys_plugins.settings import validate
 
 
@@ -18,8 +20,8 @@ def run_hybrid(experiment: Experiment, choice: Choice, name: str = HYBRID) -> Re
     """The members' runs, and after them the hybrid's, whose settings are `choice`."""
     started = perf_counter()
     split, members = experiment.split, choice.current_members(experiment)
-    cutoffs = split.protocol.topk
-    lists = {s: choice.mixer.mix({run.model: run.lists(s) for run in members}, max(cutoffs)) for s in STAGES}
+    cutoffs, depth = split.protocol.topk, split.protocol.list_depth
+    lists = {s: choice.mixer.mix({run.model: run.lists(s) for run in members}, depth) for s in STAGES}
     valid, test = (mean_metrics(lists[stage], split.stage(stage), cutoffs) for stage in STAGES)
     record = RunRecord(
         model=name,
@@ -34,9 +36,19 @@ def run_hybrid(experiment: Experiment, choice: Choice, name: str = HYBRID) -> Re
     return Results(experiment, [*members, experiment.save(RunOutput(record, lists["valid"], lists["test"]))])
 
 
+def gain_on_test(results: Results) -> tuple[Run, Difference]:
+    """Of what `run_hybrid` returned: the member that is best on validation, and the hybrid's difference from it."""
+    *members, hybrid = results.runs
+    protocol, stage = results.experiment.split.protocol, results.experiment.split.stage("test")
+    best = strongest_first(members)[0]
+    values = (per_user(run.lists("test"), stage, [protocol.lead_k])[protocol.lead_metric] for run in (hybrid, best))
+    return best, paired_difference(*values)
+
+
 def run_fixed_shares(experiment: Experiment, shares: Mapping[str, Any]) -> Results:
     """Shares chosen by hand, saved under a name of their own so that they never pass for the tuned ones."""
     members = [experiment.run(model) for model in shares]
+    require_mixable(members)
     by_name = {run.model: share for run, share in zip(members, shares.values(), strict=True)}
     mixer = validate(Shares, {"shares": by_name}, "hybrid")
     choice = Choice(experiment=experiment.path.name, runs={run.model: run.identity for run in members}, mixer=mixer)

@@ -1,27 +1,31 @@
-"""Choose a hybrid's shares on validation lists."""
+"""Choose a hybrid on validation lists, and estimate what that choice is worth to users it did not see."""
 
-import logging
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from math import comb
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
-from recsys_plugins.errors import UserError
-from recsys_plugins.evaluation.metrics import DECIMALS, find_hits, user_metrics
-from recsys_plugins.experiments.store import Experiment, Run
+from recsys_plugins.console import track
+from recsys_plugins.errors import UserError, unknown
+from recsys_plugins.evaluation.metrics import DECIMALS, per_user
+from recsys_plugins.evaluation.statistics import Difference, paired_difference
+from recsys_plugins.experiments.jobs import MAX_JOBS
+from recsys_plugins.experiments.store import Experiment, Run, dated_name
+from recsys_plugins.hybrid import candidates
 from recsys_plugins.hybrid.choice import HYBRID, Choice, Mixer
-from recsys_plugins.hybrid.shares import Shares, all_splits
-from recsys_plugins.settings import DEFAULT_SEED
+from recsys_plugins.hybrid.judging import FOLDS, Judge
+from recsys_plugins.settings import Settings
+from recsys_plugins.storage import read_json, write_json
 
-# Five members have 1,001 splits of ten slots, and six have 3,003.
-MAX_EXHAUSTIVE = 1001
-SEARCH_TRIALS = 300
+FORMAT_VERSION = 1
+DEFAULT_TRIALS = 120
+
+Method = Literal["shares", "fusion", "logistic"]
+DEFAULT_METHOD: Method = "shares"
+_METHODS = {"shares": candidates.shares, "fusion": candidates.fusion, "logistic": candidates.logistic}
 
 
-@dataclass(frozen=True)
-class Trial:
+class Trial(Settings):
     mixer: Mixer
     valid: dict[str, float]
 
@@ -29,82 +33,82 @@ class Trial:
         return {**self.mixer.model_dump(mode="json"), "valid": self.valid}
 
 
-@dataclass(frozen=True)
-class Tuning:
+class Tuning(Settings):
+    """All figures are from validation. Differences are in the lead metric, from `best_member`."""
+
     choice: Choice
     tried: list[Trial]  # best first
+    cross_fitted: dict[str, float]  # each user under the mixer that the users of the other folds chose
+    best_member: str
+    member_valid: dict[str, float]
+    difference: Difference
+    cross_fitted_difference: Difference
+
+    def to_json(self) -> dict[str, Any]:
+        tried = [trial.to_json() for trial in self.tried]
+        return {"best": tried[0] | self.model_dump(mode="json", exclude={"choice", "tried"}), "tried": tried}
 
 
 def choose_members(experiment: Experiment, models: Sequence[str]) -> list[Run]:
-    """The named models, or all that are not hybrids, strongest on validation first."""
-    names = models or [model for model in experiment.current() if not model.startswith(HYBRID)]
-    members = {run.model: run for run in map(experiment.run, names)}
-    if any(model.startswith(HYBRID) for model in members):
-        raise UserError("A hybrid cannot be a member of a hybrid. Name its members instead.")
+    """The named models, or all that can be mixed, strongest on validation first."""
+    usable = [run for run in experiment.current().values() if run.record.valid and not run.model.startswith(HYBRID)]
+    members = {run.model: run for run in (map(experiment.run, models) if models else usable)}
+    require_mixable(members.values())
     if len(members) < 2:
-        raise UserError(f"A hybrid needs two or more models, but has only {', '.join(members)}. Run or name more.")
-    lead = experiment.split.protocol.lead_metric
-    return sorted(members.values(), key=lambda run: (-run.record.valid[lead], run.model))
+        raise UserError(f"A hybrid needs two or more models, but has {', '.join(members) or 'none'}. Run or name more.")
+    return strongest_first(members.values())
 
 
-def tune(experiment: Experiment, models: Sequence[str] = ()) -> Tuning:
-    members = choose_members(experiment, models)
-    protocol, names = experiment.split.protocol, [run.model for run in members]
-    grade = _grader(experiment, members)
-    tried: dict[tuple[int, ...], Trial] = {}
+def require_mixable(runs: Iterable[Run]) -> None:
+    for run in runs:
+        if run.model.startswith(HYBRID):
+            raise UserError("A hybrid cannot be a member of a hybrid. Name its members instead.")
+        if not run.record.valid:
+            raise UserError(f"{run.model} has no validation lists. To mix it, import it again with --valid FILE.")
 
-    def attempt(shares: tuple[int, ...]) -> float:
-        if shares not in tried:
-            mixer = Shares(shares=dict(zip(names, shares, strict=True)))
-            tried[shares] = Trial(mixer, grade(mixer))
-        return tried[shares].valid[protocol.lead_metric]
 
-    # Each member alone comes first: a mix has to beat them, not just tie.
-    slots = protocol.lead_k
-    for alone in np.eye(len(names), dtype=int) * slots:
-        attempt(tuple(alone.tolist()))
-    attempt((1,) * len(names))
-    if comb(slots + len(names) - 1, slots) <= MAX_EXHAUSTIVE:
-        for shares in sorted(all_splits(slots, len(names)), reverse=True):
-            attempt(shares)
-    else:
-        _search(attempt, slots, len(names))
+def strongest_first(runs: Iterable[Run]) -> list[Run]:
+    return sorted(runs, key=lambda run: (-run.record.valid[run.experiment.split.protocol.lead_metric], run.model))
 
-    ranked = sorted(tried.values(), key=lambda trial: -trial.valid[protocol.lead_metric])
+
+def tune(
+    experiment: Experiment, models: Sequence[str] = (), method: Method = DEFAULT_METHOD, trials: int = DEFAULT_TRIALS
+) -> Tuning:
+    """Tune, and keep the outcome in the experiment. `trials` bounds hyperopt, where a method uses it."""
+    if method not in _METHODS:
+        raise unknown("method", method, _METHODS)
+    if not 1 <= trials <= MAX_JOBS:
+        raise UserError(f"--trials must be from 1 to {MAX_JOBS:,}.")
+    members, protocol = choose_members(experiment, models), experiment.split.protocol
+    judge = Judge(members, max(protocol.topk) if method == "shares" else protocol.list_depth)
+    propose = _METHODS[method](judge, trials)
+
+    def ranked(left_out: int | None) -> list[Mixer]:
+        distinct = {mixer.model_dump_json(): mixer for mixer in propose(left_out)}
+        return sorted(distinct.values(), key=lambda mixer: -judge.merit(mixer, left_out))
+
+    # The whole search is repeated without each fold, since even the points that it visits depend on the users.
+    tried, *without_fold = map(ranked, track([None, *range(FOLDS)], f"Tuning {method}"))
+    by_fold = [judge.per_user(mixers[0]) for mixers in without_fold]
+    cross_fitted = {name: np.choose(judge.folds, [own[name] for own in by_fold]) for name in by_fold[0]}
+
+    best, lead = members[0], protocol.lead_metric
+    baseline = per_user(best.lists("valid"), experiment.split.stage("valid"), [protocol.lead_k])[lead]
     runs = {run.model: run.identity for run in members}
-    return Tuning(Choice(experiment=experiment.path.name, runs=runs, mixer=ranked[0].mixer), ranked)
+    tuning = Tuning(
+        choice=Choice(experiment=experiment.path.name, runs=runs, mixer=tried[0]),
+        tried=[Trial(mixer=mixer, valid=judge.metrics(mixer)) for mixer in tried],
+        cross_fitted={name: round(float(values.mean()), DECIMALS) for name, values in cross_fitted.items()},
+        best_member=best.model,
+        member_valid=best.record.valid,
+        difference=paired_difference(judge.per_user(tried[0])[lead], baseline),
+        cross_fitted_difference=paired_difference(cross_fitted[lead], baseline),
+    )
+    path = experiment.path / "hybrids" / f"{dated_name(method)}.json"
+    write_json(path, tuning.model_dump(mode="json"), FORMAT_VERSION)
+    return tuning
 
 
-def _grader(experiment: Experiment, members: list[Run]) -> Callable[[Mixer], dict[str, float]]:
-    stage, cutoffs = experiment.split.stage("valid"), experiment.split.protocol.topk
-    depth = max(cutoffs)
-    lists = {run.model: run.lists("valid").take(stage.evaluated, depth) for run in members}
-    targets = stage.targets[stage.evaluated]
-    # Users for whom no member has a hit score zero under every mix, so only the others are mixed.
-    hopeful = np.flatnonzero(sum(find_hits(own.items, targets, depth)[0].any(axis=1) for own in lists.values()))
-    lists, targets = {model: own.take(hopeful) for model, own in lists.items()}, targets[hopeful]
-
-    def grade(mixer: Mixer) -> dict[str, float]:
-        hits, n_targets = find_hits(mixer.mix(lists, depth).items, targets, depth)
-        return {
-            name: round(float(values.sum()) / len(stage.evaluated), DECIMALS)
-            for k in cutoffs
-            for name, values in user_metrics(hits[:, :k], n_targets).items()
-        }
-
-    return grade
-
-
-def _search(attempt: Callable[[tuple[int, ...]], float], slots: int, n_members: int) -> None:
-    from hyperopt import fmin, hp, tpe
-
-    def loss(appetites: tuple[float, ...]) -> float:
-        # Each member takes its part of the slots that the stronger ones left.
-        shares: list[int] = []
-        for appetite in appetites:
-            shares.append(round(appetite * (slots - sum(shares))))
-        return -attempt((*shares, slots - sum(shares)))
-
-    logging.getLogger("hyperopt").setLevel(logging.WARNING)
-    space = [hp.uniform(f"appetite {place}", 0, 1) for place in range(n_members - 1)]
-    fmin(loss, space, tpe.suggest, SEARCH_TRIALS, rstate=np.random.default_rng(DEFAULT_SEED), verbose=False)
+def saved_tunings(experiment: Experiment) -> list[Tuning]:
+    """Oldest first."""
+    return [Tuning(**read_json(path, FORMAT_VERSION)) for path in sorted(experiment.path.glob("hybrids/*.json"))]

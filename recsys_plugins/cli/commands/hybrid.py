@@ -1,50 +1,64 @@
 """recsys tune-hybrid, recsys run-hybrid"""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from recsys_plugins.cli.app import ExperimentOption, HybridConfigOption, JsonOption, OutOption, app, open_experiment
+from recsys_plugins.cli.app import (
+    ExperimentOption,
+    HybridConfigOption,
+    JsonOption,
+    OutOption,
+    TrackingUriOption,
+    TrackOption,
+    app,
+    open_experiment,
+)
+from recsys_plugins.cli.formats import print_tables
 from recsys_plugins.cli.output import print_json, print_line, print_table
 from recsys_plugins.cli.results import print_results
 from recsys_plugins.console import say
 from recsys_plugins.errors import UserError
-from recsys_plugins.evaluation.metrics import METRICS
 from recsys_plugins.experiments.store import DEFAULT_OUT
+from recsys_plugins.experiments.tables import difference_text, hybrid_tables, metric_label
+from recsys_plugins.experiments.tracking import Tracker
 from recsys_plugins.hybrid import running, tuning
-from recsys_plugins.hybrid.choice import DEFAULT_CONFIG, Choice
+from recsys_plugins.hybrid.choice import DEFAULT_CONFIG, Choice, require_free
 
 if TYPE_CHECKING:
     from recsys_plugins.retrieval.check import IndexReport
-
-_ROWS_SHOWN = 5
 
 
 @app.command()
 def tune_hybrid(
     models: Annotated[list[str] | None, typer.Argument(help="By default, all of the experiment's models.")] = None,
-    method: Annotated[Literal["shares"], typer.Option(help="How lists are mixed.")] = "shares",
+    method: Annotated[tuning.Method, typer.Option(help="How lists are mixed.")] = tuning.DEFAULT_METHOD,
+    trials: Annotated[
+        int, typer.Option(help="Of hyperopt: for fusion, and for shares that are too many to try all.")
+    ] = tuning.DEFAULT_TRIALS,
     config: HybridConfigOption = DEFAULT_CONFIG,
     out: OutOption = DEFAULT_OUT,
     experiment: ExperimentOption = None,
+    track: TrackOption = False,
+    tracking_uri: TrackingUriOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Choose a mix of saved models on validation."""
     opened = open_experiment(out, experiment)
-    tuned = tuning.tune(opened, models or [])
+    tracker = Tracker(tracking_uri or track, opened.path.parent)
+    require_free(config)
+    tuned = tuning.tune(opened, models or [], method, trials)
     tuned.choice.save(config)
+    tables = hybrid_tables(tuned, opened.split.protocol.lead_k)
     if as_json:
-        tried = [trial.to_json() for trial in tuned.tried]
-        print_json({"experiment": str(opened.path), "config": str(config), "best": tried[0], "tried": tried})
+        print_json({"experiment": str(opened.path), "config": str(config), **tuned.to_json()})
     else:
-        k = opened.split.protocol.lead_k
         print_line(opened.split.describe())
-        print_table(
-            f"Validation metrics @{k}, the best of {len(tuned.tried)} mixes",
-            [method.capitalize(), *METRICS.values()],
-            [[t.mixer.describe(), *(t.valid[f"{m}@{k}"] for m in METRICS)] for t in tuned.tried[:_ROWS_SHOWN]],
-        )
+        print_tables(tables)
     say(f"Saved the best to {config}.")
+    metrics = {"valid": tuned.tried[0].valid, "cross_fitted": tuned.cross_fitted}
+    tracker.log(opened, f"tune-hybrid {method}", tuned.choice.mixer.model_dump(), metrics, tables=tables)
 
 
 @app.command()
@@ -55,16 +69,23 @@ def run_hybrid(
     ] = None,
     out: OutOption = DEFAULT_OUT,
     experiment: ExperimentOption = None,
+    track: TrackOption = False,
+    tracking_uri: TrackingUriOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Run the tuned mix once on test, beside its members, and time FAISS."""
     opened = open_experiment(out, experiment)
+    tracker = Tracker(tracking_uri or track, opened.path.parent)
     if shares is None:
         results = running.run_hybrid(opened, Choice.load(config))
     else:
         results = running.run_fixed_shares(opened, _parse_shares(shares))
+    best, gain = running.gain_on_test(results)
     if not as_json:
         print_results(results)
+        lead = metric_label(opened.split.protocol.lead_metric)
+        print_line(f"Test {lead} minus that of {best.model}, the best member on validation: {difference_text(gain)}.")
+    tracker.log_run(results.runs[-1])
 
     reports = []
     for run in results.runs:
@@ -74,7 +95,8 @@ def run_hybrid(
             if report := export_and_check(run):
                 reports.append(report)
     if as_json:
-        print_json(results.to_json() | {"faiss": [report.model_dump() for report in reports]})
+        faiss = [report.model_dump() for report in reports]
+        print_json(results.to_json() | {"best_member": best.model, "difference": asdict(gain), "faiss": faiss})
     elif reports:
         _print_latency(reports)
 

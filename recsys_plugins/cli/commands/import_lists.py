@@ -1,0 +1,38 @@
+"""recsys import-lists"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from recsys_plugins.cli.app import ExperimentOption, JsonOption, OutOption, app, open_experiment
+from recsys_plugins.cli.formats import print_tables
+from recsys_plugins.cli.output import print_json, print_line
+from recsys_plugins.experiments import importing
+from recsys_plugins.experiments.running import Results
+from recsys_plugins.experiments.store import DEFAULT_OUT
+from recsys_plugins.experiments.tables import results_table
+from recsys_plugins.settings import parse_assignments
+
+
+@app.command()
+def import_lists(
+    name: Annotated[str, typer.Argument(help="What tables will call these lists.")],
+    test: Annotated[Path, typer.Option(help="The lists for test: a table of user, item, and rank or score.")],
+    valid: Annotated[Path | None, typer.Option(help="The lists for validation, which hybrids need.")] = None,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="How the tables are read, such as dataset.columns.score=NAME."),
+    ] = None,
+    out: OutOption = DEFAULT_OUT,
+    experiment: ExperimentOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Check and save lists that another library made, to compare and mix them like any run."""
+    opened = open_experiment(out, experiment)
+    run = importing.import_lists(opened, name, test, valid, parse_assignments(assignments or []))
+    if as_json:
+        print_json(Results(opened, [run]).to_json())
+    else:
+        print_line(opened.split.describe())
+        print_tables([results_table([run])])

@@ -1,0 +1,65 @@
+"""recsys tune"""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from recsys_plugins.cli import app as options
+from recsys_plugins.cli.formats import print_tables
+from recsys_plugins.cli.output import print_json
+from recsys_plugins.cli.results import print_results
+from recsys_plugins.console import say
+from recsys_plugins.data.loading import DEFAULT_DATASET
+from recsys_plugins.data.protocols import DEFAULT_PROTOCOL
+from recsys_plugins.experiments import tuning
+from recsys_plugins.experiments.store import DEFAULT_OUT
+from recsys_plugins.experiments.tables import trials_table
+from recsys_plugins.settings import DEFAULT_SEED, parse_assignments
+
+
+@options.app.command()
+def tune(
+    model: options.ModelArgument,
+    trials: Annotated[int, typer.Option(help="In all, with those already finished.")] = tuning.DEFAULT_TRIALS,
+    space: Annotated[Path | None, typer.Option(help="A YAML file in place of the model's search space.")] = None,
+    metric: Annotated[str | None, typer.Option(help="What decides, such as recall or rmse. By default, NDCG.")] = None,
+    batch: Annotated[
+        int, typer.Option(help="Trials proposed together, and so the most that run at once.")
+    ] = tuning.DEFAULT_BATCH,
+    dataset: options.DatasetOption = DEFAULT_DATASET,
+    protocol: options.ProtocolOption = DEFAULT_PROTOCOL,
+    assignments: options.SetOption = None,
+    configs: options.ModelConfigOption = None,
+    seed: options.SeedOption = DEFAULT_SEED,
+    jobs: options.JobsOption = 1,
+    scheduler: options.SchedulerOption = None,
+    track: options.TrackOption = False,
+    tracking_uri: options.TrackingUriOption = None,
+    out: options.OutOption = DEFAULT_OUT,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Search a model's settings on validation, and test the winner once. Repeat the command to resume."""
+    tuned = tuning.tune(
+        model,
+        trials,
+        dataset,
+        protocol,
+        parse_assignments(assignments or []),
+        seed,
+        out,
+        space=space,
+        metric=metric,
+        batch=batch,
+        configs=configs or [],
+        jobs=jobs,
+        scheduler=scheduler,
+        track=tracking_uri or track,
+    )
+    if as_json:
+        print_json(tuned.to_json())
+    else:
+        print_results(tuned.results)
+        print_tables([trials_table(tuned.history.plan, tuned.trials)])
+    say(f"To use the winner's settings: recsys run {shlex.quote(model)} --config {shlex.quote(str(tuned.config))}")

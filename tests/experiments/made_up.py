@@ -1,0 +1,39 @@
+"""Runs with made-up lists, for tests of what reads saved lists."""
+
+import numpy as np
+
+from recsys_plugins.data.split import STAGES
+from recsys_plugins.evaluation.metrics import mean_metrics
+from recsys_plugins.evaluation.ranking import rank
+from recsys_plugins.experiments.records import RunOutput, RunRecord
+from recsys_plugins.experiments.store import Experiment
+from tests.helpers import clustered_events, split_of
+
+
+def experiment_in(out, users=200, protocol="loo", **settings):
+    return Experiment.create(split_of(clustered_events(users=users), protocol, **{"depth": 30} | settings), out)
+
+
+def noisy_lists(split, stage_name, skill, seed):
+    """Random scores, with `skill` added to the targets'."""
+    stage = split.stage(stage_name)
+    scores = np.random.default_rng([seed, STAGES.index(stage_name)]).normal(size=stage.targets.shape)
+    allowed = stage.pool if stage.candidates is None else stage.candidates.toarray() > 0
+    lists = rank(scores + skill * stage.targets.toarray(), split.protocol.list_depth, stage.seen, allowed)
+    lists.items[~np.isin(np.arange(len(scores)), stage.users)] = 0
+    return lists
+
+
+def add_run(experiment, name, skill, seed, test_skill=None):
+    split = experiment.split
+    valid = noisy_lists(split, "valid", skill, seed)
+    test = noisy_lists(split, "test", skill if test_skill is None else test_skill, seed)
+    record = RunRecord(
+        model=name,
+        settings={},
+        valid=mean_metrics(valid, split.stage("valid"), split.protocol.topk),
+        test=mean_metrics(test, split.stage("test"), split.protocol.topk),
+        seconds=1,
+        versions={},
+    )
+    return experiment.save(RunOutput(record, valid, test))

@@ -1,0 +1,161 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from recsys_plugins.evaluation.metrics import per_user
+from recsys_plugins.hybrid import candidates
+from recsys_plugins.hybrid.choice import DEFAULT_CONFIG, Choice
+from recsys_plugins.hybrid.judging import FOLDS, Judge
+from recsys_plugins.hybrid.tuning import choose_members, saved_tunings, tune
+from tests.experiments.made_up import add_run, experiment_in
+from tests.helpers import python, recsys
+
+METHODS = ["shares", "fusion", "logistic"]
+LEAD = "ndcg@10"
+TRIALS = 22
+
+
+@pytest.fixture
+def experiment():
+    experiment = experiment_in("saved")
+    for seed, (name, skill) in enumerate({"Noise": 0, "Fair": 1.1, "Good": 1.5}.items()):
+        add_run(experiment, name, skill, seed)
+    return experiment
+
+
+def test_shares_try_round_robin_and_every_split_with_the_stronger_member_first(experiment):
+    tried = recsys("tune-hybrid", "--json").json["tried"]
+    splits = {(a, b, 10 - a - b) for a in range(11) for b in range(11 - a)}
+    assert {tuple(trial["shares"].values()) for trial in tried} == splits | {(1, 1, 1)}
+    assert Choice.load(DEFAULT_CONFIG).mixer.members == ["Good", "Fair", "Noise"]
+
+
+def test_too_many_splits_are_searched(experiment, monkeypatch):
+    monkeypatch.setattr(candidates, "MAX_EXHAUSTIVE", 10)
+    tuning = tune(experiment, trials=TRIALS)
+    assert 4 < len(tuning.tried) <= TRIALS + 4
+    assert {sum(trial.mixer.shares.values()) for trial in tuning.tried} == {3, 10}
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_tuning_reads_no_test_lists_and_the_run_repeats_its_figure(experiment, method):
+    files = list(experiment.path.glob("runs/*/test_topk.parquet"))
+    for file in files:
+        file.rename(file.with_suffix(".hidden"))
+    tuned = recsys("tune-hybrid", "--method", method, "--trials", TRIALS, "--json").json
+    for file in files:
+        file.with_suffix(".hidden").rename(file)
+
+    best, ran = tuned["best"], recsys("run-hybrid", "--json").json
+    assert best["method"] == method
+    assert best["valid"][LEAD] == max(trial["valid"][LEAD] for trial in tuned["tried"])
+    assert best["cross_fitted"].keys() == best["valid"].keys()
+    good, *_, hybrid = ran["results"]
+    assert hybrid["model"] == "MixedHybrid"
+    assert hybrid["valid"] == pytest.approx(best["valid"])
+    assert best["best_member"] == ran["best_member"] == good["model"] == "Good"
+    assert best["difference"]["mean"] == pytest.approx(best["valid"][LEAD] - good["valid"][LEAD])
+    assert best["cross_fitted_difference"]["mean"] == pytest.approx(best["cross_fitted"][LEAD] - good["valid"][LEAD])
+    assert ran["difference"]["mean"] == pytest.approx(hybrid["test"][LEAD] - good["test"][LEAD])
+    assert saved_tunings(experiment)[0].to_json() == {"best": best, "tried": tuned["tried"]}
+    if method != "shares":
+        # The members' errors are independent, so adding up their votes must pay.
+        assert ran["difference"]["ci"][0] > 0
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_mix_is_never_below_its_best_member_and_does_not_win_by_a_tie(method):
+    experiment = experiment_in("saved", users=40)
+    add_run(experiment, "Noise", 0, 0)
+    add_run(experiment, "Perfect", 20, 1)
+    tuning = tune(experiment, method=method, trials=5)
+    assert tuning.tried[0].valid[LEAD] == 1
+    lists = {name: run.lists("test") for name, run in experiment.current().items()}
+    assert np.array_equal(tuning.choice.mixer.mix(lists, 10).items, lists["Perfect"].items[:, :10])
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_members_without_any_hit_can_be_tuned(method):
+    experiment = experiment_in("saved", users=3, depth=10)
+    add_run(experiment, "A", -20, 0)
+    add_run(experiment, "B", -20, 1)
+    assert tune(experiment, method=method, trials=2).cross_fitted[LEAD] == 0
+
+
+def test_the_cross_fitted_figure_equals_a_plain_calculation(experiment):
+    tuning, stage = tune(experiment), experiment.split.stage("valid")
+    judge = Judge(choose_members(experiment, []), 10)
+    lists = {name: run.lists("valid") for name, run in experiment.current().items()}
+    values = np.array([per_user(trial.mixer.mix(lists, 10), stage, [10])[LEAD] for trial in tuning.tried])
+    held = [values[values[:, judge.folds != f].sum(axis=1).argmax(), judge.folds == f] for f in range(FOLDS)]
+    assert tuning.cross_fitted[LEAD] == pytest.approx(np.concatenate(held).mean())
+    assert tuning.cross_fitted[LEAD] <= tuning.tried[0].valid[LEAD]
+
+
+@pytest.mark.parametrize("method", [candidates.fusion, candidates.logistic])
+def test_a_fold_has_no_say_in_the_mixers_that_are_tried_for_it(experiment, method):
+    def proposals(scramble, left_out):
+        judge = Judge(choose_members(experiment, []), 30)
+        if scramble:
+            for lists in judge._lists.values():
+                rows = ~judge.pool_rows(0)
+                lists.items[rows] = lists.items[rows, ::-1]
+        return list(method(judge, TRIALS + 8)(left_out))
+
+    assert proposals(False, 0) == proposals(True, 0)
+    assert proposals(False, 1) != proposals(True, 1)
+
+
+def test_each_slot_names_the_model_that_filled_it(experiment):
+    results = recsys("run-hybrid", "--shares", "fair=3,Good=7", "--json").json["results"]
+    assert results[-1]["model"] == "MixedHybrid(3:7)"
+    fair, good, mixed = (pd.read_parquet(Path(run["path"], "test_topk.parquet")).query("rank <= 10") for run in results)
+    assert (mixed["model"] == np.where(mixed["rank"] <= 3, "Fair", "Good")).all()
+    offered = pd.concat([fair.assign(model="Fair"), good.assign(model="Good")])
+    assert len(mixed.merge(offered, on=["user_id", "item_id", "model"])) == len(mixed) == 2000
+
+
+def test_settings_tuned_on_other_runs_are_refused(experiment):
+    assert "recsys tune-hybrid" in recsys("run-hybrid").stderr
+    assert "Cross-fitted" in recsys("tune-hybrid").stdout
+    add_run(experiment, "Fair", 1.1, seed=1)
+    assert "minus that of Good" in recsys("run-hybrid").stdout, "the same lists again are the same run"
+    add_run(experiment, "Fair", 1.1, seed=9)
+    refused = recsys("run-hybrid")
+    assert (refused.code, "other runs of Fair" in refused.stderr) == (1, True)
+    assert "mixed from earlier runs of Fair" in recsys("compare").stdout
+    add_run(experiment_in("saved", users=30), "Good", 1, 0)
+    assert f"tuned on the experiment {experiment.path.name}" in recsys("run-hybrid").stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["tune-hybrid", "Good"], "two or more"),
+        (["tune-hybrid", "Good", "Fiar"], "Did you mean 'Fair'"),
+        (["tune-hybrid", "--trials", "0"], "--trials"),
+        (["tune-hybrid", "--config", "mine.yaml"], "holds no hybrid's settings"),
+        (["run-hybrid", "--shares", "Good=0,Fair=0"], "above zero"),
+        (["run-hybrid", "--shares", "4:6"], "ItemKNN=4"),
+    ],
+)
+def test_mistakes_are_named(experiment, arguments, message):
+    Path("mine.yaml").write_text("interactions: events.csv\n")
+    outcome = recsys(*arguments)
+    assert outcome.code == 1
+    assert message in outcome.stderr
+    assert Path("mine.yaml").read_text() == "interactions: events.csv\n"
+
+
+def test_mixing_and_comparing_import_neither_torch_nor_scikit_learn(experiment):
+    tune(experiment, method="logistic").choice.save(DEFAULT_CONFIG)
+    script = """
+import sys
+from recsys_plugins.cli.main import app
+for command in ("tune-hybrid --config shares.yaml", "run-hybrid", "compare"):
+    app(command.split(), standalone_mode=False)
+print("loaded:", [name for name in ("torch", "sklearn", "mlflow", "distributed") if name in sys.modules])
+"""
+    assert python("-c", script).stdout.endswith("loaded: []\n")
