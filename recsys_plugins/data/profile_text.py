@@ -1,0 +1,37 @@
+"""What `profile` found, as labelled lines for the terminal and the report."""
+
+from collections.abc import Iterator
+from typing import Any
+
+
+def row_counts(facts: dict[str, Any]) -> Iterator[tuple[str, int]]:
+    yield "read", facts["rows_read"]
+    yield from ((f"dropped: {reason}", rows) for reason, rows in facts["dropped"].items())
+    yield "kept", facts["interactions"]
+    yield from ((f"  {part}", rows) for part, rows in facts["parts"].items())
+
+
+def interaction_facts(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    yield "users", f"{facts['users']:,}"
+    yield "users evaluated", _counts(facts["evaluated_users"])
+    yield "items", f"{facts['items']:,}"
+    yield "sparsity", f"{facts['sparsity']:.3%}"
+    yield "per user", _spread(facts["per_user"])
+    yield "per item", _spread(facts["per_item"])
+    ratings, times = facts["ratings"], facts["times"]
+    yield "ratings", f"{_spread(ratings)}, standard deviation {ratings['std']:.2f}" if ratings else "none"
+    if ratings and ratings["counts"]:
+        yield "by rating", _counts(ratings["counts"])
+    if ratings and ratings["unrated"]:
+        yield "without a rating", f"{ratings['unrated']:,}"
+    yield "times", f"{times['first']} to {times['last']}" if times else "none"
+    for side, known in facts["features"].items():
+        yield f"{side} with features", _counts(known) or "none"
+
+
+def _spread(values: dict[str, float]) -> str:
+    return ", ".join(f"{name} {round(values[name], 2):,.10g}" for name in ("min", "median", "mean", "max"))
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return "; ".join(f"{name}: {count:,}" for name, count in counts.items())
