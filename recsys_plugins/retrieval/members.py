@@ -61,6 +61,7 @@ class Member:
     def __init__(self, folder: Path, info: MemberInfo, feature_names: list[str]) -> None:
         self.info, self.arrays = info, load_file(folder / ARRAYS)
         self.sources = list(map(Source, self.arrays["sources"].tolist()))
+        self._visitor_sources: dict[tuple[bool, bool], Source] = {}
         self.popularity = Popularity(self.arrays["popularity"])
         if info.index:
             self.index = load_index(folder / INDEX, info.index)
@@ -78,7 +79,7 @@ class Member:
         """Stored lists may run out before k."""
         if not isinstance(person, int) and self.info.tower is None:
             person = 0
-        source = self.sources[person] if isinstance(person, int) else Source(self.info.capabilities.sources(person)[0])
+        source = self.sources[person] if isinstance(person, int) else self._source_for_visitor(person)
         if source == Source.POPULARITY:
             return self.popularity.best(k, eligible), source
         if not self.info.index:
@@ -87,6 +88,13 @@ class Member:
         if eligible.among is not None:
             return self.index.search_among(vector, k, eligible.among), source
         return self.index.search(vector, k, eligible.hidden), source
+
+    def _source_for_visitor(self, query: Query) -> Source:
+        """It depends only on what kind of facts are given, and working it out takes a tenth of a query's time."""
+        facts = len(query.history.items) > 0, any(map(np.count_nonzero, query.features.values()))
+        if facts not in self._visitor_sources:
+            self._visitor_sources[facts] = Source(self.info.capabilities.sources(query)[0])
+        return self._visitor_sources[facts]
 
     def similar(self, item: int, k: int) -> Found:
         """Only an item that scores above zero counts as similar."""
