@@ -36,7 +36,10 @@ def member_folder(folder: Path, place: int) -> Path:
 
 
 class Bundle:
-    """Gives exactly min(k, eligible) items. `exclude` adds to what is hidden; `candidates` limits the choice."""
+    """Gives exactly min(k, eligible) items. `exclude` adds to what is hidden; `candidates` limits the choice.
+
+    Ids are the data's own; numbers are taken as their text.
+    """
 
     def __init__(self, path: Path | str) -> None:
         self.manifest, folder = open_checked(Path(path))
@@ -54,7 +57,7 @@ class Bundle:
     def for_user(
         self, user_id: str, k: int = DEFAULT_K, exclude: Sequence[str] = (), candidates: Sequence[str] | None = None
     ) -> Reply:
-        query = self.directory.user(user_id)
+        query = self.directory.user(str(user_id))
         eligible, unknown = self._eligible(self.directory.hidden(query), exclude, candidates)
         return self._recommend(int(query.users[0]), k, eligible, unknown)
 
@@ -66,7 +69,7 @@ class Bundle:
         exclude: Sequence[str] = (),
         candidates: Sequence[str] | None = None,
     ) -> Reply:
-        query, strangers = self.directory.visitor(history, features or {})
+        query, strangers = self.directory.visitor(list(map(str, history)), features or {})
         eligible, unknown = self._eligible(query.history.items, exclude, candidates)
         return self._recommend(query, k, eligible, list(dict.fromkeys(strangers + unknown)))
 
@@ -75,7 +78,7 @@ class Bundle:
         member = next((member for member in self.members if member.info.similar), None)
         if member is None:
             raise UserError(f"{self.manifest.model} has no notion of similar items. Export a model that has, like ALS.")
-        if not (item := int(self.directory.item_ids.numbers([item_id])[0])):
+        if not (item := self.directory.item_ids.number_of.get(str(item_id))):
             raise UserError(f"The catalogue has no item '{item_id}'.")
         return {"items": self._described(*member.similar(item, k)), "source": Source.MODEL.label, "unknown_items": []}
 
@@ -84,7 +87,7 @@ class Bundle:
     ) -> tuple[Eligible, list[str]]:
         if not exclude and candidates is None:
             return Eligible(seen), []
-        named = [*exclude, *(candidates or ())]
+        named = list(map(str, [*exclude, *(candidates or ())]))
         items = self.directory.item_ids.numbers(named)
         hidden = np.concatenate([seen, items[: len(exclude)]])
         among = None if candidates is None else np.setdiff1d(items[len(exclude) :], np.append(hidden, 0))

@@ -3,16 +3,19 @@
 Padding is left out of every index, so FAISS's row is the item number less one, and its "no result" is padding.
 """
 
+from importlib import import_module
 from math import ceil, isqrt, sqrt
 from pathlib import Path
 from typing import Any, ClassVar
 
-import faiss
 import numpy as np
 
 from recsys_plugins.errors import UserError
 from recsys_plugins.retrieval.settings import IndexKind
 from recsys_plugins.settings import DEFAULT_K
+
+# FAISS's type stubs lack the arguments that its Python layer adds.
+faiss: Any = import_module("faiss")
 
 # Item numbers, best first, and their scores.
 Found = tuple[np.ndarray, np.ndarray]

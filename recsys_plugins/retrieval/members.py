@@ -1,5 +1,6 @@
 """One model inside a bundle: an index of its embeddings, or its stored lists."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -58,6 +59,8 @@ class Popularity:
 
 
 class Member:
+    tower: Callable[[Query], np.ndarray]
+
     def __init__(self, folder: Path, info: MemberInfo, feature_names: list[str]) -> None:
         self.info, self.arrays = info, load_file(folder / ARRAYS)
         self.sources = list(map(Source, self.arrays["sources"].tolist()))
@@ -82,7 +85,7 @@ class Member:
         source = self.sources[person] if isinstance(person, int) else self._source_for_visitor(person)
         if source == Source.POPULARITY:
             return self.popularity.best(k, eligible), source
-        if not self.info.index:
+        if isinstance(person, int) and not self.info.index:
             return eligible.first(self.arrays["list_items"][person], self.arrays["list_scores"][person], k), source
         vector = self.arrays["user_vectors"][person] if isinstance(person, int) else self.tower(person)
         if eligible.among is not None:

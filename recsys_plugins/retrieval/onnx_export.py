@@ -15,7 +15,7 @@ from recsys_plugins.bridge.scorer import Scorer
 from recsys_plugins.data.features import Feature, encode_typed
 from recsys_plugins.data.histories import Histories
 from recsys_plugins.data.query import Directory, Query
-from recsys_plugins.errors import UserError, require_extra
+from recsys_plugins.errors import UserError
 from recsys_plugins.retrieval.calibration import sample
 from recsys_plugins.retrieval.towers import HISTORY_INPUT, OnnxTower, feature_input
 
@@ -36,13 +36,12 @@ class _ForVisitors(torch.nn.Module):
 
 def export_tower(scorer: Scorer, directory: Directory, path: Path) -> None:
     """The model has `user_side(user, history, *codes)`, `user_side.history_length` and `feature_names`."""
-    require_extra("serving", "onnx", "onnxscript")
     model, names = scorer.model, [feature.name for feature in directory.features]
     places = [names.index(name) for name in model.feature_names]
     # Only a feature with several values has a width that varies, and torch takes a width of 1 for fixed.
     varying = [bool(directory.features[place].separator) for place in places]
     widths = [model.user_side.history_length, *(1 + varies for varies in varying)]
-    with _quiet():
+    with _exporting(type(model).__name__):
         program = torch.onnx.export(
             _ForVisitors(model.user_side).eval(),
             ([torch.zeros((1, width), dtype=torch.long) for width in widths],),
@@ -80,11 +79,16 @@ def _as_visitors(known: Query, features: list[Feature]) -> Iterator[Query]:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def _exporting(model: str) -> Iterator[None]:
     """The exporter warns of things that a user can do nothing about, such as the absence of torchvision."""
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).partition("\n")[0]
+        raise UserError(
+            f"{model}'s user_side cannot be turned into ONNX. Its forward must not branch on a tensor's values. {cause}"
+        ) from error
     finally:
         logging.disable(logging.NOTSET)

@@ -92,7 +92,7 @@ def create_app(bundle: Bundle, api_key: str | None = None, local_names_only: boo
 
 
 def _reply(content: Any) -> Response:
-    return Response(to_json(content), media_type=_JSON)
+    return Response(to_json(content, inf_nan_mode="null"), media_type=_JSON)
 
 
 async def _invalid(request: Request, error: RequestValidationError) -> Response:

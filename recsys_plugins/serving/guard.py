@@ -32,7 +32,8 @@ class Guard:
         self.app, self.api_key, self.local_names_only = app, api_key, local_names_only
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refused = self._refusal(Headers(scope=scope)) if scope["path"] not in _OPEN_PATHS else None
+        guarded = scope["type"] == "http" and scope["path"] not in _OPEN_PATHS
+        refused = self._refusal(Headers(scope=scope)) if guarded else None
         await (refused.response() if refused else self.app)(scope, _limited(receive), send)
 
     def _refusal(self, headers: Headers) -> Refused | None:

@@ -30,6 +30,8 @@ class Timed:
         self.app, self.metrics, self.routes = app, metrics, routes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
         started, status = perf_counter(), 500
 
         async def noting_status(message: Message) -> None:

@@ -54,11 +54,18 @@ class Tower(torch.nn.Module):
         return history[:, -1:].float().expand(-1, 5)
 
 class Mismatched(Towerless):
-    feature_names = []
+    feature_names, tower = [], Tower
 
     def __init__(self, config, dataset):
         super().__init__(config, dataset)
-        self.user_side = Tower()
+        self.user_side = self.tower()
+
+class BranchingTower(Tower):
+    def forward(self, user, history):
+        return history.float() if history.any() else -history.float()
+
+class Branching(Mismatched):
+    tower = BranchingTower
 """
 
 
@@ -205,7 +212,10 @@ def test_a_plugin_without_a_tower_does_not_claim_to_use_a_history(tmp_path, caps
     assert Bundle("bundle").for_visitor(["i1"])["source"] == "popularity"
 
 
-def test_a_tower_that_differs_from_the_model_is_not_exported(tmp_path):
-    with pytest.raises(UserError, match="other vectors than the model"):
-        export(plugin_run(tmp_path, "Mismatched"), "bundle")
+@pytest.mark.parametrize(
+    ("plugin", "message"), [("Mismatched", "other vectors than the model"), ("Branching", "cannot be turned into ONNX")]
+)
+def test_a_tower_that_onnx_does_not_reproduce_is_not_exported(tmp_path, plugin, message):
+    with pytest.raises(UserError, match=message):
+        export(plugin_run(tmp_path, plugin), "bundle")
     assert not (tmp_path / "bundle").exists()

@@ -21,7 +21,8 @@ def bundle(bundle_of):
 
 @pytest.fixture(scope="module")
 def client(bundle):
-    return TestClient(create_app(bundle))
+    with TestClient(create_app(bundle)) as client:
+        yield client
 
 
 def fields(response):

@@ -28,7 +28,7 @@ def export(
 ) -> None:
     """Write a saved model as a bundle, which 'recsys serve' loads without torch."""
     run = open_experiment(out, experiment).run(model)
-    require_extra("serving", "onnxruntime")
+    require_extra("serving", "onnx", "onnxruntime", "onnxscript")
     from recsys_plugins.retrieval import export as exporting  # imports torch
 
     manifest = exporting.export(run, to, refit, index, depth)
