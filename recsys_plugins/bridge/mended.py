@@ -26,6 +26,7 @@ sparse.dok_matrix._update = lambda matrix, cells: matrix._dict.update(cells)
 class _Tables(Embeddings):
     """Scores by the dot product of two embedding tables."""
 
+    item_columns = ()
     user_embedding: torch.nn.Embedding
     item_embedding: torch.nn.Embedding
 
@@ -38,6 +39,8 @@ class _Tables(Embeddings):
 
 class _Propagated(Embeddings):
     """A graph model, whose embeddings are cached by its first prediction after training."""
+
+    item_columns = ()
 
     def user_vectors(self: Any, query: Query) -> torch.Tensor:
         return self._propagated()[0][query.users]

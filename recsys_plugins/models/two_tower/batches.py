@@ -34,17 +34,20 @@ def stretch_batches(
     sizes = np.diff(firsts, append=len(items))
 
     order = rng.permutation(len(firsts))
+    firsts, sizes = firsts[order], sizes[order]
+    stretch_of = np.repeat(np.arange(len(firsts)), sizes)
+    targets = np.arange(len(items)) + (firsts - np.cumsum(sizes) + sizes)[stretch_of]
+
     # Small data gets smaller batches, or an epoch would be a single step.
     batch_size = min(settings.train_batch_size, max(len(items) // _MIN_BATCHES, _MIN_BATCH_SIZE))
-    batch_of = (np.cumsum(sizes[order]) - 1) // batch_size
-    for chosen in np.split(order, np.flatnonzero(np.diff(batch_of)) + 1):
+    for start in range(0, len(items), batch_size):
+        target, stretch = targets[start : start + batch_size], stretch_of[start : start + batch_size]
+        chosen = slice(stretch[0], stretch[-1] + 1)
         first, users = firsts[chosen], owners[firsts[chosen]]
         origin, end = first - steps[first], first + sizes[chosen]
-        target_at = origin[:, None] + np.arange(STEPS)
-        slots = np.flatnonzero((target_at >= first[:, None]) & (target_at < end[:, None]))
 
         # Some stretches stand in for new users: no id, and a history that starts here or is missing.
-        luck = rng.random(len(chosen))
+        luck = rng.random(len(users))
         oldest = np.where(luck < settings.history_dropout_prob, first, histories.offsets[users])
         oldest = np.where(luck < settings.history_dropout_prob / 3, end, oldest)
         anonymous = luck < max(settings.id_dropout_prob, settings.history_dropout_prob)
@@ -56,7 +59,7 @@ def stretch_batches(
             "user_id": users,
             "anonymous": anonymous,
             "history": items.take(history_at, mode="clip") * visible,
-            "item_id": items[target_at.ravel()[slots]],
-            "slot": slots,
+            "item_id": items[target],
+            "slot": (stretch - stretch[0]) * STEPS + steps[target],
         }
         yield Interaction({name: torch.from_numpy(column).long() for name, column in columns.items()})

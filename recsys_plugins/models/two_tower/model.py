@@ -16,12 +16,14 @@ from recsys_plugins.errors import UserError
 from recsys_plugins.models.base import Embeddings, Plugin
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.models.settings import Range, SearchSpace
+from recsys_plugins.models.text import centred, text_vectors
 from recsys_plugins.models.two_tower.batches import STEPS, stretch_batches
+from recsys_plugins.models.two_tower.loss import SampledSoftmax
 from recsys_plugins.models.two_tower.settings import TwoTowerSettings
 from recsys_plugins.models.two_tower.towers import ItemTower, UserTower
 
 _WARM_UP = 0.05
-_MASKED = -1e4
+_SHAPE_STEP = 64
 
 
 class TwoTower(Embeddings, Plugin):
@@ -45,22 +47,50 @@ class TwoTower(Embeddings, Plugin):
         item_features = dataset.items.features if settings.use_features else []
         if not (settings.use_ids or settings.use_history or user_features):
             raise UserError("This data has no user features, so TwoTower needs use_ids or use_history.")
+        has_text = any(dataset.items.texts)
+        self.reads_text = has_text and dataset.ranks_new_items if settings.use_text is None else settings.use_text
+        if self.reads_text and not has_text:
+            raise UserError("TwoTower.use_text needs item text. Declare it under 'items: text:' in a dataset YAML.")
+        described = self.reads_text or bool(item_features)
+        # Nothing was learnt for a new item's id, so where all are new the tower must do without ids.
+        item_ids = (
+            not (described and dataset.ranks_new_items) if settings.use_item_ids is None else settings.use_item_ids
+        )
+        if not (item_ids or described):
+            raise UserError("Without item features or text, TwoTower needs use_item_ids.")
+
         self.capabilities = Capabilities(
-            history=settings.use_history, features=bool(user_features), new_items=bool(item_features), embeddings=True
+            history=settings.use_history, features=bool(user_features), new_items=not item_ids, embeddings=True
         )
         self.user_side = UserTower(self.n_users, self.n_items, user_features, dataset.ordered, settings)
-        self.item_side = ItemTower(self.n_items, item_features, settings)
+        self.item_side = ItemTower(self.n_items, item_features, item_ids, self.reads_text, settings)
+        if settings.tie:
+            self.user_side.pools[0].table = self.item_side.ids
         self.user_codes = [self._tensor(dataset.users.codes[feature.name]) for feature in user_features]
         self.item_codes = [self._tensor(dataset.items.codes[feature.name]) for feature in item_features]
         self.feature_names = [feature.name for feature in user_features]
 
+        if item_ids:
+            log_counts = np.log(dataset.popularity + 0.5)
+            prior = settings.popularity_prior * (log_counts - np.average(log_counts, weights=dataset.popularity))
+            self.item_side.popularity.copy_(torch.tensor(prior)[:, None])
+        # Metrics count each user once, so the most active must not drown out the rest.
+        self.user_weights = self._tensor(dataset.histories.lengths).clamp(min=1) ** -settings.activity_power
+        self.item_columns = [f.name for f in item_features] + dataset.items.columns.text * self.reads_text
+
         self.target_shares = self._tensor(dataset.popularity / len(dataset))
         weights = (self._tensor(dataset.popularity) + 1) ** settings.popularity_power
         weights[0] = 0
+        if not item_ids:
+            weights *= self.target_shares > 0  # new items must not be learnt as negatives
         self.sampling_shares = weights / weights.sum()
         self.bfloat16 = settings.mixed_precision and _has_bfloat16(self.device)
 
     def batches(self, rng: np.random.Generator) -> Iterator[Interaction]:
+        if self.reads_text and not self.item_side.text.any():
+            # Not in the constructor: the vectors are saved, so that a saved model opens without the encoder.
+            vectors = text_vectors(self.dataset.items.texts, self.settings.text_encoder)
+            self.item_side.text.copy_(self._tensor(centred(vectors, self.settings.text_size)))
         return stretch_batches(self.dataset.histories, self.dataset.ordered, self.settings, rng)
 
     def learning_rate_factor(self, progress: float) -> float:
@@ -73,12 +103,14 @@ class TwoTower(Embeddings, Plugin):
             features = [codes[users] for codes in self.user_codes]
             inputs = self.user_side.inputs(users * (1 - interaction["anonymous"]), history, features, STEPS)
             queries = self.user_side.head(inputs.flatten(0, 1).index_select(0, slots))
-            logits = torch.addmm(-log_chances, queries / self.settings.temperature, self._encode_items(candidates).T)
-        if self.settings.use_history:
-            # Seen items are never listed, so no capacity should go into ranking them low.
-            with torch.no_grad():
-                logits.add_(self._already_seen(history, slots, candidates).view(torch.uint8), alpha=_MASKED)
-        return functional.cross_entropy(logits.float(), labels)
+            items = self._encode_items(candidates)
+        # Seen items are never listed, so no capacity should go into ranking them low.
+        hidden = self._already_seen(history, slots, candidates) if self.settings.use_history else None
+        dtype = torch.bfloat16 if self.bfloat16 else torch.float32
+        queries = queries / self.settings.temperature
+        return SampledSoftmax.apply(
+            queries.to(dtype), items.to(dtype), log_chances, hidden, labels, self.user_weights[users[slots // STEPS]]
+        )
 
     def _candidates(self, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The batch's distinct items, so that none is its own negative; each target's column; and logQ."""
@@ -88,7 +120,10 @@ class TwoTower(Embeddings, Plugin):
         draws = len(targets) * self.target_shares[candidates] + count * self.sampling_shares[candidates]
         # The chance of being drawn at least once, since repeats were merged.
         log_chances = torch.log(-torch.expm1(-draws)) * self.settings.logq
-        return candidates, columns[: len(targets)], log_chances
+        # The CPU's bfloat16 kernels are compiled for each shape, so shapes should repeat.
+        padding = (0, -len(candidates) % _SHAPE_STEP)
+        log_chances = functional.pad(log_chances, padding, value=torch.inf)
+        return functional.pad(candidates, padding), columns[: len(targets)], log_chances
 
     def _already_seen(self, history: Tensor, slots: Tensor, candidates: Tensor) -> Tensor:
         """Targets by candidates: whether the candidate is in the history before that target."""

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from recsys_plugins.models.settings import GradientSettings, Probability
+from recsys_plugins.models.text import DEFAULT_ENCODER
 from recsys_plugins.settings import CommaList
 
 
@@ -13,11 +14,19 @@ class TwoTowerSettings(GradientSettings):
     hidden_size: PositiveInt = 128
     temperature: PositiveFloat = 0.08
 
-    use_ids: bool = True
+    use_ids: bool = True  # the user's
+    use_item_ids: bool | None = None  # by default, unless only new items are ranked
+    use_text: bool | None = None  # by default, if only new items are ranked
+    text_encoder: str = DEFAULT_ENCODER
+    text_size: PositiveInt = 128
     use_features: bool = True
     use_history: bool = True
     logq: bool = True
 
+    history_size: PositiveInt = 64
+    tie: bool = False
+    popularity_prior: NonNegativeFloat = 0.3
+    activity_power: NonNegativeFloat = 0.5
     history_length: PositiveInt = 128
     recent_windows: Annotated[list[PositiveInt], CommaList] = [1, 2, 6, 24]
 

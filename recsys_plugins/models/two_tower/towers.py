@@ -21,10 +21,17 @@ class Table(nn.Module):
         self.width = width
         self.weight = nn.Parameter(torch.randn(rows, width) * _INITIAL_STD)
 
-    def forward(self, numbers: Tensor) -> Tensor:
+    def rows(self, numbers: Tensor) -> Tensor:
+        """For callers that give row 0 no weight themselves."""
+        if not self.training:
+            return functional.embedding(numbers, self.weight)
         # index_select has a much faster backward pass on a CPU than nn.Embedding.
-        rows = self.weight.index_select(0, numbers.flatten()).unflatten(0, numbers.shape)
-        return rows * (numbers > 0).unsqueeze(-1)
+        return self.weight.index_select(0, numbers.flatten()).unflatten(0, numbers.shape)
+
+    def forward(self, numbers: Tensor) -> Tensor:
+        if torch.compiler.is_exporting():  # ONNX Runtime folds the zero row into the table
+            return functional.embedding(numbers, functional.pad(self.weight[1:], (0, 0, 1, 0)))
+        return self.rows(numbers) * (numbers > 0).unsqueeze(-1).float()
 
 
 def feature_width(feature: Feature) -> int:
@@ -42,22 +49,26 @@ class FeatureBags(nn.Module):
 
     def forward(self, codes: list[Tensor]) -> list[Tensor]:
         return [
-            table(own).sum(1) / (own > 0).sum(1, keepdim=True).clamp(min=1)
+            table(own[:, 0]) if own.shape[1] == 1 else table(own).sum(1) / (own > 0).sum(1, keepdim=True).clamp(min=1)
             for table, own in zip(self.tables, codes, strict=False)
         ]
 
 
-class Head(nn.Module):
-    """An MLP with a skip connection and an output of unit length."""
-
+class GatedMLP(nn.Module):
     def __init__(self, width: int, settings: TwoTowerSettings) -> None:
         super().__init__()
-        self.skip = nn.Linear(width, settings.embedding_size)
-        self.hidden = nn.Linear(width, settings.hidden_size)
-        self.output = nn.Linear(settings.hidden_size, settings.embedding_size)
+        self.hidden = nn.Linear(width, 2 * settings.hidden_size)
+        self.output = nn.Linear(settings.hidden_size, settings.embedding_size, bias=False)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return functional.normalize(self.skip(inputs) + self.output(functional.gelu(self.hidden(inputs))), dim=-1)
+        gates, values = self.hidden(inputs).chunk(2, dim=-1)
+        return self.output(functional.silu(gates) * values)
+
+
+def _unit_vector(taste: Tensor, popularity: Tensor) -> Tensor:
+    """A vector of unit length whose last dimension carries popularity, so that the others need not learn it."""
+    taste = functional.normalize(taste[:, :-1].float(), dim=-1)
+    return torch.cat([taste, popularity.expand(len(taste), 1)], dim=-1) * (1 + popularity.square()).rsqrt()
 
 
 class HistoryPools(nn.Module):
@@ -75,12 +86,14 @@ class HistoryPools(nn.Module):
         places = torch.arange(history.shape[1], device=history.device)
         age = (places[-steps:, None] - places)[:, None]
         bands = ((age >= 0) & (age < age.new_tensor(self.windows)[:, None])).flatten(0, 1).float()
-        counts = (history > 0).float() @ bands.T
-        pooled = bands @ self.table(history)
-        return (pooled * counts.clamp(min=1).rsqrt().unsqueeze(-1).to(pooled.dtype)).reshape(-1, steps, self.width)
+        present = (history > 0).float()
+        shares = bands * present[:, None] * (present @ bands.T).clamp(min=1).rsqrt()[..., None]
+        return (shares @ self.table.rows(history)).reshape(-1, steps, self.width)
 
 
 class UserTower(nn.Module):
+    popularity: Tensor
+
     def __init__(
         self, n_users: int, n_items: int, features: list[Feature], ordered: bool, settings: TwoTowerSettings
     ) -> None:
@@ -92,10 +105,15 @@ class UserTower(nn.Module):
         self.features = FeatureBags(features)
         recent = [min(window, settings.history_length) for window in settings.recent_windows] if ordered else []
         groups = filter(None, [[settings.history_length], recent]) if settings.use_history else []
-        pools = [HistoryPools(n_items, windows, width) for windows in groups]
+        pools = [HistoryPools(n_items, windows, settings.history_size) for windows in groups]
         self.pools = nn.ModuleList(pools)
         self.width = width * settings.use_ids + self.features.width + sum(pool.width for pool in pools)
-        self.head = Head(self.width, settings)
+        self.skip = nn.Linear(self.width, settings.embedding_size, bias=False)
+        self.mlp = GatedMLP(self.width, settings)
+        self.register_buffer("popularity", torch.tensor([[float(settings.popularity_prior > 0)]]))
+
+    def head(self, inputs: Tensor) -> Tensor:
+        return _unit_vector(self.skip(inputs) + self.mlp(inputs), self.popularity)
 
     def inputs(self, user: Tensor, history: Tensor, features: list[Tensor], steps: int) -> Tensor:
         """Users by steps by width: what is known at each of the last `steps` places of `history`."""
@@ -114,11 +132,24 @@ class UserTower(nn.Module):
 
 
 class ItemTower(nn.Module):
-    def __init__(self, n_items: int, features: list[Feature], settings: TwoTowerSettings) -> None:
+    text: Tensor
+    popularity: Tensor
+
+    def __init__(
+        self, n_items: int, features: list[Feature], ids: bool, text: bool, settings: TwoTowerSettings
+    ) -> None:
         super().__init__()
-        self.ids = Table(n_items, settings.embedding_size)
+        self.ids = Table(n_items, settings.embedding_size) if ids else None
         self.features = FeatureBags(features)
-        self.head = Head(settings.embedding_size + self.features.width, settings)
+        self.register_buffer("text", torch.zeros(n_items, settings.text_size * text))
+        self.text_dropout = nn.Dropout(settings.dropout_prob)
+        width = settings.embedding_size * ids + self.features.width + self.text.shape[1]
+        # The id's embedding goes through as it is, which trains faster than any learnt projection.
+        self.skip = None if ids else nn.Linear(width, settings.embedding_size, bias=False)
+        self.mlp = GatedMLP(width, settings)
+        self.register_buffer("popularity", torch.zeros(n_items, 1))
 
     def forward(self, item: Tensor, features: list[Tensor]) -> Tensor:
-        return self.head(torch.cat([self.ids(item), *self.features(features)], dim=-1))
+        own = [self.ids(item)] if self.ids else []
+        inputs = torch.cat([*own, *self.features(features), self.text_dropout(self.text[item])], dim=-1)
+        return _unit_vector((self.skip(inputs) if self.skip else own[0]) + self.mlp(inputs), self.popularity[item])

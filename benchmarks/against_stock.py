@@ -1,0 +1,114 @@
+"""Time and memory against stock RecBole, under `loo`, with equal settings. Each side runs in turn.
+
+python benchmarks/against_stock.py ML_1M_FOLDER [WORK...] [--out DIR]
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import perf_counter
+
+from recsys_plugins import Experiment
+from recsys_plugins.data.loading import load_data
+from recsys_plugins.experiments.jobs import split_dataset
+
+WORKS = ["load", "ml-100k", "bpr", "cosine", "two-tower"]
+STOCK = Path(__file__).with_name("stock_recbole.py")
+BPR_EPOCHS = 10
+
+
+@dataclass
+class Process:
+    seconds: float
+    gigabytes: float
+    output: dict
+
+
+def measure(*arguments: object) -> Process:
+    started = perf_counter()
+    child = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE)
+    output = child.stdout.read()
+    _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        sys.exit(f"Failed: {arguments}")
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return Process(perf_counter() - started, peak / 1e9, json.loads(output))
+
+
+class Bench:
+    def __init__(self, dataset: str, scratch: Path, out: Path) -> None:
+        self.dataset, self.scratch, self.out = dataset, scratch, out
+        (scratch / "data").mkdir(parents=True)
+        events = load_data(dataset, {}).events[["user_id", "item_id", "timestamp"]]
+        header = ["user_id:token", "item_id:token", "timestamp:float"]
+        events.to_csv(scratch / "data" / "data.inter", sep="\t", header=header, index=False)
+
+    def stock(self, model: str, epochs: int) -> Process:
+        return measure(STOCK, self.scratch, model, epochs)
+
+    def ours(self, models: list[str], *settings: str) -> Process:
+        options = [f"--dataset={self.dataset}", f"--out={self.out}", "--json"]
+        return measure("-m", "recsys_plugins", "run", *models, *options, *(f"--set={s}" for s in settings))
+
+
+def row(work: str, stock: float, ours: float, stock_ndcg: float | None = None, our_run: Process | None = None) -> None:
+    accuracy = [stock_ndcg, our_run and our_run.output["results"][-1]["test"]["ndcg@10"]]
+    cells = [work, f"{stock:.2f}", f"{ours:.2f}", f"{stock / ours:.1f}", *(f"{a:.4f}" if a else "" for a in accuracy)]
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def evaluation_seconds(run: Process) -> float:
+    from recsys_plugins.bridge.metrics import grade
+    from recsys_plugins.experiments.training import reopen
+
+    experiment = Experiment(run.output["experiment"])
+    scorer, stage = reopen(experiment.run("BPR")), experiment.split.stage("test")
+    started = perf_counter()
+    grade(scorer.lists(stage, stage.users, 10), stage, [10])
+    return perf_counter() - started
+
+
+def main(ml_1m: str, works: list[str], scratch: Path, out: Path) -> None:
+    large = Bench(ml_1m, scratch / "large", out)
+    print("| Work | Stock | Ours | Ratio | Stock NDCG@10 | Our NDCG@10 |\n|---|--:|--:|--:|--:|--:|")
+    if "load" in works:
+        started = perf_counter()
+        Experiment.create(split_dataset(ml_1m, "loo", {}), scratch / "split")
+        seconds = perf_counter() - started
+        row("ML-1M: load and split, seconds", large.stock("BPR", 0).output["load"], seconds)
+    if "ml-100k" in works:
+        small = Bench("ml-100k", scratch / "small", out)
+        knn, bpr = small.stock("ItemKNN", 1), small.stock("BPR", 60)
+        ours = small.ours(["ItemKNN", "BPR"], "BPR.epochs=60", "BPR.stopping_step=60")
+        work = "ML-100K: ItemKNN and 60 epochs of BPR, seconds"
+        row(work, knn.seconds + bpr.seconds, ours.seconds, bpr.output["ndcg"], ours)
+    if "cosine" in works:
+        # First, because a child's peak memory starts from its parent's, which grows once it imports torch.
+        knn, ours = large.stock("ItemKNN", 1), large.ours(["CosineCF"], "CosineCF.knn_method=item")
+        row("ML-1M: ItemKNN against CosineCF, seconds", knn.seconds, ours.seconds, knn.output["ndcg"], ours)
+        row("The same, peak GB", knn.gigabytes, ours.gigabytes)
+    if "bpr" in works or "two-tower" in works:
+        bpr = large.stock("BPR", BPR_EPOCHS)
+    if "bpr" in works:
+        ours = large.ours(["BPR"], f"BPR.epochs={BPR_EPOCHS}")
+        row(f"ML-1M: {BPR_EPOCHS} epochs of BPR, seconds", bpr.seconds, ours.seconds, bpr.output["ndcg"], ours)
+        row("ML-1M: one full-ranking evaluation, seconds", bpr.output["evaluate"], evaluation_seconds(ours))
+    if "two-tower" in works:
+        ours = large.ours(["TwoTower"])
+        work = f"ML-1M: 60 epochs of BPR (scaled up from {BPR_EPOCHS}) against TwoTower, seconds"
+        row(work, bpr.output["fit"] * 60 / BPR_EPOCHS, ours.output["results"][0]["seconds"], None, ours)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("ml_1m")
+    parser.add_argument("works", nargs="*", default=WORKS, help=", ".join(WORKS))
+    parser.add_argument("--out", type=Path, help="keep our runs here")
+    arguments = parser.parse_args()
+    with TemporaryDirectory() as folder:
+        main(arguments.ml_1m, arguments.works, Path(folder), arguments.out or Path(folder) / "saved")
