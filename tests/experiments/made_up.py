@@ -1,4 +1,6 @@
-"""Runs with made-up lists, for tests of what reads saved lists."""
+"""Made-up runs and data for tests of experiments."""
+
+from pathlib import Path
 
 import numpy as np
 
@@ -8,6 +10,8 @@ from recsys_plugins.evaluation.ranking import rank
 from recsys_plugins.experiments.records import RunOutput, RunRecord
 from recsys_plugins.experiments.store import Experiment
 from tests.helpers import clustered_events, split_of
+
+TOY = f"{Path(__file__).with_name('toy_model.py')}:Toy"
 
 
 def experiment_in(out, users=200, protocol="loo", **settings):
@@ -37,3 +41,12 @@ def add_run(experiment, name, skill, seed, test_skill=None):
         versions={},
     )
     return experiment.save(RunOutput(record, valid, test))
+
+
+def events_file():
+    clustered_events().to_csv("events.csv", index=False)
+    return "events.csv"
+
+
+def diary_lines():
+    return [line.split(maxsplit=2) for line in Path("diary").read_text().splitlines()]

@@ -13,7 +13,9 @@ def ndcg_of_models(rng, models, users=943, gain=0.0):
 
 
 @pytest.mark.parametrize(("models", "repeats", "least"), [(2, 1500, 0.035), (6, 500, 0.02)])
-def test_equally_good_models_are_called_different_about_as_rarely_as_the_level_says(models, repeats, least, monkeypatch):
+def test_equally_good_models_are_called_different_about_as_rarely_as_the_level_says(
+    models, repeats, least, monkeypatch
+):
     monkeypatch.setattr("gc.collect", lambda: 0)  # statsmodels collects garbage in every correction, which is slow
     rng, alarms = np.random.default_rng(0), 0
     for _ in range(repeats):

@@ -1,0 +1,44 @@
+"""A model that is quick, depends on its settings and on the global seed, and misbehaves on request."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+from recsys_plugins.models.base import FittedPlugin
+from recsys_plugins.models.settings import Range
+from recsys_plugins.settings import Settings
+
+
+class ToySettings(Settings):
+    noise: float = 3.0
+    power: int = 1
+    mood: str = "fine"  # or "fails", "dies" or "dies once"
+    diary: str | None = None  # a file that gains a line with each training
+    interrupt_at: int | None = None  # the line of the diary at which the user presses Ctrl-C
+    steps: list[int] = [1]
+
+
+class Toy(FittedPlugin):
+    Settings = ToySettings
+    search_space = {"noise": Range(low=0.01, high=10, log=True), "power": [1, 2]}
+    other_parameter_name = ["weights"]
+
+    def fit(self):
+        own, trainings = self.settings, 0
+        if own.diary:
+            with Path(own.diary).open("a") as diary:
+                diary.write(f"{os.getpid()} {os.environ.get('OMP_NUM_THREADS')} {__file__}\n")
+            trainings = len(Path(own.diary).read_text().splitlines())
+        if own.mood == "fails":
+            raise RuntimeError("out of sorts")
+        if own.mood == "dies" or (own.mood == "dies once" and trainings == 3):
+            os._exit(9)
+        if trainings == own.interrupt_at:
+            raise KeyboardInterrupt
+        seen = self.dataset.inter_matrix(form="csr")
+        together = (seen.T @ seen).toarray() ** own.power
+        self.weights = together + own.noise * together.std() * np.random.normal(size=together.shape)
+
+    def score(self, query):
+        return self.dataset.inter_matrix(form="csr")[query.users] @ self.weights
