@@ -13,8 +13,9 @@ from markdown_it import MarkdownIt
 from scipy import stats
 
 from recsys_plugins.experiments.comparing import compare
+from recsys_plugins.experiments.store import Experiment
 from tests.experiments.made_up import add_run, experiment_in
-from tests.helpers import recsys
+from tests.helpers import clustered_events, recsys, split_of
 
 
 @pytest.fixture
@@ -64,7 +65,9 @@ def test_any_stored_cut_off_against_a_named_baseline_equals_a_calculation_from_t
 
 
 def test_beyond_accuracy_and_breakdowns_equal_plain_calculations():
-    experiment = experiment_in("saved", users=30, protocol="ratio", test_fraction=0.3)
+    experiment = Experiment.create(
+        split_of(clustered_events(users=30).sample(220, random_state=0), "ratings", test_fraction=0.4)
+    )
     lists = top(add_run(experiment, "A", 1, 0), 10)
     comparison = compare(experiment)
     (standing,) = comparison.standings

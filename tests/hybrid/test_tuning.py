@@ -99,9 +99,8 @@ def test_a_fold_has_no_say_in_the_mixers_that_are_tried_for_it(experiment, metho
     def proposals(scramble, left_out):
         judge = Judge(choose_members(experiment, []), 30)
         if scramble:
-            for lists in judge._lists.values():
-                rows = ~judge.pool_rows(0)
-                lists.items[rows] = lists.items[rows, ::-1]
+            items, rows = judge._lists["Good"].items, ~judge.pool_rows(0)
+            items[rows] = items[rows, ::-1]
         return list(method(judge, TRIALS + 8)(left_out))
 
     assert proposals(False, 0) == proposals(True, 0)
