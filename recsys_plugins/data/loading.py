@@ -8,7 +8,7 @@ import pandas as pd
 
 from recsys_plugins.data.dataset import Data
 from recsys_plugins.data.reading.downloads import DEFAULT_DATASET, named_folder
-from recsys_plugins.data.reading.events import read_candidates, read_events
+from recsys_plugins.data.reading.events import open_interactions, read_candidates, read_events
 from recsys_plugins.data.reading.files import PARQUET_SUFFIXES
 from recsys_plugins.data.reading.folders import YAML_SUFFIXES, describe_folder
 from recsys_plugins.data.reading.sides import read_side
@@ -22,12 +22,13 @@ __all__ = ["DEFAULT_DATASET", "Source", "load_data"]
 def load_data(source: Source, overrides: Mapping[str, Any]) -> Data:
     """`overrides` has the keys of a dataset YAML, and wins over it."""
     spec = validate(DatasetSpec, merge(_describe(source), overrides), "dataset")
-    events, dropped = read_events(spec)
+    interactions = open_interactions(spec.interactions, spec)
+    events, dropped = read_events(interactions, spec)
     return Data(
         spec.name,
         events,
-        read_side("user", spec, events["user_id"].cat.categories),
-        read_side("item", spec, events["item_id"].cat.categories),
+        read_side("user", spec, interactions, events["user_id"].cat.categories),
+        read_side("item", spec, interactions, events["item_id"].cat.categories),
         None if spec.candidates is None else read_candidates(spec.candidates, spec),
         dropped,
         spec.caveat,

@@ -41,7 +41,9 @@ def named_folder(name: str) -> Path:
 def _movielens(name: str) -> Path:
     import pooch
 
-    folder = Path(os.environ.get("RECSYS_CACHE") or pooch.os_cache("recsys-plugins")) / name
+    from recsys_plugins.cache import cache_folder
+
+    folder = cache_folder() / name
     if folder.is_dir():
         return folder
     archive = DATASETS / f"{name}.zip"

@@ -11,7 +11,7 @@ from pandas.api.types import union_categoricals
 from recsys_plugins.console import say
 from recsys_plugins.data.reading.columns import choose_columns
 from recsys_plugins.data.reading.names import header_names, plain
-from recsys_plugins.data.reading.publishers import open_table
+from recsys_plugins.data.reading.publishers import Opened, open_table
 from recsys_plugins.data.reading.spec import DEFAULT_EVENT_WEIGHTS, Columns, DatasetSpec, Filter
 from recsys_plugins.data.reading.table import Table
 from recsys_plugins.data.reading.times import times, unit
@@ -21,12 +21,18 @@ from recsys_plugins.errors import UserError
 _IDS = {"user": "user_id", "item": "item_id"}
 
 
-def read_events(spec: DatasetSpec) -> tuple[pd.DataFrame, dict[str, int]]:
+def open_interactions(source: Path | pd.DataFrame, spec: DatasetSpec) -> Opened:
+    return open_table(source, spec, header_names([*spec.columns.model_dump().values(), *spec.filters]), "dataset")
+
+
+def read_events(interactions: Opened, spec: DatasetSpec) -> tuple[pd.DataFrame, dict[str, int]]:
     if spec.valid is not None and spec.test is None:
         raise UserError("The dataset has 'valid' but no 'test'. Add 'test', or remove 'valid'.")
     dropped: Counter[str] = Counter()
-    sources = {"train": spec.interactions, "valid": spec.valid, "test": spec.test}
-    parts = {part: _read_part(source, spec, dropped) for part, source in sources.items() if source is not None}
+    parts = {"train": _read_part(interactions, spec, dropped)}
+    for part, source in {"valid": spec.valid, "test": spec.test}.items():
+        if source is not None:
+            parts[part] = _read_part(open_interactions(source, spec), spec, dropped)
     events = _together(parts) if len(parts) > 1 else parts["train"]
 
     if spec.min_rating is not None:
@@ -42,7 +48,7 @@ def read_events(spec: DatasetSpec) -> tuple[pd.DataFrame, dict[str, int]]:
 
 
 def read_candidates(source: Path | pd.DataFrame, spec: DatasetSpec) -> pd.DataFrame:
-    table, _ = open_table(source, spec.model_copy(update={"names": []}), _known_names(spec), "dataset")
+    table, _ = open_interactions(source, spec.model_copy(update={"names": []}))
     if table.header is False and len(table.names) > len(_IDS):
         raise UserError(f"{table.name} must have one candidate in each row: a user, then an item.")
     # Candidates often come from another program, which has its own names for the columns.
@@ -54,12 +60,8 @@ def read_candidates(source: Path | pd.DataFrame, spec: DatasetSpec) -> pd.DataFr
     return pd.DataFrame(read).reset_index(drop=True)
 
 
-def _known_names(spec: DatasetSpec) -> set[str]:
-    return header_names([*spec.columns.model_dump().values(), *spec.filters])
-
-
-def _read_part(source: Path | pd.DataFrame, spec: DatasetSpec, dropped: Counter[str]) -> pd.DataFrame:
-    table, published = open_table(source, spec, _known_names(spec), "dataset")
+def _read_part(opened: Opened, spec: DatasetSpec, dropped: Counter[str]) -> pd.DataFrame:
+    table, published = opened
     table, chosen = choose_columns(table, spec.columns)
     if table.frame.empty:
         raise UserError(f"{table.name} has column names but no rows.")

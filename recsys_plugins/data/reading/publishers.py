@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TypeAlias
 
 import pandas as pd
 
@@ -40,7 +41,10 @@ class Published:
     unrated: float | None = None
 
 
-def open_table(source: Path | pd.DataFrame, form: Format, known: set[str], scope: str) -> tuple[Table, Published]:
+Opened: TypeAlias = tuple[Table, Published]
+
+
+def open_table(source: Path | pd.DataFrame, form: Format, known: set[str], scope: str) -> Opened:
     """The table, read as its publisher wrote it wherever `form` does not say otherwise."""
     published = _recognise(source) if isinstance(source, Path) and source.is_file() else Published()
     given = form.model_dump(include=set(Format.model_fields), exclude_defaults=True)

@@ -1,31 +1,33 @@
 """The table that describes users or items."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 
 from recsys_plugins.console import say
 from recsys_plugins.data.features import FeatureColumns, FeatureTable
-from recsys_plugins.data.reading.columns import usual_columns
+from recsys_plugins.data.reading.columns import choose_columns, usual_columns
 from recsys_plugins.data.reading.names import TITLE_NAMES, header_names, plain, untyped
-from recsys_plugins.data.reading.publishers import open_table
+from recsys_plugins.data.reading.publishers import Opened, open_table
 from recsys_plugins.data.reading.spec import DatasetSpec, Format, SideFile
 from recsys_plugins.data.reading.table import Table
 from recsys_plugins.data.reading.values import as_text, ids, numbers
 from recsys_plugins.errors import UserError
 
 
-def read_side(role: str, spec: DatasetSpec, active: pd.Index) -> FeatureTable:
+def read_side(role: str, spec: DatasetSpec, interactions: Opened, active: pd.Index) -> FeatureTable:
     """The features of the `active` users or items, as far as the dataset describes them."""
     side: SideFile | None = getattr(spec, f"{role}s")
     if side is None:
         return FeatureTable()
     scope, named = f"dataset.{role}s", getattr(spec.columns, role)
-    source, form = _source_and_format(side, spec)
-    table, published = open_table(source, form, header_names([side.id, named, *_names(side)]), scope)
-    column = _id_column(table, role, side.id, named)
-    wanted = side if _names(side) else published.features or _evident_features(table, column)
+    if side.file is None:
+        table, published = interactions
+        column = choose_columns(table, spec.columns)[1][role] if side.id is None else table.find(side.id, f"{scope}.id")
+    else:
+        known = header_names([side.id, named, *_names(side)])
+        table, published = open_table(side.file, _format(side, spec), known, scope)
+        column = _id_column(table, role, side.id, named)
+    wanted = side if _names(side) else published.features or _evident_features(table, column, scope)
     found = {name: table.find(name, scope) for name in _names(wanted)}
     if both := sorted(set(wanted.numeric) & {*wanted.text, *wanted.categorical, *wanted.multi_valued}):
         raise UserError(f"{scope} lists '{both[0]}' as numeric and as something else. Choose one.")
@@ -57,11 +59,9 @@ def read_side(role: str, spec: DatasetSpec, active: pd.Index) -> FeatureTable:
     return FeatureTable(columns, frame)
 
 
-def _source_and_format(side: SideFile, spec: DatasetSpec) -> tuple[Path | pd.DataFrame, Format]:
-    if side.file is None:
-        return spec.interactions, spec
+def _format(side: SideFile, spec: DatasetSpec) -> Format:
     shared = spec.model_dump(include={"encoding", "decimal"}, exclude_none=True)
-    return side.file, Format(**shared | side.model_dump(include=set(Format.model_fields), exclude_unset=True))
+    return Format(**shared | side.model_dump(include=set(Format.model_fields), exclude_unset=True))
 
 
 def _names(columns: FeatureColumns) -> list[str]:
@@ -92,7 +92,7 @@ def _id_column(table: Table, role: str, given: str | None, in_interactions: str 
     return found[0]
 
 
-def _evident_features(table: Table, id_column: str) -> FeatureColumns:
+def _evident_features(table: Table, id_column: str, scope: str) -> FeatureColumns:
     """Where the dataset names no features: a title, and whatever RecBole's header gives a type."""
     names = [name for name in table.names if name != id_column]
     titles = sorted((name for name in names if plain(name) in TITLE_NAMES), key=lambda n: plain(n) == "description")
@@ -108,7 +108,7 @@ def _evident_features(table: Table, id_column: str) -> FeatureColumns:
     )
     if unused := [name for name in names if name not in _names(features)]:
         say(
-            f"{table.name}: to use {', '.join(map(repr, unused))}, list them under {table.scope}.text, "
+            f"{table.name}: to use {', '.join(map(repr, unused))}, list them under {scope}.text, "
             ".categorical, .multi_valued or .numeric."
         )
     return features
