@@ -126,7 +126,7 @@ class Recommender:
         scorer = self.scorers[self.run.model]
         personal = source != Source.POPULARITY
         if explore is not None and personal:
-            return scorer.model.explore(scorer.as_model_sees(query), k, explore)
+            return scorer.model.explore(scorer.as_model_sees(query), k, explore, self.directory.hidden(query))
         columns = _columns(self._ranked(scorer, query, k))
         if scorer.capabilities.ratings and personal and len(items := columns["item"]):
             columns |= scorer.model.predict_ratings(scorer.as_model_sees(query), np.zeros(len(items), int), items)

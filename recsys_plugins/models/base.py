@@ -25,6 +25,7 @@ class Scoring:
 
     # An instance may narrow these to what its settings and data allow.
     capabilities: Capabilities = Capabilities()
+    notes: list[str]  # optional: what a fit says about itself, shown under the results table
 
     def score(self, query: Query) -> torch.Tensor | np.ndarray:
         """Users by item numbers; higher is better. Seen items and column 0 are hidden later."""
@@ -65,8 +66,11 @@ class Ratings(Scoring):
         """For each pair of a query row and an item: `rating`, and `low` and `high`, which hold `level` of ratings."""
         raise NotImplementedError
 
-    def explore(self, query: Query, k: int, factor: float) -> dict[str, np.ndarray]:
-        """One user's list with a bonus for uncertainty, without their history: `item`, `score` and more columns."""
+    def explore(self, query: Query, k: int, factor: float, hidden: np.ndarray | None = None) -> dict[str, np.ndarray]:
+        """One user's list with a bonus for uncertainty: `item`, `score` and more columns.
+
+        It leaves out the `hidden` items, which by default are the history.
+        """
         raise NotImplementedError
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import pairwise
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -20,13 +21,14 @@ from recsys_plugins.models.settings import Range, SearchSpace
 from recsys_plugins.settings import Settings
 
 MAX_STORED_PAIRS = 200_000_000
+_HEAVY_ROW = 50_000  # multiplications
 
 
 class CosineCFSettings(Settings):
     knn_method: Literal["item", "user"] = "item"
     k: PositiveInt | None = 100  # null: all neighbours
     shrink: NonNegativeFloat = 10.0
-    strength: Literal["log", "raw", "binary"] = "log"
+    strength: Literal["damped", "raw", "binary"] = "damped"
     mean_centring: bool = False
 
 
@@ -40,14 +42,15 @@ class CosineCF(FittedPlugin):
         "knn_method": ["item", "user"],
         "k": Range(low=10, high=1000, log=True),
         "shrink": Range(low=0.1, high=300.0, log=True),
-        "strength": ["log", "raw", "binary"],
+        "strength": ["damped", "raw", "binary"],
     }
     other_parameter_name: ClassVar[list[str]] = ["item_weights"]
     # Column i holds the similarities of item i's neighbours. The user form finds its neighbours when asked.
     item_weights: sparse.csr_matrix | None = None
 
     def fit(self) -> None:
-        if self.settings.mean_centring and not self._trained.count_nonzero():
+        unrated = np.isnan(self.dataset.histories.ratings).all()
+        if self.settings.mean_centring and (unrated or not self._trained.count_nonzero()):
             raise UserError("CosineCF.mean_centring needs ratings that differ within a user. Turn it off.")
         if self.settings.knn_method == "item":
             items = Neighbours(self._trained.T.tocsr(), self.settings.k, self.settings.shrink)
@@ -56,7 +59,7 @@ class CosineCF(FittedPlugin):
             self.item_weights = sparse.vstack(list(items.blocks(items.rows, np.arange(self.n_items)))).T.tocsr()
 
     def score(self, query: Query) -> np.ndarray:
-        scores = np.concatenate([(weights @ self._summed).toarray() for weights in self._weights(query)])
+        scores = np.concatenate([_product(weights, self._summed) for weights in self._weights(query)])
         # Popularity orders the items that no neighbour speaks for.
         return scores + self.dataset.popularity * (LAST_RESORT / self.dataset.popularity.max())
 
@@ -100,9 +103,9 @@ class CosineCF(FittedPlugin):
     def _strengths(self, histories: Histories) -> sparse.csr_matrix:
         """An interaction without a rating counts as one with the usual rating."""
         values = np.nan_to_num(histories.ratings, nan=self._usual_rating)
-        if self.settings.strength == "log":
-            # The usual rating gives 1 and a zero 0.5. A thousand times the usual gives 5.5, so no binge rules.
-            values = (1 + np.log2(1 + values.clip(min=0) / self._usual_rating)) / 2
+        if self.settings.strength == "damped":
+            # The usual rating gives 1 and a zero 0.5. No count of plays reaches 1.5, so no binge rules.
+            values = 1.5 - self._usual_rating / (values.clip(min=0) + self._usual_rating)
         elif self.settings.strength == "binary":
             values = np.ones_like(values)
         if self.settings.mean_centring:
@@ -112,3 +115,10 @@ class CosineCF(FittedPlugin):
             rated = np.bincount(owners, ~np.isnan(histories.ratings), len(histories)) > 0
             values = values - (means * rated)[owners]
         return histories.matrix(self.n_items, values.astype(np.float32))
+
+
+def _product(weights: sparse.csr_matrix, matrix: sparse.csr_matrix) -> np.ndarray:
+    """Row by row where each row is much work, since a sparse product then spends most of its time on structure."""
+    if np.diff(matrix.indptr)[weights.indices].sum() < _HEAVY_ROW * weights.shape[0]:
+        return (weights @ matrix).toarray()
+    return np.stack([weights.data[a:b] @ matrix[weights.indices[a:b]] for a, b in pairwise(weights.indptr)])

@@ -15,6 +15,7 @@ from recsys_plugins.bridge import stock
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.models.settings import SearchSpace
+from recsys_plugins.models.stock_spaces import STOCK_SPACES
 from recsys_plugins.settings import CONFIGS, Settings, merge, read_yaml, validate
 
 ENTRY_POINT_GROUP = "recsys_plugins.models"
@@ -54,7 +55,7 @@ class ModelSpec:
 
     @property
     def search_space(self) -> SearchSpace:
-        return getattr(self.model_class, "search_space", {})
+        return getattr(self.model_class, "search_space", None) or STOCK_SPACES.get(self.source, {})
 
     def settings(self, overrides: Mapping[str, Any]) -> Settings:
         """The defaults, then `configs/models/<name>.yaml` in the working directory, then `overrides`."""

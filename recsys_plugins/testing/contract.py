@@ -1,0 +1,139 @@
+"""What every model must do, as tests that pytest collects from a subclass."""
+
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from recsys_plugins.bridge.fitting import Recipe
+from recsys_plugins.bridge.scorer import Scorer
+from recsys_plugins.data.dataset import Data
+from recsys_plugins.data.protocols import load_protocol
+from recsys_plugins.data.query import Directory
+from recsys_plugins.data.split import STAGES, Split
+from recsys_plugins.data.splitting import make_split
+from recsys_plugins.evaluation.lists import Lists
+from recsys_plugins.experiments.jobs import Job
+from recsys_plugins.experiments.records import RunOutput
+from recsys_plugins.experiments.store import Experiment
+from recsys_plugins.experiments.training import reopen, train_and_test
+from recsys_plugins.models.base import Embeddings, Ratings, Scoring
+from recsys_plugins.models.registry import find_model
+from recsys_plugins.settings import DEFAULT_K, DEFAULT_SEED
+from recsys_plugins.testing.planted import planted_data
+
+_ROUNDING = 1e-4
+_STANDARD_ERRORS = 3
+
+
+class ModelContract:
+    """Derive a class whose name starts with `Test`, and set `model`."""
+
+    model: ClassVar[str]  # as for `recsys run`: a name or path/to/file.py:Class
+    settings: ClassVar[dict[str, Any]] = {}  # without the model's prefix
+    learns: ClassVar[bool] = True  # False for a baseline that is meant to be at chance
+
+    def test_the_same_seed_gives_the_same_lists(self) -> None:
+        first, second = self._trained(), self._train(_planted_split())
+        assert _same(first.valid, second.valid), "Two trainings differ. Seed every generator from config['seed']."
+        assert _same(first.test, second.test), "Two trainings differ at test."
+
+    def test_no_held_out_pair_is_seen(self) -> None:
+        split = _planted_split()
+        swapped = {name: split.parts[name].assign(item=np.roll(split.parts[name]["item"], 1)) for name in STAGES}
+        scores = []
+        for version in (split, replace(split, parts=split.parts | swapped)):
+            scorer = self._recipe().fit(version, ("train",), epochs=1)[0]
+            scores.append(scorer.scores(scorer.dataset.query(split.stage("test").users)))
+        assert np.array_equal(*scores), "The scores change with the held-out rows, or from one training to the next."
+
+    def test_no_seen_item_is_listed(self) -> None:
+        _check_lists(self._trained(), _planted_split())
+
+    def test_a_reloaded_model_gives_the_saved_lists(self, tmp_path: Path) -> None:
+        stage, saved = _planted_split().stage("test"), self._trained().test
+        lists = self._reopened(tmp_path).lists(stage, stage.users, _planted_split().protocol.list_depth)
+        assert _same(saved, lists), "Name all that fit() learns in other_parameter_name, or keep it in buffers."
+
+    def test_tiny_catalogues(self) -> None:
+        # In the first, every user has every item.
+        for data in (planted_data(users=2, items=3, per_user=3), planted_data(users=5, items=6, per_user=4)):
+            split = _split(data)
+            _check_lists(self._train(split), split)
+
+    def test_accuracy_on_planted_structure(self) -> None:
+        split = _planted_split()
+        stage = split.stage("test")
+        chance = np.mean(DEFAULT_K / (len(split.item_ids) - stage.seen[stage.evaluated].getnnz(axis=1)))
+        margin = _STANDARD_ERRORS * np.sqrt(chance * (1 - chance) / len(stage.evaluated))
+        hit_rate = self._trained().record.test[f"hit@{DEFAULT_K}"]
+        assert (hit_rate > chance + margin) == self.learns, f"The hit rate is {hit_rate:.3f}; chance is {chance:.3f}."
+
+    def test_scores_do_not_depend_on_the_batch(self, tmp_path: Path) -> None:
+        scorer = self._reopened(tmp_path)
+        query = scorer.dataset.query(np.arange(1, 9))
+        alone = np.concatenate([scorer.scores(query.take(np.array([row]))) for row in range(len(query))])
+        assert _close(scorer.scores(query)[:, 1:], alone[:, 1:]), "A user's scores depend on the other users asked."
+
+    def test_what_it_declares_is_true(self, tmp_path: Path) -> None:
+        scorer, directory = self._reopened(tmp_path), Directory.of(_planted_split())
+        model, can, user = scorer.model, scorer.capabilities, directory.user("u0")
+        assert can.embeddings == isinstance(model, Embeddings), "The capability 'embeddings' goes with Embeddings."
+        assert not can.ratings or isinstance(model, Ratings), "The capability 'ratings' needs the base class Ratings."
+        if can.history:
+            visitors = (directory.visitor(items, {})[0] for items in (["i0", "i4"], ["i1", "i5"]))
+            assert not np.array_equal(*map(scorer.scores, visitors)), "It declares 'history' but ignores it."
+        if can.features:
+            visitors = (directory.visitor([], {"interest": topic})[0] for topic in ("cooking", "music"))
+            assert not np.array_equal(*map(scorer.scores, visitors)), "It declares 'features' but ignores them."
+        items = np.setdiff1d(np.arange(1, model.n_items), user.history.items)
+        if isinstance(model, Scoring) and (found := model.contributions(user, items)):
+            assert _close(found.terms.sum(axis=0), scorer.scores(user)[0, items]), "Contributions miss the score."
+
+    @classmethod
+    def _recipe(cls) -> Recipe:
+        spec = find_model(cls.model)
+        return Recipe(spec.model_class, spec.settings(cls.settings), DEFAULT_SEED)
+
+    @classmethod
+    def _train(cls, split: Split) -> RunOutput:
+        spec, settings = find_model(cls.model), cls._recipe().settings.model_dump(mode="json", by_alias=True)
+        return train_and_test(split, Job(spec.name, spec.source, settings, DEFAULT_SEED))
+
+    @classmethod
+    @cache
+    def _trained(cls) -> RunOutput:
+        return cls._train(_planted_split())
+
+    def _reopened(self, folder: Path) -> Scorer:
+        saved = Experiment.create(_planted_split(), folder).save(self._trained())
+        return reopen(Experiment(saved.experiment.path).run(saved.model))
+
+
+def _split(data: Data) -> Split:
+    return make_split(data, load_protocol("loo", {}))
+
+
+@cache
+def _planted_split() -> Split:
+    return _split(planted_data())
+
+
+def _check_lists(output: RunOutput, split: Split) -> None:
+    for lists, parts in ((output.valid, ("train",)), (output.test, ("train", "valid"))):
+        histories = split.histories(*parts)
+        for user in range(1, split.user_ids.size):
+            listed, seen = lists.items[user][lists.items[user] > 0], histories.take(np.array([user])).items
+            assert not np.isin(listed, seen).any(), "A list holds an item that its user has seen."
+            length = min(split.protocol.list_depth, len(split.item_ids) - len(seen))
+            assert len(set(listed)) == len(listed) == length, "A list is short or repeats an item."
+
+
+def _same(first: Lists, second: Lists) -> bool:
+    return np.array_equal(first.items, second.items) and np.array_equal(first.scores, second.scores)
+
+
+def _close(first: np.ndarray, second: np.ndarray) -> bool:
+    return np.allclose(first, second, _ROUNDING, _ROUNDING * np.abs(second[np.isfinite(second)]).max(initial=0))

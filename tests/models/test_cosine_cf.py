@@ -1,0 +1,126 @@
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from scipy import sparse
+from sklearn.metrics.pairwise import cosine_similarity
+
+from recsys_plugins.data.query import Directory
+from recsys_plugins.errors import UserError
+from recsys_plugins.models import cosine_cf, neighbours
+from recsys_plugins.models.neighbours import Neighbours
+from tests.helpers import clustered_events, split_of
+from tests.models.fitting import fit, fit_on_all, valid_ndcg
+
+TEXTBOOK = {"k": None, "shrink": 0, "strength": "raw"}
+# Ann (3, 4, 0), Bob (4, 0, 3) and Cy (0, 3, 4) all have length 5, and every pair has a cosine of 12/25.
+# Dee (0, 0, 2) has cosines of 0, 3/5 and 4/5 with them.
+BY_HAND = [
+    *[("ann", "a", 3), ("ann", "b", 4), ("bob", "a", 4), ("bob", "c", 3)],
+    *[("cy", "b", 3), ("cy", "c", 4), ("dee", "c", 2)],
+]
+
+
+def score(user, item, **settings):
+    scorer, split = fit_on_all("CosineCF", BY_HAND, **settings)
+    return scorer.scores(Directory.of(split).user(user))[0, split.item_ids.numbers([item])[0]]
+
+
+def test_the_user_form_by_hand():
+    textbook = TEXTBOOK | {"knn_method": "user"}
+    assert score("ann", "c", **textbook) == pytest.approx((3 + 4) / 2)
+    assert score("dee", "a", **textbook) == pytest.approx(0.6 * 4 / (0.6 + 0.8))
+    assert score("dee", "b", **textbook | {"k": 1}) == pytest.approx(3)
+    assert score("dee", "a", **textbook | {"k": 1}) == pytest.approx(0, abs=1e-9)
+
+
+def test_the_item_form_by_hand():
+    # a = (3, 4, 0, 0), b = (4, 0, 3, 0) and c = (0, 3, 4, 2), so a.c = b.c = 12, and |a||c| = 5 sqrt(29).
+    assert score("ann", "c", **TEXTBOOK) == pytest.approx((3 + 4) * 12 / (5 * 29**0.5))
+    assert score("dee", "a", **TEXTBOOK | {"shrink": 7}) == pytest.approx(2 * 12 / (5 * 29**0.5 + 7))
+
+
+@pytest.mark.parametrize("mean_centring", [False, True])
+@pytest.mark.parametrize("form", ["user", "item"])
+@pytest.mark.parametrize("heavy_row", [0, 10**9])
+def test_agrees_with_scikit_learn(form, mean_centring, heavy_row, monkeypatch):
+    monkeypatch.setattr(neighbours, "_BLOCK_PAIRS", 200)
+    monkeypatch.setattr(cosine_cf, "_HEAVY_ROW", heavy_row)
+    events = clustered_events()
+    rows = events[["user_id", "item_id", "rating"]].to_numpy()
+    scorer, split = fit_on_all("CosineCF", rows, knn_method=form, mean_centring=mean_centring, **TEXTBOOK)
+    table = events.pivot(index="user_id", columns="item_id", values="rating")
+    table = table.loc[split.user_ids.index, split.item_ids.index]
+    ratings = table.sub(table.mean(axis=1) * mean_centring, axis=0).fillna(0).to_numpy()
+    similarity = cosine_similarity(ratings if form == "user" else ratings.T)
+    np.fill_diagonal(similarity, 0)
+    if form == "user":
+        expected = similarity @ ratings / np.abs(similarity).sum(axis=1, keepdims=True)
+    else:
+        expected = ratings @ similarity
+    scores = scorer.scores(scorer.dataset.query(np.arange(1, split.user_ids.size)))
+    np.testing.assert_allclose(scores[:, 1:], expected, atol=1e-4)
+
+
+@given(arrays(np.float32, (7, 5), elements=st.integers(-1, 2)), st.integers(1, 8))
+def test_neighbours_are_the_k_most_similar_and_ties_go_to_the_lower_number(dense, k):
+    rows, own = sparse.csr_matrix(dense), np.arange(len(dense))
+    every, kept = (sparse.vstack(list(Neighbours(rows, n, 0).blocks(rows, own))).toarray() for n in (None, k))
+    expected = np.zeros_like(every)
+    for row, similarities in enumerate(every):
+        best = np.argsort(-similarities, kind="stable")[:k]
+        expected[row, best] = similarities[best].clip(min=0)
+    np.testing.assert_array_equal(kept, expected)
+
+
+@pytest.mark.parametrize("form", ["user", "item"])
+def test_memory_stays_far_below_a_dense_matrix(form):
+    size, rng = 8000, np.random.default_rng(0)
+    ids = {name: rng.integers(size, size=5 * size).astype(str) for name in ("user_id", "item_id")}
+    split = split_of(pd.DataFrame(ids))
+    stage = split.stage("valid")
+    tracemalloc.start()
+    fit("CosineCF", split, knn_method=form).lists(stage, stage.users[:1000], 10)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 0.15 * size * size * 4
+
+
+def test_an_item_without_neighbours_is_ordered_by_popularity():
+    rows = [("loner", "odd", 1), *((f"u{n}", f"i{item}", 1) for n in range(6) for item in range(n + 1))]
+    scorer, split = fit_on_all("CosineCF", rows)
+    scores = scorer.scores(Directory.of(split).user("loner"))[0]
+    assert (np.diff(scores[split.item_ids.numbers([f"i{item}" for item in range(6)])]) < 0).all()
+
+
+@pytest.mark.parametrize("ratings", [[0, 0, 0], [-10, 3, np.nan], [np.nan] * 3])
+def test_by_default_every_interaction_counts(ratings):
+    scorer, split = fit_on_all("CosineCF", zip(["x", "x", "y"], ["a", "b", "a"], ratings, strict=True))
+    assert scorer.scores(Directory.of(split).user("y"))[0, split.item_ids.numbers(["b"])[0]] > 1e-3
+
+
+def test_play_counts_do_not_drown_the_signal():
+    events = clustered_events(users=200, items=120)
+    plays = split_of(events.assign(rating=np.ceil(np.random.default_rng(0).lognormal(2, 2.5, len(events)))))
+    assert valid_ndcg("CosineCF", plays) > 0.9 * valid_ndcg("CosineCF", plays, strength="binary")
+
+
+def test_mean_centring_needs_ratings():
+    with pytest.raises(UserError, match="mean_centring needs ratings"):
+        fit("CosineCF", split_of(clustered_events().drop(columns="rating")), mean_centring=True)
+
+
+def test_too_many_similarities_are_refused(monkeypatch):
+    monkeypatch.setattr(cosine_cf, "MAX_STORED_PAIRS", 500)
+    split = split_of(clustered_events())
+    assert fit("CosineCF", split, k=5).model.item_weights.nnz <= 500
+    with pytest.raises(UserError, match=r"Lower CosineCF\.k"):
+        fit("CosineCF", split, k=None)
+
+
+def test_matches_item_knn_on_movielens(ml100k_ratio):
+    assert valid_ndcg("CosineCF", ml100k_ratio) > 0.97 * valid_ndcg("ItemKNN", ml100k_ratio)
