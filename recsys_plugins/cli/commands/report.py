@@ -1,0 +1,46 @@
+"""recsys report, recsys demo"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from recsys_plugins.cli.app import ExperimentOption, JsonOption, OutOption, app, open_experiment
+from recsys_plugins.cli.output import print_json
+from recsys_plugins.console import say
+from recsys_plugins.errors import require_extra
+from recsys_plugins.experiments.store import DEFAULT_OUT, Experiment
+from recsys_plugins.listening import LOOPBACK
+
+
+@app.command()
+def report(
+    to: Annotated[Path | None, typer.Option(help="By default, report.html in the experiment's folder.")] = None,
+    out: OutOption = DEFAULT_OUT,
+    experiment: ExperimentOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write an experiment's results as one HTML file that opens offline."""
+    opened = open_experiment(out, experiment)
+    from recsys_plugins.report.document import write_report
+
+    path = to or opened.path / "report.html"
+    write_report(opened, path)
+    if as_json:
+        print_json({"experiment": str(opened.path), "report": str(path)})
+    say(f"Wrote {path}.")
+
+
+@app.command()
+def demo(
+    out: OutOption = DEFAULT_OUT,
+    experiment: ExperimentOption = None,
+    host: Annotated[str, typer.Option(help="0.0.0.0 shows users' histories to other machines too.")] = LOOPBACK,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8501,
+) -> None:
+    """Browse saved models' lists, reasons and results in a web page."""
+    require_extra("demo", "streamlit")
+    from recsys_plugins.report.demo.launch import launch
+
+    first = Experiment(experiment).path if experiment else None
+    launch(first.parent if first else out, first, host, port)

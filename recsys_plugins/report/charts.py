@@ -1,0 +1,77 @@
+"""The look that all figures share."""
+
+import html
+from collections.abc import Iterable, Sequence
+from itertools import cycle
+from typing import Any
+
+from plotly.colors import qualitative
+from plotly.graph_objects import Figure
+
+from recsys_plugins.evaluation.statistics import Interval
+
+PALETTE = [colour for colour in qualitative.D3 if colour != "#7F7F7F"] + qualitative.Dark24
+MAIN, GREY = PALETTE[0], "#b4b9c0"
+HEIGHT = 340
+# No button may send a figure, and with it users' titles, to another machine.
+CONFIG = {"displaylogo": False, "showSendToCloud": False, "modeBarButtonsToRemove": ["select2d", "lasso2d"]}
+LOG_AXIS = {"type": "log", "minorloglabels": "complete"}
+
+
+def plain(text: str) -> str:
+    """Plotly reads tags and links in any label."""
+    return html.escape(text, quote=False)
+
+
+def colours(names: Iterable[str]) -> dict[str, str]:
+    return dict(zip(names, cycle(PALETTE)))
+
+
+def new_figure(x: str, y: str, height: int = HEIGHT) -> Figure:
+    return styled(Figure(layout={"xaxis_title": plain(x), "yaxis_title": plain(y)}), height)
+
+
+def styled(figure: Figure, height: int = HEIGHT) -> Figure:
+    """Without a title, since a page's own heading wraps and Plotly's does not."""
+    return figure.update_layout(
+        template="plotly_white",
+        title=None,
+        height=height,
+        paper_bgcolor="white",
+        plot_bgcolor="white",
+        margin={"l": 10, "r": 10, "t": 10, "b": 10},
+        legend={"orientation": "h", "yanchor": "bottom", "y": 1.02, "x": 0},
+        hoverlabel={"namelength": -1},
+    )
+
+
+def error_bars(values: Sequence[float], intervals: Sequence[Interval]) -> dict[str, Any]:
+    return {
+        "array": [high - value for value, (_, high) in zip(values, intervals, strict=True)],
+        "arrayminus": [value - low for value, (low, _) in zip(values, intervals, strict=True)],
+        "thickness": 1.5,
+    }
+
+
+def interval_figure(
+    names: Sequence[str], values: Sequence[float], intervals: Sequence[Interval], axis: str, paints: Sequence[str]
+) -> Figure:
+    """A row for each name, from the top, with a dot and its interval. Names may repeat."""
+    rows, labels = list(range(len(names))), list(map(plain, names))
+    figure = new_figure(axis, "", 80 + 30 * len(names))
+    figure.add_scatter(
+        x=values,
+        y=rows,
+        text=labels,
+        customdata=intervals,
+        mode="markers",
+        marker={"size": 11, "color": paints},
+        error_x=error_bars(values, intervals) | {"color": GREY},
+        hovertemplate="%{text}<br>%{x:.4~f}, from %{customdata[0]:.4~f} to %{customdata[1]:.4~f}<extra></extra>",
+    )
+    return figure.update_yaxes(tickvals=rows, ticktext=labels, range=[len(rows) - 0.5, -0.5], zeroline=False)
+
+
+def whole_numbers(highest: int) -> dict[str, Any]:
+    """Keeps a short axis of counts from showing halves."""
+    return {"dtick": 1} if highest <= 12 else {}

@@ -1,0 +1,1 @@
+"""The Streamlit demo. It writes nothing."""

@@ -1,0 +1,54 @@
+"""Predicted ratings with their intervals, and a bonus for what is uncertain."""
+
+import streamlit as st
+
+from recsys_plugins.evaluation.ratings import INTERVAL_LEVEL
+from recsys_plugins.experiments.tables import Table
+from recsys_plugins.report.blocks import Chart
+from recsys_plugins.report.charts import MAIN, PALETTE, interval_figure
+from recsys_plugins.report.demo import widgets
+from recsys_plugins.report.demo.showroom import Showroom
+from recsys_plugins.report.sections import calibration
+
+_MAX_FACTOR = 5.0
+_TITLE_LETTERS = 50
+
+
+def uncertainty(room: Showroom) -> None:
+    if not (runs := {run.model: run for run in room.able("uncertainty")}):
+        widgets.draw(calibration.missing(room))
+        return
+    which, who, how = st.columns([1, 1, 2], gap="medium")
+    run = runs[which.selectbox("Model", runs)]
+    with who:
+        (user,) = room.split.user_ids.text([widgets.pick_user(room, room.split.stage("test").evaluated)])
+    factor = how.slider("Exploration factor", 0.0, _MAX_FACTOR, 0.0, 0.25)
+    widgets.note(
+        "Items are ranked by expected rating plus the factor times its uncertainty, a standard deviation. "
+        "The model's usual list also weighs what people choose to look at, so it differs even at 0."
+    )
+    answer = room.recommender(run).recommend(user, k=room.k, explore=factor)
+    items, titles = answer.items, [widgets.title_of(item) for item in answer.items]
+    widgets.draw(*answer.notes)
+    if not items or "uncertainty" not in items[0]:
+        return
+    figure = interval_figure(
+        [title if len(title) <= _TITLE_LETTERS else f"{title[:_TITLE_LETTERS]}…" for title in titles],
+        [item["rating"] for item in items],
+        [(item["low"], item["high"]) for item in items],
+        "Rating",
+        [PALETTE[1] if item["promoted"] else MAIN for item in items],
+    )
+    promoted = f"Orange items ({sum(item['promoted'] for item in items)}) are listed only because of the bonus."
+    columns = {
+        "rating": "Expected rating",
+        "low": "Low",
+        "high": "High",
+        "uncertainty": "Uncertainty",
+        "score": "Score",
+    }
+    rows = [[title, *(f"{item[name]:.2f}" for name in columns)] for title, item in zip(titles, items, strict=True)]
+    widgets.draw(
+        Chart(f"Expected ratings, with intervals for {INTERVAL_LEVEL:.0%} of ratings", figure, promoted, wide=True),
+        Table("explored", "The list", ["Item", *columns.values()], rows),
+    )

@@ -1,0 +1,17 @@
+"""Blocks as HTML. Jinja escapes every value, so users' text stays text."""
+
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from recsys_plugins.cli.output import cell_text
+
+templates = Environment(
+    loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+)
+templates.filters["cell"] = cell_text
+templates.filters["kind"] = lambda block: type(block).__name__
+
+
+def render(template: str, macro: str, *arguments: Any) -> str:
+    return str(getattr(templates.get_template(template).module, macro)(*arguments))

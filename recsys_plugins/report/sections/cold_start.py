@@ -1,0 +1,38 @@
+"""Results for new users and new items, from the same data under the cold protocols."""
+
+from pathlib import Path
+
+from recsys_plugins.data.split import SplitInfo
+from recsys_plugins.data.split_files import FORMAT_VERSION
+from recsys_plugins.errors import UserError
+from recsys_plugins.experiments.store import Experiment
+from recsys_plugins.report.blocks import Blocks, Commands
+from recsys_plugins.report.sections.results import accuracy_chart
+from recsys_plugins.report.study import Study, experiments_in
+from recsys_plugins.storage import read_json
+
+_KINDS = {"cold-users": ("New users", "Pop"), "cold-items": ("New items", "Random")}  # with the model to beat
+
+
+def blocks(study: Study) -> Blocks:
+    own = study.experiment.path
+    kinds = {path: _kind_of_split(path, study.split.info) for path in experiments_in(own.parent)}
+    for kind, (title, baseline) in _KINDS.items():
+        if not (paths := [path for path in kinds if kinds[path] == kind]):
+            line = study.commands.training("run", baseline, "TwoTower", protocol=kind)
+            yield Commands(f"{title} have not been tested. To do so:", [line])
+        for path in paths:
+            sibling = study if path == own else Study(Experiment(path))
+            yield f"{title}: {sibling.split.describe()} Its figures do not compare with those of another split."
+            yield accuracy_chart(sibling, title)
+            yield sibling.tables[0]
+
+
+def _kind_of_split(path: Path, info: SplitInfo) -> str | None:
+    """None for an experiment on other data. Names alone do not tell: many files are called `events`."""
+    try:
+        other = read_json(path / "split" / "split.json", FORMAT_VERSION)
+    except (UserError, OSError):
+        return None
+    same = (other["dataset"], other["summary"]["rows_read"]) == (info.dataset, info.summary.rows_read)
+    return other["protocol"]["split"] if same else None

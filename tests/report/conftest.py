@@ -1,0 +1,48 @@
+import shutil
+from urllib.parse import urlparse
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from recsys_plugins.experiments.store import Experiment
+from tests.report.odd_shop import fill, succeed
+
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+# Only a failing test waits this long.
+PATIENCE_MS = 120_000
+
+
+@pytest.fixture(scope="package")
+def shop(tmp_path_factory):
+    """The experiment, with its report as `report.html`. This is the one place where UMAP runs."""
+    folder = tmp_path_factory.mktemp("shop")
+    fill(folder)
+    succeed("report", "--out", folder / "out")
+    return Experiment.latest(folder / "out")
+
+
+@pytest.fixture(scope="package")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert chromium, "These tests need chromium on PATH. On Debian: apt-get install chromium"
+    expect.set_options(timeout=PATIENCE_MS)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=[*QUIET, "--disable-sync", "--no-first-run"])
+
+
+@pytest.fixture
+def page(browser):
+    """Fails the test if a script fails, a dialog opens, or anything is asked of another machine."""
+    troubles = []
+
+    def leaves_this_machine(url):
+        return urlparse(url).hostname not in (None, "127.0.0.1")
+
+    with browser.new_context(viewport={"width": 1400, "height": 1200}) as context:
+        context.set_default_timeout(PATIENCE_MS)
+        context.route(leaves_this_machine, lambda route: (troubles.append(route.request.url), route.abort()))
+        page = context.new_page()
+        page.on("pageerror", lambda error: troubles.append(error.message))
+        page.on("dialog", lambda dialog: (troubles.append(dialog.message), dialog.dismiss()))
+        yield page
+    assert not troubles

@@ -1,0 +1,206 @@
+"""`recsys demo` in a process of its own, on loopback, clicked through in Chromium."""
+
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+import pandas as pd
+import pytest
+from playwright.sync_api import expect
+from streamlit.testing.v1 import AppTest
+
+from recsys_plugins import Experiment, Recommender
+from recsys_plugins.report.demo import widgets
+from recsys_plugins.report.demo.navigation import PAGES
+from tests.experiments.made_up import add_run, experiment_in
+from tests.helpers import ROOT, recsys
+from tests.report.odd_shop import CATEGORIES, REGION, TITLES, succeed
+
+
+@dataclass
+class Demo:
+    url: str
+    out: Path
+    home: Path
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    """Starts with an empty --out, and an empty folder as home and working directory."""
+    home, out = tmp_path_factory.mktemp("home"), tmp_path_factory.mktemp("out")
+    command = [sys.executable, "-m", "recsys_plugins", "demo", "--out", out, "--host", "127.0.0.1", "--port", "0"]
+    environment = os.environ | {"HOME": str(home), "PYTHONPATH": str(ROOT)}
+    log = tmp_path_factory.mktemp("log") / "demo.log"
+    with log.open("w") as file, subprocess.Popen(command, cwd=home, env=environment, stderr=file) as process:
+        try:
+            yield Demo(wait_until_up(process, log), out, home)
+        finally:
+            process.terminate()
+    assert "Traceback" not in log.read_text()
+
+
+def wait_until_up(process, log):
+    while process.poll() is None:
+        if url := re.search(r"http://127\.0\.0\.1:\d+(?=\. )", log.read_text()):
+            with suppress(httpx.TransportError):
+                httpx.get(f"{url[0]}/_stcore/health", trust_env=False).raise_for_status()
+                return url[0]
+        time.sleep(0.2)
+    pytest.fail(log.read_text())
+
+
+def files_in(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
+
+
+def go_to(page, title):
+    page.get_by_role("link", name=title, exact=True).click()
+    expect(page.get_by_role("heading", name=title, level=2)).to_be_visible()
+
+
+def choose(page, menu, typed, option=None):
+    box = page.get_by_role("combobox", name=menu)
+    box.click()
+    box.fill(typed)
+    page.get_by_role("option", name=option or typed, exact=True).click()
+    page.keyboard.press("Escape")
+
+
+def column(page, model):
+    return page.locator(".rs-list").filter(has=page.get_by_role("heading", name=model, exact=True))
+
+
+def expect_list(page, answer):
+    expect(column(page, answer.model).locator(".rs-title")).to_have_text([item["title"] for item in answer.items])
+
+
+def titles(rows):
+    return [TITLES[item] for item in rows["item_id"]]
+
+
+def test_every_page(demo, shop, page):
+    page.goto(demo.url)
+    expect(page.locator(".rs-commands code")).to_have_text(f"recsys run ItemKNN BPR TwoTower --out {demo.out}")
+    shutil.copytree(shop.path.parent, demo.out, dirs_exist_ok=True)
+    before = files_in(demo.out)
+    page.reload()
+    user = known_user(page, shop)
+    for visit in (new_user, similar_items, results_and_map):
+        visit(page, shop)
+    for visit in (hybrid, uncertainty):
+        visit(page, shop, user)
+    assert files_in(demo.out) == before and not files_in(demo.home)
+
+
+def known_user(page, shop):
+    lists = pd.read_parquet(shop.run("ALS").path / "test_topk.parquet").query("rank <= 10")
+    hit = lists.merge(pd.read_parquet(shop.path / "split/test.parquet"), on=["user_id", "item_id"]).iloc[-1]
+    choose(page, "User", user := hit["user_id"])
+    for model, run in shop.current().items():
+        saved = pd.read_parquet(run.path / "test_topk.parquet").query("rank <= 10 and user_id == @user")
+        expect(column(page, model).locator(".rs-title")).to_have_text(titles(saved))
+    expect(column(page, "ALS").locator(".rs-hit .rs-title")).to_have_text([TITLES[hit["item_id"]]])
+    past = pd.concat(pd.read_parquet(shop.path / f"split/{part}.parquet") for part in ("train", "valid"))
+    history = titles(past.query("user_id == @user").sort_values("timestamp", ascending=False))
+    assert page.locator(".rs-person .rs-list").first.locator(".rs-title").all_inner_texts() == history
+    reasons = column(page, "ALS").locator("small").all_inner_texts()
+    assert any(title in reasons[0] for title in history)
+    assert not any(TITLES[hit["item_id"]] in re.split(r"Because of |; |\.$", reason) for reason in reasons)
+    expect(column(page, "MixedHybrid(1:2)").locator("small").first).to_contain_text("ItemKNN: ")
+    return user
+
+
+def new_user(page, shop):
+    go_to(page, "New user")
+    expect(column(page, "ALS")).to_contain_text("From popularity alone")
+    expect(page.get_by_test_id("stWidgetLabel").filter(has_text="region")).to_have_text(REGION)
+    choose(page, "region", CATEGORIES[1])
+    expect_list(page, Recommender(shop.run("TwoTower")).recommend(features={REGION: CATEGORIES[1]}))
+    choose(page, "Items that you liked", "no. 44", f"{TITLES['i44']} · i44")
+    expect_list(page, Recommender(shop.run("ALS")).recommend(history=["i44"]))
+
+
+def similar_items(page, shop):
+    go_to(page, "Similar items")
+    choose(page, "Item", "no. 45", f"{TITLES['i45']} · i45")
+    expect_list(page, Recommender(shop.run("ALS")).similar("i45"))
+
+
+def results_and_map(page, shop):
+    go_to(page, "Results")
+    expect(page.locator(".rs-table-accuracy")).to_contain_text(f"{shop.run('ALS').record.test['ndcg@10']:.4f}")
+    expect(page.locator(".js-plotly-plot")).to_have_count(3)
+    go_to(page, "Item map")
+    expect(page.locator(".rs-caption")).to_contain_text("'category' was")
+    expect(page.locator(".legendtext")).to_have_count(3)
+    assert set(page.locator(".legendtext").all_text_contents()) == set(CATEGORIES)
+
+
+def hybrid(page, shop, user):
+    go_to(page, "Hybrid")
+    mine = page.locator(".rs-table-mix tr", has_text="Your shares")
+    expect(mine).to_contain_text(f"{shop.run('MixedHybrid').record.valid['ndcg@10']:.4f}")
+    page.get_by_role("slider", name="Random").press("End")
+    for model in ("ItemKNN", "ALS", "BayesianPMF"):
+        page.get_by_role("slider", name=model).press("Home")
+    expect(page.locator(".rs-commands code")).to_contain_text("--shares Random=10 ")
+    expect(mine).to_contain_text(f"{shop.run('Random').record.valid['ndcg@10']:.4f}")
+    saved = pd.read_parquet(shop.run("Random").path / "valid_topk.parquet").query("rank <= 10 and user_id == @user")
+    expect(page.locator(".rs-title")).to_have_text(titles(saved))
+
+
+def uncertainty(page, shop, user):
+    go_to(page, "Uncertainty")
+    for key, factor in {"Home": 0, "End": 5}.items():
+        page.get_by_role("slider", name="Exploration factor").press(key)
+        items = Recommender(shop.run("BayesianPMF")).recommend(user, explore=factor).items
+        expect(page.locator(".rs-table-explored td:first-child")).to_have_text([item["title"] for item in items])
+        expect(page.locator(".rs-table-explored td:last-child")).to_have_text([f"{i['score']:.2f}" for i in items])
+    expect(page.locator(".ytick").first).to_contain_text(items[0]["title"][:20])
+
+
+def one_page(path, title):
+    from recsys_plugins import Experiment
+    from recsys_plugins.report.demo import navigation, showroom
+
+    navigation.PAGES[title](showroom.Showroom(Experiment(path)))
+
+
+def run_page(experiment, title):
+    return AppTest.from_function(one_page, args=(experiment.path, title), default_timeout=120).run()
+
+
+@pytest.mark.parametrize("title", PAGES)
+def test_pages_cope_without_titles_features_or_capable_models(title, tmp_path):
+    experiment = experiment_in(tmp_path, users=30, protocol="ncf", negatives=12)
+    add_run(experiment, "Imported", 1, 0)
+    app = run_page(experiment, title)
+    assert not app.exception and app.get("html")
+
+
+def test_a_large_catalogue_is_searched_on_the_server(monkeypatch):
+    monkeypatch.setattr(widgets, "MENU_LENGTH", 3)
+    succeed("run", "ALS", "--dataset", ROOT / "examples/shop")
+    app = run_page(Experiment.latest(), "New user")
+    app.text_input[0].input("KETTLE goose").run()
+    assert app.multiselect[0].options == ["Gooseneck kettle · P04"]
+    app.multiselect[0].select("Gooseneck kettle · P04").run()
+    app.text_input[0].input("no such thing").run()
+    assert app.multiselect[0].value == ["Gooseneck kettle · P04"] and not app.exception
+
+
+def test_mistakes(monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "another --port" in recsys("demo", "--port", taken.getsockname()[1]).stderr
+    assert "--host is empty" in recsys("demo", "--host", "").stderr
+    assert "not an experiment" in recsys("demo", "--experiment", ".").stderr
+    monkeypatch.setitem(sys.modules, "streamlit", None)
+    assert "pip install -e '.[demo]'" in recsys("demo").stderr
