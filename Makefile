@@ -1,18 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test
+.PHONY: run test browser
 
 run: .venv/.installed
 	$(BIN)/python run_model.py ItemKNN BPR TwoTower
 	$(BIN)/python tune_mixed_hybrid.py
 	$(BIN)/python run_mixed_hybrid.py
 
-test: .venv/.installed-dev
+test: .venv/.installed-dev browser
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadgroup
+
+# The report and the demo are tested in Chromium: the system's where there can be one, or else Playwright's.
+browser: .venv/.installed-dev
+	@if command -v chromium >/dev/null; then :; \
+	elif [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq chromium >/dev/null && chromium --version; then :; \
+	else $(BIN)/playwright install chromium; fi
 
 # The last install is for Python 3.12 and later, where RecBole's cap on Ray cannot be met.
 .venv/.installed: pyproject.toml

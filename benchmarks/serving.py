@@ -18,6 +18,7 @@ import numpy as np
 import psutil
 from fastapi import FastAPI
 
+from recsys_plugins.listening import LOOPBACK, listen
 from recsys_plugins.retrieval.bundle import Bundle
 from recsys_plugins.retrieval.calibration import sample
 from recsys_plugins.retrieval.members import Eligible
@@ -26,7 +27,6 @@ from recsys_plugins.serving import server
 from recsys_plugins.serving.api import create_app
 from recsys_plugins.settings import DEFAULT_K
 
-LOOPBACK = "127.0.0.1"
 ROUNDS = 20
 SESSION = 20
 SOAK_STAGES = 5
@@ -48,7 +48,7 @@ def run_server(bundle, listener):
 @contextmanager
 def started(bundle=None):
     """A server in a process of its own. Yields a way to connect to it, and the process."""
-    with server.listen(LOOPBACK, 0) as listener:
+    with listen(LOOPBACK, 0) as listener:
         process = multiprocessing.get_context("spawn").Process(target=run_server, args=(bundle, listener))
         process.start()
         try:

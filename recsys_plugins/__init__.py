@@ -2,9 +2,11 @@
 
 from recsys_plugins.errors import UserError
 from recsys_plugins.experiments.comparing import compare
+from recsys_plugins.experiments.importing import import_lists
 from recsys_plugins.experiments.recommender import Recommender
 from recsys_plugins.experiments.running import run
 from recsys_plugins.experiments.store import Experiment
 from recsys_plugins.experiments.sweeping import sweep
+from recsys_plugins.experiments.tuning import tune
 
-__all__ = ["Experiment", "Recommender", "UserError", "compare", "run", "sweep"]
+__all__ = ["Experiment", "Recommender", "UserError", "compare", "import_lists", "run", "sweep", "tune"]

@@ -9,6 +9,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from recsys_plugins.experiments.tables import cell_text, printable
+
 # A pipe has no width, and no figure should be cut to fit one.
 _PIPE_WIDTH = 250
 
@@ -22,27 +24,16 @@ def print_json(document: Any) -> None:
 
 
 def print_line(text: str) -> None:
-    _console().print(_printable(text), soft_wrap=True)
+    _console().print(printable(text), soft_wrap=True)
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]], left: int = 1) -> None:
     """Floats get four decimals and None stays empty. The first `left` columns are aligned left."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for place, name in enumerate(header):
-        table.add_column(_printable(name), justify="left" if place < left else "right", overflow="fold")
+        table.add_column(printable(name), justify="left" if place < left else "right", overflow="fold")
     for row in rows:
         table.add_row(*map(cell_text, row))
     print_line("")
     print_line(title)
     _console().print(table)
-
-
-def cell_text(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.4f}"
-    return "" if value is None else _printable(str(value))
-
-
-def _printable(text: str) -> str:
-    """Users' text must not steer the terminal."""
-    return "".join(character if character.isprintable() else " " for character in text)

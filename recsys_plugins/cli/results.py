@@ -1,12 +1,11 @@
 """The results table."""
 
-from collections.abc import Iterator
-
 from recsys_plugins.cli.output import print_line, print_table
 from recsys_plugins.evaluation.metrics import METRICS
 from recsys_plugins.evaluation.ratings import RATING_METRICS
 from recsys_plugins.experiments.records import RunRecord
 from recsys_plugins.experiments.running import Results
+from recsys_plugins.experiments.tables import footnotes
 
 
 def print_results(results: Results) -> None:
@@ -25,7 +24,7 @@ def print_results(results: Results) -> None:
         ]
         print_table(f"Test metrics @{k}, {users}", ["Model", *METRICS.values(), "Valid NDCG", "Seconds"], rows)
     print_ratings(records)
-    for note in footnotes(results):
+    for note in footnotes(results.runs):
         print_line(note)
 
 
@@ -41,20 +40,3 @@ def print_ratings(records: list[RunRecord]) -> None:
         rows = [[model, part, *map(metrics.get, RATING_METRICS)] for model, part, metrics in figures]
         title = f"Rating prediction, {report.test_ratings:,} test ratings, liked from {report.liked_rating:g}"
         print_table(title, ["Model", "Part", *RATING_METRICS.values()], rows, left=2)
-
-
-def footnotes(results: Results) -> Iterator[str]:
-    records = [run.record for run in results.runs]
-    if any(record.saw_validation_items for record in records):
-        yield "* Takes a history, which at test includes the validation items."
-    for record in records:
-        if record.fallback_users:
-            yield f"{record.model}: falls back to popularity for {record.fallback_users:,} test users new to it."
-        if (
-            results.experiment.split.protocol.split == "cold-items"
-            and record.source
-            and not record.capabilities.new_items
-        ):
-            yield f"{record.model}: knows nothing about new items, so its order is arbitrary."
-        for note in record.notes:
-            yield f"{record.model}: {note}"

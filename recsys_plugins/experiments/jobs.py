@@ -12,6 +12,7 @@ from recsys_plugins.data.protocols import load_protocol
 from recsys_plugins.data.split import Split
 from recsys_plugins.data.splitting import make_split, require_all_stages
 from recsys_plugins.errors import UserError, unknown
+from recsys_plugins.experiments.origin import save_origin
 from recsys_plugins.experiments.store import Experiment
 from recsys_plugins.settings import MAX_SEED, merge, nest, read_yaml, validate
 
@@ -112,6 +113,7 @@ def prepare_experiment(
     split = split_dataset(dataset, protocol, settings)
     require_all_stages(split)
     experiment = Experiment.create(split, out)
+    save_origin(experiment, dataset, scopes(settings).get("dataset", {}))
     summary = split.info.summary
     dropped = "".join(f"; dropped {rows:,} rows: {reason}" for reason, rows in summary.dropped.items())
     say(f"{summary.interactions:,} interactions of {summary.users:,} users with {summary.items:,} items{dropped}.")

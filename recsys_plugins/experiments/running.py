@@ -74,9 +74,14 @@ def run(
             waiting[job.model].insert(0 if job.seed == seed else len(waiting[job.model]), outcome)
             while waiting[job.model] and (job.seed == seed or job.model in saved):
                 output, first = waiting[job.model].pop(0), saved.get(job.model)
-                done = experiment.save(output, first.seeds_group) if first else experiment.save(output)
+                name = _name(job.model, output.record.seed, seed)
+                try:
+                    done = experiment.save(output, first.seeds_group) if first else experiment.save(output)
+                except OSError as error:
+                    failed[name] = f"It could not be saved in {experiment.path}: {error}"
+                    say(f"{name} failed.")
+                    break
                 saved.setdefault(job.model, done)
-                name = _name(job.model, done.record.seed, seed)
                 say(f"{name}: {done.progress()}")
                 tracker.log_run(done, name)
     results = Results(experiment, [saved[job.model] for job in firsts if job.model in saved], failed)

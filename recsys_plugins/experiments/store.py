@@ -10,6 +10,7 @@ from statistics import fmean, stdev
 from typing import Any, Self
 
 import numpy as np
+from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 from recsys_plugins.data.split import Split, StageName
@@ -113,10 +114,9 @@ class Experiment:
     @classmethod
     def latest(cls, out: Path | str = DEFAULT_OUT) -> Self:
         """The experiment that was last run in `out`."""
-        newest = max(Path(out).glob(f"*/{_RUNS}/{_DATED}"), key=lambda run: run.name, default=None)
-        if newest is None:
+        if not (experiments := experiments_in(out)):
             raise UserError(f"There are no results in {out} yet. Run models first: recsys run ItemKNN BPR TwoTower")
-        return cls(newest.parents[1])
+        return cls(next(iter(experiments)))
 
     @cached_property
     def split(self) -> Split:
@@ -162,12 +162,23 @@ class Experiment:
             output.test.save(draft / "test_topk.parquet", split.user_ids, split.item_ids)
             save_ids(split, draft)
             if output.record.source:
-                save_file(output.weights, draft / "weights.safetensors")
+                try:
+                    save_file(output.weights, draft / "weights.safetensors")
+                except SafetensorError as error:
+                    raise OSError(str(error)) from error
                 # safetensors lets only the owner read, whatever the umask.
                 shutil.copymode(draft / "test_topk.parquet", draft / "weights.safetensors")
             content = {"identity": identity, "split": self.split_identity, **output.record.model_dump()}
             write_json(draft / "run.json", content, FORMAT_VERSION)
         return self.open_run(path)
+
+
+def experiments_in(out: Path | str) -> dict[Path, str]:
+    """The folder of each experiment that has a run, with the name of its newest. The one last run comes first."""
+    newest: dict[Path, str] = {}
+    for run in sorted(Path(out).glob(f"*/{_RUNS}/{_DATED}"), key=lambda run: run.name, reverse=True):
+        newest.setdefault(run.parents[1], run.name)
+    return newest
 
 
 def dated_name(*words: str) -> str:

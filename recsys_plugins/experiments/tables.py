@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +38,17 @@ class Table:
         return {name: [row[place] for row in self.rows] for place, name in enumerate(self.header)}
 
 
+def cell_text(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.4f}"
+    return "" if value is None else printable(str(value))
+
+
+def printable(text: str) -> str:
+    """Users' text must not steer the terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
 def metric_label(metric: str) -> str:
     name, at, k = metric.partition("@")
     return METRICS.get(name, name.upper()) + at + k
@@ -56,8 +67,20 @@ def difference_text(gap: Difference) -> str:
     return f"{gap.mean:+.4f}{relative}, {INTERVAL} {interval_text(gap.ci, '+')}, p {p_text(gap.p_value)}"
 
 
-def comparison_tables(comparison: Comparison, footnotes: Iterable[str] = ()) -> list[Table]:
-    """`footnotes` are those of the results table, which also explain the star after a name."""
+def footnotes(runs: Sequence[Run]) -> Iterator[str]:
+    """What a reader of these runs' figures must know. The first explains the star after a name."""
+    if any(run.record.saw_validation_items for run in runs):
+        yield "* Takes a history, which at test includes the validation items."
+    for run in runs:
+        record, cold_items = run.record, run.experiment.split.protocol.split == "cold-items"
+        if record.fallback_users:
+            yield f"{run.model}: falls back to popularity for {record.fallback_users:,} test users new to it."
+        if cold_items and record.source and not record.capabilities.new_items:
+            yield f"{run.model}: knows nothing about new items, so its order is arbitrary."
+        yield from (f"{run.model}: {note}" for note in record.notes)
+
+
+def comparison_tables(comparison: Comparison) -> list[Table]:
     standings, k, label = comparison.standings, comparison.k, metric_label(comparison.metric)
     users = len(comparison.experiment.split.stage("test").evaluated)
     others = [f"{name}@{k}" for name in METRICS if f"{name}@{k}" != comparison.metric]
@@ -71,7 +94,10 @@ def comparison_tables(comparison: Comparison, footnotes: Iterable[str] = ()) -> 
                 [_starred(s), s.test[comparison.metric], interval_text(s.ci), *map(s.test.get, others)]
                 for s in standings
             ],
-            [*footnotes, *(f"{s.name}: {caveat}" for s in standings for caveat in s.caveats)],
+            [
+                *footnotes([s.run for s in standings]),
+                *(f"{s.name}: {caveat}" for s in standings for caveat in s.caveats),
+            ],
         ),
         Table(
             "differences",

@@ -25,6 +25,7 @@ class ALS(FoldIn):
 
     Settings = ALSSettings
     settings: ALSSettings
+    item_columns = ()
     search_space: ClassVar[SearchSpace] = {
         "alpha": Range(low=1.0, high=50.0, log=True),
         "regularization": Range(low=1.0, high=200.0, log=True),

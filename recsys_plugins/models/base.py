@@ -1,6 +1,6 @@
 """Base classes of plugins."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -45,6 +45,7 @@ class Embeddings(Scoring):
 
     capabilities = Capabilities(embeddings=True)
     embeddings_of = "the items"  # completes "nearness in the model's embedding space of ..."
+    item_columns: Sequence[str] | None = None  # the features that item vectors are made from, if the model says
 
     def user_vectors(self, query: Query) -> torch.Tensor:
         raise NotImplementedError

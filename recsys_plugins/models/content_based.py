@@ -5,6 +5,8 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
+from recsys_plugins.bridge.config import Config
+from recsys_plugins.bridge.dataset import TrainingSet
 from recsys_plugins.errors import UserError
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.models.fold_in import FoldIn
@@ -30,6 +32,10 @@ class ContentBased(FoldIn):
         "regularization": Range(low=0.1, high=100.0, log=True),
         "embedding_size": [64, 128, 256, 512],
     }
+
+    def __init__(self, config: Config, dataset: TrainingSet) -> None:
+        super().__init__(config, dataset)
+        self.item_columns = dataset.items.columns.text
 
     def fit(self) -> None:
         vectors = text_vectors(self.dataset.items.texts, self.settings.text_encoder)

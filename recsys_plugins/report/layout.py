@@ -60,7 +60,7 @@ def _lay_out(run: Run) -> Layout:
         items=items.tolist(),
         points=project(vectors[items]).astype(float).round(3).tolist(),
         popularity=popularity[items].astype(int).tolist(),
-        item_columns=getattr(scorer.model, "item_columns", None),
+        item_columns=scorer.model.item_columns,
     )
 
 

@@ -5,10 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from recsys_plugins.cli.results import footnotes
 from recsys_plugins.data.ids import read_rows
 from recsys_plugins.experiments.comparing import Comparison, compare
-from recsys_plugins.experiments.running import Results
 from recsys_plugins.experiments.store import Experiment, Run
 from recsys_plugins.experiments.tables import Table, comparison_tables, metric_label
 from recsys_plugins.hybrid.choice import HYBRID
@@ -36,7 +34,7 @@ class Study:
     @cached_property
     def tables(self) -> list[Table]:
         """Those of `recsys compare`. The first is accuracy."""
-        return comparison_tables(self.comparison, footnotes(Results(self.experiment, self.runs)))
+        return comparison_tables(self.comparison)
 
     @cached_property
     def tunings(self) -> list[Tuning]:
@@ -56,12 +54,3 @@ class Study:
             )
             self._test_rows[run.path] = rows.assign(hit=pairs.isin(targets), model=rows.get("model", run.model))
         return self._test_rows[run.path]
-
-
-def experiments_in(out: Path) -> dict[Path, str]:
-    """The folder of each experiment that has a run, with the name of its newest. The one last run comes first."""
-    runs = sorted(out.glob("*/runs/[0-9]*"), key=lambda run: run.name, reverse=True)
-    newest: dict[Path, str] = {}
-    for run in runs:
-        newest.setdefault(run.parents[1], run.name)
-    return newest

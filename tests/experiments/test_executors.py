@@ -84,7 +84,7 @@ def test_a_cluster_gives_the_same_results_and_losing_a_worker_loses_none(schedul
     results = run([TOY, "BPR"], EVENTS, settings=settings, seeds=4, scheduler=address, out="remote")
     assert sorted(worker.poll() or 0 for worker in workers) == [0, 9]
     assert len(diary_lines()) > 4
-    assert not any(Path(file).exists() for _, _, file in diary_lines()), "the model's file was sent, not read in place"
+    assert not any(file in TOY for _, _, file in diary_lines()), "the model's file is sent, not read in place"
     assert identities(results) == identities(run([TOY, "BPR"], EVENTS, settings=settings, seeds=4))
 
 

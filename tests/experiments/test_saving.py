@@ -1,4 +1,5 @@
 import json
+import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -63,16 +64,17 @@ def test_a_kill_while_saving_and_a_second_command_damage_nothing():
     assert all(saved.lists("test").items[1:].all() for saved in runs)
 
 
-def test_a_full_disk_leaves_earlier_results_whole(monkeypatch):
+def test_a_full_disk_costs_only_what_does_not_fit():
     run("Pop", EVENTS)
     before = contents("saved")
-
-    def no_space(*_):
-        raise OSError(28, "No space left on device")
-
-    monkeypatch.setattr("recsys_plugins.experiments.store.save_file", no_space)
-    assert "No space left" in run("Pop", EVENTS).failed["Pop"]
-    assert contents("saved") == before
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000_000, limits[1]))
+    try:
+        results = run(["BPR", "Random"], EVENTS, settings={"BPR.epochs": 1, "BPR.embedding_size": 30_000})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "could not be saved" in results.failed["BPR"]
+    assert contents("saved") == before | contents(Path("saved", *results.runs[0].path.parts[-3:]))
 
 
 def test_a_newer_format_is_refused():

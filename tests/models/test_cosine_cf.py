@@ -104,9 +104,10 @@ def test_by_default_every_interaction_counts(ratings):
 
 
 def test_play_counts_do_not_drown_the_signal():
-    events = clustered_events(users=200, items=120)
+    events = clustered_events(users=2000, items=120)
     plays = split_of(events.assign(rating=np.ceil(np.random.default_rng(0).lognormal(2, 2.5, len(events)))))
-    assert valid_ndcg("CosineCF", plays) > 0.9 * valid_ndcg("CosineCF", plays, strength="binary")
+    default, binary, raw = (valid_ndcg("CosineCF", plays, strength=name) for name in ("damped", "binary", "raw"))
+    assert default > 0.95 * binary > raw
 
 
 def test_mean_centring_needs_ratings():

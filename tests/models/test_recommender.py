@@ -137,7 +137,9 @@ def test_a_neural_models_reason_is_found_by_removal(opened):
     cause = top["explanation"]["because"][0]
     rest = tower.recommend(history=[item for item in history if item != cause["item_id"]], k=1000).items
     without = next(item["score"] for item in rest if item["item_id"] == top["item_id"])
-    assert top["explanation"]["kind"] == "removal" and cause["weight"] == pytest.approx(top["score"] - without, abs=1e-5)
+    assert top["explanation"]["kind"] == "removal" and cause["weight"] == pytest.approx(
+        top["score"] - without, abs=1e-5
+    )
     only = tower.recommend(history=["i3"], k=1, explain=True).items[0]["explanation"]
     assert [cause["item_id"] for cause in only["because"]] == ["i3"]
 
@@ -228,7 +230,9 @@ def test_the_command_line_agrees_with_python(out, opened):
     printed = recsys("recommend", "als", "--history", 'i3, "i7",,a b', "--history", "i11", "--out", out, "--json")
     assert printed.json == opened["ALS"].recommend(history=["i3", "i7", "a b", "i11"]).to_json()
     assert "a b" in printed.stderr
-    assert recsys("similar", "ALS", "--item", "i3", "--out", out, "--json").json == opened["ALS"].similar("i3").to_json()
+    assert (
+        recsys("similar", "ALS", "--item", "i3", "--out", out, "--json").json == opened["ALS"].similar("i3").to_json()
+    )
 
 
 def test_tables(out, opened):

@@ -55,7 +55,7 @@ def targets_with_their_histories(batch):
 @given(st.lists(st.integers(0, 40), min_size=1, max_size=6).filter(any), st.booleans(), st.sampled_from([0, 0.6]))
 def test_each_row_is_a_target_once_and_sees_only_what_came_before(lengths, ordered, dropout):
     rows = pd.DataFrame([(u, i) for u, n in enumerate(lengths) for i in range(1, n + 1)], columns=["user", "item"])
-    settings = TwoTowerSettings(history_dropout_prob=dropout)
+    settings = TwoTowerSettings(history_dropout_prob=dropout, history_length=128)
     batches = stretch_batches(Histories.of_users(rows, len(lengths)), ordered, settings, np.random.default_rng(0))
     found = [target for batch in batches for target in targets_with_their_histories(batch)]
     assert sorted([user, item] for user, item, _ in found) == rows.to_numpy().tolist()
@@ -121,13 +121,15 @@ def test_movielens_features_get_their_widths(ml100k_loo):
 def test_learns_what_comes_next():
     rows = [(f"u{user}", f"i{(user + step) % 60}", step) for user in range(120) for step in range(8)]
     split = split_of(pd.DataFrame(rows, columns=["user_id", "item_id", "timestamp"]))
-    assert record_of(split, epochs=6).test["mrr@10"] > 0.9 > record_of(split, epochs=6, use_history=False).test["mrr@10"]
+    assert (
+        record_of(split, epochs=6).test["mrr@10"] > 0.9 > record_of(split, epochs=6, use_history=False).test["mrr@10"]
+    )
 
 
-def test_logq_is_what_lets_it_beat_popularity(ml100k_ratio):
+def test_logq_undoes_the_bias_against_popular_items(ml100k_ratio):
     quick = {"epochs": 2, "use_history": False, "popularity_prior": 0, "learning_rate": 0.02}
     corrected, plain = (record_of(ml100k_ratio, logq=logq, **quick).valid["ndcg@10"] for logq in (True, False))
-    assert corrected > record_of(ml100k_ratio, "Pop").valid["ndcg@10"] > plain
+    assert corrected > 1.4 * max(plain, record_of(ml100k_ratio, "Pop").valid["ndcg@10"])
 
 
 @pytest.mark.parametrize(("known_items", "features"), [(0, True), (4, False)])

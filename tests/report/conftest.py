@@ -9,7 +9,7 @@ from tests.report.odd_shop import fill, succeed
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 # Only a failing test waits this long.
-PATIENCE_MS = 120_000
+PATIENCE_MS = 60_000
 
 
 @pytest.fixture(scope="package")
@@ -23,8 +23,7 @@ def shop(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert chromium, "These tests need chromium on PATH. On Debian: apt-get install chromium"
+    chromium = shutil.which("chromium")  # None stands for Playwright's own
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=[*QUIET, "--disable-sync", "--no-first-run"])

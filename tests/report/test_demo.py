@@ -71,7 +71,7 @@ def choose(page, menu, typed, option=None):
     box.click()
     box.fill(typed)
     page.get_by_role("option", name=option or typed, exact=True).click()
-    page.keyboard.press("Escape")
+    box.blur()
 
 
 def column(page, model):

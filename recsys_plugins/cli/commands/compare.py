@@ -17,11 +17,9 @@ from recsys_plugins.cli.app import (
     open_experiment,
 )
 from recsys_plugins.cli.output import print_line
-from recsys_plugins.cli.results import footnotes
 from recsys_plugins.console import say
 from recsys_plugins.errors import UserError
 from recsys_plugins.experiments import comparing
-from recsys_plugins.experiments.running import Results
 from recsys_plugins.experiments.store import DEFAULT_OUT
 from recsys_plugins.experiments.tables import Table, comparison_tables
 from recsys_plugins.experiments.tracking import Tracker
@@ -56,7 +54,7 @@ def compare(
     opened = open_experiment(out, experiment)
     tracker = Tracker(tracking_uri or track, opened.path.parent)
     comparison = comparing.compare(opened, models or [], baseline, metric, k)
-    tables = comparison_tables(comparison, footnotes(Results(opened, [s.run for s in comparison.standings])))
+    tables = comparison_tables(comparison)
     if as_json or (form and not to):
         print(_render(comparison, tables, form if form and not as_json else "json"), end="")
     else:

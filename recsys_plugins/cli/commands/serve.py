@@ -7,12 +7,13 @@ import typer
 
 from recsys_plugins.cli.app import app
 from recsys_plugins.errors import require_extra
+from recsys_plugins.listening import LOOPBACK
 
 
 @app.command()
 def serve(
     bundle: Annotated[Path, typer.Argument(help="A folder that 'recsys export' wrote.")],
-    host: Annotated[str, typer.Option(help="0.0.0.0 serves other machines too.")] = "127.0.0.1",
+    host: Annotated[str, typer.Option(help="0.0.0.0 serves other machines too.")] = LOOPBACK,
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
     api_key: Annotated[str | None, typer.Option(envvar="RECSYS_API_KEY", help="A key that clients must send.")] = None,
 ) -> None:

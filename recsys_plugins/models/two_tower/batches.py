@@ -7,7 +7,7 @@ import torch
 from recbole.data.interaction import Interaction
 
 from recsys_plugins.data.histories import Histories
-from recsys_plugins.models.two_tower.settings import TwoTowerSettings
+from recsys_plugins.models.two_tower.settings import Resolved
 
 STEPS = 16
 # How far back a target's earlier items are kept from being its negatives.
@@ -17,7 +17,7 @@ _MIN_BATCH_SIZE = 64
 
 
 def stretch_batches(
-    histories: Histories, ordered: bool, settings: TwoTowerSettings, rng: np.random.Generator
+    histories: Histories, ordered: bool, settings: Resolved, rng: np.random.Generator
 ) -> Iterator[Interaction]:
     """One epoch, in which every row is a target once.
 

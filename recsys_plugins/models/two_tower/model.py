@@ -12,14 +12,13 @@ from torch.nn import functional
 from recsys_plugins.bridge.config import Config
 from recsys_plugins.bridge.dataset import TrainingSet
 from recsys_plugins.data.query import Query
-from recsys_plugins.errors import UserError
 from recsys_plugins.models.base import Embeddings, Plugin
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.models.settings import Range, SearchSpace
 from recsys_plugins.models.text import centred, text_vectors
 from recsys_plugins.models.two_tower.batches import STEPS, stretch_batches
 from recsys_plugins.models.two_tower.loss import SampledSoftmax
-from recsys_plugins.models.two_tower.settings import TwoTowerSettings
+from recsys_plugins.models.two_tower.settings import Resolved, TwoTowerSettings
 from recsys_plugins.models.two_tower.towers import ItemTower, UserTower
 
 _WARM_UP = 0.05
@@ -30,7 +29,7 @@ class TwoTower(Embeddings, Plugin):
     """Neural retrieval from ids, features and history, trained by in-batch softmax."""
 
     Settings = TwoTowerSettings
-    settings: TwoTowerSettings
+    settings: Resolved
     capabilities = Capabilities(history=True, features=True, new_items=True, embeddings=True)
     search_space: ClassVar[SearchSpace] = {
         "learning_rate": Range(low=0.001, high=0.03, log=True),
@@ -42,30 +41,16 @@ class TwoTower(Embeddings, Plugin):
 
     def __init__(self, config: Config, dataset: TrainingSet) -> None:
         super().__init__(config, dataset)
-        settings = self.settings
+        self.settings = settings = Resolved.of(config.settings, dataset)
         user_features = dataset.users.features if settings.use_features else []
         item_features = dataset.items.features if settings.use_features else []
-        if not (settings.use_ids or settings.use_history or user_features):
-            raise UserError("This data has no user features, so TwoTower needs use_ids or use_history.")
-        has_text = any(dataset.items.texts)
-        self.reads_text = has_text and dataset.ranks_new_items if settings.use_text is None else settings.use_text
-        if self.reads_text and not has_text:
-            raise UserError("TwoTower.use_text needs item text. Declare it under 'items: text:' in a dataset YAML.")
-        described = self.reads_text or bool(item_features)
-        # Nothing was learnt for a new item's id, so where all are new the tower must do without ids.
-        item_ids = (
-            not (described and dataset.ranks_new_items) if settings.use_item_ids is None else settings.use_item_ids
-        )
-        if not (item_ids or described):
-            raise UserError("Without item features or text, TwoTower needs use_item_ids.")
-
+        item_ids = settings.use_item_ids
         self.capabilities = Capabilities(
             history=settings.use_history, features=bool(user_features), new_items=not item_ids, embeddings=True
         )
+
         self.user_side = UserTower(self.n_users, self.n_items, user_features, dataset.ordered, settings)
-        self.item_side = ItemTower(self.n_items, item_features, item_ids, self.reads_text, settings)
-        if settings.tie:
-            self.user_side.pools[0].table = self.item_side.ids
+        self.item_side = ItemTower(self.n_items, item_features, settings)
         self.user_codes = [self._tensor(dataset.users.codes[feature.name]) for feature in user_features]
         self.item_codes = [self._tensor(dataset.items.codes[feature.name]) for feature in item_features]
         self.feature_names = [feature.name for feature in user_features]
@@ -76,7 +61,7 @@ class TwoTower(Embeddings, Plugin):
             self.item_side.popularity.copy_(torch.tensor(prior)[:, None])
         # Metrics count each user once, so the most active must not drown out the rest.
         self.user_weights = self._tensor(dataset.histories.lengths).clamp(min=1) ** -settings.activity_power
-        self.item_columns = [f.name for f in item_features] + dataset.items.columns.text * self.reads_text
+        self.item_columns = [f.name for f in item_features] + dataset.items.columns.text * settings.use_text
 
         self.target_shares = self._tensor(dataset.popularity / len(dataset))
         weights = (self._tensor(dataset.popularity) + 1) ** settings.popularity_power
@@ -87,7 +72,7 @@ class TwoTower(Embeddings, Plugin):
         self.bfloat16 = settings.mixed_precision and _has_bfloat16(self.device)
 
     def batches(self, rng: np.random.Generator) -> Iterator[Interaction]:
-        if self.reads_text and not self.item_side.text.any():
+        if self.settings.use_text and not self.item_side.text.any():
             # Not in the constructor: the vectors are saved, so that a saved model opens without the encoder.
             vectors = text_vectors(self.dataset.items.texts, self.settings.text_encoder)
             self.item_side.text.copy_(self._tensor(centred(vectors, self.settings.text_size)))

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from recsys_plugins.data.features import Feature
-from recsys_plugins.models.two_tower.settings import TwoTowerSettings
+from recsys_plugins.models.two_tower.settings import Resolved
 
 _INITIAL_STD = 0.05
 _MAX_FEATURE_WIDTH = 32
@@ -55,7 +55,7 @@ class FeatureBags(nn.Module):
 
 
 class GatedMLP(nn.Module):
-    def __init__(self, width: int, settings: TwoTowerSettings) -> None:
+    def __init__(self, width: int, settings: Resolved) -> None:
         super().__init__()
         self.hidden = nn.Linear(width, 2 * settings.hidden_size)
         self.output = nn.Linear(settings.hidden_size, settings.embedding_size, bias=False)
@@ -94,9 +94,7 @@ class HistoryPools(nn.Module):
 class UserTower(nn.Module):
     popularity: Tensor
 
-    def __init__(
-        self, n_users: int, n_items: int, features: list[Feature], ordered: bool, settings: TwoTowerSettings
-    ) -> None:
+    def __init__(self, n_users: int, n_items: int, features: list[Feature], ordered: bool, settings: Resolved) -> None:
         super().__init__()
         width = settings.embedding_size
         self.dropout_prob = settings.dropout_prob
@@ -135,10 +133,9 @@ class ItemTower(nn.Module):
     text: Tensor
     popularity: Tensor
 
-    def __init__(
-        self, n_items: int, features: list[Feature], ids: bool, text: bool, settings: TwoTowerSettings
-    ) -> None:
+    def __init__(self, n_items: int, features: list[Feature], settings: Resolved) -> None:
         super().__init__()
+        ids, text = settings.use_item_ids, settings.use_text
         self.ids = Table(n_items, settings.embedding_size) if ids else None
         self.features = FeatureBags(features)
         self.register_buffer("text", torch.zeros(n_items, settings.text_size * text))

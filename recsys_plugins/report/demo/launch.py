@@ -17,7 +17,7 @@ _OPTIONS = {
     "runner.magicEnabled": False,
     "runner.postScriptGC": False,  # with torch loaded, a collection takes longer than a click
     "client.toolbarMode": "minimal",
-    "client.showErrorLinks": False,
+    "client.showErrorLinks": "false",
     "theme.base": "light",
     "theme.primaryColor": MAIN,
 }

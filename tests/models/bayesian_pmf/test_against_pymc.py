@@ -10,6 +10,7 @@ from recsys_plugins.experiments.rating_checks import RatingChecks
 from recsys_plugins.models.bayesian_pmf import exposure, pymc_fits
 from recsys_plugins.models.bayesian_pmf.declarations import exposure_model, rating_model
 from recsys_plugins.models.bayesian_pmf.diagnostics import split_r_hat
+from recsys_plugins.models.bayesian_pmf.likelihoods import likelihood_of
 from recsys_plugins.models.bayesian_pmf.settings import BayesianSettings
 from tests.helpers import clustered_events, split_of
 from tests.models.bayesian_pmf.planted import fitted, planted_events, with_parity
@@ -72,6 +73,7 @@ def test_the_classic_preset_declares_its_priors():
     split = split_of(clustered_events(users=6, items=6, per_user=5))
     posterior = fitted(split, epochs=2, embedding_size=2, use_features=False, taste_size=0).model.posterior
     posterior.settings = BayesianSettings(preset="classic")
+    posterior.likelihood = likelihood_of("poisson", posterior.ratings)
     problem, rng = posterior.problem(), np.random.default_rng(0)
     point, rows, expected = {"mean_rating_log__": np.log(3.0)}, [], stats.gamma(2, scale=2).logpdf(3)
     for (label, side), scale in zip(problem.sides.items(), (0.4, 0.7), strict=True):
