@@ -4,14 +4,11 @@ python benchmarks/against_stock.py ML_1M_FOLDER [WORK...] [--out DIR]
 """
 
 import argparse
-import json
-import os
-import subprocess
-import sys
-from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
+
+from processes import Process, measure, recsys
 
 from recsys_plugins import Experiment
 from recsys_plugins.data.loading import load_data
@@ -20,24 +17,6 @@ from recsys_plugins.experiments.jobs import split_dataset
 WORKS = ["load", "ml-100k", "bpr", "cosine", "two-tower"]
 STOCK = Path(__file__).with_name("stock_recbole.py")
 BPR_EPOCHS = 10
-
-
-@dataclass
-class Process:
-    seconds: float
-    gigabytes: float
-    output: dict
-
-
-def measure(*arguments: object) -> Process:
-    started = perf_counter()
-    child = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE)
-    output = child.stdout.read()
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        sys.exit(f"Failed: {arguments}")
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Process(perf_counter() - started, peak / 1e9, json.loads(output))
 
 
 class Bench:
@@ -52,8 +31,8 @@ class Bench:
         return measure(STOCK, self.scratch, model, epochs)
 
     def ours(self, models: list[str], *settings: str) -> Process:
-        options = [f"--dataset={self.dataset}", f"--out={self.out}", "--json"]
-        return measure("-m", "recsys_plugins", "run", *models, *options, *(f"--set={s}" for s in settings))
+        options = [f"--dataset={self.dataset}", f"--out={self.out}"]
+        return recsys("run", *models, *options, *(f"--set={s}" for s in settings))
 
 
 def row(work: str, stock: float, ours: float, stock_ndcg: float | None = None, our_run: Process | None = None) -> None:

@@ -19,7 +19,7 @@ from recsys_plugins.models.capabilities import Capabilities, Source
 # Scores are made and ranked in blocks that stay in the processor's cache, where the catalogue allows it.
 _BLOCK_CELLS = 2**20
 _BLOCK_USERS = (64, 1024)
-_PAIRS_AT_ONCE = 4096
+_PAIRS_AT_ONCE = 1024
 
 
 class Scorer:
@@ -39,15 +39,19 @@ class Scorer:
     def sources(self, query: Query) -> np.ndarray:
         return self.capabilities.sources(self.as_model_sees(query))
 
-    def scores(self, query: Query) -> np.ndarray:
-        """Users by item numbers. Whoever the model cannot serve gets popularity."""
+    def scores(self, query: Query, wanted: np.ndarray | None = None) -> np.ndarray:
+        """Users by item numbers. Whoever the model cannot serve gets popularity.
+
+        Outside the mask `wanted` (one row, or one for each user), a score may be anything.
+        """
+        wanted = np.broadcast_to(True if wanted is None else wanted, (len(query), self.dataset.item_num))
         served = np.flatnonzero(self.sources(query) != Source.POPULARITY)
         query = self.as_model_sees(query)
         if len(served) == len(query):
-            return self._model_scores(query)
+            return self._model_scores(query, wanted)
         scores = np.tile(self.dataset.popularity, (len(query), 1))
         if len(served):
-            scores[served] = self._model_scores(query.take(served))
+            scores[served] = self._model_scores(query.take(served), wanted[served])
         return scores
 
     def stage_query(self, stage: Stage, users: np.ndarray) -> Query:
@@ -62,7 +66,7 @@ class Scorer:
         for start in range(0, len(users), step):
             block = users[start : start + step]
             allowed = stage.pool if stage.candidates is None else stage.candidates[block].toarray() > 0
-            ranked = rank(self.scores(self.stage_query(stage, block)), depth, stage.seen[block], allowed)
+            ranked = rank(self.scores(self.stage_query(stage, block), allowed), depth, stage.seen[block], allowed)
             lists.items[block], lists.scores[block] = ranked.items, ranked.scores
         return lists
 
@@ -76,22 +80,26 @@ class Scorer:
         return self.model.user_vectors(self.as_model_sees(query)).detach()
 
     @torch.no_grad()
-    def _model_scores(self, query: Query) -> np.ndarray:
+    def _model_scores(self, query: Query, wanted: np.ndarray) -> np.ndarray:
         scores: Any
         if isinstance(self.model, Embeddings):
             scores = self.user_vectors(query) @ self.item_vectors.T
         elif isinstance(self.model, Scoring):
             scores = self.model.score(query)
         else:
-            scores = self._stock_scores(torch.tensor(query.users, device=self.dataset.config["device"]))
+            scores = self._stock_scores(torch.tensor(query.users, device=self.dataset.config["device"]), wanted)
         scores = scores.detach().cpu().numpy() if isinstance(scores, torch.Tensor) else np.asarray(scores)
         return scores.reshape(len(query), self.dataset.item_num)
 
-    def _stock_scores(self, users: torch.Tensor) -> torch.Tensor:
+    def _stock_scores(self, users: torch.Tensor, wanted: np.ndarray) -> torch.Tensor:
         user_field, item_field = self.dataset.uid_field, self.dataset.iid_field
         try:
             return self.model.full_sort_predict(Interaction({user_field: users}))
         except NotImplementedError:
-            pairs = torch.cartesian_prod(users, torch.arange(self.dataset.item_num, device=users.device))
-            blocks = (Interaction({user_field: b[:, 0], item_field: b[:, 1]}) for b in pairs.split(_PAIRS_AT_ONCE))
-            return torch.cat([self.model.predict(block).reshape(-1) for block in blocks])
+            # Such a model runs a network for each pair, so only the pairs that can be listed are scored.
+            scores = torch.zeros(wanted.shape, device=users.device)
+            for pairs in torch.tensor(np.argwhere(wanted), device=users.device).split(_PAIRS_AT_ONCE):
+                rows, items = pairs.T
+                block = Interaction({user_field: users[rows], item_field: items})
+                scores[rows, items] = self.model.predict(block).reshape(-1).float()
+            return scores

@@ -38,6 +38,18 @@ def test_mended_models_give_the_stock_scores(name):
     assert np.allclose(scorer.scores(scorer.dataset.query(users)), stock_scores, atol=1e-6)
 
 
+def test_a_model_that_scores_pairs_is_asked_only_for_the_candidates():
+    results = run("NeuMF", EVENTS, settings={"NeuMF.epochs": 1, "protocol.negatives": 3})
+    stage, scorer = results.experiment.split.stage("test"), reopen(results.runs[0])
+    lists, everything = results.runs[0].lists("test"), scorer.scores(scorer.stage_query(stage, stage.users))
+    assert np.allclose(lists.scores[1:], np.take_along_axis(everything, lists.items[1:], axis=1))
+
+    asked, predict = [], scorer.model.predict
+    scorer.model.predict = lambda pairs: (asked.append(len(pairs)), predict(pairs))[1]
+    scorer.lists(stage, stage.users, 10)
+    assert sum(asked) == 12 * 4
+
+
 def test_a_sequential_target_follows_exactly_its_earlier_items():
     scorer = reopen(run("SASRec", EVENTS, settings={"SASRec.epochs": 1, "SASRec.MAX_ITEM_LIST_LENGTH": 2}).runs[0])
     histories, targets = scorer.dataset.histories, 0

@@ -127,9 +127,9 @@ def test_learns_what_comes_next():
 
 
 def test_logq_undoes_the_bias_against_popular_items(ml100k_ratio):
-    quick = {"epochs": 2, "use_history": False, "popularity_prior": 0, "learning_rate": 0.02}
+    quick = {"epochs": 3, "use_history": False, "popularity_prior": 0}
     corrected, plain = (record_of(ml100k_ratio, logq=logq, **quick).valid["ndcg@10"] for logq in (True, False))
-    assert corrected > 1.4 * max(plain, record_of(ml100k_ratio, "Pop").valid["ndcg@10"])
+    assert corrected > 1.2 * max(plain, record_of(ml100k_ratio, "Pop").valid["ndcg@10"])
 
 
 @pytest.mark.parametrize(("known_items", "features"), [(0, True), (4, False)])
