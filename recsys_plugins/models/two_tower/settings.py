@@ -43,7 +43,7 @@ class TwoTowerSettings(GradientSettings):
     id_dropout_prob: Probability = 0.5
     history_dropout_prob: Probability = 0.1
 
-    epochs: PositiveInt = 10
+    epochs: PositiveInt = 12
     train_batch_size: PositiveInt = 1024
     learner: Literal["adam", "adamw", "sgd", "adagrad", "rmsprop"] = "adamw"
     learning_rate: PositiveFloat = 0.005
