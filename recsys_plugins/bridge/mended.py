@@ -1,4 +1,4 @@
-"""Subclasses of RecBole's general models that learn and score the same, and can do more or need less."""
+"""Subclasses of RecBole's general models that learn the same, and mend a fault, do more or need less."""
 
 from typing import Any
 
@@ -113,6 +113,14 @@ class _DGCF(_Propagated):
         self.cor_batch_size = min(self.cor_batch_size, self.n_users, self.n_items)
 
 
+class _GCMC:
+    """The stock class ranks by one of two logits, but training fixes only their difference."""
+
+    def forward(self: Any, *inputs: Any) -> torch.Tensor:
+        logits = get_model("GCMC").forward(self, *inputs)
+        return logits - logits[:, :1]
+
+
 class _NCEPLRec(Solved):
     type = ModelType.TRADITIONAL
 
@@ -147,6 +155,7 @@ MENDS: dict[str, type[Any]] = {
     "BPR": _Tables,
     "DGCF": _DGCF,
     "EASE": _EASE,
+    "GCMC": _GCMC,
     "ItemKNN": _ItemKNN,
     "LINE": _LINE,
     "NCEPLRec": _NCEPLRec,

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from recbole.utils import get_model
 
 from recsys_plugins import UserError, run
 from recsys_plugins.bridge import stock
@@ -61,6 +62,14 @@ def test_a_sequential_target_follows_exactly_its_earlier_items():
             assert batch["item_length"][row] == len(before)
             targets += 1
     assert targets == 12 * 3
+
+
+def test_gcmc_ranks_by_what_it_learnt():
+    scorer = reopen(run("GCMC", EVENTS, settings={"GCMC.epochs": 1}).runs[0])
+    model, users, items = scorer.model, torch.full((16,), 3), torch.arange(1, 17)
+    chances = get_model("GCMC").forward(model, model.user_features, model.item_features, users, items).softmax(dim=1)
+    scores = torch.tensor(scorer.scores(scorer.dataset.query(np.array([3])))[0, 1:])
+    assert torch.allclose(scores.sigmoid(), chances[:, 1], atol=1e-6)
 
 
 def test_line_ends_when_every_user_has_an_item():

@@ -27,7 +27,7 @@ class TwoTowerSettings(GradientSettings):
     use_history: bool = True
     use_text: bool | None = None
     text_encoder: str = DEFAULT_ENCODER
-    text_size: PositiveInt = 128
+    text_size: PositiveInt = 256
 
     history_size: PositiveInt = 64
     history_length: PositiveInt | None = None
@@ -39,7 +39,7 @@ class TwoTowerSettings(GradientSettings):
     popularity_prior: NonNegativeFloat | None = None  # the weight of an item's log count in its score
     activity_power: NonNegativeFloat | None = None  # a row weighs its user's number of rows to minus this power
 
-    dropout_prob: Probability = 0.1
+    dropout_prob: Probability | None = None
     id_dropout_prob: Probability = 0.5
     history_dropout_prob: Probability = 0.1
 
@@ -66,6 +66,7 @@ class Resolved(TwoTowerSettings):
     history_length: int
     popularity_prior: float
     activity_power: float
+    dropout_prob: float
 
     @classmethod
     def of(cls, settings: TwoTowerSettings, dataset: TrainingSet) -> Self:
@@ -76,7 +77,10 @@ class Resolved(TwoTowerSettings):
             raise UserError("TwoTower.use_text needs item text. Declare it under 'items: text:' in a dataset YAML.")
         use_text = has_text and dataset.ranks_new_items if settings.use_text is None else settings.use_text
         described = use_text or (settings.use_features and bool(dataset.items.features))
-        if settings.use_item_ids is False and not described:
+        # Nothing was learnt for a new item's id, so where all are new the tower must do without ids.
+        by_content = described and dataset.ranks_new_items
+        item_ids = not by_content if settings.use_item_ids is None else settings.use_item_ids
+        if not (item_ids or described):
             raise UserError("Without item features or text, TwoTower needs use_item_ids.")
 
         rows_per_item = len(dataset) / np.count_nonzero(dataset.popularity)
@@ -84,8 +88,9 @@ class Resolved(TwoTowerSettings):
             # The less is known of an item, the less sharply it should be told from the others.
             "temperature": float(np.clip(1.15 / np.sqrt(rows_per_item), 0.05, 0.2)),
             "use_text": use_text,
-            # Nothing was learnt for a new item's id, so where all are new the tower must do without ids.
-            "use_item_ids": not (described and dataset.ranks_new_items),
+            "use_item_ids": item_ids,
+            # Without ids, the tower would learn each item's text by heart.
+            "dropout_prob": 0.1 if item_ids else 0.4,
             **(_ORDERED if dataset.ordered else _UNORDERED),
         }
         return cls.model_validate(defaults | settings.model_dump(exclude_none=True))
