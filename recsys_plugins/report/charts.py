@@ -10,12 +10,12 @@ from plotly.graph_objects import Figure
 
 from recsys_plugins.evaluation.statistics import Interval
 
-PALETTE = [colour for colour in qualitative.D3 if colour != "#7F7F7F"] + qualitative.Dark24
+PALETTE = [colour for colour in qualitative.D3 if colour != "#7F7F7F"] + ["#222222", "#ffd92f", "#98df8a", "#ffbb98"]
 MAIN, GREY = PALETTE[0], "#b4b9c0"
 HEIGHT = 340
 # No button may send a figure, and with it users' titles, to another machine.
 CONFIG = {"displaylogo": False, "showSendToCloud": False, "modeBarButtonsToRemove": ["select2d", "lasso2d"]}
-LOG_AXIS = {"type": "log", "minorloglabels": "complete"}
+LOG_AXIS = {"type": "log", "dtick": "D2", "minorloglabels": "complete"}
 
 
 def plain(text: str) -> str:

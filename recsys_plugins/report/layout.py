@@ -55,7 +55,7 @@ def _lay_out(run: Run) -> Layout:
     items = known[np.argsort(-popularity[known], kind="stable")[:MAX_ITEMS]]
     if len(items) < MIN_ITEMS:
         raise UserError(f"A map needs {MIN_ITEMS} items or more, and {run.model} knows {len(items)}.")
-    say(f"Mapping {len(items):,} items of {run.model}. UMAP compiles on first use, which takes a while.")
+    say(f"Mapping {len(items):,} items of {run.model}. The first map takes a while, since UMAP compiles.")
     return Layout(
         items=items.tolist(),
         points=project(vectors[items]).astype(float).round(3).tolist(),

@@ -8,7 +8,7 @@ from recsys_plugins.experiments.comparing import Standing
 from recsys_plugins.experiments.tables import INTERVAL
 from recsys_plugins.hybrid.choice import Choice
 from recsys_plugins.report.blocks import Blocks, Chart
-from recsys_plugins.report.charts import LOG_AXIS, error_bars, interval_figure, new_figure, plain
+from recsys_plugins.report.charts import HEIGHT, LOG_AXIS, error_bars, interval_figure, new_figure, plain
 from recsys_plugins.report.study import Study
 
 _MEASURES_EXPLAINED = (
@@ -71,7 +71,8 @@ def _seconds(study: Study, standing: Standing) -> float:
 
 
 def _against(study: Study, values: Mapping[str, float], axis: str) -> Figure:
-    figure = new_figure(axis, f"Test {study.metric_label}").update_layout(showlegend=True)
+    height = HEIGHT + 8 * len(values)  # the legend takes a row for every three
+    figure = new_figure(axis, f"Test {study.metric_label}", height).update_layout(showlegend=True)
     for standing in study.comparison.standings:
         if standing.name in values:
             score = [standing.test[study.metric]]
