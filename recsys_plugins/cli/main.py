@@ -3,6 +3,7 @@
 import pkgutil
 import sys
 from importlib import import_module
+from io import TextIOWrapper
 
 from recsys_plugins.cli import commands
 from recsys_plugins.cli.app import app
@@ -14,6 +15,8 @@ for _module in pkgutil.iter_modules(commands.__path__):
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, TextIOWrapper):  # its encoding may lack a title's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="recsys")
     except (UserError, OSError) as error:

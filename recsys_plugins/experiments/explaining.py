@@ -74,7 +74,7 @@ class Explainer:
         for weights in evidence.terms.T:
             rows = [row for row in np.argsort(-weights, kind="stable")[:_CAUSES_SHOWN] if weights[row] > _NEGLIGIBLE]
             because = [self._cause(evidence, row) | {"weight": float(weights[row])} for row in rows]
-            if names := "; ".join(c.get("title") or c.get("item_id") or c["user_id"] for c in because):
+            if names := "; ".join(str(c.get("title") or c.get("item_id") or c["user_id"]) for c in because):
                 explanations.append(explanation(kind, sentence.replace("{}", names), because))
             else:
                 explanations.append(explanation("none", "Nothing in the history speaks for it."))

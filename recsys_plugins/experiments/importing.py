@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,7 @@ from recsys_plugins.settings import Settings, validate
 MAX_NAME = 100
 _SCOPE = "dataset"  # the readers' messages name their settings by it
 
-ListSource = Path | str | pd.DataFrame
+ListSource: TypeAlias = Path | str | pd.DataFrame
 
 
 class ListColumns(Settings):

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +30,10 @@ class Job:
 
     def setting(self, key: str) -> Any:
         """The value of a key such as `clip_grad_norm.max_norm`, or None if its parent is off."""
-        return reduce(lambda values, part: values and values.get(part), key.split("."), self.settings)
+        value: Any = self.settings
+        for part in key.split("."):
+            value = value and value.get(part)
+        return value
 
     def with_settings(self, changes: Mapping[str, Any]) -> "Job":
         from recsys_plugins.models.registry import find_model  # imports torch

@@ -47,7 +47,7 @@ class ContentBased(FoldIn):
                 "ContentBased needs item text that tells the items apart, and this data has none. Name it in the "
                 "dataset's YAML, as in 'items: {file: products.csv, id: product_id, text: [name, category]}'."
             )
-        if blank := np.count_nonzero(~described[1:]):
+        if blank := self.n_items - 1 - np.count_nonzero(described):
             self.notes = [
                 f"{blank:,} of {self.n_items - 1:,} items have no text. They rank below every item that matches "
                 "a history, and a history of such items alone gets the popular items."

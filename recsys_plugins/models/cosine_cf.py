@@ -54,7 +54,7 @@ class CosineCF(FittedPlugin):
             raise UserError("CosineCF.mean_centring needs ratings that differ within a user. Turn it off.")
         if self.settings.knn_method == "item":
             items = Neighbours(self._trained.T.tocsr(), self.settings.k, self.settings.shrink)
-            if items.reach(items.rows).clip(max=self.settings.k).sum() > MAX_STORED_PAIRS:
+            if items.reach(items.rows).clip(max=self.settings.k or self.n_items).sum() > MAX_STORED_PAIRS:
                 raise UserError(f"CosineCF would store over {MAX_STORED_PAIRS:,} similarities. Lower CosineCF.k.")
             self.item_weights = sparse.vstack(list(items.blocks(items.rows, np.arange(self.n_items)))).T.tocsr()
 

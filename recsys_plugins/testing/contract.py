@@ -47,7 +47,9 @@ class ModelContract:
         for version in (split, replace(split, parts=split.parts | swapped)):
             scorer = self._recipe().fit(version, ("train",), epochs=1)[0]
             scores.append(scorer.scores(scorer.dataset.query(split.stage("test").users)))
-        assert np.array_equal(*scores), "The scores change with the held-out rows, or from one training to the next."
+        assert np.array_equal(scores[0], scores[1]), (
+            "The scores change with the held-out rows, or from one training to the next."
+        )
 
     def test_no_seen_item_is_listed(self) -> None:
         _check_lists(self._trained(), _planted_split())
@@ -83,11 +85,11 @@ class ModelContract:
         assert can.embeddings == isinstance(model, Embeddings), "The capability 'embeddings' goes with Embeddings."
         assert not can.ratings or isinstance(model, Ratings), "The capability 'ratings' needs the base class Ratings."
         if can.history:
-            visitors = (directory.visitor(items, {})[0] for items in (["i0", "i4"], ["i1", "i5"]))
-            assert not np.array_equal(*map(scorer.scores, visitors)), "It declares 'history' but ignores it."
+            one, other = (directory.visitor(items, {})[0] for items in (["i0", "i4"], ["i1", "i5"]))
+            assert (scorer.scores(one) != scorer.scores(other)).any(), "It declares 'history' but ignores it."
         if can.features:
-            visitors = (directory.visitor([], {"interest": topic})[0] for topic in ("cooking", "music"))
-            assert not np.array_equal(*map(scorer.scores, visitors)), "It declares 'features' but ignores them."
+            one, other = (directory.visitor([], {"interest": topic})[0] for topic in ("cooking", "music"))
+            assert (scorer.scores(one) != scorer.scores(other)).any(), "It declares 'features' but ignores them."
         items = np.setdiff1d(np.arange(1, model.n_items), user.history.items)
         if isinstance(model, Scoring) and (found := model.contributions(user, items)):
             assert _close(found.terms.sum(axis=0), scorer.scores(user)[0, items]), "Contributions miss the score."

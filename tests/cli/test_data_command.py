@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import recsys_plugins
-from tests.helpers import ROOT, recsys
+from tests.helpers import ROOT, python, recsys
 
 SHOP = ROOT / "examples/shop"
 
@@ -51,3 +51,10 @@ def test_a_dataframe_through_the_python_api_gives_what_the_file_gives():
     from_file = recsys("run", "Pop", "--dataset", SHOP / "events.csv", "--json").json
     results = recsys_plugins.run(["Pop"], dataset=pd.read_csv(SHOP / "events.csv"))
     assert results.to_json()["results"][0]["test"] == from_file["results"][0]["test"]
+
+
+def test_a_name_that_the_terminal_cannot_encode_is_escaped(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    outcome = python("-m", "recsys_plugins", "data", "--dataset", ROOT / "examples/shop", "--set", "dataset.name=Café")
+    assert outcome.code == 0, outcome.stderr
+    assert outcome.stdout.startswith(r"Caf\xe9")

@@ -36,7 +36,7 @@ def fit_gibbs(problem: Problem, rng: np.random.Generator) -> tuple[Draw, list[st
         weights = _precision(USER_NOISE_PRIOR, counts, precision * squares, rng)
         precision = float(_precision(NOISE_PRIOR, n_ratings, weights @ squares, rng))
         certainty = precision * weights @ counts + MEAN_PRIOR_SD**-2
-        mean = rng.normal(precision * weights @ (totals + counts * mean) / certainty, certainty**-0.5)
+        mean = float(rng.normal(precision * weights @ (totals + counts * mean) / certainty, certainty**-0.5))
         users.sample_prior()
         items.sample_prior()
         if sweep >= burn_in:

@@ -48,7 +48,8 @@ def note(text: str) -> None:
 def draw(*blocks: Block) -> None:
     for narrow, group in groupby(blocks, lambda block: isinstance(block, Chart) and not block.wide):
         row = list(group)
-        for place, block in zip(st.columns(len(row)) if narrow else [st] * len(row), row, strict=True):
+        places: Sequence[Any] = st.columns(len(row)) if narrow else [st] * len(row)
+        for place, block in zip(places, row, strict=True):
             if isinstance(block, Chart):
                 place.html(render("blocks.html", "caption", block))
                 place.plotly_chart(block.figure, theme=None, config=CONFIG, key=block.title)

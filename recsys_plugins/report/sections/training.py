@@ -1,5 +1,6 @@
 """Learning curves, sweeps and searches."""
 
+from functools import partial
 from itertools import accumulate
 
 from plotly.graph_objects import Figure
@@ -72,7 +73,7 @@ def _sweep(study: Study, sweep: Sweep) -> Figure:
 def _search(plan: Plan, trials: list[Trial]) -> Figure:
     done = [trial for trial in trials if trial.error is None]
     numbers = [trial.number for trial in done]
-    leaders = accumulate(done, lambda best, trial: min(best, trial, key=plan.loss))
+    leaders = accumulate(done, partial(min, key=plan.loss))
     figure = new_figure("Trial", f"Validation {metric_label(plan.metric)}").update_xaxes(whole_numbers(len(trials)))
     figure.add_scatter(
         name="Trial",
