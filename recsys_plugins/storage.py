@@ -10,6 +10,7 @@ from typing import Any
 from uuid import uuid4
 
 import numpy as np
+from safetensors import SafetensorError
 
 from recsys_plugins.errors import UserError
 
@@ -47,11 +48,18 @@ def write_json(path: Path, content: Mapping[str, Any], version: int) -> None:
         draft.write_text(json.dumps({"format_version": version, **content}, indent=1), encoding="utf-8")
 
 
-def read_json(path: Path, version: int) -> dict[str, Any]:
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Name a saved file that cannot be parsed. JSON and Arrow both raise a ValueError."""
     try:
+        yield
+    except (ValueError, SafetensorError) as error:
+        raise UserError(f"{path} is damaged: {str(error).rstrip('.')}.") from None
+
+
+def read_json(path: Path, version: int) -> dict[str, Any]:
+    with reading(path):
         content = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise UserError(f"{path} is damaged: {error}.") from None
     return without_version(content, version, path)
 
 

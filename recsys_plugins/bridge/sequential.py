@@ -38,7 +38,10 @@ class Sequential(Scoring):
             if len(batch):
                 users, places = batch[self.USER_ID].numpy(), batch[dataset.time_field].long().numpy()
                 batch.update(self._sequences(dataset.histories, users, places))
-                yield self.transform(dataset, batch)
+                batch = self.transform(dataset, batch)
+                # BERT4Rec divides its loss by the number of masked places, and small data may draw none.
+                if self.config["transform"] != "mask_itemseq" or batch[self.config["MASK_INDEX"]].any():
+                    yield batch
 
     def score(self: Any, query: Query) -> torch.Tensor:
         sequences = self._sequences(query.history, np.arange(len(query)), query.history.lengths)

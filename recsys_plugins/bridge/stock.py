@@ -5,6 +5,7 @@ import re
 from functools import cache
 from typing import Annotated, Any
 
+import torch
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, create_model
 from recbole.model.abstract_recommender import AbstractRecommender
 from recbole.utils import get_model
@@ -47,7 +48,9 @@ def refuse_other_families(name: str) -> None:
 def model_class(name: str) -> type[Any]:
     from recsys_plugins.bridge.mended import MENDS  # imports all of RecBole's general models
 
-    original = get_model(name)
+    # Importing RecBole's sequential models turns on torch's slow anomaly detection for the whole process.
+    with torch.autograd.set_detect_anomaly(torch.is_anomaly_enabled()):
+        original = get_model(name)
     mend = Sequential if name in SEQUENTIAL_MODELS else MENDS.get(name)
     return type(name, (mend, original), {"__doc__": original.__doc__}) if mend else original
 

@@ -23,3 +23,4 @@ class Data:
     candidates: pd.DataFrame | None = None  # `user_id`, `item_id`: fixed negatives for test
     dropped: dict[str, int] = field(default_factory=dict)  # rows read but not in `events`, by reason
     caveat: str = ""  # shown with every figure from this data
+    low_rated: pd.DataFrame | None = None  # rows that the dataset's `min_rating` dropped, never to be recommended

@@ -12,6 +12,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from recsys_plugins.storage import reading
+
 
 @dataclass(frozen=True, eq=False)
 class Ids:
@@ -58,7 +60,8 @@ class Ids:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        return cls(pd.Index(pq.ParquetFile(path).read()["id"].to_pylist(), dtype=object))
+        with reading(path):
+            return cls(pd.Index(pq.ParquetFile(path).read()["id"].to_pylist(), dtype=object))
 
 
 def _positions(numbers: np.ndarray | Sequence[int]) -> np.ndarray:
@@ -80,7 +83,8 @@ def write_rows(path: Path, rows: pd.DataFrame, users: Ids, items: Ids) -> None:
 
 
 def read_rows(path: Path, users: Ids, items: Ids) -> pd.DataFrame:
-    rows = pq.ParquetFile(path, read_dictionary=["user_id", "item_id"]).read().to_pandas()
+    with reading(path):
+        rows = pq.ParquetFile(path, read_dictionary=["user_id", "item_id"]).read().to_pandas()
     rows.insert(0, "user", users.numbers(rows.pop("user_id")))
     rows.insert(1, "item", items.numbers(rows.pop("item_id")))
     return rows

@@ -23,7 +23,7 @@ def load_data(source: Source, overrides: Mapping[str, Any]) -> Data:
     """`overrides` has the keys of a dataset YAML, and wins over it."""
     spec = validate(DatasetSpec, merge(_describe(source), overrides), "dataset")
     interactions = open_interactions(spec.interactions, spec)
-    events, dropped = read_events(interactions, spec)
+    events, low_rated, dropped = read_events(interactions, spec)
     return Data(
         spec.name,
         events,
@@ -32,6 +32,7 @@ def load_data(source: Source, overrides: Mapping[str, Any]) -> Data:
         None if spec.candidates is None else read_candidates(spec.candidates, spec),
         dropped,
         spec.caveat,
+        low_rated,
     )
 
 

@@ -13,9 +13,13 @@ from recsys_plugins.errors import UserError
 def with_negatives(split: Split, candidates: pd.DataFrame | None, rng: np.random.Generator) -> Split:
     count = split.protocol.negatives
     if candidates is not None:
+        if split.protocol.split == "cold-items":
+            raise UserError(
+                "Protocol cold-items ranks new items among themselves. Remove 'candidates' from the dataset."
+            )
         given = _given(split, candidates)
         # Validation is sampled too, so that its figures are of the same kind as test's.
-        count = count or int(given["user"].value_counts().median())
+        count = int(given["user"].value_counts().median())
         return replace(split, negatives={"valid": _draw(split, "valid", count, rng), "test": given})
     if count:
         return replace(split, negatives={stage: _draw(split, stage, count, rng) for stage in STAGES})

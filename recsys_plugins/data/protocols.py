@@ -20,6 +20,7 @@ from recsys_plugins.settings import (
 
 DEFAULT_PROTOCOL = "loo"
 MAX_DEPTH = 10_000
+_FRACTION = 0.1
 
 Depth = Annotated[int, Field(ge=1, le=MAX_DEPTH)]
 
@@ -28,8 +29,8 @@ class Protocol(Settings):
     name: str
     split: Literal["leave-one-out", "random", "time", "cold-users", "cold-items"] = "leave-one-out"
     hold_out: Literal["last", "highest-rated"] = "last"  # leave-one-out only
-    valid_fraction: float = Field(0.1, gt=0, lt=1)
-    test_fraction: float = Field(0.1, gt=0, lt=1)
+    valid_fraction: float = Field(_FRACTION, gt=0, lt=1)
+    test_fraction: float = Field(_FRACTION, gt=0, lt=1)
     known_items: NonNegativeInt = 0  # cold-users only
     min_rating: float | None = None
     liked_rating: float | None = None  # for rating models; by default 4 of 5, 7 of 10
@@ -47,6 +48,8 @@ class Protocol(Settings):
             raise ValueError("known_items belongs to the cold-users protocol")
         if self.hold_out != "last" and self.split != "leave-one-out":
             raise ValueError("hold_out belongs to leave-one-out protocols")
+        if self.split == "leave-one-out" and {self.valid_fraction, self.test_fraction} != {_FRACTION}:
+            raise ValueError("leave-one-out holds out one row, not a fraction. Use the ratio or time protocol")
         return self
 
     @property

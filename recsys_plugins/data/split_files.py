@@ -7,7 +7,7 @@ import pandas as pd
 from recsys_plugins.data.features import FeatureColumns, FeatureTable
 from recsys_plugins.data.ids import Ids, read_rows, write_rows
 from recsys_plugins.data.split import PARTS, STAGES, Split, SplitInfo
-from recsys_plugins.storage import fingerprint, read_json, write_json
+from recsys_plugins.storage import fingerprint, read_json, reading, write_json
 
 FORMAT_VERSION = 1
 
@@ -43,10 +43,10 @@ def load_split(folder: Path) -> Split:
     info = read_json(folder / "split.json", FORMAT_VERSION)
     columns = info.pop("features")
     user_ids, item_ids = Ids.load(folder / "user_ids.parquet"), Ids.load(folder / "item_ids.parquet")
-    users, items = (
-        FeatureTable(FeatureColumns(**columns[name]), pd.read_parquet(folder / f"{name}.parquet"))
-        for name in ("users", "items")
-    )
+
+    def read_features(name: str) -> FeatureTable:
+        with reading(path := folder / f"{name}.parquet"):
+            return FeatureTable(FeatureColumns(**columns[name]), pd.read_parquet(path))
 
     def read_those_present(names: tuple[str, ...], suffix: str) -> dict[str, pd.DataFrame]:
         paths = {name: folder / f"{name}{suffix}.parquet" for name in names}
@@ -54,4 +54,13 @@ def load_split(folder: Path) -> Split:
 
     parts, negatives = read_those_present(PARTS, ""), read_those_present(STAGES, "_negatives")
     low_rated = read_rows(folder / "low_rated.parquet", user_ids, item_ids)
-    return Split(SplitInfo(**info), user_ids, item_ids, users, items, parts, negatives, low_rated)
+    return Split(
+        SplitInfo(**info),
+        user_ids,
+        item_ids,
+        read_features("users"),
+        read_features("items"),
+        parts,
+        negatives,
+        low_rated,
+    )

@@ -11,6 +11,8 @@ from recsys_plugins.data.protocols import Protocol
 from recsys_plugins.data.split import PARTS, Split, SplitInfo, Summary
 from recsys_plugins.errors import UserError
 
+_OVERLAP = "held-out pair that an earlier file of the split also has"
+
 
 def make_split(data: Data, protocol: Protocol) -> Split:
     """The split. A part may be empty, which `require_all_stages` refuses before a run."""
@@ -27,11 +29,13 @@ def make_split(data: Data, protocol: Protocol) -> Split:
     user_ids, item_ids = Ids.shuffled(events["user_id"]), Ids.shuffled(events["item_id"])
     rng = np.random.default_rng(protocol.seed)
     rows, repeats = _first_of_each_pair(_numbered(events, user_ids, item_ids), rng)
+    if "part" in rows:
+        _count_overlap(rows, repeats, dropped)
     rows["part"] = assign_parts(rows, protocol, rng).astype(np.int8)
     ordered = _is_ordered(rows)
     if len(repeats) and "rating" in rows:
-        rows["rating"] = _highest_ratings(rows, repeats, ordered)
-    dropped["repeated pair"] = len(repeats)
+        rows["rating"] = _highest_ratings(rows, repeats, ordered, protocol.split == "time")
+    dropped["repeated pair"] = len(repeats) - dropped.get(_OVERLAP, 0)
 
     summary = Summary(
         rows_read=len(rows) + sum(dropped.values()),
@@ -54,7 +58,7 @@ def make_split(data: Data, protocol: Protocol) -> Split:
         for number, name in enumerate(PARTS)
         if number in (TRAIN, VALID, TEST) or number in part
     }
-    low_rated = _numbered(low_rated, user_ids, item_ids)[["user", "item"]]
+    low_rated = _numbered(pd.concat([low_rated, data.low_rated])[["user_id", "item_id"]], user_ids, item_ids)
     low_rated = low_rated[low_rated.all(axis=1)].drop_duplicates().sort_values(["user", "item"], ignore_index=True)
     users, items = data.users.aligned(user_ids), data.items.aligned(item_ids)
     split = Split(info, user_ids, item_ids, users, items, parts, {}, low_rated)
@@ -103,14 +107,30 @@ def _first_of_each_pair(rows: pd.DataFrame, rng: np.random.Generator) -> tuple[p
     return rows[~repeated].reset_index(drop=True), rows[repeated]
 
 
+def _count_overlap(rows: pd.DataFrame, repeats: pd.DataFrame, dropped: dict[str, int]) -> None:
+    """In a split made elsewhere, count the held-out rows whose pair stays in an earlier part."""
+    keepers = rows["part"].to_numpy()[_first_rows(rows, repeats)]
+    lost = repeats["part"][repeats["part"] != keepers]
+    dropped[_OVERLAP] = len(lost)
+    for part in sorted(set(lost.unique()) - set(rows["part"].unique())):
+        raise UserError(
+            f"Every pair of the dataset's {PARTS[part]} file is also in an earlier file of the split, so models "
+            "would be graded on what they were shown. 'interactions' must hold the training rows only."
+        )
+
+
+def _first_rows(rows: pd.DataFrame, repeats: pd.DataFrame) -> np.ndarray:
+    return pd.Index(_pairs(rows)).get_indexer(pd.Index(_pairs(repeats)))
+
+
 def _is_ordered(rows: pd.DataFrame) -> bool:
     steps_back = (np.diff(rows["part"]) < 0) & (np.diff(rows["user"]) == 0)
     return "timestamp" in rows and not steps_back.any()
 
 
-def _highest_ratings(rows: pd.DataFrame, repeats: pd.DataFrame, ordered: bool) -> pd.Series:
+def _highest_ratings(rows: pd.DataFrame, repeats: pd.DataFrame, ordered: bool, one_cut: bool) -> pd.Series:
     """Each pair's highest rating, but for repeats that would tell its part about a later part."""
-    first = pd.Index(_pairs(rows)).get_indexer(pd.Index(_pairs(repeats)))
+    first = _first_rows(rows, repeats)
     part = rows["part"].to_numpy()[first]
     counts = repeats["part"].to_numpy() == part if "part" in repeats else np.ones(len(repeats), bool)
     if ordered:
@@ -118,7 +138,7 @@ def _highest_ratings(rows: pd.DataFrame, repeats: pd.DataFrame, ordered: bool) -
             held = rows[rows["part"] == stage]
             # A user without such a row of their own is bounded by anyone's first.
             starts = held.groupby("user")["timestamp"].min()
-            bounds = repeats["user"].map(starts).fillna(starts.min())
+            bounds = starts.min() if one_cut else repeats["user"].map(starts).fillna(starts.min())
             counts &= (part >= stage) | ~(repeats["timestamp"] >= bounds).to_numpy()
     highest = repeats["rating"][counts].groupby(first[counts]).max()
     return pd.concat([rows["rating"], highest], axis=1).max(axis=1)

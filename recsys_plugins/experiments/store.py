@@ -18,13 +18,13 @@ from recsys_plugins.data.split_files import load_split, save_ids, save_split, sp
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.evaluation.lists import Lists
 from recsys_plugins.experiments.records import RunOutput, RunRecord
-from recsys_plugins.storage import atomic_folder, fingerprint, read_json, write_json
+from recsys_plugins.storage import atomic_folder, fingerprint, read_json, reading, write_json
 
 DEFAULT_OUT = Path("saved")
 FORMAT_VERSION = 1
 
 # A run's folder starts with the time it ended, so names sort oldest first and drafts do not match.
-_DATED = "[0-9]*"
+_DATED = "[0-9]*/"
 _RUNS = "runs"
 
 
@@ -60,7 +60,8 @@ class Run:
         return Lists.load(self.path / f"{stage}_topk.parquet", split.user_ids, split.item_ids)
 
     def weights(self) -> dict[str, np.ndarray]:
-        return load_file(self.path / "weights.safetensors")
+        with reading(path := self.path / "weights.safetensors"):
+            return load_file(path)
 
     @property
     def seeds_group(self) -> str:

@@ -1,5 +1,6 @@
 """The tuned hybrid's settings file."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -48,7 +49,8 @@ class Choice(Settings):
 
     def current_members(self, experiment: Experiment) -> list[Run]:
         """The members' newest runs, provided that they are the ones it was chosen on."""
-        if experiment.path.name != self.experiment:
+        current = {model: run.identity for model, run in experiment.current().items()}
+        if experiment.path.name != self.experiment and not self.runs.items() <= current.items():
             raise UserError(
                 f"The hybrid was tuned on the experiment {self.experiment}, not on {experiment.path.name}. "
                 "Tune it again with 'recsys tune-hybrid', or name that one with --experiment."
@@ -63,5 +65,6 @@ class Choice(Settings):
 
 def require_free(path: Path) -> None:
     """Only a hybrid's settings may be overwritten."""
-    if path.is_dir() or (path.exists() and (content := path.read_bytes()).strip() and b"mixer" not in content):
+    content = path.read_bytes().strip() if path.is_file() else b""
+    if path.is_dir() or (content and not re.search(rb"(?m)^mixer:", content)):
         raise UserError(f"{path} exists and holds no hybrid's settings. Name another file with --config.")

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from recsys_plugins.console import say
 from recsys_plugins.errors import UserError
 from recsys_plugins.evaluation.ranking import rank
 from recsys_plugins.experiments.store import Run
@@ -24,8 +25,12 @@ class IndexReport(Latency):
 
 
 def export_and_check(run: Run) -> IndexReport | None:
-    """None if the model could serve none of the test users."""
-    scorer, split = reopen(run), run.experiment.split
+    """None if the model cannot be opened, or could serve none of the test users."""
+    try:
+        scorer, split = reopen(run), run.experiment.split
+    except UserError as mistake:
+        say(f"No FAISS index for {run.model}: {mistake}")
+        return None
     stage, k = split.stage("test"), split.protocol.lead_k
     served = stage.users[scorer.sources(scorer.stage_query(stage, stage.users)) != Source.POPULARITY]
     if not len(served):

@@ -86,3 +86,12 @@ def test_other_families_are_refused(name, family):
 def test_a_model_that_cannot_fit_is_refused_with_the_estimate():
     with pytest.raises(UserError, match=r"EASE needs about 128,000.0 GB .* CosineCF"):
         require_memory("EASE", 1000, 2_000_000)
+
+
+def test_a_sequential_model_leaves_torch_as_it_was():
+    find_model("SASRec")
+    assert not torch.is_anomaly_enabled()
+
+
+def test_bert4rec_survives_a_batch_with_nothing_masked():
+    assert run("BERT4Rec", EVENTS, settings={"BERT4Rec.epochs": 1, "BERT4Rec.train_batch_size": 1}).failed == {}

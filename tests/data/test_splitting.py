@@ -219,3 +219,43 @@ def test_a_protocol_file_sets_any_key(tmp_path):
 def test_a_wrong_protocol_is_named(protocol, settings, message):
     with pytest.raises(UserError, match=message):
         split_dataset("ml-100k", protocol, settings)
+
+
+def test_under_a_cut_in_time_no_later_rating_reaches_train():
+    others = [("v", f"i{time}", 3, time) for time in range(1, 19)]
+    split = split_of(
+        table(("u", "a", 1, 0), ("u", "a", 5, 16.5), ("u", "b", 3, 16.7), *others), "time", valid_fraction=0.2
+    )
+    assert split.parts["valid"]["timestamp"].min() < 16.5
+    assert split.parts["train"].query("timestamp == 0")["rating"].tolist() == [1]
+
+
+@pytest.mark.parametrize("scope", ["dataset", "protocol"])
+def test_items_rated_too_low_for_the_split_stay_hidden(scope):
+    split = split_dataset(EVENTS, "loo", {f"{scope}.min_rating": 4})
+    directory, low = Directory.of(split), EVENTS[EVENTS["rating"] < 4].iloc[0]
+    assert low["item_id"] in split.item_ids.text(directory.hidden(directory.user(low["user_id"])))
+
+
+def test_held_out_pairs_that_train_also_has_are_counted_or_refused():
+    def given(**items):
+        rows = [("u", item, 5, 0, part) for part, own in items.items() for item in own]
+        return split_of(table(*rows, columns=[*COLUMNS, "part"]))
+
+    dropped = given(train="aabc", valid="cd", test="ade").info.summary.dropped
+    assert dropped == {"repeated pair": 1, "held-out pair that an earlier file of the split also has": 3}
+    with pytest.raises(UserError, match="Every pair of the dataset's valid file"):
+        given(train="abc", valid="c", test="d")
+
+
+def test_given_candidates_decide_how_many_negatives_validation_has():
+    candidates = pd.DataFrame({"user_id": EVENTS["user_id"].unique(), "item_id": "i0"})
+    split = split_of(Data("test", EVENTS, candidates=candidates), "ncf")
+    assert set(split.negatives["valid"]["user"].value_counts()) == {1}
+    with pytest.raises(UserError, match="Remove 'candidates'"):
+        split_of(Data("test", EVENTS, candidates=candidates), "cold-items")
+
+
+def test_a_fraction_under_leave_one_out_is_refused():
+    with pytest.raises(UserError, match="not a fraction"):
+        load_protocol("loo", {"test_fraction": 0.5})

@@ -1,5 +1,6 @@
 import json
 import resource
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -103,3 +104,25 @@ assert "torch" not in sys.modules
 """
     outcome = python("-c", script)
     assert outcome.code == 0, outcome.stderr
+
+
+@pytest.mark.parametrize("name", ["weights.safetensors", "run.json", "train.parquet", "items.parquet"])
+def test_a_damaged_file_is_named(name):
+    run("Pop", EVENTS)
+    (path,) = Path("saved").rglob(name)
+    path.write_bytes(path.read_bytes()[:20])
+    assert f"{name} is damaged" in recsys("recommend", "Pop", "--user", "u1").stderr
+
+
+def test_a_hybrid_outlives_a_new_folder_name_a_stray_file_and_a_members_code():
+    shutil.copy(ROOT / "examples/plugins/pure_svd.py", "mine.py")
+    results = run(["mine.py:PureSVD", "Pop"], EVENTS)
+    tuned = recsys("tune-hybrid", "--json").json["best"]
+    Path("mine.py").unlink()
+    shutil.make_archive(results.runs[1].path, "zip", results.runs[1].path)
+    results.experiment.path.rename("saved/renamed")
+    assert recsys("run-hybrid", "--json").json["results"][-1]["valid"] == tuned["valid"]
+    assert "twice" in recsys("run-hybrid", "--shares", "Pop=1,pop=2").stderr
+
+    Path("products.csv").write_text("hand mixer")
+    assert "holds no hybrid's settings" in recsys("tune-hybrid", "--config", "products.csv").stderr

@@ -105,6 +105,8 @@ def _parse_shares(text: str) -> dict[str, str]:
     pairs = [part.rpartition("=") for part in text.split(",")]
     if not all(model for model, _, _ in pairs):
         raise UserError(f"--shares takes a list such as ItemKNN=4,BPR=6, but got '{text}'.")
+    if len({model.strip().lower() for model, _, _ in pairs}) < len(pairs):
+        raise UserError(f"--shares names a model twice: '{text}'.")
     return {model.strip(): share for model, _, share in pairs}
 
 

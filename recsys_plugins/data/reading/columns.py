@@ -10,6 +10,7 @@ from recsys_plugins.errors import UserError
 
 _REQUIRED = ("user", "item")
 _SAMPLE = 1_000
+_CLOCK_NAMES = ("time", "timeofday", "hour")
 
 
 def choose_columns(table: Table, given: Columns) -> tuple[Table, dict[str, str]]:
@@ -24,8 +25,8 @@ def choose_columns(table: Table, given: Columns) -> tuple[Table, dict[str, str]]
     by_position = _by_position(table, chosen) if table.header is False else {}
     for role in [role for role in USUAL_NAMES if role not in asked]:
         found = usual_columns(table, role, list(chosen.values())) or by_position.get(role, [])
-        if role == "time" and sorted(map(plain, found)) == ["date", "time"] and _holds_clock(table, found):
-            table, chosen[role] = _joined(table, sorted(found, key=plain))
+        if role == "time" and (pair := _date_and_clock(table, found)):
+            table, chosen[role] = _joined(table, pair)
         elif len(found) > 1 and role != "event":
             raise UserError(
                 f"{table.name} has more than one column that could be the {role}: {', '.join(map(repr, found))}. "
@@ -63,8 +64,17 @@ def _by_position(table: Table, chosen: dict[str, str]) -> dict[str, list[str]]:
     return roles
 
 
-def _holds_clock(table: Table, names: list[str]) -> bool:
-    return bool(texts(table, max(names, key=plain)).str.match(r"[0-9]{1,2}:[0-9]{2}").any())
+def _date_and_clock(table: Table, found: list[str]) -> list[str] | None:
+    """Two columns such as `OrderDate` and `OrderTime`, unless something else in `found` could be the time."""
+    sample = replace(table, frame=table.frame.head(_SAMPLE))
+    for date in found:
+        partners = {str(int(date) + 1)} if date.isdigit() else {plain(date).replace("date", "time"), *_CLOCK_NAMES}
+        for clock in table.names:
+            if clock != date and plain(clock) in partners and set(found) <= {date, clock}:
+                days, clocks = texts(sample, date), texts(sample, clock)
+                if clocks.str.match(r"[0-9]{1,2}:[0-9]{2}").any() and days.str.fullmatch(r"[^:]*[-/. ][^:]*").any():
+                    return [date, clock]
+    return None
 
 
 def _joined(table: Table, names: list[str]) -> tuple[Table, str]:

@@ -10,13 +10,16 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recsys_plugins.data.reading.grid import ROWS, SAMPLE_ROWS, header_strength
+from recsys_plugins.data.reading.grid import ROWS, SAMPLE_ROWS, header_strength, shape
 from recsys_plugins.data.reading.spec import DEFAULT_ENCODING, Format
 from recsys_plugins.errors import UserError
 
 _BLOCK_CHARACTERS = 1 << 21
 _BLOCK_ROWS = 5_000
+_SNIFFED_CHARACTERS = 1 << 17
 _SEPARATORS = ("\t", "::", ";", ",", "|")  # the earlier wins a tie
+
+csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
 
 
 def delimited_rows(path: Path, form: Format, known: set[str], scope: str) -> Iterator[pa.ListArray]:
@@ -48,6 +51,9 @@ def delimited_rows(path: Path, form: Format, known: set[str], scope: str) -> Ite
             f"{path} is not {encoding.upper()} text{near}. Save it as UTF-8, or name its encoding "
             f"with --set {scope}.encoding=cp1252 (or latin-1, utf-16, utf-16-le, ...)."
         ) from None
+    except OSError as error:
+        packed = " If it is not compressed, take the ending off its name." * (path.suffix in (".gz", ".bz2", ".zst"))
+        raise UserError(f"{path} cannot be read: {error}.{packed}") from None
 
 
 def _next_block(file: io.TextIOWrapper) -> str:
@@ -60,7 +66,11 @@ def _quoted_rows(
     # Strict, because a stray quote would otherwise swallow the rows after it.
     reader = csv.reader(lines, delimiter=separator, escapechar=form.escape, skipinitialspace=True, strict=True)
     try:
+        lines_read = 0
         for row in reader:
+            if reader.line_num > lines_read + 1 and _swallows_rows(row, separator):
+                raise csv.Error("it runs on through lines that look like rows")
+            lines_read = reader.line_num
             yield row
             done += 1
     except csv.Error as error:
@@ -71,9 +81,15 @@ def _quoted_rows(
         ) from None
 
 
+def _swallows_rows(row: list[str], separator: str) -> bool:
+    """Whether a cell's further lines all start as this row does. Two stray quotes make such a cell."""
+    starts = [line.split(separator) for cell in row for line in cell.split("\n")[1:] if line.strip()]
+    return bool(starts) and all(len(cells) > 1 and shape(cells[0]) == shape(row[0]) for cells in starts)
+
+
 def _find_separator(text: str, known: set[str]) -> str:
     """The separator that reveals a header, or else the one that gives most lines the same number of values."""
-    lines = [line[: csv.field_size_limit()] for line in text.split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS] if line.strip()]
+    lines = [line[:_SNIFFED_CHARACTERS] for line in text.split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS] if line.strip()]
 
     def fit(separator: str) -> tuple[bool, int]:
         rows = [next(csv.reader([line.replace(separator, "\x1f")], delimiter="\x1f")) for line in lines]

@@ -25,7 +25,8 @@ def open_interactions(source: Path | pd.DataFrame, spec: DatasetSpec) -> Opened:
     return open_table(source, spec, header_names([*spec.columns.model_dump().values(), *spec.filters]), "dataset")
 
 
-def read_events(interactions: Opened, spec: DatasetSpec) -> tuple[pd.DataFrame, dict[str, int]]:
+def read_events(interactions: Opened, spec: DatasetSpec) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, int]]:
+    """The rows that are kept, those rated too low, and the counts of all that are not kept."""
     if spec.valid is not None and spec.test is None:
         raise UserError("The dataset has 'valid' but no 'test'. Add 'test', or remove 'valid'.")
     dropped: Counter[str] = Counter()
@@ -35,16 +36,18 @@ def read_events(interactions: Opened, spec: DatasetSpec) -> tuple[pd.DataFrame, 
             parts[part] = _read_part(open_interactions(source, spec), spec, dropped)
     events = _together(parts) if len(parts) > 1 else parts["train"]
 
+    low_rated = events[:0]
     if spec.min_rating is not None:
         if "rating" not in events:
             raise UserError("dataset.min_rating needs ratings. Name them with --set dataset.columns.rating=NAME.")
         low = events["rating"] < spec.min_rating
-        events, dropped[f"rating below {spec.min_rating:g}"] = events[~low], int(low.sum())
+        events, low_rated = events[~low], events[low]
+        dropped[f"rating below {spec.min_rating:g}"] = len(low_rated)
     if max(spec.min_user_interactions, spec.min_item_interactions) > 1:
         events = _active_core(events, spec, dropped)
     for column in _IDS.values():
         events[column] = events[column].cat.remove_unused_categories() if dropped.total() else events[column]
-    return events.reset_index(drop=True), {reason: rows for reason, rows in dropped.items() if rows}
+    return events.reset_index(drop=True), low_rated, {reason: rows for reason, rows in dropped.items() if rows}
 
 
 def read_candidates(source: Path | pd.DataFrame, spec: DatasetSpec) -> pd.DataFrame:

@@ -64,8 +64,9 @@ def _find_start(sample: list[list[str]], form: Format, known: set[str]) -> tuple
     """The table's first row, and whether it is a header."""
     header = False if form.names and form.header is None else form.header
     strength = header_strength(sample, known)
-    if header is not False and max(strength) >= 2:
-        return strength.index(max(strength)), True
+    named = [place for place in range(len(sample)) if strength[place] >= 2 and not _is_data(sample, place, known)]
+    if header is not False and named:
+        return max(named, key=strength.__getitem__), True
     filled = [(place, cells) for place, row in enumerate(sample) if (cells := list(filter(None, row)))]
     # A title is a single cell of words.
     start = next((place for place, cells in filled if len(cells) > 1 or _is_value(cells[0])), filled[0][0])
@@ -74,13 +75,22 @@ def _find_start(sample: list[list[str]], form: Format, known: set[str]) -> tuple
     return start, header
 
 
+def _is_data(sample: list[list[str]], place: int, known: set[str]) -> bool:
+    """Values such as `member` and `video` are also usual names of columns."""
+    row = sample[place]
+    # Joined files repeat their header.
+    header = _is_header(row, [other for other in sample if other != row], known)
+    widths = [sum(map(bool, own)) for own in sample[: place + 1]]
+    return header is False or (header is None and widths[-1] <= max(widths[:-1], default=0))
+
+
 def _is_header(first: list[str], below: list[list[str]], known: set[str]) -> bool | None:
     """None unless the row is clearly unlike the rows below it, or clearly like them."""
     like = unlike = False
     for place, cell in enumerate(first):
         column = [row[place] for row in below if place < len(row) and row[place]]
-        has_digit = _shape(cell) != cell
-        if _is_value(cell) or cell in column or (has_digit and _shape(cell) in map(_shape, column)):
+        has_digit = shape(cell) != cell
+        if _is_value(cell) or cell in column or (has_digit and shape(cell) in map(shape, column)):
             like = True
         elif cell and not has_digit:
             unlike |= plain(cell) in known or (bool(column) and all(map(_is_value, column)))
@@ -92,7 +102,8 @@ def _is_value(cell: str) -> bool:
     return re.fullmatch(r"[-+]?\d[\d.,:/ TZ+-]*", cell) is not None
 
 
-def _shape(cell: str) -> str:
+def shape(cell: str) -> str:
+    """The same for `u7` and `u12`."""
     return re.sub(r"\d+", "\0", cell)
 
 

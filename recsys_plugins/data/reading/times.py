@@ -6,7 +6,7 @@ from pandas.api.types import is_datetime64_any_dtype, is_integer_dtype, is_numer
 
 from recsys_plugins.data.reading.spec import DatasetSpec
 from recsys_plugins.data.reading.table import Table
-from recsys_plugins.data.reading.values import cast, numbers, values_as_text
+from recsys_plugins.data.reading.values import as_text, cast, numbers, values_as_text
 from recsys_plugins.errors import UserError
 
 _MEND = (
@@ -22,12 +22,16 @@ _ZONE = r"[0-9]:[0-9.:]+ ?(?:[AaPp][Mm] ?)?(?:Z|UTC|GMT|[+-][0-9]{2})"
 # The last reads nearly anything, but slowly.
 _FORMATS = ("ISO8601", "%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p", "mixed")
 _ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+_DATE_LIKE_NUMBER = r"[0-9]{2}\.?(?:19|20)[0-9]{2}|(?:0[1-9]|[12][0-9]|3[01]){2}[0-9]{2}"
+_SAMPLE = 10_000
 _EPOCH_SECONDS = (1e8, 5e9)  # 1973 to 2128
 
 
 def times(table: Table, column: str, spec: DatasetSpec) -> pd.Series | None:
     """None if the whole column is empty."""
     cells = table.frame[column]
+    if not spec.time_format:
+        _refuse_dates_like_numbers(table, column)
     if is_datetime64_any_dtype(cells):
         read = _in_utc(pd.to_datetime(cells, utc=True))
     elif is_integer_dtype(cells) and not cells.hasnans and not spec.time_format:
@@ -49,6 +53,13 @@ def unit(read: pd.Series) -> str:
     if not is_numeric_dtype(read):
         return "written dates"
     return "fractions of a second" if read.min() > _EPOCH_SECONDS[1] else "seconds"
+
+
+def _refuse_dates_like_numbers(table: Table, column: str) -> None:
+    """Such as 01.2021 and 030421. A leading zero shows that they are no numbers."""
+    text = as_text(table.frame[column].head(_SAMPLE)).dropna()
+    if text.str.startswith("0").any() and text.str.fullmatch(_DATE_LIKE_NUMBER).all():
+        table.refuse(column, text.str.startswith("0"), f"looks like a date whose digits do not sort by time. {_MEND}")
 
 
 def _refuse_disorder(table: Table, column: str, read: pd.Series) -> None:
