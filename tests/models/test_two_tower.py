@@ -55,7 +55,7 @@ def targets_with_their_histories(batch):
 @given(st.lists(st.integers(0, 40), min_size=1, max_size=6).filter(any), st.booleans(), st.sampled_from([0, 0.6]))
 def test_each_row_is_a_target_once_and_sees_only_what_came_before(lengths, ordered, dropout):
     rows = pd.DataFrame([(u, i) for u, n in enumerate(lengths) for i in range(1, n + 1)], columns=["user", "item"])
-    settings = TwoTowerSettings(history_dropout_prob=dropout, history_length=128)
+    settings = TwoTowerSettings(history_dropout_prob=dropout, history_length=128, id_dropout_prob=0.5)
     batches = stretch_batches(Histories.of_users(rows, len(lengths)), ordered, settings, np.random.default_rng(0))
     found = [target for batch in batches for target in targets_with_their_histories(batch)]
     assert sorted([user, item] for user, item, _ in found) == rows.to_numpy().tolist()

@@ -40,7 +40,7 @@ class TwoTowerSettings(GradientSettings):
     activity_power: NonNegativeFloat | None = None  # a row weighs its user's number of rows to minus this power
 
     dropout_prob: Probability | None = None
-    id_dropout_prob: Probability = 0.5
+    id_dropout_prob: Probability | None = None
     history_dropout_prob: Probability = 0.1
 
     epochs: PositiveInt = 12
@@ -67,6 +67,7 @@ class Resolved(TwoTowerSettings):
     popularity_prior: float
     activity_power: float
     dropout_prob: float
+    id_dropout_prob: float
 
     @classmethod
     def of(cls, settings: TwoTowerSettings, dataset: TrainingSet) -> Self:
@@ -83,10 +84,13 @@ class Resolved(TwoTowerSettings):
         if not (item_ids or described):
             raise UserError("Without item features or text, TwoTower needs use_item_ids.")
 
-        rows_per_item = len(dataset) / np.count_nonzero(dataset.popularity)
+        rows, items = len(dataset), np.count_nonzero(dataset.popularity)
+        rows_per_user = rows / np.count_nonzero(dataset.trained_users)
         defaults = {
-            # The less is known of an item, the less sharply it should be told from the others.
-            "temperature": float(np.clip(1.15 / np.sqrt(rows_per_item), 0.05, 0.2)),
+            # Softer where little is known of each item, but one among very many must still be able to stand out.
+            "temperature": np.clip(1.15 * np.sqrt(items / rows), 0.05, np.clip(7 / np.sqrt(items), 0.1, 0.2)),
+            # An id can learn a few targets by heart, and the history would then go untrained.
+            "id_dropout_prob": np.clip(1 - rows_per_user / 200, 0.5, 0.95) if settings.use_history else 0,
             "use_text": use_text,
             "use_item_ids": item_ids,
             # Without ids, the tower would learn each item's text by heart.
