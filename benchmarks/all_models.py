@@ -18,10 +18,10 @@ PROTOCOL = {"protocol.negatives": 99}
 # These take from seconds to minutes for an epoch on a CPU, so they get fewer and larger steps.
 SHORTENED = {
     "BERT4Rec": {"epochs": 2, "learning_rate": 0.003, "train_batch_size": 256, "MAX_ITEM_LIST_LENGTH": 10},
-    "ConvNCF": {"epochs": 3, "learning_rate": 0.005},
+    "ConvNCF": {"epochs": 8, "learning_rate": 0.03},
     "DGCF": {"epochs": 3, "learning_rate": 0.02},
     "DMF": {"epochs": 10},
-    "FISM": {"epochs": 2, "learning_rate": 0.01},
+    "FISM": {"epochs": 2, "learning_rate": 0.003, "reg_weights": [0, 0]},
     "GCMC": {"epochs": 12, "learning_rate": 0.01},
     "GRU4Rec": {"epochs": 3, "learning_rate": 0.003, "train_batch_size": 256, "MAX_ITEM_LIST_LENGTH": 10},
     "LightGCN": {"epochs": 15, "learning_rate": 0.01},
