@@ -37,6 +37,10 @@ class TestPureSVD(ModelContract):
     settings = {"embedding_size": 4}
 
 
+class TestNextItem(ModelContract):
+    model = f"{EXAMPLES}/next_item.py:NextItem"
+
+
 class TestPlainMF(ModelContract):
     model = f"{EXAMPLES}/plain_mf.py:PlainMF"
     settings = {"epochs": 12, "learning_rate": 0.03, "eval_step": 4}
