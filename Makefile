@@ -28,5 +28,5 @@ browser: .venv/.installed-dev
 	touch $@
 
 .venv/.installed-dev: .venv/.installed
-	$(BIN)/pip install --quiet -e '.[dev]'
+	$(BIN)/pip install --quiet --no-warn-conflicts -e '.[dev]'
 	touch $@

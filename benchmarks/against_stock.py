@@ -24,6 +24,8 @@ class Bench:
         self.dataset, self.scratch, self.out = dataset, scratch, out
         (scratch / "data").mkdir(parents=True)
         events = load_data(dataset, {}).events[["user_id", "item_id", "timestamp"]]
+        # Stock RecBole sorts by float32 times. Ranks are exact in those, so both sides get the same split.
+        events["timestamp"] = events["timestamp"].rank(method="first")
         header = ["user_id:token", "item_id:token", "timestamp:float"]
         events.to_csv(scratch / "data" / "data.inter", sep="\t", header=header, index=False)
 

@@ -21,6 +21,14 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
     return UserError(f"Unknown {kind} '{name}'. Choices: {choices}{more}")
 
 
+def require_recbole() -> None:
+    if find_spec("recbole") is None:
+        raise UserError(
+            "RecBole is missing. From Python 3.12 on, its cap on Ray cannot be met, and Ray is not needed. "
+            "Run: pip install --no-deps recbole==1.2.1"
+        )
+
+
 def require_extra(extra: str, *modules: str) -> None:
     """Give the install command if a module of an optional part is missing."""
     if missing := [module for module in modules if find_spec(module) is None]:

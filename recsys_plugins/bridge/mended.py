@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import faiss
 import numpy as np
 import torch
 from recbole.data.interaction import Interaction
@@ -16,7 +15,7 @@ from recsys_plugins.bridge.dataset import TrainingSet
 from recsys_plugins.bridge.sampling import NegativeSampler
 from recsys_plugins.bridge.weights import Solved
 from recsys_plugins.data.query import Query
-from recsys_plugins.models.base import Embeddings, Scoring
+from recsys_plugins.models.base import Embeddings, Scoring, look_up
 from recsys_plugins.models.evidence import Contributions, Similarities
 
 # The graph models fill their adjacency matrix through this method, which SciPy removed.
@@ -35,6 +34,16 @@ class _Tables(Embeddings):
 
     def item_vectors(self) -> torch.Tensor:
         return self.item_embedding.weight
+
+
+class _BPR(_Tables):
+    """The same loss, with one look-up in each table and so one dense gradient."""
+
+    def calculate_loss(self: Any, interaction: Interaction) -> torch.Tensor:
+        users = look_up(self.user_embedding.weight, interaction[self.USER_ID])
+        items = torch.stack([interaction[self.ITEM_ID], interaction[self.NEG_ITEM_ID]])
+        chosen, other = look_up(self.item_embedding.weight, items).unbind()
+        return self.loss((users * (chosen - other)).sum(dim=1), 0)
 
 
 class _Propagated(Embeddings):
@@ -144,6 +153,8 @@ class _NCL(_Propagated):
     """The stock clustering asks for a GPU, and for more clusters than small data has users."""
 
     def run_kmeans(self: Any, vectors: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+        import faiss
+
         kmeans = faiss.Kmeans(vectors.shape[1], min(self.k, len(vectors)), min_points_per_centroid=1)
         kmeans.train(vectors)
         centroids = torch.nn.functional.normalize(torch.tensor(kmeans.centroids, device=self.device))
@@ -152,7 +163,7 @@ class _NCL(_Propagated):
 
 MENDS: dict[str, type[Any]] = {
     "ADMMSLIM": _ADMMSLIM,
-    "BPR": _Tables,
+    "BPR": _BPR,
     "DGCF": _DGCF,
     "EASE": _EASE,
     "GCMC": _GCMC,

@@ -4,13 +4,14 @@ import torch
 from recbole.data.interaction import Interaction
 
 from recsys_plugins.bridge.dataset import TrainingSet
+from recsys_plugins.bridge.optimizers import Optimizer
 from recsys_plugins.bridge.trainer import Trainer
 
 
 class _RecVAETrainer(Trainer):
     """Alternates between the encoder and the decoder."""
 
-    def _build_optimizer(self, **kwargs: object) -> torch.optim.Optimizer:
+    def _build_optimizer(self, **kwargs: object) -> Optimizer:
         self.encoder_optimizer = super()._build_optimizer(params=self.model.encoder.parameters())
         self.decoder_optimizer = super()._build_optimizer(params=self.model.decoder.parameters())
         return self.encoder_optimizer

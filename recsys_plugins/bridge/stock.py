@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import torch
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, create_model
-from recbole.model.abstract_recommender import AbstractRecommender
+from recbole.model.abstract_recommender import AbstractRecommender, GeneralRecommender
 from recbole.utils import get_model
 
 from recsys_plugins.bridge.config import RECBOLE_FOLDER, stock_defaults
@@ -53,6 +53,10 @@ def model_class(name: str) -> type[Any]:
         original = get_model(name)
     mend = Sequential if name in SEQUENTIAL_MODELS else MENDS.get(name)
     return type(name, (mend, original), {"__doc__": original.__doc__}) if mend else original
+
+
+def is_general(model: Any) -> bool:
+    return isinstance(model, type) and issubclass(model, GeneralRecommender)
 
 
 def stock_name(model: type[Any]) -> str:

@@ -16,20 +16,13 @@ from recsys_plugins.bridge import stock
 from recsys_plugins.bridge.config import Config
 from recsys_plugins.bridge.dataset import TrainingSet
 from recsys_plugins.bridge.loaders import standard_batches, user_batches
+from recsys_plugins.bridge.optimizers import OPTIMIZERS, Optimizer
 from recsys_plugins.bridge.scorer import Scorer
 from recsys_plugins.bridge.sequential import Sequential
 from recsys_plugins.bridge.weights import Weights, capture, restore
 from recsys_plugins.console import track
 from recsys_plugins.errors import UserError
 from recsys_plugins.models.base import FittedPlugin, Plugin
-
-_OPTIMIZERS: dict[str, Any] = {
-    "adam": torch.optim.Adam,
-    "adamw": torch.optim.AdamW,
-    "sgd": torch.optim.SGD,
-    "adagrad": torch.optim.Adagrad,
-    "rmsprop": torch.optim.RMSprop,
-}
 
 
 class Trainer(StockTrainer):
@@ -72,14 +65,11 @@ class Trainer(StockTrainer):
         if best is not None:
             restore(self.model, best)
 
-    def _build_optimizer(self, **kwargs: Any) -> torch.optim.Optimizer:
-        learner = self.config["learner"]
-        fused = {"fused": True} if learner.startswith("adam") else {}
-        return _OPTIMIZERS[learner](
+    def _build_optimizer(self, **kwargs: Any) -> Optimizer:
+        return OPTIMIZERS[self.config["learner"]](
             kwargs.get("params", self.model.parameters()),
             lr=self.config["learning_rate"],
             weight_decay=self.config["weight_decay"],
-            **fused,
         )
 
     def _train_epoch(self, dataset: TrainingSet, epoch_idx: int) -> float:

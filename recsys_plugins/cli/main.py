@@ -1,5 +1,7 @@
 """The entry point. A user's mistake ends in one message and no traceback."""
 
+import atexit
+import gc
 import pkgutil
 import sys
 from importlib import import_module
@@ -15,6 +17,9 @@ for _module in pkgutil.iter_modules(commands.__path__):
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # Importing torch makes a million lasting objects, which the collector would walk again and again, and at exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, TextIOWrapper):  # its encoding may lack a title's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -9,8 +9,6 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
-from recbole.model.abstract_recommender import GeneralRecommender
-
 from recsys_plugins.bridge import stock
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.models.capabilities import Capabilities
@@ -121,7 +119,7 @@ def _class_in_file(path: Path, class_name: str) -> Any:
 
 
 def _checked(spec: ModelSpec) -> ModelSpec:
-    if not (isinstance(spec.model_class, type) and issubclass(spec.model_class, GeneralRecommender)):
+    if not stock.is_general(spec.model_class):
         raise UserError(
             f"{spec.source} is not a model. Derive it from recsys_plugins.models.base.Plugin "
             "or from RecBole's GeneralRecommender."

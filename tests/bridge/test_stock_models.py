@@ -6,6 +6,7 @@ from recbole.utils import get_model
 
 from recsys_plugins import UserError, run
 from recsys_plugins.bridge import stock
+from recsys_plugins.bridge.loaders import standard_batches
 from recsys_plugins.bridge.memory import require_memory
 from recsys_plugins.experiments.training import reopen
 from recsys_plugins.models.registry import find_model
@@ -37,6 +38,14 @@ def test_mended_models_give_the_stock_scores(name):
     users = np.arange(1, 13)
     stock_scores = scorer.model.full_sort_predict({"user_id": torch.tensor(users)}).detach().view(12, -1)
     assert np.allclose(scorer.scores(scorer.dataset.query(users)), stock_scores, atol=1e-6)
+
+
+def test_bpr_has_the_stock_loss_and_gradients():
+    scorer = reopen(run("BPR", EVENTS, settings={"BPR.epochs": 1}).runs[0])
+    model, batch = scorer.model, next(standard_batches(scorer.dataset.config, scorer.dataset, np.random.default_rng(0)))
+    losses = model.calculate_loss(batch), get_model("BPR").calculate_loss(model, batch)
+    ours, theirs = ([loss, *torch.autograd.grad(loss, model.parameters())] for loss in losses)
+    torch.testing.assert_close(ours, theirs)
 
 
 def test_a_model_that_scores_pairs_is_asked_only_for_the_candidates():

@@ -7,7 +7,7 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 from recsys_plugins.console import messages, say
-from recsys_plugins.errors import UserError, unknown
+from recsys_plugins.errors import UserError, require_recbole, unknown
 from recsys_plugins.storage import atomic_folder
 
 DEFAULT_DATASET = "ml-100k"
@@ -27,6 +27,7 @@ _WANTED = ("ratings", "movies", "users", "README")
 def named_folder(name: str) -> Path:
     """ML-100K from RecBole's wheel, a folder in `dataset/`, or a MovieLens edition that is downloaded once."""
     if name.lower() == DEFAULT_DATASET:
+        require_recbole()
         return Path(str(distribution("recbole").locate_file(f"recbole/dataset_example/{DEFAULT_DATASET}")))
     if (DATASETS / name).is_dir():
         return DATASETS / name

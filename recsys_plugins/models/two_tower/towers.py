@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from recsys_plugins.data.features import Feature
+from recsys_plugins.models.base import look_up
 from recsys_plugins.models.two_tower.settings import Resolved
 
 _INITIAL_STD = 0.05
@@ -21,17 +22,10 @@ class Table(nn.Module):
         self.width = width
         self.weight = nn.Parameter(torch.randn(rows, width) * _INITIAL_STD)
 
-    def rows(self, numbers: Tensor) -> Tensor:
-        """For callers that give row 0 no weight themselves."""
-        if not self.training:
-            return functional.embedding(numbers, self.weight)
-        # index_select has a much faster backward pass on a CPU than nn.Embedding.
-        return self.weight.index_select(0, numbers.flatten()).unflatten(0, numbers.shape)
-
     def forward(self, numbers: Tensor) -> Tensor:
         if torch.compiler.is_exporting():  # ONNX Runtime folds the zero row into the table
             return functional.embedding(numbers, functional.pad(self.weight[1:], (0, 0, 1, 0)))
-        return self.rows(numbers) * (numbers > 0).unsqueeze(-1).float()
+        return look_up(self.weight, numbers) * (numbers > 0).unsqueeze(-1).float()
 
 
 def feature_width(feature: Feature) -> int:
@@ -88,7 +82,7 @@ class HistoryPools(nn.Module):
         bands = ((age >= 0) & (age < age.new_tensor(self.windows)[:, None])).flatten(0, 1).float()
         present = (history > 0).float()
         shares = bands * present[:, None] * (present @ bands.T).clamp(min=1).rsqrt()[..., None]
-        return (shares @ self.table.rows(history)).reshape(-1, steps, self.width)
+        return (shares @ look_up(self.table.weight, history)).reshape(-1, steps, self.width)
 
 
 class UserTower(nn.Module):
