@@ -26,7 +26,7 @@ class FusedAdam:
     def step(self) -> None:
         for parameter, mean, square, steps in self.states:
             if parameter.grad is not None:
-                tensors = [parameter], [parameter.grad], [mean], [square], [], [steps.add_(1)]
+                tensors: Any = [parameter], [parameter.grad], [mean], [square], [], [steps.add_(1)]
                 self.kernel(*tensors, **self.param_groups[0], amsgrad=False, maximize=False)
 
 
