@@ -5,8 +5,10 @@ python benchmarks/against_stock.py ML_1M_FOLDER [WORK...] [--out DIR]
 
 import argparse
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 from time import perf_counter
+from timeit import repeat
 
 from processes import Process, measure, recsys
 
@@ -49,9 +51,8 @@ def evaluation_seconds(run: Process) -> float:
 
     experiment = Experiment(run.output["experiment"])
     scorer, stage = reopen(experiment.run("BPR")), experiment.split.stage("test")
-    started = perf_counter()
-    grade(scorer.lists(stage, stage.users, 10), stage, [10])
-    return perf_counter() - started
+    # Warm, as stock RecBole is after its validations.
+    return median(repeat(lambda: grade(scorer.lists(stage, stage.users, 10), stage, [10]), number=1))
 
 
 def main(ml_1m: str, works: list[str], scratch: Path, out: Path) -> None:

@@ -34,14 +34,16 @@ def standard_batches(config: Config, dataset: TrainingSet, rng: np.random.Genera
     pointwise = config["MODEL_INPUT_TYPE"] == InputType.POINTWISE
     copies = count + pointwise
     order, step = rng.permutation(len(usable)), max(size // copies, 1)
+    # Shuffling a whole column at once is several times faster than gathering each batch from it.
+    negatives, rows = negatives.take(order, axis=0), usable[order]
+    shuffled = {name: column.numpy().take(rows) for name, column in columns.items()}
     for start in range(0, len(order), step):
-        chosen = order[start : start + step]
-        rows = torch.from_numpy(np.tile(usable[chosen], copies))
-        batch = {name: column.index_select(0, rows) for name, column in columns.items()}
-        sampled = torch.from_numpy(negatives[chosen].T.ravel())
+        chosen = negatives[start : start + step]
+        batch = {name: torch.from_numpy(np.tile(own[start : start + step], copies)) for name, own in shuffled.items()}
+        sampled = torch.from_numpy(chosen.T.ravel())
         if pointwise:
             batch[dataset.iid_field][len(chosen) :] = sampled
-            batch[dataset.label_field] = (torch.arange(len(rows)) < len(chosen)).float()
+            batch[dataset.label_field] = (torch.arange(len(chosen) * copies) < len(chosen)).float()
             if config["RATING_FIELD"] in batch:
                 batch[config["RATING_FIELD"]][len(chosen) :] = torch.nan
         else:

@@ -15,7 +15,7 @@ from recsys_plugins.bridge.dataset import TrainingSet
 from recsys_plugins.bridge.sampling import NegativeSampler
 from recsys_plugins.bridge.weights import Solved
 from recsys_plugins.data.query import Query
-from recsys_plugins.models.base import Embeddings, Scoring, look_up
+from recsys_plugins.models.base import Embeddings, Scoring
 from recsys_plugins.models.evidence import Contributions, Similarities
 
 # The graph models fill their adjacency matrix through this method, which SciPy removed.
@@ -36,14 +36,34 @@ class _Tables(Embeddings):
         return self.item_embedding.weight
 
 
+class _Margins(torch.autograd.Function):
+    """Each user's score of one item less that of another. Autograd would copy every batch several times more."""
+
+    @staticmethod
+    def forward(ctx: Any, user_table: torch.Tensor, item_table: torch.Tensor, *numbers: torch.Tensor) -> torch.Tensor:
+        user, chosen, other = numbers
+        users = user_table.index_select(0, user)
+        gaps = item_table.index_select(0, chosen).sub_(item_table.index_select(0, other))
+        ctx.save_for_backward(user_table, item_table, users, gaps, *numbers)
+        return (users * gaps).sum(dim=1)
+
+    @staticmethod
+    def backward(ctx: Any, outer: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        user_table, item_table, users, gaps, user, chosen, other = ctx.saved_tensors
+        by_user = torch.zeros_like(user_table).index_add_(0, user, gaps.mul_(outer[:, None]))
+        by_item = torch.zeros_like(item_table).index_add_(0, chosen, users.mul_(outer[:, None]))
+        return by_user, by_item.index_add_(0, other, users.neg_()), None, None, None
+
+
 class _BPR(_Tables):
-    """The same loss, with one look-up in each table and so one dense gradient."""
+    """The same loss, faster on a CPU. On CUDA, adding by index is not repeatable."""
 
     def calculate_loss(self: Any, interaction: Interaction) -> torch.Tensor:
-        users = look_up(self.user_embedding.weight, interaction[self.USER_ID])
-        items = torch.stack([interaction[self.ITEM_ID], interaction[self.NEG_ITEM_ID]])
-        chosen, other = look_up(self.item_embedding.weight, items).unbind()
-        return self.loss((users * (chosen - other)).sum(dim=1), 0)
+        tables = self.user_embedding.weight, self.item_embedding.weight
+        if tables[0].is_cuda:
+            return super().calculate_loss(interaction)  # type: ignore[misc]
+        numbers = (interaction[field] for field in (self.USER_ID, self.ITEM_ID, self.NEG_ITEM_ID))
+        return self.loss(_Margins.apply(*tables, *numbers), 0)
 
 
 class _Propagated(Embeddings):

@@ -20,13 +20,6 @@ from recsys_plugins.models.settings import SearchSpace, TrainingSettings
 from recsys_plugins.settings import Settings
 
 
-def look_up(table: torch.Tensor, numbers: torch.Tensor) -> torch.Tensor:
-    """A table's rows. On a CPU, index_select has a much faster backward pass; on CUDA, it is not repeatable."""
-    if table.is_cuda or torch.compiler.is_exporting():
-        return torch.nn.functional.embedding(numbers, table)
-    return table.index_select(0, numbers.flatten()).unflatten(0, numbers.shape)
-
-
 class Scoring:
     """A model that scores queries, where RecBole's own can only be given user numbers."""
 

@@ -23,6 +23,18 @@ def test_matches_a_plain_sort_of_the_eligible_items(scores, hidden, allowed, k):
     assert np.array_equal(scores, before)
 
 
+@pytest.mark.parametrize("levels", [3, 300, 3000, 10**6])
+@pytest.mark.parametrize("k", [1, 4, 10])
+def test_a_large_catalogue_with_many_or_few_ties_matches_a_plain_sort(levels, k):
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        shape = 2, rng.integers(1500, 2000)
+        scores, hidden = rng.integers(levels, size=shape), rng.random(shape) < 0.3
+        scores[0, -1], hidden[:, 0] = levels, True
+        expected = np.argsort(np.where(hidden, 1, -scores), kind="stable")[:, :k]
+        assert np.array_equal(rank(scores, k, sparse.csr_matrix(hidden)).items, expected)
+
+
 def test_nan_is_an_error_unless_it_is_the_padding():
     assert rank(np.array([[np.nan, 1.0, 2.0]]), 1).items.tolist() == [[2]]
     with pytest.raises(UserError, match="NaN"):

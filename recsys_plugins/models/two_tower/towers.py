@@ -7,11 +7,17 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from recsys_plugins.data.features import Feature
-from recsys_plugins.models.base import look_up
 from recsys_plugins.models.two_tower.settings import Resolved
 
 _INITIAL_STD = 0.05
 _MAX_FEATURE_WIDTH = 32
+
+
+def look_up(table: Tensor, numbers: Tensor) -> Tensor:
+    """A table's rows. On a CPU, index_select has a much faster backward pass; on CUDA, it is not repeatable."""
+    if table.is_cuda or torch.compiler.is_exporting():
+        return functional.embedding(numbers, table)
+    return table.index_select(0, numbers.flatten()).unflatten(0, numbers.shape)
 
 
 class Table(nn.Module):
