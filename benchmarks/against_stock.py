@@ -4,6 +4,7 @@ python benchmarks/against_stock.py ML_1M_FOLDER [WORK...] [--out DIR]
 """
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -19,6 +20,7 @@ from recsys_plugins.experiments.jobs import split_dataset
 WORKS = ["load", "ml-100k", "bpr", "cosine", "two-tower"]
 STOCK = Path(__file__).with_name("stock_recbole.py")
 BPR_EPOCHS = 10
+TURNS = 3
 
 
 class Bench:
@@ -37,6 +39,12 @@ class Bench:
     def ours(self, models: list[str], *settings: str) -> Process:
         options = [f"--dataset={self.dataset}", f"--out={self.out}"]
         return recsys("run", *models, *options, *(f"--set={s}" for s in settings))
+
+
+def in_turns(*sides: Callable[[], Process]) -> list[Process]:
+    """Each side's run of median time. They take turns, so that a busy minute does not fall on one alone."""
+    turns = [[side() for side in sides] for _ in range(TURNS)]
+    return [sorted(own, key=lambda run: run.seconds)[TURNS // 2] for own in zip(*turns, strict=True)]
 
 
 def row(work: str, stock: float, ours: float, stock_ndcg: float | None = None, our_run: Process | None = None) -> None:
@@ -65,8 +73,11 @@ def main(ml_1m: str, works: list[str], scratch: Path, out: Path) -> None:
         row("ML-1M: load and split, seconds", large.stock("BPR", 0).output["load"], seconds)
     if "ml-100k" in works:
         small = Bench("ml-100k", scratch / "small", out)
-        knn, bpr = small.stock("ItemKNN", 1), small.stock("BPR", 60)
-        ours = small.ours(["ItemKNN", "BPR"], "BPR.epochs=60", "BPR.stopping_step=60")
+        knn, bpr, ours = in_turns(
+            lambda: small.stock("ItemKNN", 1),
+            lambda: small.stock("BPR", 60),
+            lambda: small.ours(["ItemKNN", "BPR"], "BPR.epochs=60", "BPR.stopping_step=60"),
+        )
         work = "ML-100K: ItemKNN and 60 epochs of BPR, seconds"
         row(work, knn.seconds + bpr.seconds, ours.seconds, bpr.output["ndcg"], ours)
     if "cosine" in works:
@@ -75,9 +86,9 @@ def main(ml_1m: str, works: list[str], scratch: Path, out: Path) -> None:
         row("ML-1M: ItemKNN against CosineCF, seconds", knn.seconds, ours.seconds, knn.output["ndcg"], ours)
         row("The same, peak GB", knn.gigabytes, ours.gigabytes)
     if "bpr" in works or "two-tower" in works:
-        bpr = large.stock("BPR", BPR_EPOCHS)
-    if "bpr" in works:
-        ours = large.ours(["BPR"], f"BPR.epochs={BPR_EPOCHS}")
+        bpr, ours = in_turns(
+            lambda: large.stock("BPR", BPR_EPOCHS), lambda: large.ours(["BPR"], f"BPR.epochs={BPR_EPOCHS}")
+        )
         row(f"ML-1M: {BPR_EPOCHS} epochs of BPR, seconds", bpr.seconds, ours.seconds, bpr.output["ndcg"], ours)
         row("ML-1M: one full-ranking evaluation, seconds", bpr.output["evaluate"], evaluation_seconds(ours))
     if "two-tower" in works:

@@ -27,7 +27,7 @@ from recsys_plugins.serving import server
 from recsys_plugins.serving.api import create_app
 from recsys_plugins.settings import DEFAULT_K
 
-ROUNDS = 20
+TURN = 200  # queries; few enough that no server closes a connection as idle meanwhile
 SESSION = 20
 SOAK_STAGES = 5
 
@@ -86,11 +86,11 @@ def real_users(bundle):
 
 def compare(cases, queries):
     """Prints each case beside the first. They take turns, so that a busy moment does not fall on one alone."""
-    seconds, share = defaultdict(list), queries // ROUNDS
-    for turn in range(ROUNDS):
+    seconds = defaultdict(list)
+    for done in range(0, queries, TURN):
         for name, (ask, questions) in cases.items():
-            start = turn * share % len(questions)
-            seconds[name] += time_each(ask, questions[start:] + questions[:start], share)
+            start = done % len(questions)
+            seconds[name] += time_each(ask, questions[start:] + questions[:start], TURN)
     peer = Latency.of(next(iter(seconds.values())))
     for name, own in seconds.items():
         t = Latency.of(own)
