@@ -6,12 +6,15 @@ from typing import ClassVar
 import numpy as np
 import torch
 from scipy.linalg import block_diag
+from threadpoolctl import ThreadpoolController
 
 from recsys_plugins.data.query import Query
 from recsys_plugins.models.base import Embeddings, FittedPlugin
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.models.evidence import LAST_RESORT, Contributions
 from recsys_plugins.models.ridge import Ridge
+
+_THREADS = ThreadpoolController()
 
 
 class FoldIn(Embeddings, FittedPlugin):
@@ -39,7 +42,9 @@ class FoldIn(Embeddings, FittedPlugin):
         return torch.from_numpy(self.item_factors)
 
     def user_vectors(self, query: Query) -> torch.Tensor:
-        return torch.from_numpy(self.ridge.user_vectors(query.history))
+        # The systems are too small to share, and idle BLAS threads would spin against torch's.
+        with _THREADS.limit(limits=1, user_api="blas"):
+            return torch.from_numpy(self.ridge.user_vectors(query.history))
 
     def contributions(self, query: Query, items: np.ndarray) -> Contributions:
         return Contributions("items", query.history.items, self.ridge.terms(query.history.items, items))

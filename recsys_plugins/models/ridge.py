@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import blas, lapack
 
 from recsys_plugins.data.histories import Histories
 
@@ -41,12 +42,12 @@ class Ridge:
 
     def _solve(self, items: np.ndarray) -> np.ndarray:
         known = self._white_factors[items]
-        if self.confidence == 1:
+        if self.confidence == 1 or not len(known):
             return known.sum(axis=0)
         # A short history has an equivalent system of its own size.
         short = len(known) < known.shape[1]
-        system = (self.confidence - 1) * (known @ known.T if short else known.T @ known)
+        system = blas.ssyrk(self.confidence - 1, known.T, trans=short, lower=True)
         system.flat[:: len(system) + 1] += 1
-        if short:
-            return self.confidence * np.linalg.solve(system, np.ones(len(known), np.float32)) @ known
-        return self.confidence * np.linalg.solve(system, known.sum(axis=0))
+        sums = np.ones(len(known), np.float32) if short else known.sum(axis=0)
+        _, solution, _ = lapack.sposv(system, sums, lower=True, overwrite_a=True)
+        return self.confidence * (solution @ known if short else solution)
