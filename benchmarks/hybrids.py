@@ -44,6 +44,7 @@ def main() -> None:
         header += ["Test", f"Test minus {best.model}"]
         alone += [best.record.test[lead], None]
     title = f"{metric_label(lead)} of hybrids of {', '.join(tuning.choice.runs)}"
+    merits = {alone[0]: best.record.valid[lead], **merits}
     notes = [f"The cross-fitted figure chooses {max(merits, key=merits.__getitem__)}."]
     print(markdown(experiment.split.describe(), [Table("hybrids", title, header, [alone, *rows], notes)]))
 

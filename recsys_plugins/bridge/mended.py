@@ -15,8 +15,12 @@ from recsys_plugins.bridge.dataset import TrainingSet
 from recsys_plugins.bridge.sampling import NegativeSampler
 from recsys_plugins.bridge.weights import Solved
 from recsys_plugins.data.query import Query
+from recsys_plugins.errors import UserError
 from recsys_plugins.models.base import Embeddings, Scoring
 from recsys_plugins.models.evidence import Contributions, Similarities
+
+# ItemKNN compares all items, or users, with each other, so its time grows with the square of their number.
+MAX_KNN_ROWS = 100_000
 
 # The graph models fill their adjacency matrix through this method, which SciPy removed.
 sparse.dok_matrix._update = lambda matrix, cells: matrix._dict.update(cells)
@@ -89,6 +93,11 @@ class _ItemKNN(Solved, Scoring):
     def __init__(self, config: Config, dataset: TrainingSet) -> None:
         GeneralRecommender.__init__(self, config, dataset)
         self.method = config["knn_method"]
+        if (count := (dataset.user_num if self.method == "user" else dataset.item_num) - 1) > MAX_KNN_ROWS:
+            raise UserError(
+                f"ItemKNN would work through about {4 * count**2 / 1e9:,.0f} GB of similarities between {count:,} "
+                f"{self.method}s, and takes at most {MAX_KNN_ROWS:,}. CosineCF compares only the pairs that overlap."
+            )
         self.interaction_matrix = dataset.inter_matrix(form="csr").astype(np.float32)
         similarity = itemknn.ComputeSimilarity(self.interaction_matrix, config["k"], config["shrink"], self.method)
         self.w = similarity.compute_similarity()[1].tocsr()

@@ -61,15 +61,18 @@ def run(
     experiment = prepare_experiment(dataset, protocol, settings or {}, out)
     saved: dict[str, Run] = {}
     failed: dict[str, str] = {}
+
+    def fail(name: str, reason: str) -> None:
+        failed[name] = reason
+        say(f"{name} failed: {reason}")
+
     # A repeat is kept beside its first seed's run, so one that finishes sooner has to wait for it.
     waiting: dict[str, list[RunOutput]] = {job.model: [] for job in firsts}
     with workers.start(experiment.split, len(planned)) as execute:
         for place, outcome in execute(train_and_test, planned):
             job = planned[place]
             if isinstance(outcome, Failure):
-                name = _name(job.model, job.seed, seed)
-                failed[name] = outcome.reason
-                say(f"{name} failed.")
+                fail(_name(job.model, job.seed, seed), outcome.reason)
                 continue
             waiting[job.model].insert(0 if job.seed == seed else len(waiting[job.model]), outcome)
             while waiting[job.model] and (job.seed == seed or job.model in saved):
@@ -78,8 +81,7 @@ def run(
                 try:
                     done = experiment.save(output, first.seeds_group) if first else experiment.save(output)
                 except OSError as error:
-                    failed[name] = f"It could not be saved in {experiment.path}: {error}"
-                    say(f"{name} failed.")
+                    fail(name, f"It could not be saved in {experiment.path}: {error}")
                     break
                 saved.setdefault(job.model, done)
                 say(f"{name}: {done.progress()}")

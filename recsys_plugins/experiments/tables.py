@@ -191,6 +191,9 @@ def hybrid_tables(tuning: Tuning, k: int) -> list[Table]:
         "Tuned": (best.valid, tuning.difference),
         "Cross-fitted": (tuning.cross_fitted, tuning.cross_fitted_difference),
     }
+    notes = ["The tuned figure flatters itself. Cross-fitted, each user gets the mix that other users chose."]
+    if tuning.cross_fitted_difference.mean <= 0 < tuning.difference.mean:
+        notes.append(f"The gain does not carry over to other users, so {tuning.best_member} alone is the safer choice.")
     return [
         Table(
             "mixes",
@@ -203,7 +206,7 @@ def hybrid_tables(tuning: Tuning, k: int) -> list[Table]:
             f"Validation against the best member, {tuning.best_member} ({tuning.member_valid[lead]:.4f})",
             ["Mix", metric_label(lead), "Difference", INTERVAL, "p"],
             [[name, valid[lead], *_difference_cells(gap)] for name, (valid, gap) in gains.items()],
-            ["The tuned figure flatters itself. Cross-fitted, each user gets the mix that other users chose."],
+            notes,
         ),
     ]
 

@@ -7,7 +7,6 @@ from recbole.utils import get_model
 from recsys_plugins import UserError, run
 from recsys_plugins.bridge import stock
 from recsys_plugins.bridge.loaders import standard_batches
-from recsys_plugins.bridge.memory import require_memory
 from recsys_plugins.experiments.training import reopen
 from recsys_plugins.models.registry import find_model
 from tests.helpers import clustered_events
@@ -92,9 +91,13 @@ def test_other_families_are_refused(name, family):
         find_model(name)
 
 
-def test_a_model_that_cannot_fit_is_refused_with_the_estimate():
-    with pytest.raises(UserError, match=r"EASE needs about 128,000.0 GB .* CosineCF"):
-        require_memory("EASE", 1000, 2_000_000)
+def test_a_huge_catalogue_is_refused_at_once_and_the_other_models_go_on(capsys):
+    events = pd.DataFrame({"user": np.arange(200_000) % 20, "item": np.arange(200_000)})
+    results = run(["EASE", "ItemKNN", "Pop"], events)
+    assert [saved.model for saved in results.runs] == ["Pop"]
+    assert all("CosineCF" in reason for reason in results.failed.values())
+    said = capsys.readouterr().err
+    assert said.index("EASE needs about 1,280.0 GB") < said.index("160 GB of similarities") < said.index("Pop:")
 
 
 def test_a_sequential_model_leaves_torch_as_it_was():

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -5,6 +6,7 @@ import pandas as pd
 import pytest
 
 from recsys_plugins.evaluation.metrics import per_user
+from recsys_plugins.experiments.tables import hybrid_tables
 from recsys_plugins.hybrid import candidates
 from recsys_plugins.hybrid.choice import DEFAULT_CONFIG, Choice
 from recsys_plugins.hybrid.judging import FOLDS, Judge
@@ -105,6 +107,14 @@ def test_a_fold_has_no_say_in_the_mixers_that_are_tried_for_it(experiment, metho
 
     assert proposals(False, 0) == proposals(True, 0)
     assert proposals(False, 1) != proposals(True, 1)
+
+
+@pytest.mark.parametrize(("gain", "warned"), [(-0.01, True), (0.01, False)])
+def test_a_gain_that_cross_fitting_does_not_confirm_is_called_out(experiment, gain, warned):
+    tuning = tune(experiment, method="logistic")
+    confirmed = replace(tuning.cross_fitted_difference, mean=gain)
+    notes = hybrid_tables(tuning.model_copy(update={"cross_fitted_difference": confirmed}), 10)[-1].notes
+    assert any("Good alone is the safer choice" in note for note in notes) == warned
 
 
 def test_each_slot_names_the_model_that_filled_it(experiment):

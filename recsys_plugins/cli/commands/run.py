@@ -53,4 +53,4 @@ def run(
         print_results(results)
         print_tables([seeds_table(results.runs, results.experiment.split.protocol.lead_metric)])
     if results.failed:
-        raise UserError("\n".join(f"{model} failed: {reason}" for model, reason in results.failed.items()))
+        raise UserError(f"No result for {', '.join(results.failed)}; the cause is above.")
