@@ -1,5 +1,7 @@
 """Recommender experiments on RecBole."""
 
+import os
+
 from recsys_plugins.errors import UserError
 from recsys_plugins.experiments.comparing import compare
 from recsys_plugins.experiments.importing import import_lists
@@ -10,3 +12,7 @@ from recsys_plugins.experiments.sweeping import sweep
 from recsys_plugins.experiments.tuning import tune
 
 __all__ = ["Experiment", "Recommender", "UserError", "compare", "import_lists", "run", "sweep", "tune"]
+
+# These libraries report their use to their makers unless told not to before they are imported.
+for _switch in ("ORT_DISABLE_TELEMETRY", "HF_HUB_DISABLE_TELEMETRY"):
+    os.environ.setdefault(_switch, "1")

@@ -115,3 +115,11 @@ def test_a_server_that_cannot_start_safely_says_why(bundle_of, arguments, messag
 def test_the_image_asks_for_the_same_versions_as_the_package():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     assert set(SLIM) <= {*project["dependencies"], *project["optional-dependencies"]["serving"]}
+
+
+def test_onnx_runtime_reports_nothing_home(bundle_of, tmp_path):
+    # With its telemetry on, it keeps a device id and a queue of events in the user's cache.
+    (home := tmp_path / "home").mkdir()
+    load = "import sys; from recsys_plugins.retrieval.bundle import Bundle; Bundle(sys.argv[1])"
+    assert python("-c", load, bundle_of("TwoTower"), env={"HOME": str(home)}).code == 0
+    assert not list(home.iterdir())
