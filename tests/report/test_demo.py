@@ -149,6 +149,7 @@ def hybrid(page, shop, user):
     mine = page.locator(".rs-table-mix tr", has_text="Your shares")
     expect(mine).to_contain_text(f"{shop.run('MixedHybrid').record.valid['ndcg@10']:.4f}")
     page.get_by_role("slider", name="Random").press("End")
+    expect(page.get_by_text("the last shares go unused")).to_be_visible()
     for model in ("ItemKNN", "ALS", "BayesianPMF"):
         page.get_by_role("slider", name=model).press("Home")
     expect(page.locator(".rs-commands code")).to_contain_text("--shares Random=10 ")

@@ -38,6 +38,8 @@ def hybrid(room: Showroom) -> None:
         if not any(shares.values()):
             widgets.draw("Give at least one model a share.")
             return
+        if sum(shares.values()) > room.k:
+            widgets.note(f"The list is full after {room.k} items, so the last shares go unused. Lower one above them.")
         mixer = Shares(shares={model: share for model, share in shares.items() if share})
         judge = room.once("judge", lambda: Judge(members, max(room.split.protocol.topk)))
         mixes = {"Your shares": mixer} | ({f"Tuned: {tuned.describe()}": tuned} if tuned else {})
