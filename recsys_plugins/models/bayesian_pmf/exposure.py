@@ -18,7 +18,8 @@ def fit_cavi(
     """The posterior means of the item factors, and the reasons for doubt. A pass costs only the non-zero cells."""
     (shape, rate), size = EXPOSURE_PRIOR, settings.exposure_size
     user_shapes, item_shapes = (shape + rng.random((count, size), np.float32) for count in chosen.shape)
-    user_rates = item_rates = np.full(size, rate, np.float32)
+    user_rates: np.ndarray = np.full(size, rate, np.float32)
+    item_rates = user_rates
     fits = [-np.inf]
     for _ in track(range(settings.exposure_epochs), "Fitting exposure"):
         users, items = _geometric_means(user_shapes, user_rates), _geometric_means(item_shapes, item_rates)
