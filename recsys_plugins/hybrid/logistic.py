@@ -95,10 +95,10 @@ class Examples:
         chosen = rows[self._rows]
         if len(np.unique(self._hit[chosen])) < 2:
             return None
-        regression = LogisticRegression(C=INVERSE_PENALTY, solver="newton-cholesky")
-        learnt = (
-            regression.fit(self._features[chosen], self._hit[chosen]).coef_.reshape(len(self._members), -1).round(4)
-        )
+        # Lighter rows are a stronger penalty, whose own parameter has different names in scikit-learn's releases.
+        regression = LogisticRegression(solver="newton-cholesky")
+        regression.fit(self._features[chosen], self._hit[chosen], sample_weight=INVERSE_PENALTY)
+        learnt = regression.coef_.reshape(len(self._members), -1).round(4)
         coefficients = {
             model: Coefficients(listed=listed, rank=rank, score=score)
             for model, (listed, rank, score) in zip(self._members, learnt.tolist(), strict=True)
