@@ -125,9 +125,11 @@ def sweep(
             points[place] = point
             done = Sweep(experiment, experiment.path / group, base.model, [points[p] for p in sorted(points)])
             done.save()
-            say(f"{base.model} with {point.label}: {point.run.progress() if point.run else 'failed.'}")
             if point.run:
+                say(f"{base.model} with {point.label}: {point.run.progress()}")
                 tracker.log_run(point.run, f"{base.model} {point.label}")
+            else:
+                say(f"{base.model} with {point.label} failed: {point.error}")
     tracker.log_tables(experiment, f"sweep of {base.model}", [sweep_table(done)])
     return done
 

@@ -37,6 +37,7 @@ def test_a_failed_or_interrupted_point_costs_only_itself():
     outcome = recsys("sweep", TOY, "--over", "mood=fails,fine", "--dataset", events_file())
     assert outcome.code == 1
     assert "mood=fails failed: RuntimeError: out of sorts" in outcome.stderr
+    assert outcome.stderr.index("out of sorts") < outcome.stderr.index("mood=fine"), "the cause comes at once"
     assert "\nfine " in outcome.stdout
     experiment = run("Pop", EVENTS, out="other").experiment
     with pytest.raises(KeyboardInterrupt):

@@ -61,8 +61,8 @@ def sweep(
         print_line(done.experiment.split.describe())
         print_tables([sweep_table(done)])
     say(f"Saved in {done.path}.")
-    if failed := [f"{point.label} failed: {point.error}" for point in done.points if point.error]:
-        raise UserError("\n".join(failed))
+    if failed := [point.label for point in done.points if point.error]:
+        raise UserError(f"No result for {'; '.join(failed)}. The cause is above.")
 
 
 def _parse_over(assignments: list[str]) -> dict[str, list[Any]]:
