@@ -10,12 +10,12 @@ from time import perf_counter
 from implicit.cpu.als import AlternatingLeastSquares
 from threadpoolctl import threadpool_limits
 
-from recsys_plugins.bridge.fitting import Recipe
-from recsys_plugins.evaluation.lists import Lists
+from recsys_plugins.core.lists import Lists
 from recsys_plugins.evaluation.metrics import mean_metrics
-from recsys_plugins.experiments.jobs import split_dataset
 from recsys_plugins.models.als import ALS, ALSSettings
+from recsys_plugins.models.fitting import Recipe
 from recsys_plugins.settings import DEFAULT_K, DEFAULT_SEED
+from recsys_plugins.workflows.jobs import split_dataset
 
 SETTINGS = ALSSettings(alpha=2, regularization=40)
 REPEATS = 3

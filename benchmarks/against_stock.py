@@ -15,7 +15,7 @@ from processes import Process, measure, recsys
 
 from recsys_plugins import Experiment
 from recsys_plugins.data.loading import load_data
-from recsys_plugins.experiments.jobs import split_dataset
+from recsys_plugins.workflows.jobs import split_dataset
 
 WORKS = ["load", "ml-100k", "bpr", "cosine", "two-tower"]
 STOCK = Path(__file__).with_name("stock_recbole.py")
@@ -55,7 +55,7 @@ def row(work: str, stock: float, ours: float, stock_ndcg: float | None = None, o
 
 def evaluation_seconds(run: Process) -> float:
     from recsys_plugins.bridge.metrics import grade
-    from recsys_plugins.experiments.training import reopen
+    from recsys_plugins.workflows.training import reopen
 
     experiment = Experiment(run.output["experiment"])
     scorer, stage = reopen(experiment.run("BPR")), experiment.split.stage("test")

@@ -8,10 +8,10 @@ A model that --out already holds with the same settings is not trained again.
 import argparse
 
 from recsys_plugins import run
-from recsys_plugins.bridge import stock
-from recsys_plugins.experiments.jobs import describe_values, plan_jobs, prepare_experiment
-from recsys_plugins.experiments.store import DEFAULT_OUT
+from recsys_plugins.models.stock import catalogue as stock
 from recsys_plugins.settings import DEFAULT_SEED
+from recsys_plugins.store.experiment import DEFAULT_OUT
+from recsys_plugins.workflows.jobs import describe_values, plan_jobs, prepare_experiment
 
 PROTOCOL = {"protocol.negatives": 99}
 

@@ -18,13 +18,13 @@ from time import perf_counter
 import numpy as np
 from scipy import sparse
 
-from recsys_plugins.bridge.fitting import Recipe
 from recsys_plugins.bridge.weights import capture
-from recsys_plugins.experiments.jobs import split_dataset
-from recsys_plugins.experiments.rating_checks import RatingChecks
 from recsys_plugins.models.bayesian_pmf.model import BayesianPMF
 from recsys_plugins.models.bayesian_pmf.settings import BayesianSettings
+from recsys_plugins.models.fitting import Recipe
 from recsys_plugins.settings import DEFAULT_SEED
+from recsys_plugins.workflows.jobs import split_dataset
+from recsys_plugins.workflows.rating_checks import RatingChecks
 
 PARTS = ("train", "valid")
 PLAIN = {"use_features": False, "taste_size": 0}

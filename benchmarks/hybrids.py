@@ -8,11 +8,11 @@ from time import perf_counter
 from typing import get_args
 
 from recsys_plugins.cli.formats import markdown
-from recsys_plugins.experiments.store import Experiment
-from recsys_plugins.experiments.tables import Table, difference_text, metric_label
-from recsys_plugins.hybrid.choice import HYBRID
 from recsys_plugins.hybrid.running import gain_on_test, run_hybrid
 from recsys_plugins.hybrid.tuning import Method, tune
+from recsys_plugins.report.tables import Table, difference_text, metric_label
+from recsys_plugins.store.experiment import Experiment
+from recsys_plugins.store.records import HYBRID
 
 
 def main() -> None:

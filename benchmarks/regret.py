@@ -15,15 +15,15 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy import stats
 
-from recsys_plugins.bridge.fitting import Recipe
-from recsys_plugins.data.histories import Histories
+from recsys_plugins.core.histories import Histories
 from recsys_plugins.data.loading import DEFAULT_DATASET
 from recsys_plugins.data.split import PARTS
-from recsys_plugins.experiments.jobs import split_dataset
 from recsys_plugins.models.bayesian_pmf.exploration import explore
 from recsys_plugins.models.bayesian_pmf.model import BayesianPMF
 from recsys_plugins.models.bayesian_pmf.settings import BayesianSettings
+from recsys_plugins.models.fitting import Recipe
 from recsys_plugins.settings import DEFAULT_SEED
+from recsys_plugins.workflows.jobs import split_dataset
 
 LIST_LENGTH = 5
 MIN_RATINGS = 80

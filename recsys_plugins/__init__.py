@@ -3,13 +3,13 @@
 import os
 
 from recsys_plugins.errors import UserError
-from recsys_plugins.experiments.comparing import compare
-from recsys_plugins.experiments.importing import import_lists
-from recsys_plugins.experiments.recommender import Recommender
-from recsys_plugins.experiments.running import run
-from recsys_plugins.experiments.store import Experiment
-from recsys_plugins.experiments.sweeping import sweep
-from recsys_plugins.experiments.tuning import tune
+from recsys_plugins.retrieval.recommender import Recommender
+from recsys_plugins.store.experiment import Experiment
+from recsys_plugins.workflows.comparing import compare
+from recsys_plugins.workflows.importing import import_lists
+from recsys_plugins.workflows.running import run
+from recsys_plugins.workflows.sweeping import sweep
+from recsys_plugins.workflows.tuning import tune
 
 __all__ = ["Experiment", "Recommender", "UserError", "compare", "import_lists", "run", "sweep", "tune"]
 

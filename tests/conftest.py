@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import settings
 
-from recsys_plugins.experiments.jobs import split_dataset
+from recsys_plugins.workflows.jobs import split_dataset
 from tests.helpers import ROOT
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

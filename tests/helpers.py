@@ -14,7 +14,7 @@ import pandas as pd
 from recsys_plugins.cli.main import main
 from recsys_plugins.data.dataset import Data
 from recsys_plugins.data.protocols import load_protocol
-from recsys_plugins.data.splitting import make_split
+from recsys_plugins.data.splitting.making import make_split
 
 ROOT = Path(__file__).parents[1]
 

@@ -11,9 +11,9 @@ from recbole.utils import FeatureSource, FeatureType
 
 from recsys_plugins.bridge.config import Config
 from recsys_plugins.bridge.sampling import NegativeSampler
-from recsys_plugins.data.histories import Histories
-from recsys_plugins.data.ids import Ids
-from recsys_plugins.data.query import Query
+from recsys_plugins.core.histories import Histories
+from recsys_plugins.core.ids import Ids
+from recsys_plugins.core.query import Query
 from recsys_plugins.data.split import Split
 
 

@@ -7,8 +7,8 @@ import torch
 from recbole.evaluator import Evaluator
 from recbole.evaluator.collector import DataStruct
 
+from recsys_plugins.core.lists import Lists
 from recsys_plugins.data.split import Stage
-from recsys_plugins.evaluation.lists import Lists
 from recsys_plugins.evaluation.metrics import DECIMALS, METRICS, stage_hits
 
 

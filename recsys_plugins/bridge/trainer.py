@@ -12,17 +12,17 @@ from recbole.model.abstract_recommender import AutoEncoderMixin
 from recbole.trainer import Trainer as StockTrainer
 from recbole.utils import ModelType
 
-from recsys_plugins.bridge import stock
 from recsys_plugins.bridge.config import Config
 from recsys_plugins.bridge.dataset import TrainingSet
 from recsys_plugins.bridge.loaders import standard_batches, user_batches
 from recsys_plugins.bridge.optimizers import OPTIMIZERS, Optimizer
-from recsys_plugins.bridge.scorer import Scorer
-from recsys_plugins.bridge.sequential import Sequential
 from recsys_plugins.bridge.weights import Weights, capture, restore
 from recsys_plugins.console import track
 from recsys_plugins.errors import UserError
 from recsys_plugins.models.base import FittedPlugin, Plugin
+from recsys_plugins.models.stock import catalogue as stock
+from recsys_plugins.models.stock.sequential import Sequential
+from recsys_plugins.models.trained import TrainedModel
 
 
 class Trainer(StockTrainer):
@@ -34,7 +34,9 @@ class Trainer(StockTrainer):
         self.best_epoch = 0
         self.curve: list[dict[str, float]] = []  # epoch, loss, seconds and, if measured, valid
 
-    def fit(self, dataset: TrainingSet, validate: Callable[[Scorer], float] | None, epochs: int | None = None) -> None:
+    def fit(
+        self, dataset: TrainingSet, validate: Callable[[TrainedModel], float] | None, epochs: int | None = None
+    ) -> None:
         """Train, and leave the model with the weights that validated best, or else with the last.
 
         `epochs` ends training early without changing its schedule, to repeat a run up to its best epoch.
@@ -44,7 +46,7 @@ class Trainer(StockTrainer):
         elif self.model.type != ModelType.TRADITIONAL and any(p.requires_grad for p in self.model.parameters()):
             self._descend(dataset, validate, epochs or self.config["epochs"])
 
-    def _descend(self, dataset: TrainingSet, validate: Callable[[Scorer], float] | None, epochs: int) -> None:
+    def _descend(self, dataset: TrainingSet, validate: Callable[[TrainedModel], float] | None, epochs: int) -> None:
         self.optimizer = self._build_optimizer()
         best: Weights | None = None
         best_score, stalled = -math.inf, 0
@@ -55,7 +57,7 @@ class Trainer(StockTrainer):
             if validate is None:
                 self.best_epoch = epoch
             elif epoch % self.config["eval_step"] == 0 or epoch == epochs:
-                score = self.curve[-1]["valid"] = validate(Scorer(self.model, dataset))
+                score = self.curve[-1]["valid"] = validate(TrainedModel(self.model, dataset))
                 # An equal score is no gain, or a flat model would never stop.
                 stalled = 0 if score > best_score else stalled + 1
                 if not stalled:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from recsys_plugins.console import say
-from recsys_plugins.experiments.store import Experiment
+from recsys_plugins.store.experiment import Experiment
 
 app = typer.Typer(
     help="Train, compare, mix and serve recommenders on one shared split.",

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from recsys_plugins.cli.output import print_line, print_table
-from recsys_plugins.experiments.tables import Table, cell_text
+from recsys_plugins.report.tables import Table, cell_text
 
 _MARKDOWN_MARKUP = re.compile(r"[\\`*_<>|&~$#]|\](?=[(\[:])|(?<=\w):(?=\S)|(?<=www)\.|@(?=[^\d\s])|^[-+](?=\s)")
 _LATEX_ESCAPES = str.maketrans(

@@ -9,7 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from recsys_plugins.experiments.tables import cell_text, printable
+from recsys_plugins.report.tables import cell_text, printable
 
 # A pipe has no width, and no figure should be cut to fit one.
 _PIPE_WIDTH = 250

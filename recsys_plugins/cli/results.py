@@ -3,9 +3,9 @@
 from recsys_plugins.cli.output import print_line, print_table
 from recsys_plugins.evaluation.metrics import METRICS
 from recsys_plugins.evaluation.ratings import RATING_METRICS
-from recsys_plugins.experiments.records import RunRecord
-from recsys_plugins.experiments.running import Results
-from recsys_plugins.experiments.tables import footnotes
+from recsys_plugins.report.tables import footnotes
+from recsys_plugins.store.records import RunRecord
+from recsys_plugins.workflows.running import Results
 
 
 def print_results(results: Results) -> None:

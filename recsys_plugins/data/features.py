@@ -8,15 +8,14 @@ from typing import Annotated, Any, Self
 import numpy as np
 import pandas as pd
 
-from recsys_plugins.data.ids import Ids
+from recsys_plugins.core.ids import Ids
+from recsys_plugins.core.query import Codes
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.settings import CommaList, Settings
 
 NUMERIC_BUCKETS = 8
 
 Names = Annotated[list[str], CommaList]
-# For each feature, a matrix with a row for each user or item: its codes, from 1, padded with 0.
-Codes = dict[str, np.ndarray]
 
 
 class FeatureColumns(Settings):

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from recsys_plugins.core.histories import Histories
+from recsys_plugins.core.ids import Ids
 from recsys_plugins.data.features import FeatureTable
-from recsys_plugins.data.histories import Histories
-from recsys_plugins.data.ids import Ids
 from recsys_plugins.data.protocols import Protocol
 from recsys_plugins.settings import Settings
 

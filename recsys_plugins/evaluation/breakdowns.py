@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from recsys_plugins.core.lists import Lists
 from recsys_plugins.data.split import Stage
-from recsys_plugins.evaluation.lists import Lists
 from recsys_plugins.evaluation.metrics import find_hits, user_metrics
 
 ACTIVITY_GROUPS = 3

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
+from recsys_plugins.core.lists import Lists
 from recsys_plugins.data.split import Stage
-from recsys_plugins.evaluation.lists import Lists
 
 METRICS = {"recall": "Recall", "mrr": "MRR", "ndcg": "NDCG", "hit": "Hit", "precision": "Precision", "map": "MAP"}
 # Enough for any comparison, and few enough that the order of a sum does not show.

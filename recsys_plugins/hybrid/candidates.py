@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from math import comb
 
-from recsys_plugins.experiments.search import Point, Search
-from recsys_plugins.hybrid.choice import Mixer
-from recsys_plugins.hybrid.fusion import Fusion
 from recsys_plugins.hybrid.judging import Judge
-from recsys_plugins.hybrid.logistic import Coefficients, Examples, Logistic
-from recsys_plugins.hybrid.shares import Shares, all_splits
 from recsys_plugins.models.settings import Range, SearchSpace
+from recsys_plugins.pipeline.mixers import Mixer
+from recsys_plugins.pipeline.mixers.fusion import Fusion
+from recsys_plugins.pipeline.mixers.logistic import Coefficients, Examples, Logistic
+from recsys_plugins.pipeline.mixers.shares import Shares, all_splits
 from recsys_plugins.settings import DEFAULT_SEED
+from recsys_plugins.workflows.search import Point, Search
 
 # Six members have 3,003 splits of ten slots, and seven have 8,008.
 MAX_EXHAUSTIVE = 3003

@@ -2,25 +2,19 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Self
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 from ruamel.yaml import YAML
 
 from recsys_plugins.errors import UserError
-from recsys_plugins.experiments.store import Experiment, Run
-from recsys_plugins.hybrid.fusion import Fusion
-from recsys_plugins.hybrid.logistic import Logistic
-from recsys_plugins.hybrid.shares import Shares
+from recsys_plugins.pipeline.mixers import Mixer
 from recsys_plugins.settings import CONFIGS, Settings, read_yaml, validate
 from recsys_plugins.storage import atomic_file, without_version
+from recsys_plugins.store.experiment import Experiment, Run
 
 DEFAULT_CONFIG = CONFIGS / "mixed_hybrid_best.yaml"
 FORMAT_VERSION = 1
-HYBRID = "MixedHybrid"
-
-# A mixer has `members`, `describe()` and `mix(lists by member, k)`.
-Mixer = Annotated[Shares | Fusion | Logistic, Field(discriminator="method")]
 
 
 class Choice(Settings):

@@ -5,10 +5,10 @@ from functools import cached_property
 import numpy as np
 
 from recsys_plugins.evaluation.metrics import DECIMALS, find_hits, user_metrics
-from recsys_plugins.experiments.store import Run
-from recsys_plugins.hybrid.choice import Mixer
-from recsys_plugins.hybrid.pool import Pool, Voting
+from recsys_plugins.pipeline.mixers import Mixer
+from recsys_plugins.pipeline.mixers.pool import Pool, Voting
 from recsys_plugins.settings import DEFAULT_SEED
+from recsys_plugins.store.experiment import Run
 
 FOLDS = 5
 

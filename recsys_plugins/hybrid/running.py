@@ -7,13 +7,13 @@ from typing import Any
 from recsys_plugins.data.split import STAGES
 from recsys_plugins.evaluation.metrics import mean_metrics, per_user
 from recsys_plugins.evaluation.statistics import Difference, paired_difference
-from recsys_plugins.experiments.records import RunOutput, RunRecord, library_versions
-from recsys_plugins.experiments.running import Results
-from recsys_plugins.experiments.store import Experiment, Run
-from recsys_plugins.hybrid.choice import HYBRID, Choice
-from recsys_plugins.hybrid.shares import Shares
+from recsys_plugins.hybrid.choice import Choice
 from recsys_plugins.hybrid.tuning import require_mixable, strongest_first
+from recsys_plugins.pipeline.mixers.shares import Shares
 from recsys_plugins.settings import validate
+from recsys_plugins.store.experiment import Experiment, Run
+from recsys_plugins.store.records import HYBRID, RunOutput, RunRecord, library_versions
+from recsys_plugins.workflows.running import Results
 
 
 def run_hybrid(experiment: Experiment, choice: Choice, name: str = HYBRID) -> Results:

@@ -9,13 +9,15 @@ from recsys_plugins.console import track
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.evaluation.metrics import DECIMALS, per_user
 from recsys_plugins.evaluation.statistics import Difference, paired_difference
-from recsys_plugins.experiments.jobs import MAX_JOBS
-from recsys_plugins.experiments.store import Experiment, Run, dated_name
 from recsys_plugins.hybrid import candidates
-from recsys_plugins.hybrid.choice import HYBRID, Choice, Mixer
+from recsys_plugins.hybrid.choice import Choice
 from recsys_plugins.hybrid.judging import FOLDS, Judge
+from recsys_plugins.pipeline.mixers import Mixer
 from recsys_plugins.settings import Settings
 from recsys_plugins.storage import read_json, write_json
+from recsys_plugins.store.experiment import Experiment, Run, dated_name
+from recsys_plugins.store.records import HYBRID
+from recsys_plugins.workflows.jobs import MAX_JOBS
 
 FORMAT_VERSION = 1
 DEFAULT_TRIALS = 120

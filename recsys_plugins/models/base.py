@@ -12,7 +12,7 @@ from recbole.utils import InputType, ModelType
 from recsys_plugins.bridge.config import Config
 from recsys_plugins.bridge.dataset import TrainingSet
 from recsys_plugins.bridge.loaders import standard_batches
-from recsys_plugins.data.query import Query
+from recsys_plugins.core.query import Query
 from recsys_plugins.evaluation.ratings import INTERVAL_LEVEL
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.models.evidence import Contributions, Similarities

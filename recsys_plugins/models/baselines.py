@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from recsys_plugins.data.query import Query
+from recsys_plugins.core.query import Query
 from recsys_plugins.models.base import FittedPlugin
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.models.settings import TrainingSettings

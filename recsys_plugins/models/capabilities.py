@@ -4,7 +4,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from recsys_plugins.data.query import Query
+from recsys_plugins.core.query import Query
 from recsys_plugins.settings import Settings
 
 

@@ -10,8 +10,8 @@ from pydantic import NonNegativeFloat, PositiveInt
 from scipy import sparse
 from sklearn.preprocessing import normalize
 
-from recsys_plugins.data.histories import Histories
-from recsys_plugins.data.query import Query
+from recsys_plugins.core.histories import Histories
+from recsys_plugins.core.query import Query
 from recsys_plugins.errors import UserError
 from recsys_plugins.models.base import FittedPlugin
 from recsys_plugins.models.capabilities import Capabilities

@@ -8,7 +8,7 @@ import torch
 from scipy.linalg import block_diag
 from threadpoolctl import ThreadpoolController
 
-from recsys_plugins.data.query import Query
+from recsys_plugins.core.query import Query
 from recsys_plugins.models.base import Embeddings, FittedPlugin
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.models.evidence import LAST_RESORT, Contributions

@@ -9,11 +9,11 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
-from recsys_plugins.bridge import stock
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.models.settings import SearchSpace
-from recsys_plugins.models.stock_spaces import STOCK_SPACES
+from recsys_plugins.models.stock import catalogue as stock
+from recsys_plugins.models.stock.spaces import STOCK_SPACES
 from recsys_plugins.settings import CONFIGS, Settings, merge, read_yaml, validate
 
 ENTRY_POINT_GROUP = "recsys_plugins.models"

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from recsys_plugins.data.histories import Histories
+from recsys_plugins.core.histories import Histories
 
 
 @dataclass(frozen=True, eq=False)

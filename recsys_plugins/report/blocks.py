@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from plotly.graph_objects import Figure
 
-from recsys_plugins.experiments.tables import Table
+from recsys_plugins.report.tables import Table
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,12 +8,12 @@ from typing import Any
 
 from recsys_plugins.data.protocols import DEFAULT_PROTOCOL, PRESETS, load_protocol
 from recsys_plugins.errors import UserError
-from recsys_plugins.experiments.origin import dataset_options, set_options, value_text
-from recsys_plugins.experiments.store import DEFAULT_OUT, Experiment, Run
-from recsys_plugins.experiments.sweeping import Sweep
 from recsys_plugins.hybrid.choice import Choice
-from recsys_plugins.hybrid.shares import Shares
 from recsys_plugins.hybrid.tuning import Tuning
+from recsys_plugins.pipeline.mixers.shares import Shares
+from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment, Run
+from recsys_plugins.store.origin import dataset_options, set_options, value_text
+from recsys_plugins.workflows.sweeping import Sweep
 
 
 def command(*words: object) -> str:

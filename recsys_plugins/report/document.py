@@ -9,7 +9,6 @@ from plotly.offline import get_plotlyjs
 
 from recsys_plugins.console import say
 from recsys_plugins.errors import UserError
-from recsys_plugins.experiments.store import Experiment
 from recsys_plugins.report.blocks import Block, Blocks, Chart
 from recsys_plugins.report.charts import CONFIG
 from recsys_plugins.report.rendering import templates
@@ -26,6 +25,7 @@ from recsys_plugins.report.sections import (
 )
 from recsys_plugins.report.study import Study
 from recsys_plugins.storage import atomic_file
+from recsys_plugins.store.experiment import Experiment
 
 SECTIONS: dict[str, Callable[[Study], Blocks]] = {
     "Results": results.blocks,

@@ -8,9 +8,9 @@ import numpy as np
 
 from recsys_plugins.console import say
 from recsys_plugins.errors import UserError, require_extra
-from recsys_plugins.experiments.store import Run
 from recsys_plugins.settings import DEFAULT_SEED, Settings
 from recsys_plugins.storage import read_json, write_json
+from recsys_plugins.store.experiment import Run
 
 FORMAT_VERSION = 1
 # More dots would hide one another, and slow the page.
@@ -45,8 +45,8 @@ def _path_of(run: Run) -> Path:
 
 def _lay_out(run: Run) -> Layout:
     require_extra("demo", "umap")
-    from recsys_plugins.experiments.likeness import Likeness  # these import torch
-    from recsys_plugins.experiments.training import reopen
+    from recsys_plugins.retrieval.likeness import Likeness  # these import torch
+    from recsys_plugins.workflows.training import reopen
 
     scorer = reopen(run)
     vectors, popularity = Likeness(scorer).vectors, scorer.dataset.popularity

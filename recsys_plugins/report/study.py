@@ -5,14 +5,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from recsys_plugins.data.ids import read_rows
-from recsys_plugins.experiments.comparing import Comparison, compare
-from recsys_plugins.experiments.store import Experiment, Run
-from recsys_plugins.experiments.tables import Table, comparison_tables, metric_label
-from recsys_plugins.hybrid.choice import HYBRID
+from recsys_plugins.core.ids import read_rows
 from recsys_plugins.hybrid.tuning import Tuning, saved_tunings
 from recsys_plugins.report.charts import colours
 from recsys_plugins.report.commands import CommandLines
+from recsys_plugins.report.tables import Table, comparison_tables, metric_label
+from recsys_plugins.store.experiment import Experiment, Run
+from recsys_plugins.store.records import HYBRID
+from recsys_plugins.workflows.comparing import Comparison, compare
 
 
 class Study:

@@ -6,15 +6,15 @@ from time import perf_counter
 import numpy as np
 
 from recsys_plugins.console import say
-from recsys_plugins.data.query import Directory
 from recsys_plugins.errors import UserError
-from recsys_plugins.experiments.store import Experiment, Run
+from recsys_plugins.pipeline.directory import Directory
 from recsys_plugins.retrieval.calibration import PROBES, Probe, RecallTest
 from recsys_plugins.retrieval.index import INDEXES, ApproximateIndex, ItemIndex
 from recsys_plugins.retrieval.measurements import IndexBenchmark, Measurement, Point
 from recsys_plugins.retrieval.synthetic import grow_catalogue
 from recsys_plugins.retrieval.timing import Latency, time_each
 from recsys_plugins.settings import DEFAULT_K
+from recsys_plugins.store.experiment import Experiment, Run
 
 _CURVE = (1 / 4, 1 / 2, 2)
 
@@ -30,8 +30,8 @@ def embedding_run(experiment: Experiment, model: str | None) -> Run:
 
 def benchmark_indexes(run: Run, sizes: Sequence[int]) -> IndexBenchmark:
     """Sizes that the real catalogue already has are left out."""
-    from recsys_plugins.experiments.training import reopen  # imports torch
     from recsys_plugins.retrieval.precompute import KnownUsers
+    from recsys_plugins.workflows.training import reopen  # imports torch
 
     scorer, info = reopen(run), run.experiment.split.info
     real = scorer.item_vectors.cpu().numpy().astype(np.float32)

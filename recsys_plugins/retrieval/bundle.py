@@ -9,15 +9,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from safetensors.numpy import load_file
 
+from recsys_plugins.core.histories import Histories
+from recsys_plugins.core.ids import Ids
+from recsys_plugins.core.lists import Lists
 from recsys_plugins.data.features import Feature
-from recsys_plugins.data.histories import Histories
-from recsys_plugins.data.ids import Ids
-from recsys_plugins.data.query import Directory
 from recsys_plugins.errors import UserError
-from recsys_plugins.evaluation.lists import Lists
-from recsys_plugins.experiments.answers import mix_members
-from recsys_plugins.hybrid.choice import Mixer
 from recsys_plugins.models.capabilities import Source
+from recsys_plugins.pipeline.answers import mix_members
+from recsys_plugins.pipeline.directory import Directory
+from recsys_plugins.pipeline.mixers import Mixer
 from recsys_plugins.retrieval.index import Found
 from recsys_plugins.retrieval.manifest import open_checked
 from recsys_plugins.retrieval.members import ARRAYS, Eligible, Member, Person, save_arrays

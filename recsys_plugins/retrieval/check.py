@@ -3,16 +3,16 @@
 import numpy as np
 
 from recsys_plugins.console import say
+from recsys_plugins.core.ranking import rank
 from recsys_plugins.errors import UserError
-from recsys_plugins.evaluation.ranking import rank
-from recsys_plugins.experiments.store import Run
-from recsys_plugins.experiments.training import reopen
 from recsys_plugins.models.capabilities import Source
 from recsys_plugins.retrieval.calibration import ROUNDING, sample
 from recsys_plugins.retrieval.index import ItemIndex
 from recsys_plugins.retrieval.settings import INDEX_FOLDER
 from recsys_plugins.retrieval.timing import Latency, time_each
 from recsys_plugins.storage import atomic_file
+from recsys_plugins.store.experiment import Run
+from recsys_plugins.workflows.training import reopen
 
 
 class IndexReport(Latency):

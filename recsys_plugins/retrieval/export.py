@@ -7,21 +7,21 @@ from typing import Any
 import numpy as np
 
 from recsys_plugins.console import say, track
-from recsys_plugins.data.query import Directory
-from recsys_plugins.evaluation.lists import Lists
-from recsys_plugins.evaluation.ranking import rank
-from recsys_plugins.experiments.likeness import Likeness
-from recsys_plugins.experiments.recommender import saved_members
-from recsys_plugins.experiments.store import Run
-from recsys_plugins.experiments.training import refit_on_everything, reopen
+from recsys_plugins.core.lists import Lists
+from recsys_plugins.core.ranking import rank
 from recsys_plugins.models.base import Scoring
+from recsys_plugins.pipeline.directory import Directory
 from recsys_plugins.retrieval.bundle import member_folder, save_catalogue
 from recsys_plugins.retrieval.calibration import Probe, build_index, sample
+from recsys_plugins.retrieval.likeness import Likeness
 from recsys_plugins.retrieval.manifest import Manifest, MemberInfo, data_folder, require_room, seal
 from recsys_plugins.retrieval.members import INDEX, SIMILAR_INDEX, TOWER, save_arrays
 from recsys_plugins.retrieval.onnx_export import export_tower
 from recsys_plugins.retrieval.precompute import KnownUsers
+from recsys_plugins.retrieval.recommender import saved_members
 from recsys_plugins.retrieval.settings import DEFAULT_STORED_DEPTH, IndexChoice
+from recsys_plugins.store.experiment import Run
+from recsys_plugins.workflows.training import refit_on_everything, reopen
 
 
 def export(

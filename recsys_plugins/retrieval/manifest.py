@@ -17,8 +17,8 @@ from pydantic import Field
 
 from recsys_plugins.data.features import Feature
 from recsys_plugins.errors import UserError
-from recsys_plugins.hybrid.choice import Mixer
 from recsys_plugins.models.capabilities import Capabilities, Source
+from recsys_plugins.pipeline.mixers import Mixer
 from recsys_plugins.retrieval.settings import IndexKind
 from recsys_plugins.settings import Settings, validate
 from recsys_plugins.storage import atomic_folder, fingerprint, read_json, write_json

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from recsys_plugins.experiments.store import Run
 from recsys_plugins.retrieval.settings import INDEX_FOLDER, TARGET_RECALL, IndexKind
 from recsys_plugins.retrieval.timing import Latency
 from recsys_plugins.settings import Settings
 from recsys_plugins.storage import atomic_file, read_json, write_json
+from recsys_plugins.store.experiment import Run
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure

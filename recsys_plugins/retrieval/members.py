@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file, save
 
-from recsys_plugins.data.query import Query
+from recsys_plugins.core.query import Query
 from recsys_plugins.models.capabilities import Source
 from recsys_plugins.models.ridge import Ridge
 from recsys_plugins.retrieval.index import Found, best_of, load_index

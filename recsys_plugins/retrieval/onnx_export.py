@@ -11,11 +11,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from recsys_plugins.bridge.scorer import Scorer
+from recsys_plugins.core.histories import Histories
+from recsys_plugins.core.query import Query
 from recsys_plugins.data.features import Feature, encode_typed
-from recsys_plugins.data.histories import Histories
-from recsys_plugins.data.query import Directory, Query
 from recsys_plugins.errors import UserError
+from recsys_plugins.models.trained import TrainedModel
+from recsys_plugins.pipeline.directory import Directory
 from recsys_plugins.retrieval.calibration import sample
 from recsys_plugins.retrieval.towers import HISTORY_INPUT, OnnxTower, feature_input
 
@@ -34,7 +35,7 @@ class _ForVisitors(torch.nn.Module):
         return self.tower(torch.zeros(1, dtype=torch.long), *inputs)
 
 
-def export_tower(scorer: Scorer, directory: Directory, path: Path) -> None:
+def export_tower(scorer: TrainedModel, directory: Directory, path: Path) -> None:
     """The model has `user_side(user, history, *codes)`, `user_side.history_length` and `feature_names`."""
     model, names = scorer.model, [feature.name for feature in directory.features]
     places = [names.index(name) for name in model.feature_names]
@@ -57,7 +58,7 @@ def export_tower(scorer: Scorer, directory: Directory, path: Path) -> None:
     _check(OnnxTower(path, names), scorer, directory)
 
 
-def _check(tower: OnnxTower, scorer: Scorer, directory: Directory) -> None:
+def _check(tower: OnnxTower, scorer: TrainedModel, directory: Directory) -> None:
     for user in sample(np.arange(1, directory.user_ids.size), _USERS_CHECKED):
         for query in _as_visitors(
             Query.of_users(np.array([user]), directory.histories, directory.codes), directory.features

@@ -6,12 +6,13 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from recsys_plugins.bridge.scorer import Scorer
 from recsys_plugins.console import track
-from recsys_plugins.data.query import Directory, Query
-from recsys_plugins.evaluation.lists import Lists
-from recsys_plugins.evaluation.ranking import rank
+from recsys_plugins.core.lists import Lists
+from recsys_plugins.core.query import Query
+from recsys_plugins.core.ranking import rank
 from recsys_plugins.models.capabilities import Source
+from recsys_plugins.models.trained import TrainedModel
+from recsys_plugins.pipeline.directory import Directory
 from recsys_plugins.retrieval.calibration import PROBES, Probe, sample
 from recsys_plugins.retrieval.index import require_finite
 
@@ -22,7 +23,7 @@ _BLOCK = 128
 class KnownUsers:
     """A model's view of every user, with all that they ever touched. Row 0 is a user of whom nothing is known."""
 
-    scorer: Scorer
+    scorer: TrainedModel
     directory: Directory
 
     @cached_property

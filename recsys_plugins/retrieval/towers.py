@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from recsys_plugins.data.query import Query
+from recsys_plugins.core.query import Query
 
 HISTORY_INPUT = "history"
 

@@ -7,22 +7,22 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from recsys_plugins.bridge.fitting import Recipe
-from recsys_plugins.bridge.scorer import Scorer
+from recsys_plugins.core.lists import Lists
 from recsys_plugins.data.dataset import Data
 from recsys_plugins.data.protocols import load_protocol
-from recsys_plugins.data.query import Directory
 from recsys_plugins.data.split import STAGES, Split
-from recsys_plugins.data.splitting import make_split
-from recsys_plugins.evaluation.lists import Lists
-from recsys_plugins.experiments.jobs import Job
-from recsys_plugins.experiments.records import RunOutput
-from recsys_plugins.experiments.store import Experiment
-from recsys_plugins.experiments.training import reopen, train_and_test
+from recsys_plugins.data.splitting.making import make_split
 from recsys_plugins.models.base import Embeddings, Ratings, Scoring
+from recsys_plugins.models.fitting import Recipe
 from recsys_plugins.models.registry import find_model
+from recsys_plugins.models.trained import TrainedModel
+from recsys_plugins.pipeline.directory import Directory
 from recsys_plugins.settings import DEFAULT_K, DEFAULT_SEED
+from recsys_plugins.store.experiment import Experiment
+from recsys_plugins.store.records import RunOutput
 from recsys_plugins.testing.planted import planted_data
+from recsys_plugins.workflows.jobs import Job
+from recsys_plugins.workflows.training import reopen, train_and_test
 
 _ROUNDING = 1e-4
 _STANDARD_ERRORS = 3
@@ -109,7 +109,7 @@ class ModelContract:
     def _trained(cls) -> RunOutput:
         return cls._train(_planted_split())
 
-    def _reopened(self, folder: Path) -> Scorer:
+    def _reopened(self, folder: Path) -> TrainedModel:
         saved = Experiment.create(_planted_split(), folder).save(self._trained())
         return reopen(Experiment(saved.experiment.path).run(saved.model))
 

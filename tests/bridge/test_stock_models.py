@@ -5,10 +5,10 @@ import torch
 from recbole.utils import get_model
 
 from recsys_plugins import UserError, run
-from recsys_plugins.bridge import stock
 from recsys_plugins.bridge.loaders import standard_batches
-from recsys_plugins.experiments.training import reopen
 from recsys_plugins.models.registry import find_model
+from recsys_plugins.models.stock import catalogue as stock
+from recsys_plugins.workflows.training import reopen
 from tests.helpers import clustered_events
 
 EVENTS = clustered_events(users=12, items=16, per_user=6)

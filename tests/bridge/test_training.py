@@ -17,8 +17,8 @@ from recsys_plugins.bridge.dataset import TrainingSet
 from recsys_plugins.bridge.loaders import standard_batches
 from recsys_plugins.bridge.sampling import NegativeSampler
 from recsys_plugins.bridge.trainer import Trainer
-from recsys_plugins.experiments.training import reopen
 from recsys_plugins.models.registry import find_model
+from recsys_plugins.workflows.training import reopen
 from tests.helpers import clustered_events, split_of
 
 ODD = Path(__file__).with_name("odd_models.py")

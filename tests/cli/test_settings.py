@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from recsys_plugins.experiments.jobs import plan_jobs
 from recsys_plugins.settings import parse_assignments
+from recsys_plugins.workflows.jobs import plan_jobs
 from tests.helpers import recsys
 
 

@@ -8,11 +8,11 @@ from recsys_plugins import Experiment, UserError
 from recsys_plugins.data.dataset import Data
 from recsys_plugins.data.features import FeatureColumns, FeatureTable
 from recsys_plugins.data.protocols import PRESETS, load_protocol
-from recsys_plugins.data.query import Directory
 from recsys_plugins.data.split import PARTS
-from recsys_plugins.data.split_files import split_fingerprint
-from recsys_plugins.data.splitting import require_all_stages
-from recsys_plugins.experiments.jobs import split_dataset
+from recsys_plugins.data.splitting.making import require_all_stages
+from recsys_plugins.pipeline.directory import Directory
+from recsys_plugins.store.split_files import split_fingerprint
+from recsys_plugins.workflows.jobs import split_dataset
 from tests.helpers import clustered_events, pairs, split_of
 
 COLUMNS = ["user_id", "item_id", "rating", "timestamp"]

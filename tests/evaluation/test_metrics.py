@@ -4,8 +4,8 @@ import pytest
 from ir_measures import AP, RR, P, R, Success, nDCG
 
 from recsys_plugins.bridge.metrics import grade
+from recsys_plugins.core.ranking import rank
 from recsys_plugins.evaluation.metrics import mean_metrics, per_user
-from recsys_plugins.evaluation.ranking import rank
 
 
 @pytest.fixture(scope="module")

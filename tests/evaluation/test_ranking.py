@@ -6,7 +6,7 @@ from hypothesis.extra.numpy import arrays
 from scipy import sparse
 
 from recsys_plugins import UserError
-from recsys_plugins.evaluation.ranking import rank
+from recsys_plugins.core.ranking import rank
 
 SHAPE = (3, 9)
 tied_scores = arrays(np.float64, SHAPE, elements=st.sampled_from([-np.inf, -1.0, 0.0, 0.5, 2.0, np.inf]))

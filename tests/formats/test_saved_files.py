@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 
 from recsys_plugins import Experiment, Recommender
-from recsys_plugins.experiments.sweeping import saved_sweeps
-from recsys_plugins.experiments.training import reopen
-from recsys_plugins.experiments.trials import saved_searches
 from recsys_plugins.hybrid.choice import Choice
 from recsys_plugins.hybrid.running import run_hybrid
 from recsys_plugins.hybrid.tuning import saved_tunings
 from recsys_plugins.retrieval.bundle import Bundle
+from recsys_plugins.store.trials import saved_searches
+from recsys_plugins.workflows.sweeping import saved_sweeps
+from recsys_plugins.workflows.training import reopen
 
 
 @pytest.fixture(params=["version-1.zip"])

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recsys_plugins.evaluation.lists import Lists
-from recsys_plugins.hybrid import pool
-from recsys_plugins.hybrid.fusion import Fusion
-from recsys_plugins.hybrid.logistic import Coefficients, Logistic
-from recsys_plugins.hybrid.shares import Shares, all_splits
+from recsys_plugins.core.lists import Lists
+from recsys_plugins.pipeline.mixers import pool
+from recsys_plugins.pipeline.mixers.fusion import Fusion
+from recsys_plugins.pipeline.mixers.logistic import Coefficients, Logistic
+from recsys_plugins.pipeline.mixers.shares import Shares, all_splits
 
 NAMES = ["A", "B", "C"]
 DEPTH = 12

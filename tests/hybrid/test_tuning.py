@@ -6,13 +6,13 @@ import pandas as pd
 import pytest
 
 from recsys_plugins.evaluation.metrics import per_user
-from recsys_plugins.experiments.tables import hybrid_tables
 from recsys_plugins.hybrid import candidates
 from recsys_plugins.hybrid.choice import DEFAULT_CONFIG, Choice
 from recsys_plugins.hybrid.judging import FOLDS, Judge
 from recsys_plugins.hybrid.tuning import choose_members, saved_tunings, tune
-from tests.experiments.made_up import add_run, experiment_in
+from recsys_plugins.report.tables import hybrid_tables
 from tests.helpers import python, recsys
+from tests.workflows.made_up import add_run, experiment_in
 
 METHODS = ["shares", "fusion", "logistic"]
 LEAD = "ndcg@10"

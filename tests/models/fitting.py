@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pandas as pd
 
-from recsys_plugins.bridge.fitting import Recipe
 from recsys_plugins.data.split import PARTS
 from recsys_plugins.evaluation.metrics import mean_metrics
+from recsys_plugins.models.fitting import Recipe
 from recsys_plugins.models.registry import find_model
 from tests.helpers import split_of
 

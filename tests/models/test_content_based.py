@@ -6,9 +6,9 @@ import pytest
 import torch
 from sklearn.linear_model import Ridge
 
-from recsys_plugins.data.query import Directory
 from recsys_plugins.errors import UserError
 from recsys_plugins.models.text import DEFAULT_ENCODER, centred, text_vectors
+from recsys_plugins.pipeline.directory import Directory
 from recsys_plugins.testing import planted_data
 from tests.helpers import clustered_events, split_of
 from tests.models.fitting import fit, valid_ndcg, with_titles

@@ -9,10 +9,10 @@ from hypothesis.extra.numpy import arrays
 from scipy import sparse
 from sklearn.metrics.pairwise import cosine_similarity
 
-from recsys_plugins.data.query import Directory
 from recsys_plugins.errors import UserError
 from recsys_plugins.models import cosine_cf, neighbours
 from recsys_plugins.models.neighbours import Neighbours
+from recsys_plugins.pipeline.directory import Directory
 from tests.helpers import clustered_events, split_of
 from tests.models.fitting import fit, fit_on_all, valid_ndcg
 

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from recsys_plugins import Experiment, UserError, run
-from recsys_plugins.experiments.recommender import Recommender
 from recsys_plugins.hybrid.running import run_fixed_shares
+from recsys_plugins.retrieval.recommender import Recommender
 from recsys_plugins.testing import planted_data
 from tests.helpers import ROOT, python, recsys
 

@@ -9,16 +9,16 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from recsys_plugins import run
+from recsys_plugins.core.histories import Histories
+from recsys_plugins.core.query import Query
 from recsys_plugins.data.dataset import Data
 from recsys_plugins.data.features import FeatureColumns, FeatureTable
-from recsys_plugins.data.histories import Histories
-from recsys_plugins.data.query import Query
-from recsys_plugins.experiments.jobs import plan_jobs
-from recsys_plugins.experiments.training import reopen, train_and_test
 from recsys_plugins.models.two_tower.batches import STEPS, stretch_batches
 from recsys_plugins.models.two_tower.loss import SampledSoftmax
 from recsys_plugins.models.two_tower.settings import TwoTowerSettings
 from recsys_plugins.models.two_tower.towers import feature_width
+from recsys_plugins.workflows.jobs import plan_jobs
+from recsys_plugins.workflows.training import reopen, train_and_test
 from tests.helpers import ROOT, clustered_events, split_of
 
 

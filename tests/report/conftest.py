@@ -4,7 +4,7 @@ from urllib.parse import urlparse
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from recsys_plugins.experiments.store import Experiment
+from recsys_plugins.store.experiment import Experiment
 from tests.report.odd_shop import fill, succeed
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]

@@ -20,9 +20,9 @@ from streamlit.testing.v1 import AppTest
 from recsys_plugins import Experiment, Recommender
 from recsys_plugins.report.demo import widgets
 from recsys_plugins.report.demo.navigation import PAGES
-from tests.experiments.made_up import add_run, experiment_in
 from tests.helpers import ROOT, recsys
 from tests.report.odd_shop import CATEGORIES, REGION, TITLES, succeed
+from tests.workflows.made_up import add_run, experiment_in
 
 
 @dataclass

@@ -12,17 +12,17 @@ import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
-from recsys_plugins.experiments.store import Experiment
-from recsys_plugins.experiments.sweeping import saved_sweeps
-from recsys_plugins.experiments.tables import Table
 from recsys_plugins.report import layout
 from recsys_plugins.report.blocks import Chart, Commands
 from recsys_plugins.report.document import SECTIONS
 from recsys_plugins.report.sections import item_map, reproduction
 from recsys_plugins.report.study import Study
-from tests.experiments.made_up import add_run, experiment_in
+from recsys_plugins.report.tables import Table
+from recsys_plugins.store.experiment import Experiment
+from recsys_plugins.workflows.sweeping import saved_sweeps
 from tests.helpers import ROOT, recsys
 from tests.report.odd_shop import CATEGORIES, DATASET, TITLES, succeed
+from tests.workflows.made_up import add_run, experiment_in
 
 FIXED = "MixedHybrid(1:2)"
 

@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recsys_plugins import run
-from recsys_plugins.data.query import Directory
 from recsys_plugins.errors import UserError
-from recsys_plugins.experiments.recommender import Recommender
-from recsys_plugins.experiments.training import refit_on_everything, reopen
+from recsys_plugins.pipeline.directory import Directory
 from recsys_plugins.retrieval.bundle import Bundle
 from recsys_plugins.retrieval.export import export
+from recsys_plugins.retrieval.recommender import Recommender
+from recsys_plugins.workflows.training import refit_on_everything, reopen
 from tests.helpers import clustered_events, pairs, recsys
 from tests.retrieval.shop import HYBRID, ODD_ID, ids
 

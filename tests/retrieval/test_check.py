@@ -3,11 +3,11 @@ import numpy as np
 import pytest
 
 from recsys_plugins import run
-from recsys_plugins.data.ids import Ids
+from recsys_plugins.core.ids import Ids
 from recsys_plugins.errors import UserError
-from recsys_plugins.experiments.training import reopen
 from recsys_plugins.retrieval.check import export_and_check
 from recsys_plugins.retrieval.index import ItemIndex
+from recsys_plugins.workflows.training import reopen
 from tests.helpers import clustered_events, recsys
 
 

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
+from recsys_plugins.core.ranking import rank
 from recsys_plugins.errors import UserError
-from recsys_plugins.evaluation.ranking import rank
 from recsys_plugins.retrieval import calibration
 from recsys_plugins.retrieval.calibration import Probe, RecallTest, build_index
 from recsys_plugins.retrieval.index import INDEXES, ItemIndex, load_index

@@ -8,9 +8,9 @@ from pydantic import Field
 from recsys_plugins.cli.app import ExperimentOption, JsonOption, OutOption, app, open_experiment
 from recsys_plugins.cli.output import print_json, print_line, print_table
 from recsys_plugins.console import say
-from recsys_plugins.experiments.store import DEFAULT_OUT
 from recsys_plugins.retrieval.settings import DEFAULT_SIZES, MAX_SIZE, TARGET_RECALL
 from recsys_plugins.settings import CommaList, Settings, validate
+from recsys_plugins.store.experiment import DEFAULT_OUT
 
 if TYPE_CHECKING:
     from recsys_plugins.retrieval.measurements import IndexBenchmark

@@ -19,11 +19,11 @@ from recsys_plugins.cli.app import (
 from recsys_plugins.cli.output import print_line
 from recsys_plugins.console import say
 from recsys_plugins.errors import UserError
-from recsys_plugins.experiments import comparing
-from recsys_plugins.experiments.store import DEFAULT_OUT
-from recsys_plugins.experiments.tables import Table, comparison_tables
-from recsys_plugins.experiments.tracking import Tracker
+from recsys_plugins.report.tables import Table, comparison_tables
 from recsys_plugins.storage import atomic_file
+from recsys_plugins.store.experiment import DEFAULT_OUT
+from recsys_plugins.workflows import comparing
+from recsys_plugins.workflows.tracking import Tracker
 
 Format = Literal["markdown", "csv", "latex", "json"]
 _SUFFIXES: dict[str, Format] = {".md": "markdown", ".csv": "csv", ".tex": "latex", ".json": "json"}

@@ -7,8 +7,8 @@ from recsys_plugins.data.loading import DEFAULT_DATASET
 from recsys_plugins.data.profile import profile
 from recsys_plugins.data.profile_text import interaction_facts, row_counts
 from recsys_plugins.data.protocols import DEFAULT_PROTOCOL
-from recsys_plugins.experiments.jobs import split_dataset
 from recsys_plugins.settings import parse_assignments
+from recsys_plugins.workflows.jobs import split_dataset
 
 
 @app.command()

@@ -9,8 +9,8 @@ from recsys_plugins.cli.app import ExperimentOption, JsonOption, OutOption, app,
 from recsys_plugins.cli.output import print_json, print_table
 from recsys_plugins.console import say
 from recsys_plugins.errors import require_extra
-from recsys_plugins.experiments.store import DEFAULT_OUT
 from recsys_plugins.retrieval.settings import DEFAULT_STORED_DEPTH, FLAT_UP_TO, MAX_K, IndexChoice
+from recsys_plugins.store.experiment import DEFAULT_OUT
 
 
 @app.command()

@@ -20,11 +20,11 @@ from recsys_plugins.cli.output import print_json, print_line, print_table
 from recsys_plugins.cli.results import print_results
 from recsys_plugins.console import say
 from recsys_plugins.errors import UserError
-from recsys_plugins.experiments.store import DEFAULT_OUT
-from recsys_plugins.experiments.tables import difference_text, hybrid_tables, metric_label
-from recsys_plugins.experiments.tracking import Tracker
 from recsys_plugins.hybrid import running, tuning
 from recsys_plugins.hybrid.choice import DEFAULT_CONFIG, Choice, require_free
+from recsys_plugins.report.tables import difference_text, hybrid_tables, metric_label
+from recsys_plugins.store.experiment import DEFAULT_OUT
+from recsys_plugins.workflows.tracking import Tracker
 
 if TYPE_CHECKING:
     from recsys_plugins.retrieval.check import IndexReport

@@ -8,11 +8,11 @@ import typer
 from recsys_plugins.cli.app import ExperimentOption, JsonOption, OutOption, app, open_experiment
 from recsys_plugins.cli.formats import print_tables
 from recsys_plugins.cli.output import print_json, print_line
-from recsys_plugins.experiments import importing
-from recsys_plugins.experiments.running import Results
-from recsys_plugins.experiments.store import DEFAULT_OUT
-from recsys_plugins.experiments.tables import results_table
+from recsys_plugins.report.tables import results_table
 from recsys_plugins.settings import parse_assignments
+from recsys_plugins.store.experiment import DEFAULT_OUT
+from recsys_plugins.workflows import importing
+from recsys_plugins.workflows.running import Results
 
 
 @app.command()

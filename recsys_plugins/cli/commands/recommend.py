@@ -9,10 +9,10 @@ from recsys_plugins.cli.app import ExperimentOption, JsonOption, ModelArgument, 
 from recsys_plugins.cli.output import print_json, print_line, print_table
 from recsys_plugins.console import say
 from recsys_plugins.errors import UserError
-from recsys_plugins.experiments.answers import Answer
-from recsys_plugins.experiments.recommender import Recommender
-from recsys_plugins.experiments.store import DEFAULT_OUT
+from recsys_plugins.pipeline.answers import Answer
+from recsys_plugins.retrieval.recommender import Recommender
 from recsys_plugins.settings import DEFAULT_K
+from recsys_plugins.store.experiment import DEFAULT_OUT
 
 LengthOption = Annotated[int, typer.Option("-k", help="The length of the list.")]
 

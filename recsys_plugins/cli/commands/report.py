@@ -9,8 +9,8 @@ from recsys_plugins.cli.app import ExperimentOption, JsonOption, OutOption, app,
 from recsys_plugins.cli.output import print_json
 from recsys_plugins.console import say
 from recsys_plugins.errors import require_extra
-from recsys_plugins.experiments.store import DEFAULT_OUT, Experiment
 from recsys_plugins.listening import LOOPBACK
+from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment
 
 
 @app.command()

@@ -12,10 +12,10 @@ from recsys_plugins.console import say
 from recsys_plugins.data.loading import DEFAULT_DATASET
 from recsys_plugins.data.protocols import DEFAULT_PROTOCOL
 from recsys_plugins.errors import UserError
-from recsys_plugins.experiments import sweeping
-from recsys_plugins.experiments.store import DEFAULT_OUT
-from recsys_plugins.experiments.tables import sweep_table
+from recsys_plugins.report.tables import sweep_table
 from recsys_plugins.settings import DEFAULT_SEED, parse_assignments, parse_value
+from recsys_plugins.store.experiment import DEFAULT_OUT
+from recsys_plugins.workflows import sweeping
 
 # A comma inside brackets or braces belongs to one value.
 _VALUE = re.compile(r"(?:\[[^\[\]]*\]|\{[^{}]*\}|[^,])+")

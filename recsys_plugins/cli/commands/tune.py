@@ -13,10 +13,10 @@ from recsys_plugins.cli.results import print_results
 from recsys_plugins.console import say
 from recsys_plugins.data.loading import DEFAULT_DATASET
 from recsys_plugins.data.protocols import DEFAULT_PROTOCOL
-from recsys_plugins.experiments import tuning
-from recsys_plugins.experiments.store import DEFAULT_OUT
-from recsys_plugins.experiments.tables import trials_table
+from recsys_plugins.report.tables import trials_table
 from recsys_plugins.settings import DEFAULT_SEED, parse_assignments
+from recsys_plugins.store.experiment import DEFAULT_OUT
+from recsys_plugins.workflows import tuning
 
 
 @options.app.command()

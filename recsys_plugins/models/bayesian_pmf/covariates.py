@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 
-from recsys_plugins.data.features import Codes
+from recsys_plugins.core.query import Codes
 
 MAX_FEATURE_VALUES = 1000
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from recsys_plugins.bridge.config import Config
 from recsys_plugins.bridge.dataset import TrainingSet
-from recsys_plugins.data.query import Query
+from recsys_plugins.core.query import Query
 from recsys_plugins.errors import UserError
 from recsys_plugins.evaluation.ratings import INTERVAL_LEVEL
 from recsys_plugins.models.base import FittedPlugin, Ratings

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from recsys_plugins.bridge.dataset import TrainingSet
-from recsys_plugins.data.query import Query
+from recsys_plugins.core.query import Query
 from recsys_plugins.models.bayesian_pmf.covariates import Covariates, Kinds, taste_basis
 from recsys_plugins.models.bayesian_pmf.gibbs import fit_gibbs, gaussian_draws
 from recsys_plugins.models.bayesian_pmf.likelihoods import likelihood_of

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from recbole.data.interaction import Interaction
 
-from recsys_plugins.data.histories import Histories
+from recsys_plugins.core.histories import Histories
 from recsys_plugins.models.two_tower.settings import Resolved
 
 STEPS = 16

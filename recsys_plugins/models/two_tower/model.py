@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from recsys_plugins.bridge.config import Config
 from recsys_plugins.bridge.dataset import TrainingSet
-from recsys_plugins.data.query import Query
+from recsys_plugins.core.query import Query
 from recsys_plugins.models.base import Embeddings, Plugin
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.models.settings import Range, SearchSpace

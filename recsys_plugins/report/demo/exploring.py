@@ -3,12 +3,12 @@
 import streamlit as st
 
 from recsys_plugins.evaluation.ratings import INTERVAL_LEVEL
-from recsys_plugins.experiments.tables import Table
 from recsys_plugins.report.blocks import Chart
 from recsys_plugins.report.charts import MAIN, PALETTE, interval_figure
 from recsys_plugins.report.demo import widgets
 from recsys_plugins.report.demo.showroom import Showroom
 from recsys_plugins.report.sections import calibration
+from recsys_plugins.report.tables import Table
 
 _MAX_FACTOR = 5.0
 _TITLE_LETTERS = 50

@@ -3,18 +3,18 @@
 import numpy as np
 import streamlit as st
 
+from recsys_plugins.core.lists import Lists
 from recsys_plugins.errors import UserError
-from recsys_plugins.evaluation.lists import Lists
-from recsys_plugins.experiments.store import Run
-from recsys_plugins.experiments.tables import Table
 from recsys_plugins.hybrid.judging import Judge
-from recsys_plugins.hybrid.shares import Shares
 from recsys_plugins.hybrid.tuning import choose_members
+from recsys_plugins.pipeline.mixers.shares import Shares
 from recsys_plugins.report.blocks import Commands
 from recsys_plugins.report.commands import shares_option
 from recsys_plugins.report.demo import widgets
 from recsys_plugins.report.demo.showroom import Showroom
 from recsys_plugins.report.demo.widgets import Entry, Listing
+from recsys_plugins.report.tables import Table
+from recsys_plugins.store.experiment import Run
 
 
 def hybrid(room: Showroom) -> None:

@@ -6,13 +6,13 @@ from pathlib import Path
 import streamlit as st
 
 from recsys_plugins.errors import UserError
-from recsys_plugins.experiments.store import Experiment, experiments_in
 from recsys_plugins.report.blocks import Commands
 from recsys_plugins.report.commands import command, out_option
 from recsys_plugins.report.demo import exploring, mixing, overview, people
 from recsys_plugins.report.demo.showroom import Showroom
 from recsys_plugins.report.demo.widgets import draw, note
 from recsys_plugins.report.rendering import templates
+from recsys_plugins.store.experiment import Experiment, experiments_in
 
 PAGES: dict[str, Callable[[Showroom], None]] = {
     "Known user": people.known_user,

@@ -2,11 +2,11 @@
 
 import streamlit as st
 
-from recsys_plugins.experiments.store import Run
 from recsys_plugins.report.demo import widgets
 from recsys_plugins.report.demo.showroom import Showroom
 from recsys_plugins.report.layout import load_layout
 from recsys_plugins.report.sections import item_map, results
+from recsys_plugins.store.experiment import Run
 
 
 def similar_items(room: Showroom) -> None:

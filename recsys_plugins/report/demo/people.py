@@ -7,11 +7,11 @@ import pandas as pd
 import streamlit as st
 
 from recsys_plugins.data.split import PARTS
-from recsys_plugins.experiments.store import Run
 from recsys_plugins.report.blocks import Commands
 from recsys_plugins.report.demo import widgets
 from recsys_plugins.report.demo.showroom import Showroom
 from recsys_plugins.report.demo.widgets import Entry, Listing, key
+from recsys_plugins.store.experiment import Run
 
 _HISTORY_SHOWN = 500
 _FEATURES_IN_A_ROW = 4

@@ -9,12 +9,12 @@ import numpy as np
 import streamlit as st
 
 from recsys_plugins.data.split import PARTS
-from recsys_plugins.experiments.recommender import Recommender, saved_members
-from recsys_plugins.experiments.store import Experiment, Run
 from recsys_plugins.report.study import Study
+from recsys_plugins.retrieval.recommender import Recommender, saved_members
+from recsys_plugins.store.experiment import Experiment, Run
 
 if TYPE_CHECKING:
-    from recsys_plugins.experiments.explaining import Explainer
+    from recsys_plugins.retrieval.explaining import Explainer
 
 T = TypeVar("T")
 
@@ -53,8 +53,8 @@ class Showroom(Study):
         return [explanation["text"] for explanation in explainer.explain(query, items)]
 
     def _explainer(self, run: Run) -> "Explainer":
-        from recsys_plugins.experiments.explaining import Explainer  # these import torch
-        from recsys_plugins.experiments.likeness import Likeness
+        from recsys_plugins.retrieval.explaining import Explainer  # these import torch
+        from recsys_plugins.retrieval.likeness import Likeness
 
         return Explainer(Likeness(self.recommender(run).scorers[run.model]), self.split)
 

@@ -11,12 +11,12 @@ import numpy as np
 import streamlit as st
 
 from recsys_plugins.errors import UserError
-from recsys_plugins.experiments.answers import Answer
-from recsys_plugins.experiments.store import Run
+from recsys_plugins.pipeline.answers import Answer
 from recsys_plugins.report.blocks import Block, Chart
 from recsys_plugins.report.charts import CONFIG
 from recsys_plugins.report.demo.showroom import Showroom
 from recsys_plugins.report.rendering import render
+from recsys_plugins.store.experiment import Run
 
 # A menu searches its own entries in the browser. Past this many, the server has to.
 MENU_LENGTH = 5000

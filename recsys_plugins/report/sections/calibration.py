@@ -1,10 +1,10 @@
 """Whether a rating model's intervals hold as many ratings as they promise."""
 
 from recsys_plugins.evaluation.ratings import RATING_METRICS
-from recsys_plugins.experiments.tables import Table
 from recsys_plugins.report.blocks import Block, Blocks, Chart, Commands
 from recsys_plugins.report.charts import GREY, new_figure, plain
 from recsys_plugins.report.study import Study
+from recsys_plugins.report.tables import Table
 
 
 def blocks(study: Study) -> Blocks:

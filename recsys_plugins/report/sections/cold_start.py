@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from recsys_plugins.data.split import SplitInfo
-from recsys_plugins.data.split_files import FORMAT_VERSION
 from recsys_plugins.errors import UserError
-from recsys_plugins.experiments.store import Experiment, experiments_in
 from recsys_plugins.report.blocks import Blocks, Commands
 from recsys_plugins.report.sections.results import accuracy_chart
 from recsys_plugins.report.study import Study
 from recsys_plugins.storage import read_json
+from recsys_plugins.store.experiment import Experiment, experiments_in
+from recsys_plugins.store.split_files import FORMAT_VERSION
 
 _KINDS = {"cold-users": ("New users", "Pop"), "cold-items": ("New items", "Random")}  # with the model to beat
 

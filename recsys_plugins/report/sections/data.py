@@ -7,10 +7,10 @@ from recsys_plugins.data.profile import profile
 from recsys_plugins.data.profile_text import interaction_facts, row_counts
 from recsys_plugins.data.split import PARTS
 from recsys_plugins.evaluation.beyond_accuracy import HEAD_FRACTION
-from recsys_plugins.experiments.tables import Table
 from recsys_plugins.report.blocks import Blocks, Chart
 from recsys_plugins.report.charts import LOG_AXIS, MAIN, new_figure
 from recsys_plugins.report.study import Study
+from recsys_plugins.report.tables import Table
 
 _BARS = 24
 _CURVE_POINTS = 400

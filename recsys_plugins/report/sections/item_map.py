@@ -7,11 +7,11 @@ from plotly.graph_objects import Figure
 
 from recsys_plugins.data.features import Feature
 from recsys_plugins.data.split import Split
-from recsys_plugins.experiments.store import Run
 from recsys_plugins.report.blocks import Blocks, Chart, Commands
 from recsys_plugins.report.charts import GREY, colours, new_figure, plain
 from recsys_plugins.report.layout import Layout, load_layout
 from recsys_plugins.report.study import Study
+from recsys_plugins.store.experiment import Run
 
 _COLOURS = 12
 _HEIGHT = 580

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from recsys_plugins.experiments.sweeping import saved_sweeps
-from recsys_plugins.experiments.tables import Table
 from recsys_plugins.hybrid.choice import Choice
 from recsys_plugins.report.blocks import Blocks, Commands
 from recsys_plugins.report.commands import command
 from recsys_plugins.report.study import Study
+from recsys_plugins.report.tables import Table
+from recsys_plugins.workflows.sweeping import saved_sweeps
 
 
 def blocks(study: Study) -> Blocks:

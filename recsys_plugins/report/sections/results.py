@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 from plotly.graph_objects import Figure
 
-from recsys_plugins.experiments.comparing import Standing
-from recsys_plugins.experiments.tables import INTERVAL
 from recsys_plugins.hybrid.choice import Choice
 from recsys_plugins.report.blocks import Blocks, Chart
 from recsys_plugins.report.charts import HEIGHT, LOG_AXIS, error_bars, interval_figure, new_figure, plain
 from recsys_plugins.report.study import Study
+from recsys_plugins.report.tables import INTERVAL
+from recsys_plugins.workflows.comparing import Standing
 
 _MEASURES_EXPLAINED = (
     "Coverage is the share of items that reach some list, and Gini how unevenly they do. Novelty (in bits), "

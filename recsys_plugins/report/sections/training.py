@@ -5,14 +5,14 @@ from itertools import accumulate
 
 from plotly.graph_objects import Figure
 
-from recsys_plugins.experiments.jobs import describe_values
-from recsys_plugins.experiments.store import Run
-from recsys_plugins.experiments.sweeping import Sweep, saved_sweeps
-from recsys_plugins.experiments.tables import INTERVAL, metric_label, sweep_table, trials_table
-from recsys_plugins.experiments.trials import Plan, Trial, saved_searches
 from recsys_plugins.report.blocks import Blocks, Chart, Commands
 from recsys_plugins.report.charts import GREY, MAIN, error_bars, new_figure, plain, whole_numbers
 from recsys_plugins.report.study import Study
+from recsys_plugins.report.tables import INTERVAL, metric_label, sweep_table, trials_table
+from recsys_plugins.store.experiment import Run
+from recsys_plugins.store.trials import Plan, Trial, saved_searches
+from recsys_plugins.workflows.jobs import describe_values
+from recsys_plugins.workflows.sweeping import Sweep, saved_sweeps
 
 
 def curves(study: Study) -> Blocks:

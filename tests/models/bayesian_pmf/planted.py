@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from recsys_plugins.bridge.fitting import Recipe
 from recsys_plugins.data.dataset import Data
 from recsys_plugins.data.features import FeatureColumns, FeatureTable
 from recsys_plugins.models.bayesian_pmf.model import BayesianPMF
 from recsys_plugins.models.bayesian_pmf.settings import BayesianSettings
+from recsys_plugins.models.fitting import Recipe
 
 NOISE = 0.5
 

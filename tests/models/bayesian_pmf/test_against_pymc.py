@@ -6,12 +6,12 @@ import pytest
 from scipy import sparse, stats
 
 from recsys_plugins.errors import UserError
-from recsys_plugins.experiments.rating_checks import RatingChecks
 from recsys_plugins.models.bayesian_pmf import exposure, pymc_fits
 from recsys_plugins.models.bayesian_pmf.declarations import exposure_model, rating_model
 from recsys_plugins.models.bayesian_pmf.diagnostics import split_r_hat
 from recsys_plugins.models.bayesian_pmf.likelihoods import likelihood_of
 from recsys_plugins.models.bayesian_pmf.settings import BayesianSettings
+from recsys_plugins.workflows.rating_checks import RatingChecks
 from tests.helpers import clustered_events, split_of
 from tests.models.bayesian_pmf.planted import fitted, planted_events, with_parity
 

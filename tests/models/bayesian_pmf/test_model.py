@@ -5,16 +5,16 @@ import pandas as pd
 import pytest
 
 from recsys_plugins.bridge.weights import capture
-from recsys_plugins.data.histories import Histories
-from recsys_plugins.data.query import Directory
+from recsys_plugins.core.histories import Histories
 from recsys_plugins.errors import UserError
 from recsys_plugins.evaluation.metrics import mean_metrics
-from recsys_plugins.experiments.jobs import plan_jobs
-from recsys_plugins.experiments.rating_checks import RatingChecks
-from recsys_plugins.experiments.training import train_and_test, train_and_validate
 from recsys_plugins.models.bayesian_pmf import gibbs, posterior
 from recsys_plugins.models.bayesian_pmf.diagnostics import bound_doubts, chain_doubts
 from recsys_plugins.models.bayesian_pmf.likelihoods import Counts
+from recsys_plugins.pipeline.directory import Directory
+from recsys_plugins.workflows.jobs import plan_jobs
+from recsys_plugins.workflows.rating_checks import RatingChecks
+from recsys_plugins.workflows.training import train_and_test, train_and_validate
 from tests.helpers import clustered_events, python, split_of
 from tests.models.bayesian_pmf.planted import NOISE, fitted, planted_events, with_parity
 

@@ -1,0 +1,1 @@
+"""Ids, histories, queries, top-K lists and the ranking rule."""

@@ -1,0 +1,85 @@
+"""Users' items in order, as one ragged array."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+
+@dataclass(frozen=True, eq=False)
+class Histories:
+    """Several users' items, oldest first. Row `r` is `items[offsets[r]:offsets[r + 1]]`.
+
+    Attributes:
+        offsets: Where each row starts, and last where all end. Shape (rows + 1,).
+        items: Item numbers of all rows, one row after another. Shape (events,).
+        ratings: float32, and NaN where there is none. Shape (events,).
+    """
+
+    offsets: np.ndarray
+    items: np.ndarray
+    ratings: np.ndarray
+
+    @classmethod
+    def of_users(cls, rows: pd.DataFrame, n_users: int) -> Self:
+        """One history for each user number, from rows that are sorted by user."""
+        offsets = np.searchsorted(rows["user"].to_numpy(), np.arange(n_users + 1))
+        ratings = rows["rating"].to_numpy() if "rating" in rows else np.full(len(rows), np.nan)
+        return cls(offsets, rows["item"].to_numpy(), ratings.astype(np.float32))
+
+    @classmethod
+    def single(cls, items: np.ndarray, ratings: np.ndarray | None = None) -> Self:
+        """One history, by default without ratings."""
+        return cls(np.array([0, len(items)]), items, np.full(len(items), np.nan, "f") if ratings is None else ratings)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """The number of events in each row. Shape (rows,)."""
+        return self.offsets[1:] - self.offsets[:-1]
+
+    @property
+    def owners(self) -> np.ndarray:
+        """The row of each event. Shape (events,)."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    def take(self, rows: np.ndarray) -> Self:
+        """These rows, in this order. A row may be named twice."""
+        if len(rows) == 1:  # one request: a slice needs no copy
+            start, end = self.offsets[rows[0]], self.offsets[rows[0] + 1]
+            return self.regrouped(np.array([0, end - start]), slice(start, end))
+        return self.between(self.offsets[rows], self.offsets[rows + 1])
+
+    def between(self, starts: np.ndarray, ends: np.ndarray) -> Self:
+        """A row for each of the stretches `items[start:end]`, such as all that came before a training target."""
+        lengths = ends - starts
+        offsets = np.concatenate([[0], np.cumsum(lengths)])
+        return self.regrouped(offsets, np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths))
+
+    def regrouped(self, offsets: np.ndarray, events: np.ndarray | slice) -> Self:
+        """The events at these positions, cut into new rows by `offsets`."""
+        return type(self)(offsets, self.items[events], self.ratings[events])
+
+    def latest(self, length: int) -> np.ndarray:
+        """Each row's last `length` items, padded on the left with 0. Shape (rows, length)."""
+        latest = np.zeros((len(self), length), np.int64)
+        if len(self) == 1:  # one request: several times faster
+            items = self.items[-length:]
+            latest[0, length - len(items) :] = items
+            return latest
+        positions = self.offsets[1:, None] + np.arange(-length, 0)
+        inside = positions >= self.offsets[:-1, None]
+        latest[inside] = self.items[positions[inside]]
+        return latest
+
+    def matrix(self, n_items: int, values: np.ndarray | None = None) -> sparse.csr_matrix:
+        """A sparse matrix of shape (rows, n_items), holding 1 or each event's entry of `values`."""
+        values = np.ones(len(self.items), np.float32) if values is None else values
+        # A copy, since SciPy sorts indices in place and that would scramble the order in time.
+        matrix = sparse.csr_matrix((values, self.items, self.offsets), (len(self), n_items), copy=True)
+        matrix.sort_indices()
+        return matrix

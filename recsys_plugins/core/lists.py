@@ -1,0 +1,57 @@
+"""Top-K lists, which hybrids, metrics and reports all read."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from recsys_plugins.core.ids import Ids, read_rows, write_rows
+
+
+@dataclass(frozen=True, eq=False)
+class Lists:
+    """One list in each row, best first, padded with item 0. In a run's lists, the row is the user's number."""
+
+    items: np.ndarray
+    scores: np.ndarray
+
+    @classmethod
+    def empty(cls, rows: int, depth: int) -> Self:
+        return cls(np.zeros((rows, depth), np.int32), np.zeros((rows, depth), np.float32))
+
+    def take(self, rows: np.ndarray | slice, depth: int | None = None) -> "Lists":
+        return Lists(self.items[rows, :depth], self.scores[rows, :depth])
+
+    def frame(self) -> pd.DataFrame:
+        users, places = np.nonzero(self.items)
+        return pd.DataFrame(
+            {"user": users, "item": self.items[users, places], "rank": places + 1, "score": self.scores[users, places]}
+        )
+
+    def save(self, path: Path, users: Ids, items: Ids) -> None:
+        write_rows(path, self.frame(), users, items)
+
+    @classmethod
+    def from_frame(cls, rows: pd.DataFrame, n_users: int) -> Self:
+        places = rows["rank"].to_numpy() - 1
+        lists = cls.empty(n_users, places.max(initial=0) + 1)
+        lists.items[rows["user"], places] = rows["item"]
+        lists.scores[rows["user"], places] = rows["score"]
+        return lists
+
+    @classmethod
+    def load(cls, path: Path, users: Ids, items: Ids) -> Self:
+        return cls.from_frame(read_rows(path, users, items), users.size)
+
+
+@dataclass(frozen=True, eq=False)
+class MixedLists(Lists):
+    """A hybrid's lists. `sources` holds, for each slot, the place in `members` of the model that filled it."""
+
+    sources: np.ndarray
+    members: list[str]
+
+    def frame(self) -> pd.DataFrame:
+        return super().frame().assign(model=np.array(self.members)[self.sources[self.items > 0]])

@@ -1,0 +1,1 @@
+"""From a dataset to the one split that all models share."""

@@ -1,1 +1,0 @@
-"""Running, saving and reloading."""

@@ -1,0 +1,60 @@
+"""Build and train a model, or build it and give it saved weights."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from recbole.model.abstract_recommender import GeneralRecommender
+from recbole.utils import init_seed
+
+from recsys_plugins.bridge.config import Config
+from recsys_plugins.bridge.dataset import TrainingSet
+from recsys_plugins.bridge.memory import require_memory
+from recsys_plugins.bridge.special_trainers import SPECIAL_TRAINERS
+from recsys_plugins.bridge.trainer import Trainer
+from recsys_plugins.bridge.weights import Solved, Weights, restore
+from recsys_plugins.data.split import Split
+from recsys_plugins.models.stock.catalogue import stock_name
+from recsys_plugins.models.trained import TrainedModel
+from recsys_plugins.settings import Settings
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that decides a model, apart from its data."""
+
+    model_class: type[Any]
+    settings: Settings
+    seed: int
+
+    def fit(
+        self,
+        split: Split,
+        parts: tuple[str, ...],
+        validate: Callable[[TrainedModel], float] | None = None,
+        epochs: int | None = None,
+    ) -> tuple[TrainedModel, Trainer]:
+        original = stock_name(self.model_class)
+        require_memory(original, len(split.user_ids), len(split.item_ids))
+        dataset = self._training_set(split, parts)
+        model = self._build(dataset)
+        trainer = SPECIAL_TRAINERS.get(original, Trainer)(dataset.config, model)
+        trainer.fit(dataset, validate, epochs)
+        return TrainedModel(model, dataset), trainer
+
+    def reopen(self, split: Split, parts: tuple[str, ...], weights: Weights) -> TrainedModel:
+        dataset = self._training_set(split, parts)
+        if issubclass(self.model_class, Solved):
+            model = object.__new__(self.model_class)
+            GeneralRecommender.__init__(model, dataset.config, dataset)
+        else:
+            model = self._build(dataset)
+        restore(model, weights)
+        return TrainedModel(model, dataset)
+
+    def _training_set(self, split: Split, parts: tuple[str, ...]) -> TrainingSet:
+        return TrainingSet(Config(self.model_class, self.settings, self.seed), split, parts)
+
+    def _build(self, dataset: TrainingSet) -> Any:
+        init_seed(self.seed, reproducibility=True)
+        return self.model_class(dataset.config, dataset).to(dataset.config["device"])

@@ -1,0 +1,105 @@
+"""Scores and lists from any model, under one set of rules."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from recbole.data.interaction import Interaction
+
+from recsys_plugins.bridge.dataset import TrainingSet
+from recsys_plugins.core.lists import Lists
+from recsys_plugins.core.query import Query
+from recsys_plugins.core.ranking import rank
+from recsys_plugins.data.split import Stage
+from recsys_plugins.models.base import Embeddings, Scoring
+from recsys_plugins.models.capabilities import Capabilities, Source
+
+# Scores are made and ranked in blocks that stay in the processor's cache, where the catalogue allows it.
+_BLOCK_CELLS = 2**20
+_BLOCK_USERS = (64, 1024)
+_PAIRS_AT_ONCE = 1024
+
+
+class TrainedModel:
+    """A model with the weights that it has now. Make a new one after more training."""
+
+    def __init__(self, model: Any, dataset: TrainingSet) -> None:
+        model.eval()
+        self.model, self.dataset = model, dataset
+        self.capabilities: Capabilities = getattr(model, "capabilities", Capabilities())
+
+    def as_model_sees(self, query: Query) -> Query:
+        """Users without training rows lose their number, since nothing was learnt for it."""
+        if self.capabilities.anyone:
+            return query
+        return replace(query, users=self.dataset.trained_users[query.users])
+
+    def sources(self, query: Query) -> np.ndarray:
+        return self.capabilities.sources(self.as_model_sees(query))
+
+    def scores(self, query: Query, wanted: np.ndarray | None = None) -> np.ndarray:
+        """Users by item numbers. Whoever the model cannot serve gets popularity.
+
+        Outside the mask `wanted` (one row, or one for each user), a score may be anything.
+        """
+        wanted = np.broadcast_to(True if wanted is None else wanted, (len(query), self.dataset.item_num))
+        served = np.flatnonzero(self.sources(query) != Source.POPULARITY)
+        query = self.as_model_sees(query)
+        if len(served) == len(query):
+            return self._model_scores(query, wanted)
+        scores = np.tile(self.dataset.popularity, (len(query), 1))
+        if len(served):
+            scores[served] = self._model_scores(query.take(served), wanted[served])
+        return scores
+
+    def stage_query(self, stage: Stage, users: np.ndarray) -> Query:
+        history = stage.history if self.capabilities.history else self.dataset.histories
+        return Query.of_users(users, history, self.dataset.users.codes)
+
+    def lists(self, stage: Stage, users: np.ndarray, depth: int) -> Lists:
+        """Lists by user number, filled for `users`."""
+        n_items = self.dataset.item_num
+        lists = Lists.empty(self.dataset.user_num, min(depth, n_items))
+        step = int(np.clip(_BLOCK_CELLS // n_items, *_BLOCK_USERS))
+        for start in range(0, len(users), step):
+            block = users[start : start + step]
+            allowed = stage.pool if stage.candidates is None else stage.candidates[block].toarray() > 0
+            ranked = rank(self.scores(self.stage_query(stage, block), allowed), depth, stage.seen[block], allowed)
+            lists.items[block], lists.scores[block] = ranked.items, ranked.scores
+        return lists
+
+    @cached_property
+    def item_vectors(self) -> torch.Tensor:
+        with torch.no_grad():
+            return self.model.item_vectors().detach()
+
+    @torch.no_grad()
+    def user_vectors(self, query: Query) -> torch.Tensor:
+        return self.model.user_vectors(self.as_model_sees(query)).detach()
+
+    @torch.no_grad()
+    def _model_scores(self, query: Query, wanted: np.ndarray) -> np.ndarray:
+        scores: Any
+        if isinstance(self.model, Embeddings):
+            scores = self.user_vectors(query) @ self.item_vectors.T
+        elif isinstance(self.model, Scoring):
+            scores = self.model.score(query)
+        else:
+            scores = self._stock_scores(torch.tensor(query.users, device=self.dataset.config["device"]), wanted)
+        scores = scores.detach().cpu().numpy() if isinstance(scores, torch.Tensor) else np.asarray(scores)
+        return scores.reshape(len(query), self.dataset.item_num)
+
+    def _stock_scores(self, users: torch.Tensor, wanted: np.ndarray) -> torch.Tensor:
+        user_field, item_field = self.dataset.uid_field, self.dataset.iid_field
+        try:
+            return self.model.full_sort_predict(Interaction({user_field: users}))
+        except NotImplementedError:
+            # Such a model runs a network for each pair, so only the pairs that can be listed are scored.
+            scores = torch.zeros(wanted.shape, device=users.device)
+            for pairs in torch.tensor(np.argwhere(wanted), device=users.device).split(_PAIRS_AT_ONCE):
+                rows, items = pairs.T
+                block = Interaction({user_field: users[rows], item_field: items})
+                scores[rows, items] = self.model.predict(block).reshape(-1).float()
+            return scores

@@ -1,0 +1,12 @@
+"""The ways to mix several members' lists into one."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from recsys_plugins.pipeline.mixers.fusion import Fusion
+from recsys_plugins.pipeline.mixers.logistic import Logistic
+from recsys_plugins.pipeline.mixers.shares import Shares
+
+# A mixer has `members`, `describe()` and `mix(lists by member, k)`.
+Mixer = Annotated[Shares | Fusion | Logistic, Field(discriminator="method")]

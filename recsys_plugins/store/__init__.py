@@ -1,0 +1,1 @@
+"""Experiments and runs on disk, and the migrations of their formats."""

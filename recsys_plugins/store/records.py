@@ -1,0 +1,59 @@
+"""What is kept of one run."""
+
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from platform import python_version
+from typing import Any
+
+import numpy as np
+
+from recsys_plugins.core.lists import Lists
+from recsys_plugins.evaluation.ratings import RatingReport
+from recsys_plugins.models.capabilities import Capabilities
+from recsys_plugins.settings import Settings
+from recsys_plugins.storage import fingerprint
+
+HYBRID = "MixedHybrid"
+
+_LIBRARIES = ("recsys-plugins", "recbole", "torch", "numpy", "pandas", "scipy")
+
+
+class RunRecord(Settings):
+    """The content of `run.json`."""
+
+    model: str
+    source: str | None = None  # how the registry finds the class; None for lists without a model
+    settings: dict[str, Any]
+    seed: int | None = None
+    valid: dict[str, float]
+    test: dict[str, float]
+    seconds: float
+    capabilities: Capabilities = Capabilities()
+    trained_on: tuple[str, ...] = ()  # the parts behind the saved weights and the test lists
+    saw_validation_items: bool = False  # in its history, at test
+    fallback_users: int = 0  # test users who were given popularity
+    best_epoch: int = 0
+    curve: list[dict[str, float]] = []
+    ratings: RatingReport | None = None  # for a model that predicts ratings
+    notes: list[str] = []  # shown under the table
+    versions: dict[str, str]
+
+
+def library_versions() -> dict[str, str]:
+    return {"python": python_version(), **{name: version(name) for name in _LIBRARIES}}
+
+
+@dataclass(frozen=True, eq=False)
+class RunOutput:
+    """A finished run that is not saved yet."""
+
+    record: RunRecord
+    valid: Lists
+    test: Lists
+    weights: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def identity(self) -> str:
+        """The same for two runs only if they have the same model, settings, seed and lists."""
+        record = self.record
+        return fingerprint(record.model, record.settings, record.seed, self.valid.items, self.test.items)

@@ -1,0 +1,63 @@
+"""A search on disk: a folder with a file for each finished trial, so that a kill loses none."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from recsys_plugins.models.settings import SearchSpace
+from recsys_plugins.settings import Settings
+from recsys_plugins.storage import fingerprint, read_json, write_json
+from recsys_plugins.store.experiment import Experiment
+
+FORMAT_VERSION = 1
+
+
+class Trial(Settings):
+    number: int  # from 1, which is the defaults
+    values: dict[str, Any]
+    valid: dict[str, float] = {}  # empty if it failed
+    seconds: float = 0
+    curve: list[dict[str, float]] = []
+    error: str | None = None
+
+
+class Plan(Settings):
+    """All that decides a search's trials. Only a search with the same plan resumes it."""
+
+    model: str
+    code: str  # a digest of the model's file and the libraries' versions
+    settings: dict[str, Any]
+    seed: int
+    space: SearchSpace
+    metric: str
+    batch: int
+
+    def loss(self, trial: Trial) -> float:
+        if trial.error is not None:
+            return float("inf")
+        return trial.valid[self.metric] * (1 if self.metric == "rmse" else -1)
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    path: Path
+    plan: Plan
+
+    @classmethod
+    def open(cls, experiment: Experiment, plan: Plan) -> Self:
+        content = plan.model_dump(mode="json")
+        history = cls(experiment.path / "tuning" / f"{plan.model}-{fingerprint(content)}", plan)
+        write_json(history.path / "plan.json", content, FORMAT_VERSION)
+        return history
+
+    def trials(self) -> list[Trial]:
+        return [Trial(**read_json(path, FORMAT_VERSION)) for path in sorted(self.path.glob("trial-*.json"))]
+
+    def add(self, trial: Trial) -> None:
+        write_json(self.path / f"trial-{trial.number:05}.json", trial.model_dump(mode="json"), FORMAT_VERSION)
+
+
+def saved_searches(experiment: Experiment) -> list[History]:
+    """By model's name, finished or not."""
+    files = sorted(experiment.path.glob("tuning/*/plan.json"))
+    return [History(file.parent, Plan(**read_json(file, FORMAT_VERSION))) for file in files]

@@ -1,0 +1,1 @@
+"""Run, compare, tune and sweep; where their jobs run; tracking."""

@@ -1,0 +1,123 @@
+"""From what the user asked for to checked jobs and a stored split."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from recsys_plugins.console import say
+from recsys_plugins.data.loading import Source, load_data
+from recsys_plugins.data.protocols import load_protocol
+from recsys_plugins.data.split import Split
+from recsys_plugins.data.splitting.making import make_split, require_all_stages
+from recsys_plugins.errors import UserError, unknown
+from recsys_plugins.settings import MAX_SEED, merge, nest, read_yaml, validate
+from recsys_plugins.store.experiment import Experiment
+from recsys_plugins.store.origin import save_origin
+
+MAX_JOBS = 10_000
+_DATA_SCOPES = ("dataset", "protocol")
+
+
+@dataclass(frozen=True)
+class Job:
+    """One training, in plain values. `settings` is complete, so no file can change it later."""
+
+    model: str
+    source: str
+    settings: dict[str, Any]
+    seed: int
+
+    def setting(self, key: str) -> Any:
+        """The value of a key such as `clip_grad_norm.max_norm`, or None if its parent is off."""
+        value: Any = self.settings
+        for part in key.split("."):
+            value = value and value.get(part)
+        return value
+
+    def with_settings(self, changes: Mapping[str, Any]) -> "Job":
+        from recsys_plugins.models.registry import find_model  # imports torch
+
+        settings = validate(find_model(self.source).schema, merge(self.settings, nest(changes)), self.model)
+        return replace(self, settings=settings.model_dump(mode="json", by_alias=True))
+
+
+def describe_values(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in values.items())
+
+
+def own_key(model: str, key: str) -> str:
+    """A setting of one model, which may be named with or without the model's prefix."""
+    scope, dot, rest = key.partition(".")
+    if dot and scope.lower() in _DATA_SCOPES:
+        raise UserError(f"{key} would change the split, and figures of different splits do not compare. Use --set.")
+    return rest if dot and scope.lower() == model.lower() else key
+
+
+def scopes(settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """`{"BPR.epochs": 5}` as `{"bpr": {"epochs": 5}}`."""
+    for key in settings:
+        if "." not in key:
+            raise UserError(f"The setting '{key}' needs a prefix: <Model>.{key}, dataset.{key} or protocol.{key}.")
+    return nest({"{}.{}".format(key.split(".")[0].lower(), key.split(".", 1)[1]): v for key, v in settings.items()})
+
+
+def plan_jobs(
+    models: Sequence[str], settings: Mapping[str, Any], seed: int, configs: Sequence[Path | str] = ()
+) -> list[Job]:
+    """Check every name and setting before any work starts. `settings` wins over the files in `configs`."""
+    from recsys_plugins.models.registry import find_model, model_names  # imports torch
+
+    if not 0 <= seed <= MAX_SEED:
+        raise UserError(f"The seed must be between 0 and {MAX_SEED}.")
+    specs = {spec.source: spec for spec in map(find_model, models)}.values()
+    names = [spec.name.lower() for spec in specs]
+    if len(set(names)) < len(names):
+        raise UserError("Two of these models have the same name. Rename one class, or their results would mix.")
+    by_scope = merge(_read_configs(configs, names), scopes(settings))
+    for scope in sorted(by_scope.keys() - {*names, *_DATA_SCOPES}):
+        if scope not in map(str.lower, model_names()):
+            raise unknown("prefix of a setting", scope, [*_DATA_SCOPES, *(s.name for s in specs), *model_names()])
+        idle = find_model(scope)
+        idle.settings(by_scope[scope])
+        say(f"The settings for {idle.name} are not used, since it is not among the models to run.")
+    return [
+        Job(spec.name, spec.source, spec.settings(by_scope.get(name, {})).model_dump(mode="json", by_alias=True), seed)
+        for name, spec in zip(names, specs, strict=True)
+    ]
+
+
+def _read_configs(files: Sequence[Path | str], models: list[str]) -> dict[str, Any]:
+    from recsys_plugins.models.registry import model_names  # imports torch
+
+    by_model: dict[str, Any] = {}
+    for file in map(Path, files):
+        if not file.is_file():
+            raise UserError(f"The settings file {file} does not exist.")
+        model = file.stem.lower()
+        if model not in models:
+            if len(models) > 1 or model in map(str.lower, model_names()):
+                raise UserError(f"{file} is not named after one of the models to run. Call it <Model>.yaml.")
+            model = models[0]
+        by_model = merge(by_model, {model: read_yaml(file)})
+    return by_model
+
+
+def split_dataset(dataset: Source, protocol: str | Path, settings: Mapping[str, Any]) -> Split:
+    by_scope = scopes(settings)
+    rules = load_protocol(protocol, by_scope.get("protocol", {}))
+    return make_split(load_data(dataset, by_scope.get("dataset", {})), rules)
+
+
+def prepare_experiment(
+    dataset: Source, protocol: str | Path, settings: Mapping[str, Any], out: Path | str
+) -> Experiment:
+    split = split_dataset(dataset, protocol, settings)
+    require_all_stages(split)
+    experiment = Experiment.create(split, out)
+    save_origin(experiment, dataset, scopes(settings).get("dataset", {}))
+    summary = split.info.summary
+    dropped = "".join(f"; dropped {rows:,} rows: {reason}" for reason, rows in summary.dropped.items())
+    say(f"{summary.interactions:,} interactions of {summary.users:,} users with {summary.items:,} items{dropped}.")
+    say(f"Experiment: {experiment.path}")
+    return experiment

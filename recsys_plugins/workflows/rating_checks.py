@@ -1,0 +1,57 @@
+"""A rating model's figures on one split."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from recsys_plugins.data.split import Split, StageName
+from recsys_plugins.evaluation import ratings
+from recsys_plugins.evaluation.ratings import INTERVAL_LEVEL, Predictor, RatingReport, rated
+from recsys_plugins.models.trained import TrainedModel
+
+# Coverage this far from the nominal level, beyond what chance explains, is worth a note.
+_COVERAGE_SLACK = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class RatingChecks:
+    scorer: TrainedModel
+    split: Split
+
+    def metrics(self, name: StageName) -> dict[str, float]:
+        return ratings.rating_metrics(self._rated(name), self._predictor(name), self._liked)
+
+    def report(self, trained_on: tuple[str, ...]) -> RatingReport:
+        shape, train = (self.split.user_ids.size, self.split.item_ids.size), self._rated(*trained_on)
+        shrinkage = ratings.best_shrinkage(self._rated("train"), self._rated("valid"), shape)
+        baseline = ratings.bias_baseline(train, shape, shrinkage)
+        return ratings.rating_report(train, self._rated("test"), self._predictor("test"), baseline, self._liked)
+
+    def notes(self, test_metrics: dict[str, float]) -> Iterator[str]:
+        lowest = self.split.protocol.min_rating
+        if self.scorer.capabilities.ratings and lowest is not None:
+            yield f"fits and grades only ratings from {lowest:g} up. '--protocol ratings' takes the whole scale."
+        if (coverage := test_metrics.get("interval_coverage")) is not None:
+            chance = 3 * np.sqrt(INTERVAL_LEVEL * (1 - INTERVAL_LEVEL) / len(self._rated("test")))
+            if abs(coverage - INTERVAL_LEVEL) > _COVERAGE_SLACK + chance:
+                fault = "wide" if coverage > INTERVAL_LEVEL else "narrow"
+                yield f"its {INTERVAL_LEVEL:.0%} intervals hold {coverage:.1%} of test ratings: too {fault}."
+
+    def _rated(self, *parts: str) -> pd.DataFrame:
+        return rated(self.split.rows(*parts))
+
+    @property
+    def _liked(self) -> float:
+        if self.split.protocol.liked_rating is not None:
+            return self.split.protocol.liked_rating
+        return ratings.liked_rating(self._rated("train", "valid")["rating"])
+
+    def _predictor(self, name: StageName) -> Predictor:
+        def predict(rows: pd.DataFrame, level: float) -> dict[str, np.ndarray]:
+            users, row = np.unique(rows["user"], return_inverse=True)
+            query = self.scorer.as_model_sees(self.scorer.stage_query(self.split.stage(name), users))
+            return self.scorer.model.predict_ratings(query, row, rows["item"].to_numpy(), level)
+
+        return predict

@@ -1,0 +1,120 @@
+"""A copy of results in MLflow. Results are saved first, and no fault of the tracker stops a command."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout
+from functools import cached_property
+from pathlib import Path
+from time import time
+from typing import Any
+
+from recsys_plugins.console import say
+from recsys_plugins.errors import require_extra
+from recsys_plugins.report.tables import Table, results_table, seeds_table
+from recsys_plugins.store.experiment import Experiment, Run
+from recsys_plugins.store.trials import Plan, Trial
+
+# By default MLflow reports its use to its makers, and waits minutes for a server that is down.
+_MLFLOW_DEFAULTS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
+    "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",
+    "MLFLOW_LOGGING_LEVEL": "ERROR",
+}
+
+
+class Tracker:
+    """`track` is False for none, a tracking URI, or True for MLFLOW_TRACKING_URI or else a store in `out`."""
+
+    def __init__(self, track: bool | str, out: Path | str) -> None:
+        self.active, self._out = bool(track), Path(out).resolve()
+        self._uri = track if isinstance(track, str) else os.environ.get("MLFLOW_TRACKING_URI")
+        if self.active:
+            require_extra("tracking", "mlflow")
+
+    def log_run(self, run: Run, name: str | None = None) -> None:
+        record = run.record
+        self.log(
+            run.experiment,
+            name or run.model,
+            {"model": run.model, "seed": record.seed, **record.settings},
+            {"valid": record.valid, "test": record.test, "run": {"seconds": record.seconds}},
+            record.curve,
+            tags={"path": str(run.path), **record.versions},
+        )
+
+    def log_trial(self, experiment: Experiment, plan: Plan, trial: Trial) -> None:
+        self.log(
+            experiment,
+            f"{plan.model} trial {trial.number}",
+            {"model": plan.model, "seed": plan.seed, **plan.settings, **trial.values},
+            {"valid": trial.valid, "run": {"seconds": trial.seconds}},
+            trial.curve,
+            error=trial.error,
+        )
+
+    def log_results(self, experiment: Experiment, runs: Sequence[Run]) -> None:
+        if self.active and runs:
+            tables = [results_table(runs), seeds_table(runs, experiment.split.protocol.lead_metric)]
+            self.log_tables(experiment, "results", [table for table in tables if table.rows])
+
+    def log_tables(self, experiment: Experiment, name: str, tables: Sequence[Table]) -> None:
+        self.log(experiment, name, {}, {}, tables=tables)
+
+    def log(
+        self,
+        experiment: Experiment,
+        name: str,
+        settings: Mapping[str, Any],
+        metrics: Mapping[str, Mapping[str, float]],
+        curve: Sequence[Mapping[str, float]] = (),
+        tables: Sequence[Table] = (),
+        tags: Mapping[str, str] | None = None,
+        error: str | None = None,
+    ) -> None:
+        """One MLflow run. `{"test": {"ndcg@10": x}}` becomes `test/ndcg_at_10`, since MLflow refuses an @."""
+        if not self.active:
+            return
+        points = [(f"{kind}/{key}", value, 0) for kind, own in metrics.items() for key, value in own.items()]
+        points += [(f"epoch/{k}", v, int(row["epoch"])) for row in curve for k, v in row.items() if k != "epoch"]
+        try:
+            # MLflow prints links, which would spoil `--json`.
+            with redirect_stdout(sys.stderr):
+                client, now = self._client, int(time() * 1000)
+                from mlflow.entities import Metric, Param
+
+                tags = {"protocol": experiment.split.describe(), **(tags or {}), **({"error": error} if error else {})}
+                run_id = client.create_run(self._experiment_id(experiment), tags=tags, run_name=name).info.run_id
+                client.log_batch(
+                    run_id,
+                    [Metric(key.replace("@", "_at_"), value, now, step) for key, value, step in points],
+                    [Param(key, str(value)) for key, value in settings.items()],
+                )
+                for table in tables:
+                    client.log_table(run_id, table.columns(), f"{table.name}.json")
+                client.set_terminated(run_id, "FAILED" if error else "FINISHED")
+        except Exception as fault:
+            self.active = False
+            # Its message may hold the URI, and the URI a password.
+            say(
+                f"MLflow could not be written to ({type(fault).__name__}), so tracking is off for this command. "
+                "Results are saved as usual. Check that the tracking URI is right and its server is up."
+            )
+
+    @cached_property
+    def _client(self) -> Any:
+        for name, value in _MLFLOW_DEFAULTS.items():
+            os.environ.setdefault(name, value)
+        from mlflow import MlflowClient
+
+        return MlflowClient(self._uri or f"sqlite:///{self._out / 'mlflow.db'}")
+
+    def _experiment_id(self, experiment: Experiment) -> str:
+        if found := self._client.get_experiment_by_name(experiment.path.name):
+            return found.experiment_id
+        # A server has its own place for artifacts. A bare database would put them in the working directory.
+        served = self._uri and self._uri.startswith(("http", "databricks"))
+        artifacts = None if served else (self._out / "mlflow-artifacts").as_uri()
+        return self._client.create_experiment(experiment.path.name, artifacts)

@@ -1,0 +1,132 @@
+"""One model on one split, from settings to graded lists. Nothing here writes to disk."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from recsys_plugins.bridge.metrics import grade
+from recsys_plugins.bridge.trainer import Trainer
+from recsys_plugins.bridge.weights import capture
+from recsys_plugins.console import say
+from recsys_plugins.core.lists import Lists
+from recsys_plugins.data.split import PARTS, Split, StageName
+from recsys_plugins.errors import UserError
+from recsys_plugins.evaluation.metrics import mean_metrics
+from recsys_plugins.models.capabilities import Source
+from recsys_plugins.models.fitting import Recipe
+from recsys_plugins.models.registry import find_model
+from recsys_plugins.models.trained import TrainedModel
+from recsys_plugins.settings import validate
+from recsys_plugins.store.experiment import Run
+from recsys_plugins.store.records import RunOutput, RunRecord, library_versions
+from recsys_plugins.workflows.jobs import Job
+from recsys_plugins.workflows.rating_checks import RatingChecks
+
+
+@dataclass(frozen=True, eq=False)
+class Validated:
+    """A model that has been trained on the training rows and has not met test."""
+
+    scorer: TrainedModel
+    trainer: Trainer
+    lists: Lists
+    metrics: dict[str, float]
+
+
+def train_and_validate(split: Split, job: Job) -> Validated:
+    stage, protocol = split.stage("valid"), split.protocol
+
+    def lead_metric(scorer: TrainedModel) -> float:
+        lists = scorer.lists(stage, stage.evaluated, protocol.lead_k)
+        return mean_metrics(lists, stage, [protocol.lead_k])[protocol.lead_metric]
+
+    with _prints_to_stderr():
+        scorer, trainer = _recipe(job.source, job.settings, job.seed).fit(split, ("train",), lead_metric)
+        return Validated(scorer, trainer, *_evaluate(scorer, split, "valid"))
+
+
+def train_and_test(split: Split, job: Job) -> RunOutput:
+    recipe = _recipe(job.source, job.settings, job.seed)
+    started = perf_counter()
+    # Validation comes before any refit, or hybrids would be tuned on memorised targets.
+    validated = train_and_validate(split, job)
+    scorer, best_epoch = validated.scorer, validated.trainer.best_epoch
+    parts = ("train", "valid") if split.protocol.refit else ("train",)
+    with _prints_to_stderr():
+        if split.protocol.refit:
+            scorer, _ = recipe.fit(split, parts, epochs=best_epoch)
+        lists, metrics = _evaluate(scorer, split, "test")
+        checks = RatingChecks(scorer, split)
+        report = checks.report(parts) if scorer.capabilities.ratings else None
+
+    test = split.stage("test")
+    sources = scorer.sources(scorer.stage_query(test, test.evaluated))
+    record = RunRecord(
+        model=job.model,
+        source=job.source,
+        settings=job.settings,
+        seed=job.seed,
+        valid=validated.metrics,
+        test=metrics,
+        seconds=perf_counter() - started,
+        capabilities=scorer.capabilities,
+        trained_on=parts,
+        saw_validation_items=scorer.capabilities.history and split.valid_in_history,
+        fallback_users=int(np.sum(sources == Source.POPULARITY)),
+        best_epoch=best_epoch,
+        curve=validated.trainer.curve,
+        ratings=report,
+        notes=[*_fit_notes(validated.scorer, scorer), *checks.notes(metrics)],
+        versions=library_versions(),
+    )
+    return RunOutput(record, validated.lists, lists, capture(scorer.model, copy=False))
+
+
+def reopen(run: Run) -> TrainedModel:
+    """A saved model, as it was at test."""
+    with _prints_to_stderr():
+        return _saved_recipe(run).reopen(run.experiment.split, run.record.trained_on, run.weights())
+
+
+def refit_on_everything(run: Run) -> TrainedModel:
+    """A saved model trained anew on all interactions, for the epochs that validation chose."""
+    with _prints_to_stderr():
+        scorer, _ = _saved_recipe(run).fit(run.experiment.split, PARTS, epochs=run.record.best_epoch)
+    for note in _fit_notes(scorer):
+        say(f"{run.model}: {note}")
+    return scorer
+
+
+def _fit_notes(*scorers: TrainedModel) -> list[str]:
+    """What models say about their own fits, such as that one has not converged."""
+    return list(dict.fromkeys(note for scorer in scorers for note in getattr(scorer.model, "notes", [])))
+
+
+def _evaluate(scorer: TrainedModel, split: Split, name: StageName) -> tuple[Lists, dict[str, float]]:
+    stage = split.stage(name)
+    lists = scorer.lists(stage, stage.users, split.protocol.list_depth)
+    rating_metrics = RatingChecks(scorer, split).metrics(name) if scorer.capabilities.ratings else {}
+    return lists, grade(lists, stage, split.protocol.topk) | rating_metrics
+
+
+def _recipe(source: str, settings: dict[str, Any], seed: int) -> Recipe:
+    spec = find_model(source)
+    return Recipe(spec.model_class, validate(spec.schema, settings, spec.name), seed)
+
+
+def _saved_recipe(run: Run) -> Recipe:
+    if run.record.source is None or run.record.seed is None:
+        raise UserError(f"{run.model} has saved lists, but no model of its own.")
+    return _recipe(run.record.source, run.record.settings, run.record.seed)
+
+
+@contextmanager
+def _prints_to_stderr() -> Iterator[None]:
+    """Some models print, which would spoil `--json`."""
+    with redirect_stdout(sys.stderr):
+        yield
