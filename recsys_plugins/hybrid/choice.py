@@ -11,10 +11,10 @@ from recsys_plugins.errors import UserError
 from recsys_plugins.pipeline.mixers import Mixer
 from recsys_plugins.settings import CONFIGS, Settings, read_yaml, validate
 from recsys_plugins.storage import atomic_file, without_version
+from recsys_plugins.store.documents import FORMAT_VERSION
 from recsys_plugins.store.experiment import Experiment, Run
 
 DEFAULT_CONFIG = CONFIGS / "mixed_hybrid_best.yaml"
-FORMAT_VERSION = 1
 
 
 class Choice(Settings):

@@ -25,6 +25,7 @@ def run_hybrid(experiment: Experiment, choice: Choice, name: str = HYBRID) -> Re
     valid, test = (mean_metrics(lists[stage], split.stage(stage), cutoffs) for stage in STAGES)
     record = RunRecord(
         model=name,
+        kind="hybrid",
         settings=choice.model_dump(mode="json"),
         valid=valid,
         test=test,

@@ -14,12 +14,10 @@ from recsys_plugins.hybrid.choice import Choice
 from recsys_plugins.hybrid.judging import FOLDS, Judge
 from recsys_plugins.pipeline.mixers import Mixer
 from recsys_plugins.settings import Settings
-from recsys_plugins.storage import read_json, write_json
+from recsys_plugins.store.documents import read_document, write_document
 from recsys_plugins.store.experiment import Experiment, Run, dated_name
-from recsys_plugins.store.records import HYBRID
 from recsys_plugins.workflows.jobs import MAX_JOBS
 
-FORMAT_VERSION = 1
 DEFAULT_TRIALS = 120
 
 Method = Literal["shares", "fusion", "logistic"]
@@ -53,7 +51,7 @@ class Tuning(Settings):
 
 def choose_members(experiment: Experiment, models: Sequence[str]) -> list[Run]:
     """The named models, or all that can be mixed, strongest on validation first."""
-    usable = [run for run in experiment.current().values() if run.record.valid and not run.model.startswith(HYBRID)]
+    usable = [run for run in experiment.current().values() if run.record.valid and run.kind != "hybrid"]
     members = {run.model: run for run in (map(experiment.run, models) if models else usable)}
     require_mixable(members.values())
     if len(members) < 2:
@@ -63,7 +61,7 @@ def choose_members(experiment: Experiment, models: Sequence[str]) -> list[Run]:
 
 def require_mixable(runs: Iterable[Run]) -> None:
     for run in runs:
-        if run.model.startswith(HYBRID):
+        if run.kind == "hybrid":
             raise UserError("A hybrid cannot be a member of a hybrid. Name its members instead.")
         if not run.record.valid:
             raise UserError(f"{run.model} has no validation lists. To mix it, import it again with --valid FILE.")
@@ -107,10 +105,10 @@ def tune(
         cross_fitted_difference=paired_difference(cross_fitted[lead], baseline),
     )
     path = experiment.path / "hybrids" / f"{dated_name(method)}.json"
-    write_json(path, tuning.model_dump(mode="json"), FORMAT_VERSION)
+    write_document(path, tuning.model_dump(mode="json"))
     return tuning
 
 
 def saved_tunings(experiment: Experiment) -> list[Tuning]:
     """Oldest first."""
-    return [Tuning(**read_json(path, FORMAT_VERSION)) for path in sorted(experiment.path.glob("hybrids/*.json"))]
+    return [Tuning(**read_document(path)) for path in sorted(experiment.path.glob("hybrids/*.json"))]

@@ -40,6 +40,7 @@ class ALS(FoldIn):
         # The largest singular value that chance alone would give. Weaker patterns are shrunk away.
         noise = np.sqrt(matrix.nnz / users) + np.sqrt(matrix.nnz / items)
         regularization = settings.regularization or 0.9 * np.sqrt(alpha) * noise
+        self.settings = settings.model_copy(update={"alpha": float(alpha), "regularization": float(regularization)})
         # The library has threads of its own, which those of BLAS would slow down.
         with threadpool_limits(1, "blas"):
             solver = AlternatingLeastSquares(

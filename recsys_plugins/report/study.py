@@ -11,7 +11,6 @@ from recsys_plugins.report.charts import colours
 from recsys_plugins.report.commands import CommandLines
 from recsys_plugins.report.tables import Table, comparison_tables, metric_label
 from recsys_plugins.store.experiment import Experiment, Run
-from recsys_plugins.store.records import HYBRID
 from recsys_plugins.workflows.comparing import Comparison, compare
 
 
@@ -23,7 +22,7 @@ class Study:
         self.commands = CommandLines(experiment)
         # Each model's newest run, best on validation first.
         self.runs = sorted(experiment.current().values(), key=lambda r: (-r.record.valid.get(self.metric, -1), r.model))
-        self.hybrids = [run for run in self.runs if run.model.startswith(HYBRID) and not run.record.source]
+        self.hybrids = [run for run in self.runs if run.kind == "hybrid"]
         self.colours = colours(run.model for run in self.runs)
         self._test_rows: dict[Path, pd.DataFrame] = {}
 

@@ -75,7 +75,7 @@ def footnotes(runs: Sequence[Run]) -> Iterator[str]:
         record, cold_items = run.record, run.experiment.split.protocol.split == "cold-items"
         if record.fallback_users:
             yield f"{run.model}: falls back to popularity for {record.fallback_users:,} test users new to it."
-        if cold_items and record.source and not record.capabilities.new_items:
+        if cold_items and run.kind == "model" and not record.capabilities.new_items:
             yield f"{run.model}: knows nothing about new items, so its order is arbitrary."
         yield from (f"{run.model}: {note}" for note in record.notes)
 

@@ -16,12 +16,13 @@ from safetensors.numpy import load_file, save_file
 from recsys_plugins.core.lists import Lists
 from recsys_plugins.data.split import Split, StageName
 from recsys_plugins.errors import UserError, unknown
-from recsys_plugins.storage import atomic_folder, fingerprint, read_json, reading, write_json
-from recsys_plugins.store.records import RunOutput, RunRecord
+from recsys_plugins.storage import atomic_folder, fingerprint, reading
+from recsys_plugins.store.documents import read_document, write_document
+from recsys_plugins.store.migrations import version_1, version_1_formulas
+from recsys_plugins.store.records import RunKind, RunOutput, RunRecord
 from recsys_plugins.store.split_files import load_split, save_ids, save_split, split_fingerprint
 
 DEFAULT_OUT = Path("saved")
-FORMAT_VERSION = 1
 
 # A run's folder starts with the time it ended, so names sort oldest first and drafts do not match.
 _DATED = "[0-9]*/"
@@ -49,6 +50,21 @@ class Run:
     @property
     def model(self) -> str:
         return self.record.model
+
+    @property
+    def kind(self) -> RunKind:
+        return self.record.kind
+
+    def resolved_settings(self, parts: tuple[str, ...] | None = None) -> dict[str, Any]:
+        """The settings with a value for each that follows the data, so that no later default changes the model.
+
+        A version 1 run gets the values of its release for `parts` of the split, by default those it was trained on.
+        """
+        record = self.record
+        if record.resolved is not None:
+            return record.resolved
+        parts = parts or record.trained_on
+        return version_1_formulas.resolve(record.source or "", record.settings, self.experiment.split, parts)
 
     def lists(self, stage: StageName) -> Lists:
         split = self.experiment.split
@@ -150,7 +166,7 @@ class Experiment:
         raise UserError(f"{mistake} To add it: recsys run {model}")
 
     def open_run(self, path: Path) -> Run:
-        content = read_json(path / "run.json", FORMAT_VERSION)
+        content = read_document(path / "run.json", version_1.upgrade_run)
         identity, split_identity = content.pop("identity"), content.pop("split", None)
         return Run(path, identity, RunRecord(**content), self, split_identity)
 
@@ -162,7 +178,7 @@ class Experiment:
             output.valid.save(draft / "valid_topk.parquet", split.user_ids, split.item_ids)
             output.test.save(draft / "test_topk.parquet", split.user_ids, split.item_ids)
             save_ids(split, draft)
-            if output.record.source:
+            if output.record.kind == "model":
                 try:
                     save_file(output.weights, draft / "weights.safetensors")
                 except SafetensorError as error:
@@ -170,7 +186,7 @@ class Experiment:
                 # safetensors lets only the owner read, whatever the umask.
                 shutil.copymode(draft / "test_topk.parquet", draft / "weights.safetensors")
             content = {"identity": identity, "split": self.split_identity, **output.record.model_dump()}
-            write_json(draft / "run.json", content, FORMAT_VERSION)
+            write_document(draft / "run.json", content)
         return self.open_run(path)
 
 

@@ -6,10 +6,9 @@ from contextlib import suppress
 from os import fspath
 from typing import Any
 
-from recsys_plugins.storage import read_json, write_json
+from recsys_plugins.store.documents import read_document, write_document
 from recsys_plugins.store.experiment import Experiment
 
-FORMAT_VERSION = 1
 _FILE = "origin.json"
 
 
@@ -18,12 +17,12 @@ def save_origin(experiment: Experiment, dataset: Any, overrides: Mapping[str, An
     if not (experiment.path / _FILE).exists():
         with suppress(TypeError):  # a DataFrame, which no command line can name
             options = ["--dataset", fspath(dataset), *set_options("dataset", overrides)]
-            write_json(experiment.path / _FILE, {"options": options}, FORMAT_VERSION)
+            write_document(experiment.path / _FILE, {"options": options})
 
 
 def dataset_options(experiment: Experiment) -> list[str] | None:
     path = experiment.path / _FILE
-    return read_json(path, FORMAT_VERSION)["options"] if path.is_file() else None
+    return read_document(path)["options"] if path.is_file() else None
 
 
 def set_options(scope: str, values: Mapping[str, Any]) -> Iterator[str]:

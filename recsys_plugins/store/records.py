@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from platform import python_version
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from recsys_plugins.storage import fingerprint
 
 HYBRID = "MixedHybrid"
 
+# A model trained here, a mix of other runs' lists, or lists that another program made.
+RunKind = Literal["model", "hybrid", "imported"]
+
 _LIBRARIES = ("recsys-plugins", "recbole", "torch", "numpy", "pandas", "scipy")
 
 
@@ -22,8 +25,10 @@ class RunRecord(Settings):
     """The content of `run.json`."""
 
     model: str
-    source: str | None = None  # how the registry finds the class; None for lists without a model
-    settings: dict[str, Any]
+    kind: RunKind
+    source: str | None = None  # how the registry finds a model's class
+    settings: dict[str, Any]  # as asked for, with null where a setting follows the data
+    resolved: dict[str, Any] | None = None  # as a model reported them after fitting; read `Run.resolved_settings`
     seed: int | None = None
     valid: dict[str, float]
     test: dict[str, float]
@@ -37,6 +42,11 @@ class RunRecord(Settings):
     ratings: RatingReport | None = None  # for a model that predicts ratings
     notes: list[str] = []  # shown under the table
     versions: dict[str, str]
+
+
+def is_hybrid_name(name: str) -> bool:
+    """Whether a name is one that hybrids are saved under, so that another run of that name would hide one."""
+    return name.partition("(")[0].strip().lower() == HYBRID.lower()
 
 
 def library_versions() -> dict[str, str]:

@@ -1,15 +1,16 @@
 """A split on disk."""
 
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from recsys_plugins.core.ids import Ids, read_rows, write_rows
 from recsys_plugins.data.features import FeatureColumns, FeatureTable
 from recsys_plugins.data.split import PARTS, STAGES, Split, SplitInfo
-from recsys_plugins.storage import fingerprint, read_json, reading, write_json
-
-FORMAT_VERSION = 1
+from recsys_plugins.storage import fingerprint, reading
+from recsys_plugins.store.documents import read_document, write_document
+from recsys_plugins.store.migrations import version_1
 
 
 def split_fingerprint(split: Split) -> str:
@@ -31,7 +32,7 @@ def save_split(split: Split, folder: Path) -> None:
     for name, table in tables.items():
         table.frame.to_parquet(folder / f"{name}.parquet", index=True)
     columns = {name: table.columns.model_dump() for name, table in tables.items()}
-    write_json(folder / "split.json", split.info.model_dump() | {"features": columns}, FORMAT_VERSION)
+    write_document(folder / "split.json", split.info.model_dump() | {"features": columns})
 
 
 def save_ids(split: Split, folder: Path) -> None:
@@ -39,9 +40,19 @@ def save_ids(split: Split, folder: Path) -> None:
     split.item_ids.save(folder / "item_ids.parquet")
 
 
-def load_split(folder: Path) -> Split:
-    info = read_json(folder / "split.json", FORMAT_VERSION)
+def load_split_info(folder: Path) -> SplitInfo:
+    """What a split is of, without reading its rows."""
+    return _read_description(folder)[0]
+
+
+def _read_description(folder: Path) -> tuple[SplitInfo, dict[str, Any]]:
+    info = read_document(folder / "split.json", version_1.upgrade_split)
     columns = info.pop("features")
+    return SplitInfo(**info), columns
+
+
+def load_split(folder: Path) -> Split:
+    info, columns = _read_description(folder)
     user_ids, item_ids = Ids.load(folder / "user_ids.parquet"), Ids.load(folder / "item_ids.parquet")
 
     def read_features(name: str) -> FeatureTable:
@@ -55,7 +66,7 @@ def load_split(folder: Path) -> Split:
     parts, negatives = read_those_present(PARTS, ""), read_those_present(STAGES, "_negatives")
     low_rated = read_rows(folder / "low_rated.parquet", user_ids, item_ids)
     return Split(
-        SplitInfo(**info),
+        info,
         user_ids,
         item_ids,
         read_features("users"),

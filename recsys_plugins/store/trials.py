@@ -6,10 +6,10 @@ from typing import Any, Self
 
 from recsys_plugins.models.settings import SearchSpace
 from recsys_plugins.settings import Settings
-from recsys_plugins.storage import fingerprint, read_json, write_json
+from recsys_plugins.storage import fingerprint
+from recsys_plugins.store.documents import read_document, write_document
 from recsys_plugins.store.experiment import Experiment
-
-FORMAT_VERSION = 1
+from recsys_plugins.store.migrations import version_1
 
 
 class Trial(Settings):
@@ -47,17 +47,17 @@ class History:
     def open(cls, experiment: Experiment, plan: Plan) -> Self:
         content = plan.model_dump(mode="json")
         history = cls(experiment.path / "tuning" / f"{plan.model}-{fingerprint(content)}", plan)
-        write_json(history.path / "plan.json", content, FORMAT_VERSION)
+        write_document(history.path / "plan.json", content)
         return history
 
     def trials(self) -> list[Trial]:
-        return [Trial(**read_json(path, FORMAT_VERSION)) for path in sorted(self.path.glob("trial-*.json"))]
+        return [Trial(**read_document(path)) for path in sorted(self.path.glob("trial-*.json"))]
 
     def add(self, trial: Trial) -> None:
-        write_json(self.path / f"trial-{trial.number:05}.json", trial.model_dump(mode="json"), FORMAT_VERSION)
+        write_document(self.path / f"trial-{trial.number:05}.json", trial.model_dump(mode="json"))
 
 
 def saved_searches(experiment: Experiment) -> list[History]:
     """By model's name, finished or not."""
     files = sorted(experiment.path.glob("tuning/*/plan.json"))
-    return [History(file.parent, Plan(**read_json(file, FORMAT_VERSION))) for file in files]
+    return [History(file.parent, Plan(**read_document(file, version_1.upgrade_plan))) for file in files]

@@ -15,7 +15,6 @@ from recsys_plugins.evaluation.breakdowns import Group, by_activity, by_populari
 from recsys_plugins.evaluation.metrics import METRICS, mean_metrics, per_user
 from recsys_plugins.evaluation.statistics import Difference, Interval, bootstrap_interval, differences_from
 from recsys_plugins.store.experiment import Experiment, Run
-from recsys_plugins.store.records import HYBRID
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,7 +158,7 @@ def _caveats(run: Run, short_lists: int) -> list[str]:
     caveats = []
     if short_lists:
         caveats.append(f"has a shorter list than another model for {short_lists:,} users; an empty slot is a miss.")
-    if run.model.startswith(HYBRID):
+    if run.kind == "hybrid":
         current, mixed = run.experiment.current(), run.record.settings["runs"]
         if changed := [model for model in mixed if model not in current or current[model].identity != mixed[model]]:
             caveats.append(f"was mixed from earlier runs of {', '.join(changed)}.")

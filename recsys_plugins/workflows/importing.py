@@ -19,7 +19,7 @@ from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.evaluation.metrics import mean_metrics
 from recsys_plugins.settings import Settings, validate
 from recsys_plugins.store.experiment import Experiment, Run
-from recsys_plugins.store.records import HYBRID, RunOutput, RunRecord, library_versions
+from recsys_plugins.store.records import RunOutput, RunRecord, is_hybrid_name, library_versions
 from recsys_plugins.workflows.jobs import scopes
 
 MAX_NAME = 100
@@ -65,6 +65,7 @@ def import_lists(
             notes += remarks
     record = RunRecord(
         model=name,
+        kind="imported",
         settings={},
         valid=metrics["valid"],
         test=metrics["test"],
@@ -76,10 +77,10 @@ def import_lists(
 
 
 def _check_name(experiment: Experiment, name: str) -> None:
-    if not 0 < len(name) <= MAX_NAME or not name.isprintable() or name.startswith(HYBRID) or ".py:" in name:
+    if not 0 < len(name) <= MAX_NAME or not name.isprintable() or is_hybrid_name(name) or ".py:" in name:
         raise UserError(f"Name the lists in 1 to {MAX_NAME} printable characters, not like a hybrid or a model's file.")
     for run in experiment.current().values():
-        if run.model.lower() == name.lower() and run.record.source:
+        if run.model.lower() == name.lower() and run.kind == "model":
             raise UserError(f"{run.model} was trained here, and these lists would hide it. Give them another name.")
 
 

@@ -14,6 +14,7 @@ from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.settings import MAX_SEED, merge, nest, read_yaml, validate
 from recsys_plugins.store.experiment import Experiment
 from recsys_plugins.store.origin import save_origin
+from recsys_plugins.store.records import HYBRID, is_hybrid_name
 
 MAX_JOBS = 10_000
 _DATA_SCOPES = ("dataset", "protocol")
@@ -74,6 +75,8 @@ def plan_jobs(
     names = [spec.name.lower() for spec in specs]
     if len(set(names)) < len(names):
         raise UserError("Two of these models have the same name. Rename one class, or their results would mix.")
+    if any(map(is_hybrid_name, names)):
+        raise UserError(f"Hybrids are saved under the name {HYBRID}. Give your class another.")
     by_scope = merge(_read_configs(configs, names), scopes(settings))
     for scope in sorted(by_scope.keys() - {*names, *_DATA_SCOPES}):
         if scope not in map(str.lower, model_names()):

@@ -16,13 +16,11 @@ from recsys_plugins.evaluation.metrics import per_user
 from recsys_plugins.evaluation.statistics import Interval, bootstrap_interval
 from recsys_plugins.report.tables import sweep_table
 from recsys_plugins.settings import DEFAULT_SEED
-from recsys_plugins.storage import read_json, write_json
+from recsys_plugins.store.documents import read_document, write_document
 from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment, Run, dated_name
 from recsys_plugins.workflows.executors import Failure, Workers
 from recsys_plugins.workflows.jobs import MAX_JOBS, Job, describe_values, own_key, plan_jobs, prepare_experiment
 from recsys_plugins.workflows.tracking import Tracker
-
-FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,14 +69,14 @@ class Sweep:
 
     def save(self) -> None:
         points = [vars(point) | {"run": point.run and point.run.path.name} for point in self.points]
-        write_json(self.path / "sweep.json", {"model": self.model, "points": points}, FORMAT_VERSION)
+        write_document(self.path / "sweep.json", {"model": self.model, "points": points})
 
 
 def saved_sweeps(experiment: Experiment) -> list[Sweep]:
     """Oldest first. One that was cut short has the points that it finished."""
     sweeps = []
     for file in sorted(experiment.path.glob("sweeps/*/sweep.json")):
-        content = read_json(file, FORMAT_VERSION)
+        content = read_document(file)
         points = [
             Point(p["values"], p["run"] and experiment.open_run(file.parent / p["run"]), p["ci"], p["error"])
             for p in content["points"]

@@ -68,8 +68,10 @@ def train_and_test(split: Split, job: Job) -> RunOutput:
     sources = scorer.sources(scorer.stage_query(test, test.evaluated))
     record = RunRecord(
         model=job.model,
+        kind="model",
         source=job.source,
         settings=job.settings,
+        resolved=_resolved_settings(scorer, recipe),
         seed=job.seed,
         valid=validated.metrics,
         test=metrics,
@@ -90,16 +92,26 @@ def train_and_test(split: Split, job: Job) -> RunOutput:
 def reopen(run: Run) -> TrainedModel:
     """A saved model, as it was at test."""
     with _prints_to_stderr():
-        return _saved_recipe(run).reopen(run.experiment.split, run.record.trained_on, run.weights())
+        return _saved_recipe(run, run.record.trained_on).reopen(
+            run.experiment.split, run.record.trained_on, run.weights()
+        )
 
 
 def refit_on_everything(run: Run) -> TrainedModel:
     """A saved model trained anew on all interactions, for the epochs that validation chose."""
     with _prints_to_stderr():
-        scorer, _ = _saved_recipe(run).fit(run.experiment.split, PARTS, epochs=run.record.best_epoch)
+        scorer, _ = _saved_recipe(run, PARTS).fit(run.experiment.split, PARTS, epochs=run.record.best_epoch)
     for note in _fit_notes(scorer):
         say(f"{run.model}: {note}")
     return scorer
+
+
+def _resolved_settings(scorer: TrainedModel, recipe: Recipe) -> dict[str, Any]:
+    """A model that completes its settings from the data reports the outcome as its `settings`."""
+    schema, reported = type(recipe.settings), getattr(scorer.model, "settings", None)
+    settings = reported if isinstance(reported, schema) else recipe.settings
+    values = settings.model_dump(by_alias=True, include=set(schema.model_fields), warnings=False)
+    return validate(schema, values, recipe.model_class.__name__).model_dump(mode="json", by_alias=True)
 
 
 def _fit_notes(*scorers: TrainedModel) -> list[str]:
@@ -119,10 +131,10 @@ def _recipe(source: str, settings: dict[str, Any], seed: int) -> Recipe:
     return Recipe(spec.model_class, validate(spec.schema, settings, spec.name), seed)
 
 
-def _saved_recipe(run: Run) -> Recipe:
+def _saved_recipe(run: Run, parts: tuple[str, ...]) -> Recipe:
     if run.record.source is None or run.record.seed is None:
         raise UserError(f"{run.model} has saved lists, but no model of its own.")
-    return _recipe(run.record.source, run.record.settings, run.record.seed)
+    return _recipe(run.record.source, run.resolved_settings(parts), run.record.seed)
 
 
 @contextmanager

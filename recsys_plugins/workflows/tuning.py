@@ -16,10 +16,11 @@ from recsys_plugins.data.split import Split
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.evaluation.metrics import METRICS
 from recsys_plugins.settings import DEFAULT_SEED
-from recsys_plugins.storage import atomic_file, fingerprint, read_json, write_json
+from recsys_plugins.storage import atomic_file, fingerprint
+from recsys_plugins.store.documents import read_document, write_document
 from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment, Run
 from recsys_plugins.store.records import library_versions
-from recsys_plugins.store.trials import FORMAT_VERSION, History, Plan, Trial
+from recsys_plugins.store.trials import History, Plan, Trial
 from recsys_plugins.workflows.executors import Execute, Failure, Workers
 from recsys_plugins.workflows.jobs import MAX_JOBS, Job, describe_values, own_key, plan_jobs, prepare_experiment
 from recsys_plugins.workflows.running import Results
@@ -161,7 +162,7 @@ def _tested(experiment: Experiment, history: History, winner: Job, trials: int, 
     from recsys_plugins.workflows.training import train_and_test  # imports torch
 
     marker, current = history.path / "winner.json", experiment.current().get(winner.model)
-    tested = read_json(marker, FORMAT_VERSION)["run"] if marker.exists() else None
+    tested = read_document(marker)["run"] if marker.exists() else None
     if current and current.path.name == tested and current.record.settings == winner.settings:
         return current
     ((_, outcome),) = execute(train_and_test, [winner])
@@ -169,7 +170,7 @@ def _tested(experiment: Experiment, history: History, winner: Job, trials: int, 
         raise UserError(f"The best settings are saved in {history.path}, but their run failed: {outcome.reason}")
     notes = [*outcome.record.notes, f"tuned on validation, the best of {trials} trials."]
     run = experiment.save(replace(outcome, record=outcome.record.model_copy(update={"notes": notes})))
-    write_json(marker, {"run": run.path.name}, FORMAT_VERSION)
+    write_document(marker, {"run": run.path.name})
     return run
 
 

@@ -18,6 +18,12 @@ from recsys_plugins.store.trials import saved_searches
 from recsys_plugins.workflows.sweeping import saved_sweeps
 from recsys_plugins.workflows.training import reopen
 
+RELEASED_VALUES = {
+    "ALS": {"alpha": 2, "regularization": 3.7465338},
+    "TwoTower": {"temperature": 0.2, "id_dropout_prob": 0.5, "history_length": 128, "use_text": False},
+    "BayesianPMF": {"inference": "gibbs", "epochs": 300},
+}
+
 
 @pytest.fixture(params=["version-1.zip"])
 def experiment(request):
@@ -26,7 +32,7 @@ def experiment(request):
 
 
 def test_every_model_gives_its_saved_scores(experiment):
-    stage, runs = experiment.split.stage("test"), [run for run in experiment.runs() if run.record.source]
+    stage, runs = experiment.split.stage("test"), [run for run in experiment.runs() if run.kind == "model"]
     assert len({run.model for run in runs}) == 8
     for run in runs:
         scorer, saved = reopen(run), run.lists("test").take(stage.users, 5)
@@ -53,3 +59,14 @@ def test_the_bundle_serves_the_saved_model(experiment):
         (bundle.for_visitor(["P01"], {"age": 30}), model.recommend(history=["P01"], features={"age": 30})),
     ]:
         assert [item["title"] for item in served["items"]] == [item["title"] for item in own.items]
+
+
+def test_version_1_runs_get_their_kind_and_the_settings_of_their_release(experiment):
+    before = {path: path.read_bytes() for path in experiment.path.rglob("*.json")}
+    assert [run.model for run in experiment.runs() if run.kind != "model"] == ["MixedHybrid"]
+    assert experiment.run("MixedHybrid").kind == "hybrid"
+    # As release 0.1.0 worked them out for this split.
+    for model, expected in RELEASED_VALUES.items():
+        resolved = experiment.run(model).resolved_settings()
+        assert {key: resolved[key] for key in expected} == pytest.approx(expected)
+    assert before == {path: path.read_bytes() for path in experiment.path.rglob("*.json")}

@@ -34,6 +34,7 @@ def add_run(experiment, name, skill, seed, test_skill=None):
     test = noisy_lists(split, "test", skill if test_skill is None else test_skill, seed)
     record = RunRecord(
         model=name,
+        kind="imported",
         settings={},
         valid=mean_metrics(valid, split.stage("valid"), split.protocol.topk),
         test=mean_metrics(test, split.stage("test"), split.protocol.topk),

@@ -85,7 +85,7 @@ def test_under_sampled_ranking_only_candidates_may_be_listed(ours):
         import_lists(sampled.experiment, "Theirs", table(ours))
 
 
-@pytest.mark.parametrize("name", ["pop", "MixedHybrid2", " ", "a\nb"])
+@pytest.mark.parametrize("name", ["pop", "MixedHybrid(2:1)", " ", "a\nb"])
 def test_a_name_that_would_hide_or_pass_for_another_is_refused(name):
     (pop,) = run("Pop", clustered_events()).runs
     with pytest.raises(UserError, match=r"[Nn]ame"):

@@ -19,7 +19,7 @@ def similar_items(room: Showroom) -> None:
         return widgets.answer_listing(room.recommender(run).similar(room.item_labels[chosen], room.k), "By")
 
     # A hybrid would only repeat a member, and a model that serves anyone alike knows no likeness.
-    able = [run for run in room.runs if run.record.source and not run.record.capabilities.anyone]
+    able = [run for run in room.runs if run.kind == "model" and not run.record.capabilities.anyone]
     if able:
         widgets.side_by_side(widgets.listings(widgets.pick_models(room, able, "similar models"), alike))
     else:

@@ -35,7 +35,7 @@ class Showroom(Study):
     @cached_property
     def models(self) -> dict[str, Run]:
         """The runs that can be asked for a new list, which lists made elsewhere cannot."""
-        return {run.model: run for run in self.runs if run.record.source or run in self.hybrids}
+        return {run.model: run for run in self.runs if run.kind != "imported"}
 
     def members(self, run: Run) -> dict[str, Run]:
         """A hybrid's members, or the run itself."""
@@ -46,7 +46,7 @@ class Showroom(Study):
 
     def reasons(self, run: Run, user: int, items: np.ndarray) -> list[str]:
         """Why a single model listed these items at test, from what it knew of the user then."""
-        if not run.record.source:
+        if run.kind != "model":
             return ["From lists made elsewhere."] * len(items)
         explainer = self.once(("explainer", run.path), lambda: self._explainer(run))
         query = explainer.likeness.scorer.stage_query(self.split.stage("test"), np.array([user]))

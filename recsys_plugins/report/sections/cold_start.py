@@ -7,9 +7,8 @@ from recsys_plugins.errors import UserError
 from recsys_plugins.report.blocks import Blocks, Commands
 from recsys_plugins.report.sections.results import accuracy_chart
 from recsys_plugins.report.study import Study
-from recsys_plugins.storage import read_json
 from recsys_plugins.store.experiment import Experiment, experiments_in
-from recsys_plugins.store.split_files import FORMAT_VERSION
+from recsys_plugins.store.split_files import load_split_info
 
 _KINDS = {"cold-users": ("New users", "Pop"), "cold-items": ("New items", "Random")}  # with the model to beat
 
@@ -31,8 +30,8 @@ def blocks(study: Study) -> Blocks:
 def _kind_of_split(path: Path, info: SplitInfo) -> str | None:
     """None for an experiment on other data. Names alone do not tell: many files are called `events`."""
     try:
-        other = read_json(path / "split" / "split.json", FORMAT_VERSION)
+        other = load_split_info(path / "split")
     except (UserError, OSError):
         return None
-    same = (other["dataset"], other["summary"]["rows_read"]) == (info.dataset, info.summary.rows_read)
-    return other["protocol"]["split"] if same else None
+    same = (other.dataset, other.summary.rows_read) == (info.dataset, info.summary.rows_read)
+    return other.protocol.split if same else None

@@ -35,7 +35,7 @@ def repeating(study: Study) -> Iterator[str]:
         if run.path in hybrids:
             yield from commands.repeat_hybrid(run, study.tunings)
         elif run.path in current or run.identity in mixed:
-            yield commands.repeat_run(run) if run.record.source else f"# {run.model!r} is lists made elsewhere."
+            yield commands.repeat_run(run) if run.kind == "model" else f"# {run.model!r} is lists made elsewhere."
     for sweep in saved_sweeps(study.experiment):
         if finished := next((point.run for point in sweep.points if point.run), None):
             yield commands.repeat_sweep(sweep, finished)

@@ -1,0 +1,1 @@
+"""What older releases saved, turned into today's format as it is read. Users' files are never rewritten."""

@@ -1,0 +1,38 @@
+"""From format version 1, which release 0.1.0 wrote, to version 2."""
+
+from typing import Any
+
+# Settings that version 1 did not have, each with the value under which things work as they did then.
+# A setting that version 1 had needs no entry when its default changes, since every run saved its own value.
+
+ADDED_PROTOCOL_KEYS: dict[str, Any] = {}
+
+# By the model's name, as in {"TwoTower": {"encoder": "pools"}}.
+ADDED_MODEL_SETTINGS: dict[str, dict[str, Any]] = {}
+
+# For every model whose settings derive from `GradientSettings`, outside plugins included.
+ADDED_GRADIENT_SETTINGS: dict[str, Any] = {}
+
+_GRADIENT_KEYS = {"epochs", "train_batch_size", "learner", "learning_rate", "clip_grad_norm", "eval_step"}
+
+
+def upgrade_split(content: dict[str, Any]) -> dict[str, Any]:
+    """`split.json`."""
+    return content | {"protocol": ADDED_PROTOCOL_KEYS | content["protocol"]}
+
+
+def upgrade_run(content: dict[str, Any]) -> dict[str, Any]:
+    """`run.json`. It gets no `resolved` settings, since those take the split: see `version_1_formulas`."""
+    if content["source"]:
+        return content | {"kind": "model", "settings": _with_added(content["source"], content["settings"])}
+    return content | {"kind": "hybrid" if "mixer" in content["settings"] else "imported"}
+
+
+def upgrade_plan(content: dict[str, Any]) -> dict[str, Any]:
+    """A search's `plan.json`."""
+    return content | {"settings": _with_added(content["model"], content["settings"])}
+
+
+def _with_added(model: str, settings: dict[str, Any]) -> dict[str, Any]:
+    shared = ADDED_GRADIENT_SETTINGS if settings.keys() >= _GRADIENT_KEYS else {}
+    return shared | ADDED_MODEL_SETTINGS.get(model, {}) | settings

@@ -1,0 +1,58 @@
+"""The values behind version 1's `null` settings, which followed the data and were not saved.
+
+These are frozen copies of the formulas of release 0.1.0. They must not follow changes to the models.
+"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from recsys_plugins.data.split import Split
+
+Values = dict[str, Any]
+
+
+def resolve(model: str, settings: Values, split: Split, parts: tuple[str, ...]) -> Values:
+    """`settings` as release 0.1.0 completed them when it trained `model` on these parts of the split."""
+    if model not in _FORMULAS:
+        return settings
+    return settings | _FORMULAS[model](settings, split, split.rows(*parts))
+
+
+def _als(settings: Values, split: Split, rows: pd.DataFrame) -> Values:
+    users, items, pairs = rows["user"].nunique(), rows["item"].nunique(), len(rows)
+    alpha = settings["alpha"] or np.clip(0.45 * np.sqrt(users * items / pairs), 2, 40)
+    noise = np.sqrt(pairs / users) + np.sqrt(pairs / items)
+    regularization = settings["regularization"] or 0.9 * np.sqrt(alpha) * noise
+    return {"alpha": float(alpha), "regularization": float(regularization)}
+
+
+def _two_tower(settings: Values, split: Split, rows: pd.DataFrame) -> Values:
+    users, items, pairs = rows["user"].nunique(), rows["item"].nunique(), len(rows)
+    new_items, ordered = split.protocol.split == "cold-items", split.info.ordered
+    use_text = new_items and any(split.items.texts) if settings["use_text"] is None else settings["use_text"]
+    described = use_text or (settings["use_features"] and bool(split.items.features))
+    item_ids = not (described and new_items) if settings["use_item_ids"] is None else settings["use_item_ids"]
+    values = {
+        "temperature": float(np.clip(1.15 * np.sqrt(items / pairs), 0.05, np.clip(7 / np.sqrt(items), 0.1, 0.2))),
+        "id_dropout_prob": float(np.clip(1 - pairs / users / 200, 0.5, 0.95)) if settings["use_history"] else 0.0,
+        "use_text": use_text,
+        "use_item_ids": item_ids,
+        "dropout_prob": 0.1 if item_ids else 0.4,
+        "history_length": 128 if ordered else 400,
+        "popularity_prior": 0.0 if ordered else 0.3,
+        "activity_power": 0.0 if ordered else 0.5,
+    }
+    return {key: value for key, value in values.items() if settings[key] is None}
+
+
+def _bayesian_pmf(settings: Values, split: Split, rows: pd.DataFrame) -> Values:
+    inference = settings["inference"]
+    if inference == "auto":
+        inference = "gibbs" if (settings["likelihood"], settings["preset"]) == ("normal", "hierarchical") else "advi"
+    epochs = settings["epochs"] or {"gibbs": 300, "advi": 200, "nuts": 1000}[inference]
+    return {"inference": inference, "epochs": epochs}
+
+
+_FORMULAS = {"ALS": _als, "TwoTower": _two_tower, "BayesianPMF": _bayesian_pmf}
