@@ -11,7 +11,6 @@ from recbole.utils import FeatureSource, FeatureType
 
 from recsys_plugins.bridge.config import Config
 from recsys_plugins.bridge.sampling import NegativeSampler
-from recsys_plugins.core.histories import Histories
 from recsys_plugins.core.ids import Ids
 from recsys_plugins.core.query import Query
 from recsys_plugins.data.split import Split
@@ -30,8 +29,9 @@ class TrainingSet(Dataset):
         self._get_field_from_config()
 
         rows = split.rows(*parts)
-        self.histories = Histories.of_users(rows, split.user_ids.size)
+        self.histories = split.histories(*parts)
         self.users, self.items = split.users, split.items
+        self.task = split.task
         self.ordered = split.info.ordered
         self.ranks_new_items = split.protocol.split == "cold-items"
 

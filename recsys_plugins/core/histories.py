@@ -1,11 +1,17 @@
 """Users' items in order, as one ragged array."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
+
+
+def elapsed(since: np.ndarray | np.generic, until: np.ndarray | np.generic) -> np.ndarray:
+    """The time between `Histories.times` as floats: in days for dates, and in their own unit for plain numbers."""
+    gaps = np.subtract(until, since)
+    return gaps / np.timedelta64(1, "D") if gaps.dtype.kind == "m" else gaps.astype(np.float64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,23 +22,30 @@ class Histories:
         offsets: Where each row starts, and last where all end. Shape (rows + 1,).
         items: Item numbers of all rows, one row after another. Shape (events,).
         ratings: float32, and NaN where there is none. Shape (events,).
+        times: Each event's exact time, or None if times are not known. Calendar times are `datetime64`, however the
+            file wrote them; counters stay plain numbers. `ages` gives floats from both. Shape (events,).
+        ties_ordered: Whether the order of events that share a time is real, as `protocol.ties=file` says.
     """
 
     offsets: np.ndarray
     items: np.ndarray
     ratings: np.ndarray
+    times: np.ndarray | None = None
+    ties_ordered: bool = False
 
     @classmethod
-    def of_users(cls, rows: pd.DataFrame, n_users: int) -> Self:
+    def of_users(cls, rows: pd.DataFrame, n_users: int, ties_ordered: bool = False) -> Self:
         """One history for each user number, from rows that are sorted by user."""
         offsets = np.searchsorted(rows["user"].to_numpy(), np.arange(n_users + 1))
         ratings = rows["rating"].to_numpy() if "rating" in rows else np.full(len(rows), np.nan)
-        return cls(offsets, rows["item"].to_numpy(), ratings.astype(np.float32))
+        times = rows["timestamp"].to_numpy() if "timestamp" in rows else None
+        return cls(offsets, rows["item"].to_numpy(), ratings.astype(np.float32), times, ties_ordered)
 
     @classmethod
-    def single(cls, items: np.ndarray, ratings: np.ndarray | None = None) -> Self:
-        """One history, by default without ratings."""
-        return cls(np.array([0, len(items)]), items, np.full(len(items), np.nan, "f") if ratings is None else ratings)
+    def single(cls, items: np.ndarray, ratings: np.ndarray | None = None, times: np.ndarray | None = None) -> Self:
+        """One history, by default without ratings or times."""
+        ratings = np.full(len(items), np.nan, "f") if ratings is None else ratings
+        return cls(np.array([0, len(items)]), items, ratings, times)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -62,7 +75,44 @@ class Histories:
 
     def regrouped(self, offsets: np.ndarray, events: np.ndarray | slice) -> Self:
         """The events at these positions, cut into new rows by `offsets`."""
-        return type(self)(offsets, self.items[events], self.ratings[events])
+        times = None if self.times is None else self.times[events]
+        return type(self)(offsets, self.items[events], self.ratings[events], times, self.ties_ordered)
+
+    def ages(self, now: np.generic | None = None) -> np.ndarray:
+        """How long before `now` each event was: in days, or in the times' own unit where they are no dates.
+
+        Args:
+            now: A time of the kind in `times`. By default, each row's latest.
+
+        Returns:
+            float64 of shape (events,). Without times, all ages are 0.
+        """
+        if self.times is None:
+            return np.zeros(len(self.items))
+        return elapsed(self.times, self.times[self.offsets[1:][self.owners] - 1] if now is None else now)
+
+    def instant_starts(self) -> np.ndarray:
+        """Whether each event is the first of its row at its time. Without times a row is one instant.
+
+        Returns:
+            A mask of shape (events,). Its cumulative sum numbers the instants.
+        """
+        starts = np.zeros(len(self.items), bool)
+        starts[self.offsets[:-1][self.lengths > 0]] = True
+        if self.times is not None:
+            starts[1:] |= self.times[1:] != self.times[:-1]
+        return starts
+
+    def shuffled_ties(self, rng: np.random.Generator) -> Self:
+        """The same rows, with the events that share a time in a new order; unchanged if `ties_ordered`.
+
+        Call it for each epoch, or a model learns the arbitrary order that the split gave those events.
+        """
+        if self.ties_ordered or (starts := self.instant_starts()).all():
+            return self
+        keys = np.cumsum(starts) << 32 | rng.integers(2**32, size=len(starts))
+        order = np.argsort(keys, kind="stable")
+        return replace(self, items=self.items[order], ratings=self.ratings[order])
 
     def latest(self, length: int) -> np.ndarray:
         """Each row's last `length` items, padded on the left with 0. Shape (rows, length)."""

@@ -26,6 +26,8 @@ def profile(split: Split) -> dict[str, Any]:
         "times": _first_and_last(rows["timestamp"]) if "timestamp" in rows else None,
         "parts": {part: len(held) for part, held in split.parts.items()},
         "evaluated_users": {stage: split.parts[stage]["user"].nunique() for stage in STAGES},
+        "tied_share": split.tied_share,
+        "notes": split.notes(),
         "features": {"users": _coverage(split.users), "items": _coverage(split.items)},
     }
 

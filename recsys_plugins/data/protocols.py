@@ -29,6 +29,9 @@ class Protocol(Settings):
     name: str
     split: Literal["leave-one-out", "random", "time", "cold-users", "cold-items"] = "leave-one-out"
     hold_out: Literal["last", "highest-rated"] = "last"  # leave-one-out only
+    ties: Literal["seeded", "file"] = Field(
+        "seeded", description="The order of a user's rows of equal time. With `file` and no times, row order is time."
+    )
     valid_fraction: float = Field(_FRACTION, gt=0, lt=1)
     test_fraction: float = Field(_FRACTION, gt=0, lt=1)
     known_items: NonNegativeInt = 0  # cold-users only

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from recsys_plugins.core.histories import Histories
+from recsys_plugins.core.histories import Histories, elapsed
 from recsys_plugins.core.ids import Ids
 from recsys_plugins.data.features import FeatureTable
 from recsys_plugins.data.protocols import Protocol
+from recsys_plugins.data.task import Task
 from recsys_plugins.settings import Settings
 
 # Only cold users have rows in `unused` (never shown to a model) and `known` (shown, never trained on).
@@ -89,7 +90,45 @@ class Split:
         return rows.sort_values(keys, kind="stable", ignore_index=True)
 
     def histories(self, *parts: str) -> Histories:
-        return Histories.of_users(self.rows(*parts), self.user_ids.size)
+        return Histories.of_users(self.rows(*parts), self.user_ids.size, self.protocol.ties == "file")
+
+    @cached_property
+    def task(self) -> Task:
+        """What models are told about the evaluation."""
+        if not self.info.ordered or self.protocol.split in ("random", "cold-items"):
+            return Task(grades="sample")
+        if self.protocol.split != "time":
+            return Task(grades="event")
+        train, valid = (self.histories(part).times for part in ("train", "valid"))
+        assert train is not None and valid is not None
+        return Task(grades="period", period=float(elapsed(train.max(), valid.max())))
+
+    @cached_property
+    def tied_share(self) -> float | None:
+        """The share of test rows that have the same time as a row in their user's history. None without times."""
+        test = self.parts["test"]
+        if "timestamp" not in test or test.empty:
+            return None
+        instants = pd.MultiIndex.from_frame(test[["user", "timestamp"]])
+        tied = np.zeros(len(test), bool)
+        earliest = np.full(self.user_ids.size, test["timestamp"].to_numpy().max())
+        np.minimum.at(earliest, test["user"].to_numpy(), test["timestamp"].to_numpy())
+        for part in self.parts.keys() & {"train", "known", "valid"}:
+            rows = self.parts[part][["user", "timestamp"]]
+            tied |= instants.isin(pd.MultiIndex.from_frame(rows[rows["timestamp"] >= earliest[rows["user"]]]))
+        return float(tied.mean())
+
+    def notes(self) -> list[str]:
+        """What a reader must know about every figure on this split."""
+        if not (self.tied_share and self.info.ordered):
+            return []
+        meaning = (
+            "predicting the file's next row, which is the next event only if the file is in the order of events"
+            if self.protocol.ties == "file"
+            else "completing a basket or a sitting, not predicting a later one"
+        )
+        share = f"{self.tied_share:.1%} of the test targets have the same time as part of their user's history"
+        return [f"{share}. For them, the figures measure {meaning}."]
 
     def stage(self, name: StageName) -> Stage:
         return self._valid if name == "valid" else self._test
@@ -121,8 +160,11 @@ class Split:
         facts = ["given test set" if self.info.given else f"{protocol.split} split"]
         if protocol.hold_out != "last":
             facts.append(f"{protocol.hold_out} item held out")
-        if "timestamp" not in self.parts["train"] and protocol.split in ("leave-one-out", "cold-users"):
-            facts.append("no times, so seeded random order")
+        if "timestamp" not in self.parts["train"]:
+            if protocol.split in ("leave-one-out", "cold-users"):
+                facts.append("no times, so seeded random order")
+        elif protocol.ties == "file":
+            facts.append("ties in file order")
         if protocol.split == "cold-users":
             facts.append(f"{protocol.known_items} known items")
         if protocol.min_rating is not None and "rating" in self.parts["train"]:

@@ -71,6 +71,8 @@ def footnotes(runs: Sequence[Run]) -> Iterator[str]:
     """What a reader of these runs' figures must know. The first explains the star after a name."""
     if any(run.record.saw_validation_items for run in runs):
         yield "* Takes a history, which at test includes the validation items."
+    for run in runs[:1]:
+        yield from run.experiment.split.notes()
     for run in runs:
         record, cold_items = run.record, run.experiment.split.protocol.split == "cold-items"
         if record.fallback_users:

@@ -45,7 +45,7 @@ def test_leave_one_out_matches_a_plain_calculation(events):
             if len(items) > 1:
                 expected[part].add((user, items.pop()))
         expected["train"] |= {(user, item) for item in items}
-    split = split_of(events)
+    split = split_of(events, ties="file")
     assert {part: pairs(split, part) for part in expected} == expected
 
 

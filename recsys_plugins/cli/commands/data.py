@@ -26,5 +26,7 @@ def data(
         print_line(facts["protocol"])
         print_table("Rows", ["", "rows"], [(name, f"{rows:,}") for name, rows in row_counts(facts)])
         print_table("Interactions", ["", ""], interaction_facts(facts), left=2)
+        for note in facts["notes"]:
+            print_line(note)
     if empty := [part for part, rows in facts["parts"].items() if not rows]:
         say(f"Models cannot be evaluated on this data under this protocol: it leaves no {' or '.join(empty)} rows.")

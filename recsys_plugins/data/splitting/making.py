@@ -9,6 +9,7 @@ from recsys_plugins.data.protocols import Protocol
 from recsys_plugins.data.split import PARTS, Split, SplitInfo, Summary
 from recsys_plugins.data.splitting.holdout import TEST, TRAIN, VALID, assign_parts
 from recsys_plugins.data.splitting.negatives import with_negatives
+from recsys_plugins.data.splitting.ordering import in_order, pair_keys
 from recsys_plugins.errors import UserError
 
 _OVERLAP = "held-out pair that an earlier file of the split also has"
@@ -17,6 +18,8 @@ _OVERLAP = "held-out pair that an earlier file of the split also has"
 def make_split(data: Data, protocol: Protocol) -> Split:
     """The split. A part may be empty, which `require_all_stages` refuses before a run."""
     events, dropped, low_rated = data.events, dict(data.dropped), data.events[:0]
+    if protocol.ties == "file" and "timestamp" not in events:
+        events = events.assign(timestamp=np.arange(len(events)))
     if protocol.min_rating is not None and "rating" in events:
         # An interaction without a rating is not a low one.
         low = events["rating"] < protocol.min_rating
@@ -28,7 +31,7 @@ def make_split(data: Data, protocol: Protocol) -> Split:
 
     user_ids, item_ids = Ids.shuffled(events["user_id"]), Ids.shuffled(events["item_id"])
     rng = np.random.default_rng(protocol.seed)
-    rows, repeats = _first_of_each_pair(_numbered(events, user_ids, item_ids), rng)
+    rows, repeats = _first_of_each_pair(in_order(_numbered(events, user_ids, item_ids), protocol, rng))
     if "part" in rows:
         _count_overlap(rows, repeats, dropped)
     rows["part"] = assign_parts(rows, protocol, rng).astype(np.int8)
@@ -87,23 +90,11 @@ def _numbered(events: pd.DataFrame, users: Ids, items: Ids) -> pd.DataFrame:
     return rows
 
 
-def _pairs(rows: pd.DataFrame) -> np.ndarray:
-    return rows["user"].to_numpy(np.int64) << 32 | rows["item"].to_numpy()
-
-
-def _first_of_each_pair(rows: pd.DataFrame, rng: np.random.Generator) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Each pair's earliest row, by user and in order, and the rows that repeat a pair."""
-    if "timestamp" in rows:
-        within_user = pd.factorize(rows["timestamp"], sort=True)[0]
-    else:
-        # Drawn for the sorted pairs, so that the order of the file's rows does not matter.
-        pair, distinct = pd.factorize(_pairs(rows), sort=True)
-        within_user = rng.permutation(len(distinct))[pair]
-    rows = rows.take(np.argsort(rows["user"].to_numpy(np.int64) << 32 | within_user, kind="stable"))
-    rows = rows.reset_index(drop=True)
+def _first_of_each_pair(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Of rows that are in order: each pair's earliest, and those that repeat a pair."""
     # In a split made elsewhere, the earliest part keeps the pair.
     by_priority = rows.sort_values("part", kind="stable") if "part" in rows else rows
-    repeated = pd.Series(_pairs(by_priority), by_priority.index).duplicated().sort_index().to_numpy()
+    repeated = pd.Series(pair_keys(by_priority), by_priority.index).duplicated().sort_index().to_numpy()
     return rows[~repeated].reset_index(drop=True), rows[repeated]
 
 
@@ -120,7 +111,7 @@ def _count_overlap(rows: pd.DataFrame, repeats: pd.DataFrame, dropped: dict[str,
 
 
 def _first_rows(rows: pd.DataFrame, repeats: pd.DataFrame) -> np.ndarray:
-    return pd.Index(_pairs(rows)).get_indexer(pd.Index(_pairs(repeats)))
+    return pd.Index(pair_keys(rows)).get_indexer(pd.Index(pair_keys(repeats)))
 
 
 def _is_ordered(rows: pd.DataFrame) -> bool:
