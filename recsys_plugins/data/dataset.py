@@ -13,7 +13,9 @@ class Data:
 
     `events` is in file order and may repeat a pair. Its columns are `user_id` and `item_id` (text, which
     may be categorical) and, where known, `rating` (float, NaN for none), `timestamp` (numbers or dates,
-    never missing) and, for a split made elsewhere, `part` ("train", "valid" or "test").
+    never missing), `basket` (categorical text, missing where a row has none) and,
+    for a split made elsewhere, `part` ("train", "valid" or "test").
+    `items` may also describe items that have no events.
     """
 
     name: str
@@ -24,3 +26,5 @@ class Data:
     dropped: dict[str, int] = field(default_factory=dict)  # rows read but not in `events`, by reason
     caveat: str = ""  # shown with every figure from this data
     low_rated: pd.DataFrame | None = None  # rows that the dataset's `min_rating` dropped, never to be recommended
+    event_weights: dict[str, float] = field(default_factory=dict)  # by event name, if the ratings are such weights
+    times_are_positions: bool = False  # `timestamp` counts each user's events, so users' times cannot be compared

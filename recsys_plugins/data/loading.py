@@ -1,6 +1,7 @@
 """From `--dataset` to `Data`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import pandas as pd
 from recsys_plugins.data.dataset import Data
 from recsys_plugins.data.reading.downloads import DEFAULT_DATASET, named_folder
 from recsys_plugins.data.reading.events import open_interactions, read_candidates, read_events
-from recsys_plugins.data.reading.files import PARQUET_SUFFIXES
+from recsys_plugins.data.reading.files import PARQUET_SUFFIXES, is_pattern
 from recsys_plugins.data.reading.folders import YAML_SUFFIXES, describe_folder
 from recsys_plugins.data.reading.sides import read_side
 from recsys_plugins.data.reading.spec import DatasetSpec, Source, read_dataset_yaml
@@ -20,19 +21,21 @@ __all__ = ["DEFAULT_DATASET", "Source", "load_data"]
 
 
 def load_data(source: Source, overrides: Mapping[str, Any]) -> Data:
-    """`overrides` has the keys of a dataset YAML, and wins over it."""
+    """Read a dataset.
+
+    Args:
+        source: A known name, a DataFrame, or the path of a table, a folder or a dataset YAML. A path may be a
+            pattern, such as `logs/*.csv`.
+        overrides: Keys of a dataset YAML, which win over those in `source`.
+    """
     spec = validate(DatasetSpec, merge(_describe(source), overrides), "dataset")
     interactions = open_interactions(spec.interactions, spec)
-    events, low_rated, dropped = read_events(interactions, spec)
-    return Data(
-        spec.name,
-        events,
-        read_side("user", spec, interactions, events["user_id"].cat.categories),
-        read_side("item", spec, interactions, events["item_id"].cat.categories),
-        None if spec.candidates is None else read_candidates(spec.candidates, spec),
-        dropped,
-        spec.caveat,
-        low_rated,
+    data = read_events(interactions, spec)
+    return replace(
+        data,
+        users=read_side("user", spec, interactions, data.events["user_id"].cat.categories),
+        items=read_side("item", spec, interactions, data.events["item_id"].cat.categories),
+        candidates=None if spec.candidates is None else read_candidates(spec.candidates, spec),
     )
 
 
@@ -42,6 +45,9 @@ def _describe(source: Source) -> dict[str, Any]:
     if not isinstance(source, str | Path) or not str(source).strip():
         raise UserError("The dataset must be a name, the path of a file or folder, or a pandas DataFrame.")
     path = Path(source).expanduser()
+    if is_pattern(path):
+        folder = next(parent for parent in path.absolute().parents if not is_pattern(parent))
+        return {"name": folder.resolve().name, "interactions": path}
     if not path.exists():
         path = named_folder(str(source))
     if path.is_dir() and path.suffix.lower() not in PARQUET_SUFFIXES:

@@ -1,9 +1,11 @@
 """Which column is the user, the item, the rating, the time and the event."""
 
 from dataclasses import replace
+from pathlib import Path
+from shlex import quote
 
-from recsys_plugins.data.reading.names import USUAL_NAMES, plain
-from recsys_plugins.data.reading.spec import Columns
+from recsys_plugins.data.reading.names import COUNT_NAMES, USUAL_NAMES, plain
+from recsys_plugins.data.reading.spec import Columns, DatasetSpec
 from recsys_plugins.data.reading.table import Table
 from recsys_plugins.data.reading.values import texts
 from recsys_plugins.errors import UserError
@@ -27,7 +29,7 @@ def choose_columns(table: Table, given: Columns) -> tuple[Table, dict[str, str]]
         found = usual_columns(table, role, list(chosen.values())) or by_position.get(role, [])
         if role == "time" and (pair := _date_and_clock(table, found)):
             table, chosen[role] = _joined(table, pair)
-        elif len(found) > 1 and role != "event":
+        elif len(found) > 1 and role in (*_REQUIRED, "rating", "time"):
             raise UserError(
                 f"{table.name} has more than one column that could be the {role}: {', '.join(map(repr, found))}. "
                 f"Choose with --set dataset.columns.{role}=NAME."
@@ -39,6 +41,29 @@ def choose_columns(table: Table, given: Columns) -> tuple[Table, dict[str, str]]
     if chosen["user"] == chosen["item"]:
         raise UserError(f"dataset.columns names '{chosen['user']}' as both user and item. {table.listing()}")
     return table, {role: chosen[role] for role in USUAL_NAMES if role in chosen}
+
+
+def describe_choice(table: Table, chosen: dict[str, str], spec: DatasetSpec) -> str:
+    """Each role's column with some of its values, so that a wrong choice is easy to see."""
+    sample = table.sample()
+    roles = ", ".join(f"{role} = {_with_examples(sample, name)}" for role, name in chosen.items())
+    used = {*chosen.values(), *chosen.get("time", "").split("+"), *(table.find(name, "") for name in spec.filters)}
+    message = f"{Path(table.name).name}: {roles}."
+    if others := [name for name in table.names if name not in used]:
+        message += f" Other columns: {', '.join(map(repr, others))}."
+    if spec.layout == "lists":
+        message += " The order in a line is the user's order of events."
+    elif "time" not in chosen:
+        message += " No times: the order of rows counts only with protocol.ties=file."
+    if not {"rating", "event"} & set(chosen) and (counts := [name for name in others if plain(name) in COUNT_NAMES]):
+        message += f" To use '{counts[0]}' as the weight: --set dataset.columns.rating={quote(counts[0])}"
+    return message
+
+
+def _with_examples(table: Table, column: str) -> str:
+    values = texts(table, column).dropna().unique()[:3]
+    examples = ", ".join(repr(value[:36])[1:-1] for value in values)
+    return f"{f'column {column}' if column.isdigit() else repr(column)} ({examples})"
 
 
 def usual_columns(table: Table, role: str, taken: list[str]) -> list[str]:

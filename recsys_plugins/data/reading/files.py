@@ -1,6 +1,8 @@
 """Any supported file, or a DataFrame, as a table."""
 
+import re
 from collections.abc import Iterator
+from glob import glob
 from pathlib import Path
 
 import pandas as pd
@@ -10,9 +12,10 @@ import pyarrow.parquet as pq
 from recsys_plugins.console import say
 from recsys_plugins.data.reading.delimited import delimited_rows
 from recsys_plugins.data.reading.grid import ROWS, SAMPLE_ROWS, header_strength, table_from_rows
+from recsys_plugins.data.reading.names import plain
 from recsys_plugins.data.reading.spec import Format
 from recsys_plugins.data.reading.table import Table, distinct_names
-from recsys_plugins.data.reading.values import cell_text
+from recsys_plugins.data.reading.values import as_text, cell_text
 from recsys_plugins.errors import UserError, unknown
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
@@ -37,6 +40,62 @@ def read_table(source: Path | pd.DataFrame, form: Format, known: set[str], scope
         raise UserError(f"{source} is JSON. Save it as CSV or Parquet, or pass it from Python as a DataFrame.")
     rows = _sheet_rows if suffix in SHEET_SUFFIXES else delimited_rows
     return table_from_rows(str(source), rows(source, form, known, scope), form, known, scope)
+
+
+def matching_files(sources: list[Path | pd.DataFrame]) -> Iterator[Path | pd.DataFrame]:
+    """Each source once, with a pattern replaced by the files that match it: `day2` first, then `day10`."""
+    seen = set()
+    for source in sources:
+        if isinstance(source, pd.DataFrame):
+            yield source
+            continue
+        paths = [source]
+        if is_pattern(source):
+            # Brackets are more often part of a folder's name than of a pattern.
+            found = glob(str(source).replace("[", "[[]"), recursive=True)  # noqa: PTH207
+            paths = [
+                Path(name) for name in sorted(found, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))
+            ]
+        if not paths:
+            raise UserError(f"No file matches {source}.")
+        yield from (path for path in paths if path.resolve() not in seen)
+        seen.update(path.resolve() for path in paths)
+
+
+def is_pattern(path: Path) -> bool:
+    return bool({"*", "?"} & set(str(path))) and not path.exists()
+
+
+def read_lists(source: Path | pd.DataFrame, form: Format, known: set[str]) -> Table:
+    """A user and then their items in each row, as one row for each item. The rows keep their lines' numbers."""
+    if isinstance(source, Path) and _is_delimited(source):
+        lines = pd.Series(
+            pd.arrays.ArrowExtensionArray(pa.chunked_array(delimited_rows(source, form, known, "dataset"), ROWS))
+        )
+        lines.index += 1
+        name, users, items = str(source), as_text(lines[lines.list.len() > 0].list[0]), lines.list[1:].explode()
+        if form.header or (form.header is None and len(users.dropna()) and plain(users.dropna().iloc[0]) in known):
+            items = items.drop(users.first_valid_index())
+    else:
+        table = read_table(source, form, known, "dataset")
+        name, users = table.name, table.frame.iloc[:, 0]
+        items = table.frame.iloc[:, 1:].astype(object).stack().droplevel(1).explode()
+    items = as_text(items).dropna()
+    if items.index.is_unique:  # all of a user's items stand in one cell
+        items = as_text(items.str.strip("[]").str.split(r"[,|\s]+", regex=True).explode()).dropna()
+    return Table(
+        name, pd.DataFrame({"user": users.loc[items.index].array, "item": items.array}, items.index), "dataset"
+    )
+
+
+def _is_delimited(path: Path) -> bool:
+    return path.is_file() and path.suffix.lower() not in (
+        *PARQUET_SUFFIXES,
+        *SHEET_SUFFIXES,
+        *_ARCHIVE_SUFFIXES,
+        ".json",
+        ".jsonl",
+    )
 
 
 def _from_frame(name: str, frame: pd.DataFrame, form: Format, scope: str) -> Table:

@@ -46,15 +46,24 @@ USUAL_NAMES: dict[str, list[set[str]]] = {
         _words("timestamp ts unixtime unixtimestamp unixreviewtime eventtimestamp timestampms epoch"),
         _words("datetime createdat ratedat purchasedat orderedat viewedat watchedat occurredat tdat")
         | {moment + unit for moment in _MOMENTS.split() for unit in ("date", "datetime", "timestamp")}
-        | _words("eventtime ordertime purchasetime transactiontime interactiontime reviewtime clicktime"),
+        | _words("transactiondt eventtime ordertime purchasetime transactiontime interactiontime reviewtime clicktime"),
         _words("date time"),
     ],
     "event": [_words("event eventtype eventname action actiontype interaction interactiontype behavior behaviortype")],
+    "label": [_words("label clicked click isclick isclicked")],
+    "basket": [
+        # An `order_number` may count one customer's orders, beside the `order_id` that names them.
+        _words("basketid invoiceid orderid receiptid"),
+        _ids_of("basket invoice order receipt") | _words("basket invoice receipt"),
+        _ids_of("transaction cart bill ticket checkout"),
+    ],
 }
+COUNT_NAMES = _words("count counts plays playcount listens listencount clicks views quantity qty weight")
+EVENT_SYNONYMS = {"addtocart": "cart", "transaction": "purchase"}
 TITLE_NAMES = _words("title name productname itemname movietitle booktitle description")
 
 
 def header_names(named: Iterable[str | None]) -> set[str]:
     """What gives a header away: the usual names and those that the user has named."""
-    usual = {name for tiers in USUAL_NAMES.values() for tier in tiers for name in tier}
+    usual = {name for role, tiers in USUAL_NAMES.items() if role != "label" for tier in tiers for name in tier}
     return usual | TITLE_NAMES | {"id"} | {plain(name) for name in named if name and not name.isdigit()} - {""}

@@ -10,45 +10,49 @@ from recsys_plugins.data.reading.names import TITLE_NAMES, header_names, plain, 
 from recsys_plugins.data.reading.publishers import Opened, open_table
 from recsys_plugins.data.reading.spec import DatasetSpec, Format, SideFile
 from recsys_plugins.data.reading.table import Table
-from recsys_plugins.data.reading.values import as_text, ids, numbers
+from recsys_plugins.data.reading.values import as_text, ids, numbers, texts
 from recsys_plugins.errors import UserError
 
 
-def read_side(role: str, spec: DatasetSpec, interactions: Opened, active: pd.Index) -> FeatureTable:
-    """The features of the `active` users or items, as far as the dataset describes them."""
+def read_side(role: str, spec: DatasetSpec, interactions: list[Opened], active: pd.Index) -> FeatureTable:
+    """The features of the `active` users or items and, from a file of items, of those without interactions too."""
     side: SideFile | None = getattr(spec, f"{role}s")
     if side is None:
         return FeatureTable()
-    scope, named = f"dataset.{role}s", getattr(spec.columns, role)
+    scope = f"dataset.{role}s"
+    tables = [table for table, _ in interactions if len(table.frame)]
+    id_columns = [choose_columns(table, spec.columns)[1][role] for table in tables]
     if side.file is None:
-        table, published = interactions
-        column = choose_columns(table, spec.columns)[1][role] if side.id is None else table.find(side.id, f"{scope}.id")
+        published = interactions[0][1]
+        id_columns = [table.find(side.id, f"{scope}.id") for table in tables] if side.id else id_columns
     else:
-        known = header_names([side.id, named, *_names(side)])
+        known = header_names([side.id, id_columns[0], *_names(side)])
         table, published = open_table(side.file, _format(side, spec), known, scope)
-        column = _id_column(table, role, side.id, named)
-    wanted = side if _names(side) else published.features or _evident_features(table, column, scope)
-    found = {name: table.find(name, scope) for name in _names(wanted)}
+        tables, id_columns = [table], [_id_column(table, role, side.id, id_columns[0], active)]
+    wanted = side if _names(side) else published.features or _evident_features(tables[0], id_columns[0], scope)
     if both := sorted(set(wanted.numeric) & {*wanted.text, *wanted.categorical, *wanted.multi_valued}):
         raise UserError(f"{scope} lists '{both[0]}' as numeric and as something else. Choose one.")
 
-    owners = ids(table, column)
-    table = table.where(owners.isin(active))
-    frame = pd.DataFrame(
-        {
-            untyped(name): numbers(table, own) if name in wanted.numeric else _text(table, own, wanted, name)
-            for name, own in found.items()
-        },
-        table.frame.index,
-    ).set_axis(pd.Index(owners.loc[table.frame.index].astype("str"), name=f"{role}_id"))
+    def features_in(table: Table, id_column: str) -> pd.DataFrame:
+        owners = ids(table, id_column)
+        kept = owners.notna() if role == "item" and side.file is not None else owners.isin(active)
+        table, owners, features = table.where(kept), owners[kept], {}
+        for name in _names(wanted):
+            column = table.find(name, scope)
+            if name in wanted.numeric:
+                features[untyped(name)] = numbers(table, column, needed=owners.isin(active))
+            else:
+                features[untyped(name)] = _text(table, column, wanted, name)
+        return pd.DataFrame(features, owners.index).set_axis(pd.Index(owners.astype("str"), name=f"{role}_id"))
+
+    table, frame = tables[0], pd.concat(map(features_in, tables, id_columns))
     if not frame.index.is_unique:
         say(f"{table.name} has several rows for some {role}s. Each feature takes its first value.")
         frame = frame.groupby(level=0, sort=False).first()
-    if frame.shape[1] and len(frame) < len(active):
-        example = active.difference(frame.index)[0]
+    if frame.shape[1] and len(undescribed := active.difference(frame.index)):
         say(
-            f"{table.name} describes {len(frame):,} of {len(active):,} {role}s. The others, such as {example!r}, "
-            "keep their interactions."
+            f"{table.name} describes {len(active) - len(undescribed):,} of {len(active):,} {role}s. The others, "
+            f"such as {undescribed[0]!r}, keep their interactions."
         )
     columns = FeatureColumns(
         text=list(map(untyped, wanted.text)),
@@ -78,12 +82,15 @@ def _text(table: Table, column: str, wanted: FeatureColumns, name: str) -> pd.Se
     return as_text(cells).str.normalize("NFC")
 
 
-def _id_column(table: Table, role: str, given: str | None, in_interactions: str | None) -> str:
+def _id_column(table: Table, role: str, given: str | None, in_interactions: str, active: pd.Index) -> str:
     if given:
         return table.find(given, f"{table.scope}.id")
-    same = table.named(in_interactions) if in_interactions and not in_interactions.isdigit() else []
+    same = [] if in_interactions.isdigit() else table.named(in_interactions)
     usual = [name for name in usual_columns(table, role, []) if plain(name) not in TITLE_NAMES]
-    found = same or usual or table.named("id") or (table.names[:1] if table.header is False else [])
+    choices = [names for names in (same, usual, table.named("id"), table.names[: table.header is False]) if names]
+    # Under the interactions' name for the id, such as `product`, this table may hold a title.
+    joining = [names for names in choices if any(texts(table, name).isin(active).any() for name in names)]
+    found = next(iter(joining or choices), [])
     if len(found) != 1:
         raise UserError(
             f"It is not clear which column of {table.name} is the {role}'s id. {table.listing()} "

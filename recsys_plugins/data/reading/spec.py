@@ -1,10 +1,13 @@
 """The keys of a dataset YAML, which are also those of `--set dataset.*`."""
 
+from contextlib import suppress
+from datetime import UTC, date, datetime
+from math import isfinite
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 import pandas as pd
-from pydantic import BeforeValidator, Field, PlainValidator, PositiveInt, field_validator
+from pydantic import BeforeValidator, Field, PlainValidator, PositiveInt, field_validator, model_validator
 
 from recsys_plugins.data.features import FeatureColumns, Names
 from recsys_plugins.settings import Settings, read_yaml
@@ -13,6 +16,7 @@ Source: TypeAlias = str | Path | pd.DataFrame
 
 DEFAULT_ENCODING = "utf-8"
 DEFAULT_EVENT_WEIGHTS = {"view": 1.0, "cart": 2.0, "purchase": 3.0, "like": 4.0}
+ID_COLUMNS = {"user": "user_id", "item": "item_id"}
 SIDES = ("users", "items")
 _TABLE_KEYS = ("interactions", "valid", "test", "candidates")
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -30,20 +34,38 @@ def _as_file(value: Any) -> Any:
     return {"file": value} if isinstance(value, Source) else value
 
 
+def _number_or_date(value: Any) -> float | date:
+    """A date with a time of day is brought to UTC, as the times in a table are."""
+    for parse in (float, date.fromisoformat, datetime.fromisoformat):
+        with suppress(ValueError):
+            bound = parse(str(value))
+            if isinstance(bound, datetime) and bound.tzinfo:
+                return bound.astimezone(UTC).replace(tzinfo=None)
+            if isinstance(bound, date) or isfinite(bound):
+                return bound
+    raise ValueError("must be a number, or a date such as 2011-11-01 or 2011-11-01T08:30")
+
+
 TableSource = Annotated[Path | pd.DataFrame, PlainValidator(_path_or_frame)]
+TableSources = Annotated[
+    list[TableSource],
+    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
+    Field(min_length=1),
+]
+Bound = Annotated[float | date, PlainValidator(_number_or_date)]
 
 
 class Format(Settings):
     """How a file is written. What is not given is taken from the file, but for the encoding."""
 
-    encoding: str | None = None
-    separator: Annotated[str, Field(min_length=1)] | None = None
-    quoted: bool = True  # false: a quotation mark is a character like any other
-    escape: Annotated[str, Field(min_length=1, max_length=1)] | None = None
-    header: bool | None = None
-    names: Names = []  # for a file without a header
-    sheet: str | None = None
-    decimal: Literal[".", ","] | None = None
+    encoding: str | None = Field(None, description="The text encoding, if it is not UTF-8.")
+    separator: str | None = Field(None, min_length=1, description="The text between values, or `tab` or `space`.")
+    quoted: bool = Field(True, description="If false, a quotation mark is a character like any other.")
+    escape: str | None = Field(None, min_length=1, max_length=1, description="What stands before an inner quote.")
+    header: bool | None = Field(None, description="Whether the first row holds the names of the columns.")
+    names: Names = Field([], description="Names for the columns of a file without a header.")
+    sheet: str | None = Field(None, description="The sheet to read, if several hold tables.")
+    decimal: Literal[".", ","] | None = Field(None, description="The decimal mark, where 1,234 could be either.")
 
     @field_validator("separator")
     @classmethod
@@ -63,46 +85,65 @@ class Format(Settings):
 class Columns(Settings):
     """Each is a name, a position from 1, or `none`."""
 
-    user: str | None = None
-    item: str | None = None
-    rating: str | None = None
-    time: str | None = None  # `Date+Time` joins two columns
-    event: str | None = None
+    user: str | None = Field(None, description="The user's id.")
+    item: str | None = Field(None, description="The item's id.")
+    rating: str | None = Field(None, description="A rating, or a count that serves as the weight.")
+    time: str | None = Field(None, description="When it happened. `Date+Time` joins two columns.")
+    event: str | None = Field(None, description="The kind of event, which `event_weights` turns into a rating.")
+    label: str | None = Field(None, description="Whether it happened, as 0 or 1. Rows with 0 are dropped.")
+    basket: str | None = Field(None, description="The id of the order or invoice that the row belongs to.")
+
+    def is_given(self, role: str) -> bool:
+        """Whether the user has settled this role, be it as `none`."""
+        return role in self.model_fields_set
 
 
 class SideFile(Format, FeatureColumns):
-    file: TableSource | None = None  # by default, the interactions' own table
-    id: str | None = None
+    """The table that describes users or items."""
+
+    file: TableSource | None = Field(None, description="By default, the interactions' own table.")
+    id: str | None = Field(None, description="The column of the user's or item's id.")
 
 
 class Filter(Settings):
     """What a column must hold for its row to be kept."""
 
-    min: float | None = None
-    max: float | None = None
-    one_of: Names = []
-    none_of: Names = []
-    not_starting_with: Names = []
+    min: Bound | None = Field(None, description="The lowest number or the earliest date.")
+    max: Bound | None = Field(None, description="The highest number or the latest date, which is kept whole.")
+    one_of: Names = Field([], description="The only values that are kept.")
+    none_of: Names = Field([], description="Values that are dropped.")
+    not_starting_with: Names = Field([], description="Values with these beginnings are dropped.")
+
+    @model_validator(mode="after")
+    def _bounds_alike(self) -> Self:
+        if len({isinstance(bound, date) for bound in (self.min, self.max) if bound is not None}) > 1:
+            raise ValueError("min and max must both be numbers or both be dates")
+        return self
 
 
 class DatasetSpec(Format):
-    name: str
-    caveat: str = ""
-    interactions: TableSource
-    valid: TableSource | None = None
-    test: TableSource | None = None
-    candidates: TableSource | None = None
-    columns: Columns = Columns()
-    date_order: Literal["dmy", "mdy", "ymd"] | None = None
-    time_format: str | None = None
-    unrated: float | None = None  # the rating that stands for none
-    event_weights: dict[str, float] = {}
-    filters: dict[str, Filter] = {}
-    min_rating: float | None = None
-    min_user_interactions: PositiveInt = 1
-    min_item_interactions: PositiveInt = 1
-    users: Annotated[SideFile | None, BeforeValidator(_as_file)] = None
-    items: Annotated[SideFile | None, BeforeValidator(_as_file)] = None
+    """A dataset's files, what their columns mean, and which rows are kept."""
+
+    name: str = Field(description="The dataset's name in tables and folders.")
+    caveat: str = Field("", description="A sentence that is printed with every table.")
+    interactions: TableSources = Field(description="A file, a pattern such as `logs/*.csv`, or a list of them.")
+    valid: TableSources | None = Field(None, description="The validation rows of a split made elsewhere.")
+    test: TableSources | None = Field(None, description="The test rows of a split made elsewhere.")
+    candidates: TableSource | None = Field(None, description="Fixed negatives for test.")
+    layout: Literal["rows", "lists"] = Field(
+        "rows", description="`lists`: a line is a user, then their items in order."
+    )
+    columns: Columns = Field(Columns(), description="The column of each role, where its name is not recognised.")
+    date_order: Literal["dmy", "mdy", "ymd"] | None = Field(None, description="The order in dates such as 01/02/24.")
+    time_format: str | None = Field(None, description="How times are written, as a `strptime` format.")
+    unrated: float | None = Field(None, description="The rating that stands for none.")
+    event_weights: dict[str, float] = Field({}, description="The rating that each kind of event becomes.")
+    filters: dict[str, Filter] = Field({}, description="For each column, what it must hold.")
+    min_rating: float | None = Field(None, description="Lower ratings are dropped.")
+    min_user_interactions: PositiveInt = Field(1, description="Users with fewer different items are dropped.")
+    min_item_interactions: PositiveInt = Field(1, description="Items with fewer different users are dropped.")
+    users: Annotated[SideFile | None, BeforeValidator(_as_file)] = Field(None, description="The users' features.")
+    items: Annotated[SideFile | None, BeforeValidator(_as_file)] = Field(None, description="The items' features.")
 
 
 def read_dataset_yaml(path: Path) -> dict[str, Any]:
@@ -112,6 +153,12 @@ def read_dataset_yaml(path: Path) -> dict[str, Any]:
     values |= {side: _as_file(values[side]) for side in SIDES if side in values}
     files = [(values, key) for key in _TABLE_KEYS] + [(values.get(side), "file") for side in SIDES]
     for holder, key in files:
-        if isinstance(holder, dict) and isinstance(holder.get(key), str):
-            holder[key] = path.parent / Path(holder[key]).expanduser()
+        if isinstance(holder, dict) and key in holder:
+            holder[key] = _within(path.parent, holder[key])
     return values
+
+
+def _within(folder: Path, value: Any) -> Any:
+    if isinstance(value, list):
+        return [_within(folder, one) for one in value]
+    return folder / Path(value).expanduser() if isinstance(value, str) else value

@@ -3,12 +3,14 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
 import pandas as pd
 
 from recsys_plugins.data.reading.names import plain
 from recsys_plugins.errors import UserError
 
 _SHOWN = 60
+_SAMPLE = 2_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +26,10 @@ class Table:
     @property
     def names(self) -> list[str]:
         return list(self.frame.columns)
+
+    def sample(self) -> Self:
+        """At most a few thousand rows, spread over the table, since a sorted table's first rows are all alike."""
+        return replace(self, frame=self.frame.iloc[:: max(1, len(self.frame) // _SAMPLE)])
 
     def listing(self) -> str:
         return f"Its columns are: {', '.join(repr(name[:_SHOWN]) for name in self.names[:_SHOWN])}."
@@ -46,14 +52,14 @@ class Table:
         counting = " Positions count from 1." if name.isdecimal() else ""
         raise UserError(f"{self.name} has no column '{name}', which {setting} asks for. {self.listing()}{counting}")
 
-    def where(self, keep: pd.Series) -> Self:
+    def where(self, keep: pd.Series | np.ndarray) -> Self:
         return self if keep.all() else replace(self, frame=self.frame[keep])
 
     def refuse(self, column: str, bad: pd.Series, problem: str) -> None:
         """Stop at the first row where `bad` is true, if there is one."""
         if count := int(bad.sum()):
-            row = bad.idxmax()
-            cell = self.frame.at[row, column]
+            place = int(bad.argmax())
+            row, cell = self.frame.index[place], self.frame[column].iloc[place]
             value = "an empty cell" if pd.isna(cell) or cell == "" else repr(str(cell)[:_SHOWN])
             more = f" (and {count - 1:,} more)" if count > 1 else ""
             raise UserError(f"{self.name}, row {row}{more}, column '{column}': {value} {problem}")

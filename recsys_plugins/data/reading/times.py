@@ -9,7 +9,7 @@ from recsys_plugins.data.reading.table import Table
 from recsys_plugins.data.reading.values import as_text, cast, numbers, values_as_text
 from recsys_plugins.errors import UserError
 
-_MEND = (
+_FIX = (
     "Correct it, describe the column with --set dataset.time_format=FORMAT (such as %d.%m.%Y), "
     "or ignore times with --set dataset.columns.time=none."
 )
@@ -30,19 +30,19 @@ _EPOCH_SECONDS = (1e8, 5e9)  # 1973 to 2128
 def times(table: Table, column: str, spec: DatasetSpec) -> pd.Series | None:
     """None if the whole column is empty."""
     cells = table.frame[column]
-    if not spec.time_format:
+    if not spec.time_format and cells.dtype.kind not in "iuM":
         _refuse_dates_like_numbers(table, column)
     if is_datetime64_any_dtype(cells):
         read = _in_utc(pd.to_datetime(cells, utc=True))
     elif is_integer_dtype(cells) and not cells.hasnans and not spec.time_format:
         read = cells.astype("int64")
     elif is_numeric_dtype(cells) and not spec.time_format:
-        read = numbers(table, column, _MEND)
+        read = numbers(table, column, _FIX)
     elif spec.time_format or (read := cast(cells, pa.int64())) is None:
         read = _written_times(table, column, spec)
     if read.isna().all():
         return None
-    table.refuse(column, read.isna(), f"gives no time, and rows are put in order by time. {_MEND}")
+    table.refuse(column, read.isna(), f"gives no time, and rows are put in order by time. {_FIX}")
     if is_numeric_dtype(read):
         _refuse_disorder(table, column, read)
     return read
@@ -55,11 +55,25 @@ def unit(read: pd.Series) -> str:
     return "fractions of a second" if read.min() > _EPOCH_SECONDS[1] else "seconds"
 
 
+def as_dates(read: pd.Series) -> pd.Series | None:
+    """Times as dates in UTC. Numbers are epochs in any unit, or YYYYMMDD. None if they are mere counters."""
+    if not is_numeric_dtype(read):
+        return read
+    if read.between(1900_01_01, 2100_01_01).all():
+        dates = pd.to_datetime(read.astype("int64").astype("str"), format="%Y%m%d", errors="coerce")
+        return None if dates.hasnans else dates
+    for power, epoch_unit in enumerate(("s", "ms", "us", "ns")):
+        if _EPOCH_SECONDS[0] <= read.max() / 1000**power <= _EPOCH_SECONDS[1]:
+            return pd.to_datetime(read, unit=epoch_unit)
+    return None
+
+
 def _refuse_dates_like_numbers(table: Table, column: str) -> None:
     """Such as 01.2021 and 030421. A leading zero shows that they are no numbers."""
     text = as_text(table.frame[column].head(_SAMPLE)).dropna()
     if text.str.startswith("0").any() and text.str.fullmatch(_DATE_LIKE_NUMBER).all():
-        table.refuse(column, text.str.startswith("0"), f"looks like a date whose digits do not sort by time. {_MEND}")
+        zeros = as_text(table.frame[column]).str.startswith("0")
+        table.refuse(column, zeros, f"looks like a date whose digits do not sort by time. {_FIX}")
 
 
 def _refuse_disorder(table: Table, column: str, read: pd.Series) -> None:
@@ -70,7 +84,7 @@ def _refuse_disorder(table: Table, column: str, read: pd.Series) -> None:
         odd = min(seconds, finer, key=lambda rows: rows.sum())
         table.refuse(column, odd, "is in another unit than the other times: seconds and milliseconds are mixed.")
     if read.between(1_01_1900, 31_12_2099).all() and (read % 10_000).between(1900, 2099).all():
-        table.refuse(column, read.notna(), f"looks like a date with the year last. {_MEND}")
+        table.refuse(column, read.notna(), f"looks like a date with the year last. {_FIX}")
 
 
 def _written_times(table: Table, column: str, spec: DatasetSpec) -> pd.Series:
@@ -96,7 +110,7 @@ def _written_times(table: Table, column: str, spec: DatasetSpec) -> pd.Series:
             choices = " or ".join(f"--set dataset.date_order={order} ({_ORDERS[order]})" for order in rivals)
             problem = f"could be more than one date, as day and month cannot be told apart. Choose {choices}."
             table.refuse(column, by_row(differing[0] != read).eq(True), problem)
-    table.refuse(column, text.notna() & by_row(read).isna(), f"is not a time like the others. {_MEND}")
+    table.refuse(column, text.notna() & by_row(read).isna(), f"is not a time like the others. {_FIX}")
     if (zoned := distinct.str.contains(_ZONE)).any() and not zoned.all():
         table.refuse(column, by_row(zoned).eq(False), "has no time zone, though other times have one. Add it.")
     return by_row(read)
@@ -109,7 +123,7 @@ def _written_numbers(table: Table, column: str, text: pd.Series) -> pd.Series:
         return pd.to_datetime((parts[0] + parts[2].str.ljust(9, "0")).astype("int64"), unit="ns")
     if (whole := cast(text.str.replace(r"^([0-9]+)\.0+$", r"\1", regex=True), pa.int64())) is not None:
         return whole
-    return numbers(table, column, _MEND)
+    return numbers(table, column, _FIX)
 
 
 def _readings(text: pd.Series, date_order: str | None) -> dict[str, pd.Series]:

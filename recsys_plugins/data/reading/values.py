@@ -1,5 +1,8 @@
 """A table's cells as text, ids and numbers. A cell that cannot be read stops the run."""
 
+import math
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -9,13 +12,13 @@ from pandas.api.types import is_float_dtype, is_numeric_dtype
 from recsys_plugins.data.reading.table import Table
 from recsys_plugins.errors import UserError
 
-# Only where a number or a time is expected. As ids and categories, these are text like any other.
+# Only where a number or a time is expected, or among ids that are all numbers. Elsewhere these are ordinary text.
 _NO_VALUE = ["", "na", "n/a", "nan", "nat", "null", "none", "\\n"]
 _NUMBER = r"[+-]?(?:(?:[1-9][0-9]{{0,2}}(?:[{group}][0-9]{{3}})+|[0-9]+)(?:[{point}][0-9]*)?|[{point}][0-9]+)"
 _EXPONENT = r"(?:[eE][+-]?[0-9]+)?"
 _GROUP_MARKS = {".": ", '\u00a0\u202f", ",": ". '\u00a0\u202f"}
 _DAMAGED_IDS = {
-    r"^[0-9](?:[.,][0-9]+)?[eE]\+[0-9]{2}$": "is an id that was rounded as a number. Export the column as text.",
+    r"^[0-9](?:[.,][0-9]+)?[eE]\+[0-9]{2}$": "has lost digits: it was rounded as a number. Export ids as text.",
     r"\n": "holds a line break, so a stray quote has probably joined rows. Remove the quote.",
 }
 
@@ -26,37 +29,68 @@ def texts(table: Table, column: str) -> pd.Series:
 
 
 def as_text(cells: pd.Series) -> pd.Series:
-    if is_float_dtype(cells) or cells.dtype in (object, "category"):
+    """Text without the spaces around it, and missing where there is none."""
+    if cells.dtype == "category":
+        return as_text(pd.Series(cells.cat.categories)).reindex(cells.cat.codes).set_axis(cells.index)
+    if cells.dtype.kind in "fOS" and not isinstance(cells.dtype, pd.StringDtype):
         cells = cells.astype(object).map(cell_text, na_action="ignore")
     text = cells.astype("str").str.strip()
     return text.mask(text == "")
 
 
 def cell_text(cell: object) -> str:
-    """Spreadsheets, and DataFrames with a gap in the column, hold whole numbers as floats."""
-    return str(int(cell) if isinstance(cell, float | np.floating) and cell.is_integer() else cell)
+    """A cell as its owner would write it. Whole numbers are often stored as floats or decimals, and text as bytes."""
+    if isinstance(cell, bytes):
+        text = cell.decode(errors="surrogateescape")
+        return text if text.isprintable() else cell.hex()
+    if isinstance(cell, float | np.floating | Decimal) and math.isfinite(cell) and cell == int(cell):
+        return str(int(cell))
+    return str(cell)
+
+
+def categories(table: Table, column: str) -> pd.Series:
+    """Categorical text, so that a long table holds each value once."""
+    cells = table.frame[column]
+    try:
+        coded = without_unused(cells) if cells.dtype == "category" else None
+        codes, distinct = pd.factorize(cells) if coded is None else (coded.cat.codes, coded.cat.categories)
+    except (TypeError, pa.ArrowNotImplementedError):
+        fix = "Give one row for each value or, if they are each user's items, use --set dataset.layout=lists."
+        raise UserError(f"{table.name}: the column '{column}' holds lists. {fix}") from None
+    # macOS stores accents as characters of their own, which would make two values of one.
+    return _recoded(np.asarray(codes), as_text(pd.Series(distinct)).str.normalize("NFC"), cells.index)
 
 
 def ids(table: Table, column: str) -> pd.Series:
-    """Categorical text, so that a long table holds each id once."""
+    """Ids as categorical text, and missing where a row has none."""
     cells = table.frame[column]
     if is_float_dtype(cells):
         exact_below = 2.0 ** (np.finfo(cells.dropna().to_numpy().dtype).nmant + 1)
         table.refuse(column, cells.abs() >= exact_below, "has lost digits as a float. Store ids as text.")
-    try:
-        codes, distinct = pd.factorize(cells)
-    except TypeError:
-        raise UserError(f"{table.name}: the column '{column}' holds lists. Give one row for each value.") from None
-    names = as_text(pd.Series(distinct))
-    if names.dropna().str.fullmatch(r"[0-9]+\.0").all():
-        # pandas writes whole numbers so when their column has a gap, and the dataset's other files may not.
-        names = names.str.removesuffix(".0")
-    merged, categories = pd.factorize(names)
-    read = pd.Series(pd.Categorical.from_codes(np.append(merged, -1).astype(np.int32)[codes], categories), cells.index)
+    read = categories(table, column)
+    names = pd.Series(read.cat.categories)
     for pattern, problem in _DAMAGED_IDS.items():
-        if len(damaged := categories[categories.str.contains(pattern)]):
+        if len(damaged := names[names.str.contains(pattern)]):
             table.refuse(column, read.isin(damaged), problem)
+    real = names.mask(names.str.lower().isin(_NO_VALUE))
+    if real.count() and real.dropna().str.fullmatch(r"-?[0-9]+(?:\.0)?").all():
+        # pandas ends whole numbers in .0 when their column has a gap, and the dataset's other files may not.
+        real = real.str.removesuffix(".0") if real.dropna().str.endswith(".0").all() else real
+        return read if real.equals(names) else _recoded(read.cat.codes.to_numpy(), real, read.index)
     return read
+
+
+def _recoded(codes: np.ndarray, names: pd.Series, index: pd.Index) -> pd.Series:
+    """The categorical of `names[codes]`. Names may repeat or be missing, and the code -1 is missing too."""
+    merged, distinct = pd.factorize(names)
+    return pd.Series(pd.Categorical.from_codes(np.append(merged, -1).astype(np.int32)[codes], distinct), index)
+
+
+def without_unused(cells: pd.Series) -> pd.Series:
+    """Like pandas' `remove_unused_categories`, which sorts all rows and takes several times their memory."""
+    used = np.zeros(len(cells.cat.categories) + 1, bool)
+    used[cells.cat.codes.to_numpy()] = True
+    return cells if used[:-1].all() else cells.cat.set_categories(cells.cat.categories[used[:-1]])
 
 
 def values_as_text(table: Table, column: str) -> pd.Series:
@@ -75,25 +109,28 @@ def cast(cells: pd.Series, kind: pa.DataType) -> pd.Series | None:
         return None
 
 
-def numbers(table: Table, column: str, mend: str = "Correct it or leave it empty.") -> pd.Series:
-    """Floats, with NaN where there is none."""
+def numbers(
+    table: Table, column: str, fix: str = "Correct it or leave it empty.", needed: pd.Series | bool = True
+) -> pd.Series:
+    """Floats, with NaN where there is none. Outside the `needed` rows, what cannot be read counts as none."""
     cells = table.frame[column]
     if is_numeric_dtype(cells):
         read = pd.Series(cells.to_numpy(float, na_value=np.nan), cells.index)
     elif table.decimal == "," or (read := cast(cells, pa.float64())) is None:
-        read = _written_numbers(table, column, mend)
-    table.refuse(column, np.isinf(read), f"is not a finite number. {mend}")
-    return read
+        read = _written_numbers(table, column, fix, needed)
+    table.refuse(column, np.isinf(read) & needed, f"is not a finite number. {fix}")
+    return read if needed is True else read.mask(np.isinf(read))
 
 
-def _written_numbers(table: Table, column: str, mend: str) -> pd.Series:
+def _written_numbers(table: Table, column: str, fix: str, needed: pd.Series | bool) -> pd.Series:
     text = values_as_text(table, column)
     misfits = {
         point: text.notna() & ~text.str.fullmatch(_NUMBER.format(group=group, point=point) + _EXPONENT)
         for point, group in _GROUP_MARKS.items()
     }
     point = table.decimal or min(misfits, key=lambda point: misfits[point].sum())
-    table.refuse(column, misfits[point], f"is not a number. {mend}")
+    table.refuse(column, misfits[point] & needed, f"is not a number. {fix}")
+    text = text.mask(misfits[point])
     if not table.decimal and not any(misfit.any() for misfit in misfits.values()):
         table.refuse(
             column,

@@ -14,9 +14,8 @@ import pytest
 def test_usual_names_are_recognised_in_any_order_and_the_choice_is_printed(rows, capsys, header):
     names = header.split(",")
     assert rows(f"{','.join(names[::-1])},colour\n9,4,b,a,red\n") == [["a", "b", 4, 9]]
-    assert "user = {!r}, item = {!r}, rating = {!r}, time = {!r} (other columns: 'colour')".format(*names) in (
-        capsys.readouterr().err
-    )
+    printed = "user = {!r} (a), item = {!r} (b), rating = {!r} (4), time = {!r} (9). Other columns: 'colour'."
+    assert printed.format(*names) in capsys.readouterr().err
 
 
 def test_an_id_wins_over_a_name_and_a_session(rows):

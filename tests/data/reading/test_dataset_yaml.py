@@ -70,7 +70,8 @@ users: {file: customers.csv, numeric: [age]}
 """
     data = load(write("shop/dataset.yaml", yaml))
     assert (data.name, len(data.events)) == ("shop", 3)
-    assert data.items.frame.to_csv() == "item_id,name,kind,tags,price\na,Café,NA,x|y,1.5\nb,Saw,tool,y,\n"
+    items = "item_id,name,kind,tags,price\na,Café,NA,x|y,1.5\nb,Saw,tool,y,\nunsold,Hat,,,\n"
+    assert data.items.frame.to_csv() == items
     assert data.users.frame["age"].to_dict() == {"007": 30}
     assert "describes 2 of 3 items" in capsys.readouterr().err
     assert list(load(Path("shop"), items__numeric=[], users=None).items.frame) == ["name", "kind", "tags"]
@@ -106,7 +107,7 @@ def test_the_files_of_a_split_must_write_times_alike(write, load, refusal):
     ("yaml", "cause"),
     [
         ("interaction: events.csv", "Did you mean 'interactions'"),
-        ("interactions: [a, b]", "must be the path of a file"),
+        ("interactions: {a: b}", "must be the path of a file"),
         ("interactions: gone.csv", "no file gone.csv"),
         ("interactions: events.csv\nvalid: events.csv", "no 'test'"),
         ("interactions: events.csv\nmin_rating: 3", "needs ratings"),
@@ -124,4 +125,4 @@ def test_a_mistake_in_the_yaml_is_named(write, refusal, yaml, cause):
 @pytest.mark.parametrize("path", sorted((ROOT / "configs/datasets").glob("*.yaml")), ids=lambda path: path.stem)
 def test_the_shipped_yamls_are_valid_and_point_into_the_dataset_folder(path):
     spec = validate(DatasetSpec, read_dataset_yaml(path), "dataset")
-    assert spec.interactions.resolve().is_relative_to((ROOT / "dataset").resolve())
+    assert spec.interactions[0].resolve().is_relative_to((ROOT / "dataset").resolve())

@@ -122,12 +122,14 @@ def test_parquet_keeps_long_ids_beside_a_gap(load, rows):
 
 
 def test_excel_with_a_title_numbers_as_ids_and_other_sheets(rows, refusal):
-    sales = pd.DataFrame({"CustomerID": [17850, "007"], "StockCode": [71053, "NA"], "Date": datetime(2024, 2, 1, 8, 5)})
+    sales = pd.DataFrame(
+        {"CustomerID": [17850, "007"], "StockCode": [71053, "85123A"], "Date": datetime(2024, 2, 1, 8, 5)}
+    )
     with pd.ExcelWriter("a.xlsx") as book:
         pd.DataFrame({"About": ["this book"]}).to_excel(book, sheet_name="notes", index=False)
         sales.to_excel(book, sheet_name="2024", index=False, startrow=2)
         book.sheets["2024"]["A1"] = "Sales"
-    expected = [["17850", "71053", datetime(2024, 2, 1, 8, 5)], ["007", "NA", datetime(2024, 2, 1, 8, 5)]]
+    expected = [["17850", "71053", datetime(2024, 2, 1, 8, 5)], ["007", "85123A", datetime(2024, 2, 1, 8, 5)]]
     assert rows(Path("a.xlsx")) == expected
     with pd.ExcelWriter("a.xlsx", mode="a") as book:
         sales[:1].to_excel(book, sheet_name="2025", index=False)

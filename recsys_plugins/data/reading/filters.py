@@ -1,0 +1,66 @@
+"""Which rows a dataset's filters and minimum activity keep."""
+
+from collections import Counter
+from collections.abc import Iterator
+from datetime import date, datetime
+
+import numpy as np
+import pandas as pd
+
+from recsys_plugins.data.reading.spec import ID_COLUMNS, DatasetSpec, Filter
+from recsys_plugins.data.reading.table import Table
+from recsys_plugins.data.reading.times import as_dates, times
+from recsys_plugins.data.reading.values import numbers, texts, values_as_text
+from recsys_plugins.errors import UserError
+
+
+def failing_rows(table: Table, column: str, rule: Filter, spec: DatasetSpec) -> Iterator[tuple[np.ndarray, str]]:
+    """For each condition of `rule`, which rows fail it, and the reason under which they are counted."""
+    if isinstance(rule.min, date) or isinstance(rule.max, date):
+        dates = _dates(table, column, spec)
+        if rule.min is not None:
+            yield dates < np.datetime64(rule.min), f"{column} before {rule.min}"
+        if rule.max is not None:
+            # A last day without a time of day is meant to be included whole.
+            dates = dates if isinstance(rule.max, datetime) else dates.astype("datetime64[D]")
+            yield dates > np.datetime64(rule.max), f"{column} after {rule.max}"
+    else:
+        if rule.min is not None:
+            yield numbers(table, column).to_numpy() < rule.min, f"{column} below {rule.min:g}"
+        if rule.max is not None:
+            yield numbers(table, column).to_numpy() > rule.max, f"{column} above {rule.max:g}"
+    if rule.one_of or rule.none_of or rule.not_starting_with:
+        text = texts(table, column).fillna("")
+        if rule.one_of:
+            yield ~text.isin(rule.one_of).to_numpy(), f"{column} is not {' or '.join(rule.one_of)}"
+        for value in rule.none_of:
+            yield (text == value).to_numpy(), f"{column} is {value or 'empty'}"
+        for start in rule.not_starting_with:
+            yield text.str.startswith(start).to_numpy(), f"{column} starts with {start}"
+
+
+def _dates(table: Table, column: str, spec: DatasetSpec) -> np.ndarray:
+    """NaT for an empty cell, which passes every bound."""
+    cells = table.frame[column]
+    filled = (cells if cells.dtype.kind in "iufM" else values_as_text(table, column)).notna().to_numpy()
+    dates = np.full(len(filled), "NaT", "datetime64[us]")
+    if (read := times(table.where(filled), column, spec)) is not None:
+        if (read := as_dates(read)) is None:
+            raise UserError(f"dataset.filters compares '{column}' with a date, but in {table.name} it holds no dates.")
+        dates[filled] = read
+    return dates
+
+
+def active_core(events: pd.DataFrame, spec: DatasetSpec, dropped: Counter[str]) -> pd.DataFrame:
+    """Drop users and items in turn until all have enough different partners."""
+    codes = {role: events[name].cat.codes.to_numpy() for role, name in ID_COLUMNS.items()}
+    first = ~events.duplicated(list(ID_COLUMNS.values())).to_numpy()
+    least = {"user": spec.min_user_interactions, "item": spec.min_item_interactions}
+    rows, before = np.arange(len(events)), -1
+    while len(rows) != before:
+        before = len(rows)
+        for role, owners in codes.items():
+            enough = np.bincount(owners[rows], first[rows])[owners[rows]] >= least[role]
+            dropped[f"{role} with fewer than {least[role]} interactions"] += int((~enough).sum())
+            rows = rows[enough]
+    return events.iloc[rows]
