@@ -21,6 +21,15 @@ def stock_defaults(name: str) -> dict[str, Any]:
     return read_yaml(path) if path.is_file() else {}
 
 
+@cache
+def stock_descriptions(name: str) -> dict[str, str]:
+    """What the comments in one of those files say about its keys. A line reads `key: value  # (type) Words.`"""
+    path = RECBOLE_FOLDER / "properties" / f"{name}.yaml"
+    lines = path.read_text("utf-8").splitlines() if path.is_file() else []
+    commented = {line.partition(":")[0]: line.partition("#")[2].strip() for line in lines}
+    return {key: words.partition(") ")[2] or words for key in stock_defaults(name) if (words := commented.get(key))}
+
+
 class Config(StockConfig):
     """Skips the stock constructor, which evaluates text, reads `sys.argv` and sets CUDA_VISIBLE_DEVICES."""
 
@@ -39,3 +48,4 @@ class Config(StockConfig):
             "single_spec": True,
             "seed": seed,
         }
+        self["train_neg_sample_args"] = self["train_neg_sample_args"] or {"distribution": "none"}

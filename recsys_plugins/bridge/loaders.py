@@ -15,7 +15,7 @@ def standard_batches(config: Config, dataset: TrainingSet, rng: np.random.Genera
     """Shuffled rows with negatives beside them (pairwise), after them (pointwise), or without any."""
     columns = dict(dataset.inter_feat.interaction)
     size, sampling = config["train_batch_size"], config["train_neg_sample_args"]
-    if sampling is None:
+    if sampling["distribution"] == "none":
         for rows in torch.from_numpy(rng.permutation(len(dataset))).split(size):
             yield Interaction({name: column[rows] for name, column in columns.items()})
         return
@@ -49,6 +49,14 @@ def standard_batches(config: Config, dataset: TrainingSet, rng: np.random.Genera
         else:
             batch[config["NEG_PREFIX"] + dataset.iid_field] = sampled
         yield Interaction(batch)
+
+
+def rows_per_epoch(config: Config, dataset: TrainingSet) -> int:
+    """About how many rows an epoch of standard batches holds, with their negatives."""
+    sampling = config["train_neg_sample_args"]
+    if sampling["distribution"] == "none":
+        return len(dataset)
+    return len(dataset) * (sampling["sample_num"] + (config["MODEL_INPUT_TYPE"] == InputType.POINTWISE))
 
 
 def user_batches(config: Config, dataset: TrainingSet, rng: np.random.Generator) -> Iterator[Interaction]:

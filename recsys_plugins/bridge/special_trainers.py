@@ -16,14 +16,14 @@ class _RecVAETrainer(Trainer):
         self.decoder_optimizer = super()._build_optimizer(params=self.model.decoder.parameters())
         return self.encoder_optimizer
 
-    def _train_epoch(self, dataset: TrainingSet, epoch_idx: int) -> float:
+    def _descend(self, dataset: TrainingSet, epoch_idx: int) -> float:
         self.optimizer, loss = self.encoder_optimizer, 0.0
         for _ in range(self.config["n_enc_epochs"]):
-            super()._train_epoch(dataset, epoch_idx)
+            super()._descend(dataset, epoch_idx)
         self.model.update_prior()
         self.optimizer = self.decoder_optimizer
         for _ in range(self.config["n_dec_epochs"]):
-            loss = super()._train_epoch(dataset, epoch_idx)
+            loss = super()._descend(dataset, epoch_idx)
         return loss
 
     def _losses(self, batch: Interaction) -> torch.Tensor:
@@ -33,11 +33,11 @@ class _RecVAETrainer(Trainer):
 class _NCLTrainer(Trainer):
     """Clusters between epochs, and adds the prototype loss after a warm-up."""
 
-    def _train_epoch(self, dataset: TrainingSet, epoch_idx: int) -> float:
+    def _descend(self, dataset: TrainingSet, epoch_idx: int) -> float:
         if epoch_idx % self.config["m_step"] == 0:
             self.model.e_step()
         self.warming_up = epoch_idx < self.config["warm_up_step"]
-        return super()._train_epoch(dataset, epoch_idx)
+        return super()._descend(dataset, epoch_idx)
 
     def _losses(self, batch: Interaction) -> tuple[torch.Tensor, ...]:
         losses = self.model.calculate_loss(batch)

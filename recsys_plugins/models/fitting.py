@@ -11,10 +11,10 @@ from recsys_plugins.bridge.config import Config
 from recsys_plugins.bridge.dataset import TrainingSet
 from recsys_plugins.bridge.memory import require_memory
 from recsys_plugins.bridge.special_trainers import SPECIAL_TRAINERS
+from recsys_plugins.bridge.stock_classes import stock_name
 from recsys_plugins.bridge.trainer import Trainer
 from recsys_plugins.bridge.weights import Solved, Weights, restore
 from recsys_plugins.data.split import Split
-from recsys_plugins.models.stock.catalogue import stock_name
 from recsys_plugins.models.trained import TrainedModel
 from recsys_plugins.settings import Settings
 
@@ -38,8 +38,8 @@ class Recipe:
         require_memory(original, len(split.user_ids), len(split.item_ids))
         dataset = self._training_set(split, parts)
         model = self._build(dataset)
-        trainer = SPECIAL_TRAINERS.get(original, Trainer)(dataset.config, model)
-        trainer.fit(dataset, validate, epochs)
+        trainer = SPECIAL_TRAINERS.get(original, Trainer)(dataset.config, model, epochs)
+        trainer.fit(dataset, (lambda: validate(TrainedModel(model, dataset))) if validate else None)
         return TrainedModel(model, dataset), trainer
 
     def reopen(self, split: Split, parts: tuple[str, ...], weights: Weights) -> TrainedModel:

@@ -10,41 +10,47 @@ Probability = Annotated[float, Field(ge=0, lt=1)]
 
 
 class ClipSettings(Settings):
-    max_norm: PositiveFloat
-    norm_type: PositiveFloat = 2
+    max_norm: PositiveFloat = Field(description="Gradients whose joint norm is larger are scaled down to this.")
+    norm_type: PositiveFloat = Field(2, description="The order of that norm: 2 is the Euclidean.")
 
 
 class GradientSettings(Settings):
     """What the trainer reads for a model that learns by gradient steps. The defaults are RecBole's."""
 
-    epochs: PositiveInt = 300
-    train_batch_size: PositiveInt = 2048
-    learner: Literal["adam", "adamw", "sgd", "adagrad", "rmsprop"] = "adam"
-    learning_rate: PositiveFloat = 0.001
-    weight_decay: NonNegativeFloat = 0.0
-    clip_grad_norm: ClipSettings | None = None
-    eval_step: PositiveInt = 1  # epochs between validations
-    stopping_step: NonNegativeInt = 10  # validations without a gain that are sat out
+    epochs: PositiveInt = Field(300, description="The most passes over the training rows.")
+    train_batch_size: PositiveInt = Field(2048, description="Training rows in each gradient step.")
+    learner: Literal["adam", "adamw", "sgd", "adagrad", "rmsprop"] = Field("adam", description="The optimiser.")
+    learning_rate: PositiveFloat = Field(0.001, description="The optimiser's step size.")
+    weight_decay: NonNegativeFloat = Field(0.0, description="How strongly each step pulls the weights towards zero.")
+    clip_grad_norm: ClipSettings | None = Field(None, description="A limit on each step's gradients, if any.")
+    eval_step: PositiveInt = Field(1, description="Epochs between validations.")
+    stopping_step: NonNegativeInt = Field(
+        10, description="Training stops after more than this many validations in a row without a gain."
+    )
 
 
 class NegativeSettings(Settings):
-    distribution: Literal["uniform", "popularity"] = "uniform"
-    sample_num: PositiveInt = 1
-    alpha: NonNegativeFloat = 1.0  # the power of popularity
+    distribution: Literal["uniform", "popularity"] = Field(
+        "uniform", description="How negatives are drawn from the items that the user has no training row with."
+    )
+    sample_num: PositiveInt = Field(1, description="Negatives for each training row.")
+    alpha: NonNegativeFloat = Field(1.0, description="Under `popularity`, an item's count is raised to this power.")
 
 
 class TrainingSettings(GradientSettings):
     """Adds the sampled negatives of the standard batches."""
 
-    train_neg_sample_args: NegativeSettings | None = NegativeSettings()
+    train_neg_sample_args: NegativeSettings | None = Field(
+        NegativeSettings(), description="The negatives that are drawn for training, or null for none."
+    )
 
 
 class Range(Settings):
     """Numbers to search. They are whole if both ends are."""
 
-    low: int | float
-    high: int | float
-    log: bool = False
+    low: int | float = Field(description="The smallest value.")
+    high: int | float = Field(description="The largest value.")
+    log: bool = Field(False, description="Search evenly on a log scale, as suits rates and penalties.")
 
 
 # For each setting, a range or a list of choices.

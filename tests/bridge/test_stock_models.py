@@ -9,7 +9,7 @@ from recsys_plugins.bridge.loaders import standard_batches
 from recsys_plugins.models.registry import find_model
 from recsys_plugins.models.stock import catalogue as stock
 from recsys_plugins.workflows.training import reopen
-from tests.helpers import clustered_events
+from tests.helpers import clustered_events, python
 
 EVENTS = clustered_events(users=12, items=16, per_user=6)
 
@@ -107,3 +107,12 @@ def test_a_sequential_model_leaves_torch_as_it_was():
 
 def test_bert4rec_survives_a_batch_with_nothing_masked():
     assert run("BERT4Rec", EVENTS, settings={"BERT4Rec.epochs": 1, "BERT4Rec.train_batch_size": 1}).failed == {}
+
+
+def test_a_graph_model_in_a_file_needs_no_stock_model_beside_it(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from recbole.model.general_recommender import LightGCN\n\nclass Mine(LightGCN):\n    pass\n"
+    )
+    EVENTS.to_csv("events.csv", index=False)
+    outcome = python("-m", "recsys_plugins", "run", "mine.py:Mine", "--dataset=events.csv", "--set=Mine.epochs=1")
+    assert outcome.code == 0, outcome.stderr

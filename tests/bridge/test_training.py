@@ -1,4 +1,5 @@
 import os
+import sys
 import threading
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from recbole.trainer import Trainer as StockTrainer
 from scipy import sparse
 
 from recsys_plugins import run
+from recsys_plugins.bridge import progress
 from recsys_plugins.bridge.config import Config
 from recsys_plugins.bridge.dataset import TrainingSet
 from recsys_plugins.bridge.loaders import standard_batches
@@ -25,15 +27,41 @@ ODD = Path(__file__).with_name("odd_models.py")
 EVENTS = clustered_events()
 
 
-def test_the_trainer_is_recboles_and_leaves_no_trace(tmp_path, monkeypatch):
+def test_the_trainer_leaves_no_trace(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
     monkeypatch.setattr("sys.argv", ["run_model.py", "--epochs=7"])
     threads = threading.active_count()
     (saved,) = run("BPR", EVENTS, settings={"BPR.epochs": 2}, out="out").runs
-    assert issubclass(Trainer, StockTrainer)
     assert len(saved.record.curve) == 2
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
     assert (os.environ["CUDA_VISIBLE_DEVICES"], threading.active_count()) == ("1", threads)
+
+
+@pytest.mark.parametrize(("name", "epochs"), [("BPR", 3), ("TwoTower", 3), ("ALS", 1), ("ItemKNN", 1)])
+def test_recboles_fit_drives_every_epoch(name, epochs, monkeypatch):
+    callers, train_epoch = [], Trainer._train_epoch
+
+    def watched(*arguments, **options):
+        callers.append(sys._getframe(1).f_code)
+        return train_epoch(*arguments, **options)
+
+    monkeypatch.setattr(Trainer, "_train_epoch", watched)
+    settings = {f"{name}.epochs": epochs} if epochs > 1 else {}
+    assert run(name, EVENTS, settings=settings | {"protocol.refit": False}).failed == {}
+    assert callers == [StockTrainer.fit.__code__] * epochs
+
+
+def test_the_last_epoch_is_validated_whatever_the_step():
+    curve = run("BPR", EVENTS, settings={"BPR.epochs": 5, "BPR.eval_step": 3}).runs[0].record.curve
+    assert [epoch["epoch"] for epoch in curve if "valid" in epoch] == [3, 5]
+
+
+def test_a_long_run_is_estimated_once_from_its_first_batches(monkeypatch, capsys):
+    estimate = progress.TimeEstimate("BPR", epochs=300, may_stop_early=True)
+    for step in range(1, 9):
+        monkeypatch.setattr(progress, "perf_counter", lambda step=step: 1000 + 2.0 * step)
+        estimate.after_step(step / 20)
+    assert capsys.readouterr().err == "BPR: about 40 s an epoch, so 3.3 h for epochs=300, unless it stops early.\n"
 
 
 def test_the_best_epoch_is_restored():

@@ -1,0 +1,76 @@
+"""Typed settings for a RecBole model, which declares none."""
+
+import ast
+import inspect
+from functools import cache
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, create_model
+from recbole.model.abstract_recommender import SequentialRecommender
+
+from recsys_plugins.bridge.config import stock_defaults, stock_descriptions
+from recsys_plugins.bridge.stock_classes import stock_name
+from recsys_plugins.models.settings import TrainingSettings
+from recsys_plugins.settings import CommaList, Settings, parse_yaml
+
+# RecBole writes these defaults as whole numbers, but they need not be.
+_FRACTIONAL = {"w_max", "negative_weight", "resolution"}
+_SEQUENCE_LENGTH = "MAX_ITEM_LIST_LENGTH"
+_NOT_THE_MODELS = {"device", "seed", "model", *TrainingSettings.model_fields}
+# Keys that a stock model reads, and that its file of defaults leaves out.
+_UNLISTED = {
+    "DiffRec": ["norm"],
+    "LDiffRec": ["norm"],
+    "LightGCN": ["require_pow"],
+    "SimpleX": ["require_pow"],
+}
+
+
+@cache
+def settings_schema(model: type[Any]) -> type[Settings]:
+    """RecBole's defaults for the stock model that `model` is or derives from, and the keys that its own code reads."""
+    name = stock_name(model)
+    unlisted = {*_UNLISTED.get(name, []), *_keys_read(model)} - _NOT_THE_MODELS
+    defaults = {key: stock_defaults("overall").get(key) for key in unlisted} | stock_defaults(f"model/{name}")
+    if issubclass(model, SequentialRecommender):
+        defaults[_SEQUENCE_LENGTH] = stock_defaults("dataset/sample")[_SEQUENCE_LENGTH]
+        defaults.setdefault("transform", None)
+    described = stock_descriptions("overall") | stock_descriptions("dataset/sample")
+    described |= stock_descriptions(f"model/{name}")
+    fields: dict[str, Any] = {
+        key.replace("-", "_"): (
+            _type_of(key, value),
+            Field(value, alias=key, description=described.get(key, f"Given to the model as config['{key}'].")),
+        )
+        for key, value in sorted(defaults.items())
+    }
+    return create_model(f"{model.__name__}Settings", __base__=TrainingSettings, **fields)
+
+
+def _keys_read(model: type[Any]) -> set[str]:
+    """The keys in `config["key"]` in a user's own classes. RecBole's field names are in capitals, and are left out."""
+    keys = set()
+    for cls in model.__mro__:
+        if cls.__module__.split(".")[0] in ("recbole", "recsys_plugins", "torch"):
+            continue
+        for method in filter(inspect.isfunction, vars(cls).values()):
+            source = inspect.getsource(method)
+            # An indented method parses only inside a block.
+            for node in ast.walk(ast.parse(f"if True:\n{source}" if source[0].isspace() else source)):
+                match node:
+                    case ast.Subscript(value=owner, slice=ast.Constant(value=str(key))):
+                        if ast.unparse(owner).endswith("config") and key[:1].islower():
+                            keys.add(key)
+    return keys
+
+
+def _type_of(key: str, default: Any) -> Any:
+    if default is None:
+        return Annotated[Any, BeforeValidator(lambda v: parse_yaml(v, key) if isinstance(v, str) else v)]
+    if isinstance(default, list):
+        return Annotated[list[float] if any(isinstance(v, float) for v in default) else list[int], CommaList]
+    if key in _FRACTIONAL:
+        return float
+    if type(default) is int:
+        return PositiveInt if key == "k" or key.endswith("_size") else NonNegativeInt
+    return type(default)
