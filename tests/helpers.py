@@ -32,6 +32,18 @@ def clustered_events(users=60, items=48, per_user=10, clusters=3, seed=0):
     return events.assign(timestamp=1_700_000_000 + rng.permutation(len(events)))
 
 
+def purchases(users=40, items=60, baskets=6, size=3, loyalty=0.6, seed=0):
+    """Baskets on days of early 2024. The share `loyalty` of the lines are of a user's four favourite items."""
+    rng = np.random.default_rng(seed)
+    rows = []
+    for user in range(users):
+        favourites = rng.choice(items, 4, replace=False)
+        for day in rng.choice(60, baskets, replace=False):
+            chosen = np.where(rng.random(size) < loyalty, rng.choice(favourites, size), rng.choice(items, size))
+            rows += [(f"u{user}", f"i{item}", pd.Timestamp(2024, 1, 1) + pd.Timedelta(days=day)) for item in chosen]
+    return pd.DataFrame(rows, columns=["user_id", "item_id", "timestamp"])
+
+
 def split_of(events, protocol="loo", **settings):
     data = events if isinstance(events, Data) else Data("test", events)
     return make_split(data, load_protocol(protocol, settings))

@@ -8,6 +8,7 @@ import torch
 from recbole.data.dataset import Dataset
 from recbole.data.interaction import Interaction
 from recbole.utils import FeatureSource, FeatureType
+from scipy import sparse
 
 from recsys_plugins.bridge.config import Config
 from recsys_plugins.bridge.sampling import NegativeSampler
@@ -53,6 +54,12 @@ class TrainingSet(Dataset):
         self.set_field_property(field, FeatureType.TOKEN, FeatureSource.INTERACTION, 1)
         self.field2id_token[field] = np.array([None, *ids.index], dtype=object)
         self.field2token_id[field] = ids.number_of
+
+    def inter_matrix(self, form: str = "coo", value_field: str | None = None) -> sparse.spmatrix:
+        """RecBole's matrix of users by items. Its models expect ones, so a repeated pair counts once."""
+        if self.task.repeats and value_field is None:
+            return self.histories.matrix(self.item_num).asformat(form)
+        return super().inter_matrix(form, value_field)
 
     @cached_property
     def popularity(self) -> np.ndarray:

@@ -127,9 +127,21 @@ class Histories:
         return latest
 
     def matrix(self, n_items: int, values: np.ndarray | None = None) -> sparse.csr_matrix:
-        """A sparse matrix of shape (rows, n_items), holding 1 or each event's entry of `values`."""
-        values = np.ones(len(self.items), np.float32) if values is None else values
+        """A sparse matrix of shape (rows, n_items) with one entry for each item that a row holds.
+
+        Args:
+            n_items: The number of columns, padding included.
+            values: A number for each event. Those of a repeated item are summed. Without them, every entry is 1.
+        """
+        if values is None:
+            matrix = self.counts(n_items)
+            matrix.data[:] = 1
+            return matrix
         # A copy, since SciPy sorts indices in place and that would scramble the order in time.
         matrix = sparse.csr_matrix((values, self.items, self.offsets), (len(self), n_items), copy=True)
-        matrix.sort_indices()
+        matrix.sum_duplicates()
         return matrix
+
+    def counts(self, n_items: int) -> sparse.csr_matrix:
+        """How many events each row has with each item. float32, shape (rows, n_items)."""
+        return self.matrix(n_items, np.broadcast_to(np.float32(1), len(self.items)))

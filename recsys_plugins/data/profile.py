@@ -24,8 +24,13 @@ def profile(split: Split) -> dict[str, Any]:
         "per_item": _spread(rows["item"].value_counts()),
         "ratings": _ratings(rows["rating"]) if "rating" in rows else None,
         "times": _first_and_last(rows["timestamp"]) if "timestamp" in rows else None,
+        "span": _span(split, rows) if "timestamp" in rows else None,
         "parts": {part: len(held) for part, held in split.parts.items()},
         "evaluated_users": {stage: split.parts[stage]["user"].nunique() for stage in STAGES},
+        "spans": {part: _span(split, rows) for part, rows in split.parts.items() if "timestamp" in rows and len(rows)},
+        "cuts": _cuts(split),
+        "ungraded_share": split.info.ungraded_share,
+        "repeat_share": _repeat_share(split),
         "tied_share": split.tied_share,
         "notes": split.notes(),
         "features": {"users": _coverage(split.users), "items": _coverage(split.items)},
@@ -48,6 +53,28 @@ def _ratings(ratings: pd.Series) -> dict[str, Any] | None:
 def _first_and_last(times: pd.Series) -> dict[str, Any]:
     ends = {"first": times.min(), "last": times.max()}
     return {name: time.item() if isinstance(time, np.generic) else str(time) for name, time in ends.items()}
+
+
+def _span(split: Split, rows: pd.DataFrame) -> dict[str, Any]:
+    """The first and the last time, as dates where the times are dates in any form."""
+    return _first_and_last(split.calendar(rows["timestamp"].agg(["min", "max"])))
+
+
+def _cuts(split: Split) -> dict[str, Any]:
+    """In a split by time: the cuts that were asked for, or else the first time of each held-out part."""
+    if split.protocol.split != "time":
+        return {}
+    starts = {f"{stage}_from": _span(split, rows)["first"] for stage in STAGES if len(rows := split.parts[stage])}
+    return starts | split.protocol.cuts
+
+
+def _repeat_share(split: Split) -> float | None:
+    """Where repeats are graded: the share of the returning users' test targets that they had before."""
+    if not split.protocol.repeats:
+        return None
+    stage = split.stage("test")
+    returning = stage.targets[stage.had.getnnz(axis=1) > 0].nnz
+    return stage.targets.multiply(stage.had).nnz / returning if returning else None
 
 
 def _coverage(table: FeatureTable) -> dict[str, int]:

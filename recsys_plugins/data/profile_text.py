@@ -18,15 +18,28 @@ def interaction_facts(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "sparsity", f"{facts['sparsity']:.3%}"
     yield "per user", _spread(facts["per_user"])
     yield "per item", _spread(facts["per_item"])
-    ratings, times = facts["ratings"], facts["times"]
+    ratings, times = facts["ratings"], facts["span"]
     yield "ratings", f"{_spread(ratings)}, standard deviation {ratings['std']:.2f}" if ratings else "none"
     if ratings and ratings["counts"]:
         yield "by rating", _counts(ratings["counts"])
     if ratings and ratings["unrated"]:
         yield "without a rating", f"{ratings['unrated']:,}"
-    yield "times", f"{times['first']} to {times['last']}" if times else "none"
+    yield "times", _span(times) if times else "none"
+    yield from ((f"  {part}", _span(span)) for part, span in facts["spans"].items())
+    if facts["cuts"]:
+        yield "cuts", "; ".join(f"{key}: {_time(cut)}" for key, cut in facts["cuts"].items())
+    if facts["repeat_share"] is not None:
+        yield "repeats", f"{facts['repeat_share']:.1%} of the returning users' test targets"
     for side, known in facts["features"].items():
         yield f"{side} with features", _counts(known) or "none"
+
+
+def _span(span: dict[str, Any]) -> str:
+    return f"{_time(span['first'])} to {_time(span['last'])}"
+
+
+def _time(time: Any) -> str:
+    return str(time).removesuffix(" 00:00:00")
 
 
 def _spread(values: dict[str, float]) -> str:

@@ -12,6 +12,7 @@ from recsys_plugins.core.histories import Histories, elapsed
 from recsys_plugins.core.ids import Ids
 from recsys_plugins.data.features import FeatureTable
 from recsys_plugins.data.protocols import Protocol
+from recsys_plugins.data.reading.times import as_dates
 from recsys_plugins.data.task import Task
 from recsys_plugins.settings import Settings
 
@@ -38,6 +39,8 @@ class SplitInfo(Settings):
     summary: Summary
     given: bool  # the test rows came from the user
     ordered: bool  # times are known, and no user has a training row after a held-out one
+    ungraded_share: float | None = None  # of the events from the start of test on: repeats that were dropped
+    event_weights: dict[str, float] = {}  # by event name, if the ratings are such weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +51,8 @@ class Stage:
     users: np.ndarray  # those who get a list
     targets: sparse.csr_matrix
     history: Histories  # what a model that takes a history is given
-    seen: sparse.csr_matrix  # never listed
+    had: sparse.csr_matrix  # each user's items before this stage
+    seen: sparse.csr_matrix  # never listed: `had`, or nothing where the protocol allows repeats
     candidates: sparse.csr_matrix | None  # if sampled, all that each user's list may hold
     pool: np.ndarray | None  # if not the whole catalogue, a mask of the items that may be listed
 
@@ -90,18 +94,33 @@ class Split:
         return rows.sort_values(keys, kind="stable", ignore_index=True)
 
     def histories(self, *parts: str) -> Histories:
-        return Histories.of_users(self.rows(*parts), self.user_ids.size, self.protocol.ties == "file")
+        rows = self.rows(*parts)
+        if "timestamp" in rows:
+            rows = rows.assign(timestamp=self.calendar(rows["timestamp"]))
+        return Histories.of_users(rows, self.user_ids.size, self.protocol.ties == "file")
+
+    def calendar(self, times: pd.Series) -> pd.Series:
+        """Times of this split as dates, or as they are if they are mere counters."""
+        dates = as_dates(times) if self._dated and len(times) else None
+        return times if dates is None else dates
+
+    @cached_property
+    def _dated(self) -> bool:
+        # Decided for the whole split, so that no two parts read their numbers differently.
+        ends = [rows["timestamp"].agg(end) for rows in self.parts.values() if len(rows) for end in ("min", "max")]
+        return all(as_dates(pd.Series([end])) is not None for end in ends)
 
     @cached_property
     def task(self) -> Task:
         """What models are told about the evaluation."""
         if not self.info.ordered or self.protocol.split in ("random", "cold-items"):
             return Task(grades="sample")
+        repeats = self.protocol.repeats
         if self.protocol.split != "time":
-            return Task(grades="event")
-        train, valid = (self.histories(part).times for part in ("train", "valid"))
-        assert train is not None and valid is not None
-        return Task(grades="period", period=float(elapsed(train.max(), valid.max())))
+            baskets = self.protocol.holds_out_baskets and self.parts["valid"]["user"].duplicated().any()
+            return Task(repeats, "basket" if baskets or self.protocol.hold_out == "last-basket" else "event")
+        ends = self.calendar(pd.Series([self.parts[part]["timestamp"].max() for part in ("train", "valid")]))
+        return Task(repeats, "period", float(elapsed(*ends.to_numpy())))
 
     @cached_property
     def tied_share(self) -> float | None:
@@ -120,15 +139,21 @@ class Split:
 
     def notes(self) -> list[str]:
         """What a reader must know about every figure on this split."""
-        if not (self.tied_share and self.info.ordered):
-            return []
-        meaning = (
-            "predicting the file's next row, which is the next event only if the file is in the order of events"
-            if self.protocol.ties == "file"
-            else "completing a basket or a sitting, not predicting a later one"
-        )
-        share = f"{self.tied_share:.1%} of the test targets have the same time as part of their user's history"
-        return [f"{share}. For them, the figures measure {meaning}."]
+        notes = []
+        if self.info.ordered and self.tied_share:
+            meaning = (
+                "predicting the file's next row, which is the next event only if the file is in the order of events"
+                if self.protocol.ties == "file"
+                else "completing a basket or a sitting, not predicting a later one"
+            )
+            share = f"{self.tied_share:.1%} of the test targets have the same time as part of their user's history"
+            notes.append(f"{share}. For them, the figures measure {meaning}.")
+        if self.info.ungraded_share:
+            notes.append(
+                f"{self.info.ungraded_share:.1%} of the held-out events repeat an item that their user had before, "
+                "and went ungraded. --set protocol.repeats=true grades them."
+            )
+        return notes
 
     def stage(self, name: StageName) -> Stage:
         return self._valid if name == "valid" else self._test
@@ -143,13 +168,15 @@ class Split:
         seen = self.histories("train", "known", "valid")
         return self._stage("test", seen if self.valid_in_history else self._valid.history, seen)
 
-    def _stage(self, name: StageName, history: Histories, seen: Histories) -> Stage:
+    def _stage(self, name: StageName, history: Histories, earlier: Histories) -> Stage:
         targets = self._matrix(self.parts[name])
         candidates = targets + self._matrix(self.negatives[name]) if self.negatives else None
         only_evaluated = candidates is not None or self.protocol.split == "cold-users"
         users = np.unique(self.parts[name]["user"]) if only_evaluated else np.arange(1, self.user_ids.size)
         pool = targets.getnnz(axis=0) > 0 if self.protocol.split == "cold-items" else None
-        return Stage(name, users, targets, history, seen.matrix(self.item_ids.size), candidates, pool)
+        had = earlier.matrix(self.item_ids.size)
+        seen = sparse.csr_matrix(had.shape, dtype=had.dtype) if self.protocol.repeats else had
+        return Stage(name, users, targets, history, had, seen, candidates, pool)
 
     def _matrix(self, rows: pd.DataFrame) -> sparse.csr_matrix:
         return Histories.of_users(rows, self.user_ids.size).matrix(self.item_ids.size)
@@ -158,8 +185,13 @@ class Split:
         """One line that every table carries, so that no figure stands without its protocol."""
         protocol = self.protocol
         facts = ["given test set" if self.info.given else f"{protocol.split} split"]
-        if protocol.hold_out != "last":
-            facts.append(f"{protocol.hold_out} item held out")
+        if protocol.hold_out == "highest-rated":
+            facts.append("highest-rated item held out")
+        elif protocol.holds_out_baskets:
+            facts.append(f"last {'basket' if protocol.hold_out == 'last-basket' else 'instant'} held out")
+        facts += [f"{key.replace('_', ' ')} {cut}" for key, cut in protocol.cuts.items()]
+        if protocol.repeats:
+            facts.append("repeats graded")
         if "timestamp" not in self.parts["train"]:
             if protocol.split in ("leave-one-out", "cold-users"):
                 facts.append("no times, so seeded random order")

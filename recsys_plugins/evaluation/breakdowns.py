@@ -24,7 +24,7 @@ class Group:
 
 def by_activity(stage: Stage) -> list[Group]:
     """Groups of about equal size, by the items a user had before. Equally active users stay together."""
-    activity = stage.seen.getnnz(axis=1)[stage.evaluated]
+    activity = stage.had.getnnz(axis=1)[stage.evaluated]
     edges = np.quantile(activity, np.arange(1, ACTIVITY_GROUPS) / ACTIVITY_GROUPS, method="lower")
     places = np.searchsorted(edges, activity)
     groups = []
@@ -37,9 +37,19 @@ def by_activity(stage: Stage) -> list[Group]:
 
 def by_popularity(stage: Stage, head: np.ndarray) -> list[Group]:
     """The same lists, graded on head targets alone and on tail targets alone, over the users who have one."""
+    return _by_targets({"head": stage.targets.multiply(head), "tail": stage.targets.multiply(~head)})
+
+
+def by_repetition(stage: Stage) -> list[Group]:
+    """Likewise on the targets that their user had before, and on those that are new to them."""
+    repeated = stage.targets.multiply(stage.had)
+    return _by_targets({"repeat": repeated, "new": stage.targets - repeated})
+
+
+def _by_targets(subsets: dict[str, sparse.spmatrix]) -> list[Group]:
     groups = []
-    for name, mask in {"head": head, "tail": ~head}.items():
-        targets = stage.targets.multiply(mask).tocsr()
+    for name, subset in subsets.items():
+        targets = subset.tocsr()
         targets.eliminate_zeros()
         if len(users := np.flatnonzero(targets.getnnz(axis=1))):
             groups.append(Group(name, users, targets[users]))

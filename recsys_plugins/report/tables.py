@@ -20,7 +20,11 @@ if TYPE_CHECKING:
 INTERVAL = f"{CONFIDENCE:.0%} interval"
 _BEST_SHOWN = 5
 _SMALLEST_P = 0.001
-_BREAKDOWNS = {"activity": "by the items a user had before", "items": "on targets in the head and in the tail"}
+_BREAKDOWNS = {
+    "activity": "by the items a user had before",
+    "items": "on targets in the head and in the tail",
+    "repeats": "on items that the user had before, and on items new to them",
+}
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 from recsys_plugins.data.protocols import Protocol
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.evaluation.beyond_accuracy import Catalogue
-from recsys_plugins.evaluation.breakdowns import Group, by_activity, by_popularity
+from recsys_plugins.evaluation.breakdowns import Group, by_activity, by_popularity, by_repetition
 from recsys_plugins.evaluation.metrics import METRICS, mean_metrics, per_user
 from recsys_plugins.evaluation.statistics import Difference, Interval, bootstrap_interval, differences_from
 from recsys_plugins.store.experiment import Experiment, Run
@@ -95,6 +95,8 @@ def compare(
 
     catalogue = Catalogue(split)
     groups: dict[str, list[Group]] = {"activity": by_activity(stage), "items": by_popularity(stage, catalogue.head)}
+    if split.protocol.repeats:
+        groups["repeats"] = by_repetition(stage)
     lengths = {name: np.count_nonzero(own.items[stage.evaluated], axis=1) for name, own in lists.items()}
     longest = np.max(list(lengths.values()), axis=0)
     standings = [

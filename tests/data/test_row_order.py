@@ -10,9 +10,13 @@ from recsys_plugins import UserError
 from recsys_plugins.core.histories import Histories
 from recsys_plugins.data.protocols import PRESETS
 from recsys_plugins.store.split_files import split_fingerprint
+from recsys_plugins.workflows.jobs import split_dataset
 from tests.helpers import pairs, recsys, split_of
 
 VARIANTS = [(name, {}) for name in PRESETS] + [
+    ("loo", {"repeats": True, "negatives": 2}),
+    ("time", {"repeats": True}),
+    ("next-basket", {"repeats": False}),
     ("loo", {"hold_out": "highest-rated"}),
     ("cold-users", {"known_items": 2, "negatives": 2}),
 ]
@@ -22,6 +26,7 @@ ROW = st.tuples(
     st.sampled_from([2.0, 3.0, 5.0, np.nan]),
     st.integers(0, 3),
     st.sampled_from(["train", "train", "valid", "test"]),
+    st.sampled_from([None] * 4 + list("vwxyz")),
 )
 
 
@@ -36,9 +41,19 @@ def outcome(events, protocol, changes):
 @settings(max_examples=15, derandomize=True)
 @given(st.lists(ROW, min_size=25, max_size=40), st.sampled_from([["part"], ["part", "timestamp"], []]))
 def test_the_same_rows_in_any_order_give_the_same_split(protocol, changes, rows, absent):
-    events = pd.DataFrame(rows, columns=["user_id", "item_id", "rating", "timestamp", "part"]).drop(columns=absent)
+    events = pd.DataFrame(rows, columns=["user_id", "item_id", "rating", "timestamp", "part", "basket"]).drop(
+        columns=absent
+    )
     orders = [events, events[::-1], events.sort_values("item_id")]
     assert len({outcome(order, protocol, changes) for order in orders}) == 1
+
+
+def test_a_feature_given_several_times_takes_its_most_frequent_value_in_any_order():
+    names = ["mug", "cup", "mug", None, "vase", "pot", None]
+    events = pd.DataFrame({"user_id": list("abcdabc"), "item_id": list("1111223"), "title": names})
+    for rows in (events, events[::-1]):
+        split = split_dataset(rows, "loo", {"dataset.items.text": "title"})
+        assert [split.items.titles[item] for item in split.item_ids.numbers(list("123"))] == ["mug", "pot", ""]
 
 
 @pytest.fixture

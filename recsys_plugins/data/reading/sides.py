@@ -47,8 +47,8 @@ def read_side(role: str, spec: DatasetSpec, interactions: list[Opened], active: 
 
     table, frame = tables[0], pd.concat(map(features_in, tables, id_columns))
     if not frame.index.is_unique:
-        say(f"{table.name} has several rows for some {role}s. Each feature takes its first value.")
-        frame = frame.groupby(level=0, sort=False).first()
+        say(f"{table.name} has several rows for some {role}s. Each feature takes its most frequent value.")
+        frame = pd.DataFrame({name: _most_frequent(frame[name]) for name in frame}, frame.index.unique())
     if frame.shape[1] and len(undescribed := active.difference(frame.index)):
         say(
             f"{table.name} describes {len(active) - len(undescribed):,} of {len(active):,} {role}s. The others, "
@@ -61,6 +61,13 @@ def read_side(role: str, spec: DatasetSpec, interactions: list[Opened], active: 
         numeric=list(map(untyped, wanted.numeric)),
     )
     return FeatureTable(columns, frame)
+
+
+def _most_frequent(values: pd.Series) -> pd.Series:
+    """By id. The lowest of equally frequent values wins, so the order of the rows does not matter."""
+    counts = pd.DataFrame({"id": values.index, "value": values.array}).groupby(["id", "value"]).size()
+    ranked = counts.sort_values(ascending=False, kind="stable").index.to_frame(index=False)
+    return ranked.drop_duplicates("id").set_index("id")["value"]
 
 
 def _format(side: SideFile, spec: DatasetSpec) -> Format:

@@ -1,10 +1,11 @@
-"""Which part each row goes to. Rows come sorted by user, oldest first, one for each pair."""
+"""Which part each row goes to. Rows come sorted by user, oldest first, and with a `basket` number if it counts."""
 
 import numpy as np
 import pandas as pd
 
 from recsys_plugins.data.protocols import Protocol
 from recsys_plugins.data.split import PARTS
+from recsys_plugins.data.splitting.periods import period_starts
 from recsys_plugins.errors import UserError
 
 TRAIN, UNUSED, KNOWN, VALID, TEST = range(len(PARTS))
@@ -16,6 +17,9 @@ def assign_parts(rows: pd.DataFrame, protocol: Protocol, rng: np.random.Generato
     if protocol.split in ("cold-users", "cold-items"):
         raise UserError(f"Protocol {protocol.name} makes its own test set. Remove 'test' from the dataset.")
     parts = rows["part"].to_numpy().copy()
+    for key in protocol.cuts:
+        if key == "test_from" or (key == "valid_from" and VALID in parts):
+            raise UserError(f"The dataset has a file for that part of the split. Remove protocol.{key}, or the file.")
     if VALID not in parts:
         parts[parts == TRAIN] = _hold_out(rows[parts == TRAIN], protocol, rng, with_test=False)
     return parts
@@ -27,18 +31,20 @@ def _hold_out(rows: pd.DataFrame, protocol: Protocol, rng: np.random.Generator, 
         case "leave-one-out" | "random":
             return _per_user(rows, protocol, rng, with_test)
         case "time":
-            return _by_time(rows, protocol, with_test)
+            held, test = period_starts(rows["timestamp"], protocol, with_test)
+            return np.select([test, held], [TEST, VALID], TRAIN)
         case "cold-items":
             return _draw_whole(rows["item"].to_numpy(), protocol, rng)
         case "cold-users":
-            parts, after = _draw_whole(users, protocol, rng), _rows_after(users)
-            earlier = np.where(after <= protocol.known_items, KNOWN, UNUSED)
-            return np.where((parts == TRAIN) | (after == 0), parts, earlier)
+            parts, last = _draw_whole(users, protocol, rng), _steps(rows)[1] == 0
+            n_last = np.bincount(users, last)[users]
+            earlier = np.where(_steps(rows[["user"]])[1] < n_last + protocol.known_items, KNOWN, UNUSED)
+            return np.where((parts == TRAIN) | last, parts, earlier)
 
 
 def _per_user(rows: pd.DataFrame, protocol: Protocol, rng: np.random.Generator, with_test: bool) -> np.ndarray:
     users = rows["user"].to_numpy()
-    counts, after = np.bincount(users)[users], _rows_after(users)
+    counts, after = _steps(rows)
     if protocol.split == "random":
         after[np.argsort(users + rng.random(len(users)), kind="stable")] = after.copy()
     elif protocol.hold_out == "highest-rated":
@@ -56,18 +62,6 @@ def _per_user(rows: pd.DataFrame, protocol: Protocol, rng: np.random.Generator, 
     return np.select([after < n_test, after < n_held], [TEST, VALID], TRAIN)
 
 
-def _by_time(rows: pd.DataFrame, protocol: Protocol, with_test: bool) -> np.ndarray:
-    if "timestamp" not in rows:
-        raise UserError(
-            f"Protocol {protocol.name} needs times. Name their column with --set dataset.columns.time=NAME, "
-            "or use --protocol loo."
-        )
-    # Rows of one instant share a rank, so no cut runs through them.
-    later = len(rows) - rows["timestamp"].rank(method="max").to_numpy()
-    n_test = len(rows) * protocol.test_fraction * with_test
-    return np.select([later < n_test, later < n_test + len(rows) * protocol.valid_fraction], [TEST, VALID], TRAIN)
-
-
 def _draw_whole(numbers: np.ndarray, protocol: Protocol, rng: np.random.Generator) -> np.ndarray:
     """Send all rows of a user or item to the same part."""
     count = numbers.max()
@@ -76,6 +70,9 @@ def _draw_whole(numbers: np.ndarray, protocol: Protocol, rng: np.random.Generato
     return np.select([place < n_test, place < n_test + n_valid], [TEST, VALID], TRAIN)
 
 
-def _rows_after(users: np.ndarray) -> np.ndarray:
-    """How many rows of the same user follow each row."""
-    return np.cumsum(np.bincount(users))[users] - np.arange(len(users)) - 1
+def _steps(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, how many steps its user has, and how many follow it. A step is a basket, or else a row."""
+    users = rows["user"].to_numpy()
+    starts = np.diff(rows["basket"], prepend=-1) > 0 if "basket" in rows else np.ones(len(rows), bool)
+    counts = np.bincount(users[starts]).astype(np.int32)
+    return counts[users], np.cumsum(counts, dtype=np.int32)[users] - np.cumsum(starts, dtype=np.int32)

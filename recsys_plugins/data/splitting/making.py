@@ -7,9 +7,12 @@ from recsys_plugins.core.ids import Ids
 from recsys_plugins.data.dataset import Data
 from recsys_plugins.data.protocols import Protocol
 from recsys_plugins.data.split import PARTS, Split, SplitInfo, Summary
+from recsys_plugins.data.splitting.baskets import basket_numbers
 from recsys_plugins.data.splitting.holdout import TEST, TRAIN, VALID, assign_parts
 from recsys_plugins.data.splitting.negatives import with_negatives
-from recsys_plugins.data.splitting.ordering import in_order, pair_keys
+from recsys_plugins.data.splitting.ordering import in_order
+from recsys_plugins.data.splitting.periods import reached
+from recsys_plugins.data.splitting.repeats import count_overlap, first_of_each_pair, highest_ratings, ungraded_share
 from recsys_plugins.errors import UserError
 
 _OVERLAP = "held-out pair that an earlier file of the split also has"
@@ -17,28 +20,29 @@ _OVERLAP = "held-out pair that an earlier file of the split also has"
 
 def make_split(data: Data, protocol: Protocol) -> Split:
     """The split. A part may be empty, which `require_all_stages` refuses before a run."""
-    events, dropped, low_rated = data.events, dict(data.dropped), data.events[:0]
-    if protocol.ties == "file" and "timestamp" not in events:
-        events = events.assign(timestamp=np.arange(len(events)))
-    if protocol.min_rating is not None and "rating" in events:
-        # An interaction without a rating is not a low one.
-        low = events["rating"] < protocol.min_rating
-        events, low_rated = events[~low], events[low]
-        dropped[f"rating below the protocol's {protocol.min_rating:g}"] = len(low_rated)
-    if events.empty:
-        reasons = "".join(f" Dropped {rows} rows: {reason}." for reason, rows in dropped.items() if rows)
-        raise UserError(f"{data.name} has no interactions to split.{reasons}")
-
+    dropped = dict(data.dropped)
+    events, low_rated = _usable_events(data, protocol, dropped)
     user_ids, item_ids = Ids.shuffled(events["user_id"]), Ids.shuffled(events["item_id"])
     rng = np.random.default_rng(protocol.seed)
-    rows, repeats = _first_of_each_pair(in_order(_numbered(events, user_ids, item_ids), protocol, rng))
-    if "part" in rows:
-        _count_overlap(rows, repeats, dropped)
+    rows = _numbered(events, user_ids, item_ids)
+    if protocol.hold_out == "last-basket" and "basket" in events:
+        rows["basket"] = pd.factorize(events["basket"])[0]
+    rows = in_order(rows, protocol, rng)
+    if protocol.holds_out_baskets:
+        rows["basket"] = basket_numbers(rows, protocol)
+
+    rows, repeats = (rows, rows[:0]) if protocol.repeats else first_of_each_pair(rows)
+    overlap = 0
+    if "part" in rows and protocol.repeats:
+        _require_later_targets(rows, protocol)
+    elif "part" in rows:
+        overlap = count_overlap(rows, repeats)
+    dropped |= {_OVERLAP: overlap, "repeated pair": len(repeats) - overlap}
     rows["part"] = assign_parts(rows, protocol, rng).astype(np.int8)
+    rows = rows.drop(columns="basket", errors="ignore")
     ordered = _is_ordered(rows)
     if len(repeats) and "rating" in rows:
-        rows["rating"] = _highest_ratings(rows, repeats, ordered, protocol.split == "time")
-    dropped["repeated pair"] = len(repeats) - dropped.get(_OVERLAP, 0)
+        rows["rating"] = highest_ratings(rows, repeats, ordered, protocol.split == "time")
 
     summary = Summary(
         rows_read=len(rows) + sum(dropped.values()),
@@ -54,6 +58,8 @@ def make_split(data: Data, protocol: Protocol) -> Split:
         summary=summary,
         given="part" in events,
         ordered=ordered,
+        ungraded_share=ungraded_share(rows, repeats, protocol) if ordered else None,
+        event_weights=data.event_weights,
     )
     part = rows.pop("part").to_numpy()
     parts = {
@@ -75,9 +81,48 @@ def require_all_stages(split: Split) -> None:
             raise UserError(
                 f"Protocol {split.protocol.name} leaves no '{part}' rows from {summary.interactions} interactions "
                 f"of {summary.users} users with {summary.items} items. A per-user split needs users with three "
-                "or more different items, and a split by time needs distinct times. 'recsys data' shows what "
-                "was read."
+                "or more different items (or baskets), and a split by time needs distinct times on each side of its "
+                "cuts. 'recsys data' shows what was read."
             )
+
+
+def _usable_events(data: Data, protocol: Protocol, dropped: dict[str, int]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The events that the protocol keeps, and those rated too low. Counts the others in `dropped`."""
+    events, low_rated = data.events, data.events[:0]
+    if protocol.ties == "file" and "timestamp" not in events:
+        events = events.assign(timestamp=np.arange(len(events)))
+    _require_times(data, events, protocol)
+    if protocol.test_until is not None and len(events):
+        late = reached(events["timestamp"], protocol, "test_until")
+        events, dropped[f"at or after {protocol.test_until}"] = events[~late], int(late.sum())
+    if protocol.min_rating is not None and "rating" in events:
+        # An interaction without a rating is not a low one.
+        low = events["rating"] < protocol.min_rating
+        events, low_rated = events[~low], events[low]
+        dropped[f"rating below the protocol's {protocol.min_rating:g}"] = len(low_rated)
+    if events.empty:
+        reasons = "".join(f" Dropped {rows} rows: {reason}." for reason, rows in dropped.items() if rows)
+        raise UserError(f"{data.name} has no interactions to split.{reasons}")
+    return events, low_rated
+
+
+def _require_times(data: Data, events: pd.DataFrame, protocol: Protocol) -> None:
+    baskets = protocol.hold_out == "last-basket"
+    if "timestamp" not in events and (protocol.split == "time" or protocol.repeats or baskets):
+        needs = f"Protocol {protocol.name}" if protocol.split == "time" or baskets else "protocol.repeats"
+        raise UserError(
+            f"{needs} needs times. Name their column with --set dataset.columns.time=NAME, add --set "
+            "protocol.ties=file if the rows are in the order of time, or use --protocol loo without repeats."
+        )
+    if protocol.split == "time" and data.times_are_positions:
+        raise UserError(
+            f"Protocol {protocol.name} needs times, and {data.name} only orders each user's own items. "
+            "Use --protocol loo."
+        )
+    if baskets and "basket" not in events and ("timestamp" not in data.events or data.times_are_positions):
+        raise UserError(
+            f"Protocol {protocol.name} needs baskets or times. Name a column with --set dataset.columns.basket=NAME."
+        )
 
 
 def _numbered(events: pd.DataFrame, users: Ids, items: Ids) -> pd.DataFrame:
@@ -90,46 +135,17 @@ def _numbered(events: pd.DataFrame, users: Ids, items: Ids) -> pd.DataFrame:
     return rows
 
 
-def _first_of_each_pair(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Of rows that are in order: each pair's earliest, and those that repeat a pair."""
-    # In a split made elsewhere, the earliest part keeps the pair.
-    by_priority = rows.sort_values("part", kind="stable") if "part" in rows else rows
-    repeated = pd.Series(pair_keys(by_priority), by_priority.index).duplicated().sort_index().to_numpy()
-    return rows[~repeated].reset_index(drop=True), rows[repeated]
-
-
-def _count_overlap(rows: pd.DataFrame, repeats: pd.DataFrame, dropped: dict[str, int]) -> None:
-    """In a split made elsewhere, count the held-out rows whose pair stays in an earlier part."""
-    keepers = rows["part"].to_numpy()[_first_rows(rows, repeats)]
-    lost = repeats["part"][repeats["part"] != keepers]
-    dropped[_OVERLAP] = len(lost)
-    for part in sorted(set(lost.unique()) - set(rows["part"].unique())):
-        raise UserError(
-            f"Every pair of the dataset's {PARTS[part]} file is also in an earlier file of the split, so models "
-            "would be graded on what they were shown. 'interactions' must hold the training rows only."
-        )
-
-
-def _first_rows(rows: pd.DataFrame, repeats: pd.DataFrame) -> np.ndarray:
-    return pd.Index(pair_keys(rows)).get_indexer(pd.Index(pair_keys(repeats)))
-
-
 def _is_ordered(rows: pd.DataFrame) -> bool:
     steps_back = (np.diff(rows["part"]) < 0) & (np.diff(rows["user"]) == 0)
     return "timestamp" in rows and not steps_back.any()
 
 
-def _highest_ratings(rows: pd.DataFrame, repeats: pd.DataFrame, ordered: bool, one_cut: bool) -> pd.Series:
-    """Each pair's highest rating, but for repeats that would tell its part about a later part."""
-    first = _first_rows(rows, repeats)
-    part = rows["part"].to_numpy()[first]
-    counts = repeats["part"].to_numpy() == part if "part" in repeats else np.ones(len(repeats), bool)
-    if ordered:
-        for stage in (VALID, TEST):
-            held = rows[rows["part"] == stage]
-            # A user without such a row of their own is bounded by anyone's first.
-            starts = held.groupby("user")["timestamp"].min()
-            bounds = starts.min() if one_cut else repeats["user"].map(starts).fillna(starts.min())
-            counts &= (part >= stage) | ~(repeats["timestamp"] >= bounds).to_numpy()
-    highest = repeats["rating"][counts].groupby(first[counts]).max()
-    return pd.concat([rows["rating"], highest], axis=1).max(axis=1)
+def _require_later_targets(rows: pd.DataFrame, protocol: Protocol) -> None:
+    """With repeats, only time shows that a given held-out row is a new event, and no copy of a training row."""
+    same_user, steps = np.diff(rows["user"]) == 0, np.diff(rows["part"])
+    tied = (rows["timestamp"].to_numpy()[1:] == rows["timestamp"].to_numpy()[:-1]) & (protocol.ties == "seeded")
+    if count := np.sum(same_user & ((steps < 0) | ((steps > 0) & tied))):
+        raise UserError(
+            f"protocol.repeats needs each user's held-out rows to be later than their training rows, and in the "
+            f"dataset's files they are not, in {count:,} places. Split the files by time, or turn repeats off."
+        )

@@ -1,4 +1,4 @@
-"""The negatives of sampled ranking: drawn once, distinct, and never an item that the user has touched."""
+"""The negatives of sampled ranking: drawn once, distinct, and from the items that could have been the target."""
 
 from dataclasses import replace
 
@@ -29,7 +29,12 @@ def with_negatives(split: Split, candidates: pd.DataFrame | None, rng: np.random
 def _draw(split: Split, stage: StageName, count: int, rng: np.random.Generator) -> pd.DataFrame:
     cold_items = split.protocol.split == "cold-items"
     pool = np.unique(split.parts[stage]["item"]) if cold_items else np.arange(1, split.item_ids.size)
-    touched = split.histories(*PARTS).matrix(split.item_ids.size)[:, pool].sorted_indices()
+    # With repeats, a target would stand out as the only candidate that the user has had.
+    touched = (
+        split.histories(*([stage] if split.protocol.repeats else PARTS))
+        .matrix(split.item_ids.size)[:, pool]
+        .sorted_indices()
+    )
     users, drawn = np.unique(split.parts[stage]["user"]), []
     for user in users:
         taken = touched.indices[touched.indptr[user] : touched.indptr[user + 1]]
@@ -44,9 +49,9 @@ def _draw(split: Split, stage: StageName, count: int, rng: np.random.Generator) 
 def _given(split: Split, candidates: pd.DataFrame) -> pd.DataFrame:
     users, items = split.user_ids.numbers(candidates["user_id"]), split.item_ids.numbers(candidates["item_id"])
     tested = np.unique(split.parts["test"]["user"])
-    if strangers := int((items == 0).sum()):
+    if n_unknown := int((items == 0).sum()):
         example = candidates["item_id"].iloc[int(np.argmin(items))]
-        say(f"Left out {strangers} candidates whose item is not in the catalogue, such as '{example}'.")
+        say(f"Left out {n_unknown} candidates whose item is not in the catalogue, such as '{example}'.")
     given = pd.DataFrame({"user": users, "item": items})[np.isin(users, tested) & (items > 0)]
     if len(without := np.setdiff1d(tested, given["user"])):
         raise UserError(

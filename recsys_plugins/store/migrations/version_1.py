@@ -5,7 +5,7 @@ from typing import Any
 # Settings that version 1 did not have, each with the value under which things work as they did then.
 # A setting that version 1 had needs no entry when its default changes, since every run saved its own value.
 
-ADDED_PROTOCOL_KEYS: dict[str, Any] = {}
+ADDED_PROTOCOL_KEYS: dict[str, Any] = {"ties": "file"}
 
 # By the model's name, as in {"TwoTower": {"encoder": "pools"}}.
 ADDED_MODEL_SETTINGS: dict[str, dict[str, Any]] = {}

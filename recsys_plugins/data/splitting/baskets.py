@@ -1,0 +1,25 @@
+"""Which of a user's rows are held out together."""
+
+import numpy as np
+import pandas as pd
+
+from recsys_plugins.core.histories import Histories
+from recsys_plugins.data.protocols import Protocol
+
+
+def basket_numbers(rows: pd.DataFrame, protocol: Protocol) -> np.ndarray:
+    """For rows that are in order, an ascending number that the rows of one basket share.
+
+    A basket is a user's rows with one code in `basket` (-1 for none), or else their rows of one instant. Baskets that
+    overlap in time count as one, so that nothing at or after a target's time is left in its history.
+    """
+    starts = Histories.of_users(rows, rows["user"].iloc[-1] + 1).instant_starts()
+    if "basket" in rows:
+        named = rows["basket"].to_numpy() >= 0
+        if protocol.ties == "file":
+            # The file tells which of two baskets of one instant came first.
+            starts[1:] |= named[1:] | named[:-1]
+        places = pd.Series(np.arange(len(rows)), rows.index)
+        ends = places.groupby([rows["user"], rows["basket"]]).transform("max").where(named, places)
+        starts[1:] &= ends.cummax().to_numpy()[:-1] < places.to_numpy()[1:]
+    return np.cumsum(starts, dtype=np.int32)
