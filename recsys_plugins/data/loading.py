@@ -10,7 +10,7 @@ import pandas as pd
 from recsys_plugins.data.dataset import Data
 from recsys_plugins.data.reading.downloads import DEFAULT_DATASET, named_folder
 from recsys_plugins.data.reading.events import open_interactions, read_candidates, read_events
-from recsys_plugins.data.reading.files import PARQUET_SUFFIXES, is_pattern
+from recsys_plugins.data.reading.files import is_parquet, is_pattern
 from recsys_plugins.data.reading.folders import YAML_SUFFIXES, describe_folder
 from recsys_plugins.data.reading.sides import read_side
 from recsys_plugins.data.reading.spec import DatasetSpec, Source, read_dataset_yaml
@@ -50,7 +50,7 @@ def _describe(source: Source) -> dict[str, Any]:
         return {"name": folder.resolve().name, "interactions": path}
     if not path.exists():
         path = named_folder(str(source))
-    if path.is_dir() and path.suffix.lower() not in PARQUET_SUFFIXES:
+    if path.is_dir() and not is_parquet(path):
         return describe_folder(path)
     if path.suffix.lower() in YAML_SUFFIXES:
         return read_dataset_yaml(path)

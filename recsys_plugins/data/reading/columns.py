@@ -5,13 +5,14 @@ from pathlib import Path
 from shlex import quote
 
 from recsys_plugins.data.reading.names import COUNT_NAMES, USUAL_NAMES, plain
+from recsys_plugins.data.reading.plausibility import misfit, refuse_matrix
 from recsys_plugins.data.reading.spec import Columns, DatasetSpec
 from recsys_plugins.data.reading.table import Table
-from recsys_plugins.data.reading.values import texts
+from recsys_plugins.data.reading.values import looks_like, texts
 from recsys_plugins.errors import UserError
 
 _REQUIRED = ("user", "item")
-_SAMPLE = 1_000
+_ROWS_COMPARED = 100_000
 _CLOCK_NAMES = ("time", "timeofday", "hour")
 
 
@@ -24,19 +25,22 @@ def choose_columns(table: Table, given: Columns) -> tuple[Table, dict[str, str]]
             table, chosen[role] = _joined(table, [table.find(part, "dataset.columns.time") for part in name.split("+")])
         elif name and name.lower() != "none":
             chosen[role] = table.find(name, f"dataset.columns.{role}")
-    by_position = _by_position(table, chosen) if table.header is False else {}
     for role in [role for role in USUAL_NAMES if role not in asked]:
-        found = usual_columns(table, role, list(chosen.values())) or by_position.get(role, [])
+        found = usual_columns(table, role, list(chosen.values())) or _by_values(table, role, chosen)
         if role == "time" and (pair := _date_and_clock(table, found)):
             table, chosen[role] = _joined(table, pair)
         elif len(found) > 1 and role in (*_REQUIRED, "rating", "time"):
+            columns = ", ".join(_with_examples(table, name) for name in found)
             raise UserError(
-                f"{table.name} has more than one column that could be the {role}: {', '.join(map(repr, found))}. "
-                f"Choose with --set dataset.columns.{role}=NAME."
+                f"{table.name} has more than one column that could be the {role}: {columns}. "
+                f"Choose with --set dataset.columns.{role}=NAME, or =none."
             )
         elif len(found) == 1:
             chosen[role] = found[0]
+        if role in _REQUIRED and role in chosen and looks_like(table, chosen[role], "date"):
+            raise _not_ids(table, chosen[role], role, "times")
     if missing := [role for role in _REQUIRED if role not in chosen]:
+        refuse_matrix(table)
         raise UserError(_not_found(table, missing))
     if chosen["user"] == chosen["item"]:
         raise UserError(f"dataset.columns names '{chosen['user']}' as both user and item. {table.listing()}")
@@ -45,8 +49,7 @@ def choose_columns(table: Table, given: Columns) -> tuple[Table, dict[str, str]]
 
 def describe_choice(table: Table, chosen: dict[str, str], spec: DatasetSpec) -> str:
     """Each role's column with some of its values, so that a wrong choice is easy to see."""
-    sample = table.sample()
-    roles = ", ".join(f"{role} = {_with_examples(sample, name)}" for role, name in chosen.items())
+    roles = ", ".join(f"{role} = {_with_examples(table, name)}" for role, name in chosen.items())
     used = {*chosen.values(), *chosen.get("time", "").split("+"), *(table.find(name, "") for name in spec.filters)}
     message = f"{Path(table.name).name}: {roles}."
     if others := [name for name in table.names if name not in used]:
@@ -61,7 +64,7 @@ def describe_choice(table: Table, chosen: dict[str, str], spec: DatasetSpec) -> 
 
 
 def _with_examples(table: Table, column: str) -> str:
-    values = texts(table, column).dropna().unique()[:3]
+    values = texts(table.sample(), column).dropna().unique()[:3]
     examples = ", ".join(repr(value[:36])[1:-1] for value in values)
     return f"{f'column {column}' if column.isdigit() else repr(column)} ({examples})"
 
@@ -78,20 +81,36 @@ def usual_columns(table: Table, role: str, taken: list[str]) -> list[str]:
     return next(filter(None, tiers), [])
 
 
-def _by_position(table: Table, chosen: dict[str, str]) -> dict[str, list[str]]:
-    """Without a header: user, item, and then a rating and a time, told apart by their looks."""
-    free = [name for name in table.names if name.isdigit() and name not in chosen.values()]
-    roles = {role: [free.pop(0)] for role in _REQUIRED if role not in chosen and free}
-    sample = replace(table, frame=table.frame.head(_SAMPLE))
-    looks = {"rating": r"-?[0-9]{1,3}(?:[.,][0-9]+)?", "time": r"[0-9]{8,}(?:\.[0-9]+)?|[0-9]+[-/. ]\w+[-/. ][0-9].*"}
-    for role, pattern in looks.items():
-        roles[role] = [name for name in free if texts(sample, name).dropna().str.fullmatch(pattern).mean() > 0.5]
-    return roles
+def _by_values(table: Table, role: str, chosen: dict[str, str]) -> list[str]:
+    """The columns that might be the `role` where no name says so. Without a header, the user and item come first."""
+    free = [name for name in table.names if name not in chosen.values()]
+    unnamed = [name for name in free if name.isdigit() and table.header is False]
+    if role in _REQUIRED and unnamed:
+        refuse_matrix(table)
+        if instead := misfit(table, unnamed[0], role):
+            raise _not_ids(table, unnamed[0], role, instead)
+        return unnamed[:1]
+    if role in ("rating", "time") and unnamed:
+        return [name for name in unnamed if looks_like(table, name, role)]
+    if role == "time" and set(_REQUIRED) <= set(chosen):
+        dates = [name for name in free if looks_like(table, name, "date") and _varies(table, name, chosen)]
+        return dates if len(dates) == 1 else []
+    return []
+
+
+def _varies(table: Table, column: str, chosen: dict[str, str]) -> bool:
+    """Whether each row has a date of its own, unlike a date of birth, of release or of a return."""
+    first = replace(table, frame=table.frame.head(_ROWS_COMPARED))
+    dates = texts(first, column)
+    return not dates.hasnans and all(
+        owners.is_unique or dates.groupby(owners).nunique().max() > 1
+        for owners in (texts(first, chosen[role]) for role in _REQUIRED)
+    )
 
 
 def _date_and_clock(table: Table, found: list[str]) -> list[str] | None:
     """Two columns such as `OrderDate` and `OrderTime`, unless something else in `found` could be the time."""
-    sample = replace(table, frame=table.frame.head(_SAMPLE))
+    sample = table.sample()
     for date in found:
         partners = {str(int(date) + 1)} if date.isdigit() else {plain(date).replace("date", "time"), *_CLOCK_NAMES}
         for clock in table.names:
@@ -107,11 +126,22 @@ def _joined(table: Table, names: list[str]) -> tuple[Table, str]:
     return replace(table, frame=table.frame.assign(**{name: first.str.cat(others, sep=" ", na_rep="")})), name
 
 
+def _not_ids(table: Table, column: str, role: str, instead: str) -> UserError:
+    return UserError(
+        f"In {table.name}, {_with_examples(table, column)} would be the {role}, but it holds {instead}. The first "
+        f"rows are:\n{table.preview()}\nName the columns, or give their positions from 1, with "
+        "--set dataset.columns.user=N --set dataset.columns.item=N."
+    )
+
+
 def _not_found(table: Table, roles: list[str]) -> str:
     settings = " ".join(f"--set dataset.columns.{role}=NAME" for role in roles)
-    message = f"No {' or '.join(roles)} column was recognised in {table.name}. {table.listing()} Use {settings}."
+    rows = "" if table.frame.empty else f" The first rows are:\n{table.preview()}"
+    message = f"No {' or '.join(roles)} column was recognised in {table.name}. {table.listing()}{rows}\nUse {settings}."
     if len(table.names) == 1:
         return f"{message} If its separator was missed, name it with --set dataset.separator=CHARACTER."
     if table.header is None:
         return f"{message} If the file has no header, use --set dataset.header=false."
+    if len(roles) == 1 and (baskets := usual_columns(table, "basket", [])):
+        return f"{message} If the {roles[0]} is in another table, join the two on '{baskets[0]}' first."
     return message

@@ -1,48 +1,65 @@
-"""Delimited text as blocks of rows."""
+"""Delimited text, which pandas parses. This module finds the separator, and names the cause if parsing fails."""
 
 import csv
 import io
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recsys_plugins.data.reading.grid import ROWS, SAMPLE_ROWS, header_strength, shape
+from recsys_plugins.data.reading.grid import MAX_COLUMNS, SAMPLE_ROWS, find_layout, header_strength, shape, to_table
 from recsys_plugins.data.reading.spec import DEFAULT_ENCODING, Format
+from recsys_plugins.data.reading.table import Table
 from recsys_plugins.errors import UserError
 
-_BLOCK_CHARACTERS = 1 << 21
-_BLOCK_ROWS = 5_000
 _SNIFFED_CHARACTERS = 1 << 17
 _SEPARATORS = ("\t", "::", ";", ",", "|")  # the earlier wins a tie
+_STAND_IN = "\x1f"  # for a separator of several characters, which the parsers do not take
 
 csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
 
 
-def delimited_rows(path: Path, form: Format, known: set[str], scope: str) -> Iterator[pa.ListArray]:
+def read_delimited(path: Path, form: Format, known: set[str], scope: str) -> Table:
+    data, form = read_text(path, form, known, scope)
+    sample = list(islice(checked_rows(path, data, form, scope), SAMPLE_ROWS))
+    layout = find_layout(str(path), sample, form, known)
+    try:
+        cells = pd.read_csv(
+            io.BytesIO(data),
+            sep=r"\s+" if form.separator == " " else form.separator,
+            # One spare column shows the rows that have too many values.
+            names=range(max(len(layout.names), min(max(map(len, sample)), MAX_COLUMNS)) + 1),
+            quoting=csv.QUOTE_MINIMAL if form.quoted else csv.QUOTE_NONE,
+            escapechar=form.escape,
+            dtype="str",
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+        )
+    except pd.errors.ParserError as error:
+        for number, row in enumerate(checked_rows(path, data, form, scope), start=1):
+            if number > layout.start and any(row[len(layout.names) :]):
+                raise layout.too_long(str(path), number, len(row)) from None
+        raise UserError(f"{path} cannot be read: {error}") from None
+    if form.quoted and b'"' in data and _may_have_stray_quote(data, len(cells), str(form.separator)):
+        # pandas lets a stray quote swallow the rows after it, so such a file is parsed once more, strictly.
+        for _ in checked_rows(path, data, form, scope):
+            pass
+    return to_table(str(path), cells, layout, form, scope)
+
+
+def read_text(path: Path, form: Format, known: set[str], scope: str) -> tuple[bytes, Format]:
+    """The file in UTF-8, and its format with a separator of one character."""
     encoding = form.encoding or DEFAULT_ENCODING
     try:
         with io.TextIOWrapper(pa.input_stream(path), encoding) as file:
-            text = _next_block(file).removeprefix("\ufeff")
-            if "\0" in text[:2]:
-                raise UnicodeError  # UTF-16 without a BOM passes for UTF-8 with a NUL beside each letter
-            separator = form.separator or _find_separator(text, known)
-            quoted, done = form.quoted and len(separator) == 1, 0
-            # Until a quote turns up, each line is a row, and Arrow splits them several times faster.
-            while text and not (quoted and '"' in text):
-                lines = pc.split_pattern(pa.array([text.removesuffix("\n")]), "\n").flatten()
-                if separator == " ":
-                    yield pc.utf8_split_whitespace(pc.utf8_trim_whitespace(lines))
-                else:
-                    yield pc.split_pattern(lines, separator)
-                done, text = done + len(lines), _next_block(file)
-            if text:
-                rows = _quoted_rows(chain(io.StringIO(text), file), separator, form, f"{path}", done, scope)
-                while block := list(islice(rows, _BLOCK_ROWS)):
-                    yield pa.array(block, ROWS)
+            data = file.read().removeprefix("\ufeff").encode()
+        if b"\0" in data[:2]:
+            raise UnicodeError  # UTF-16 without a BOM passes for UTF-8 with a NUL beside each letter
     except UnicodeError as error:
         near = ""
         if isinstance(error, UnicodeDecodeError):
@@ -51,34 +68,44 @@ def delimited_rows(path: Path, form: Format, known: set[str], scope: str) -> Ite
             f"{path} is not {encoding.upper()} text{near}. Save it as UTF-8, or name its encoding "
             f"with --set {scope}.encoding=cp1252 (or latin-1, utf-16, utf-16-le, ...)."
         ) from None
-    except OSError as error:
-        packed = " If it is not compressed, take the ending off its name." * (path.suffix in (".gz", ".bz2", ".zst"))
-        raise UserError(f"{path} cannot be read: {error}.{packed}") from None
+    separator = form.separator or _find_separator(islice(io.BytesIO(data), SAMPLE_ROWS), known)
+    if len(separator.encode()) > 1:
+        change = {"separator": _STAND_IN, "quoted": form.quoted and len(separator) == 1}
+        return data.replace(separator.encode(), _STAND_IN.encode()), form.model_copy(update=change)
+    return data, form.model_copy(update={"separator": separator})
 
 
-def _next_block(file: io.TextIOWrapper) -> str:
-    return file.read(_BLOCK_CHARACTERS) + file.readline()
-
-
-def _quoted_rows(
-    lines: Iterable[str], separator: str, form: Format, name: str, done: int, scope: str
-) -> Iterator[list[str]]:
-    # Strict, because a stray quote would otherwise swallow the rows after it.
-    reader = csv.reader(lines, delimiter=separator, escapechar=form.escape, skipinitialspace=True, strict=True)
+def checked_rows(path: Path, data: bytes, form: Format, scope: str) -> Iterator[list[str]]:
+    """The rows of `read_text`'s result, one by one. A stray quote is an error."""
+    lines: Iterable[str] = map(bytes.decode, io.BytesIO(data))
+    separator, done, lines_read = str(form.separator), 0, 0
+    reader = csv.reader(
+        (" ".join(line.split()) + "\n" for line in lines) if separator == " " else lines,
+        delimiter=separator,
+        quoting=csv.QUOTE_MINIMAL if form.quoted else csv.QUOTE_NONE,
+        escapechar=form.escape,
+        skipinitialspace=True,
+        strict=True,
+    )
     try:
-        lines_read = 0
         for row in reader:
             if reader.line_num > lines_read + 1 and _swallows_rows(row, separator):
                 raise csv.Error("it runs on through lines that look like rows")
-            lines_read = reader.line_num
+            done, lines_read = done + 1, reader.line_num
             yield row
-            done += 1
     except csv.Error as error:
         raise UserError(
-            f"{name}, row {done + 1}: a value that opens with a quote is not closed properly ({error}). Write a "
+            f"{path}, row {done + 1}: a value that opens with a quote is not closed properly ({error}). Write a "
             f'quote inside a quoted value twice (""). If the file writes \\" instead, use --set \'{scope}.escape=\\\'; '
             f"if its quotes are ordinary characters, --set {scope}.quoted=false."
         ) from None
+
+
+def _may_have_stray_quote(data: bytes, rows: int, separator: str) -> bool:
+    """Whether a row takes up several lines, or a value goes on after its closing quote."""
+    ends = f"\\x{ord(separator):02x}\n"
+    goes_on = pc.match_substring_regex(pa.scalar(data, pa.large_binary()), f'[{ends}] *"(?:[^"]|"")*"[^"{ends}]')
+    return rows < data.count(b"\n") + (not data.endswith(b"\n")) or goes_on.as_py()
 
 
 def _swallows_rows(row: list[str], separator: str) -> bool:
@@ -87,12 +114,12 @@ def _swallows_rows(row: list[str], separator: str) -> bool:
     return bool(starts) and all(len(cells) > 1 and shape(cells[0]) == shape(row[0]) for cells in starts)
 
 
-def _find_separator(text: str, known: set[str]) -> str:
+def _find_separator(first_lines: Iterable[bytes], known: set[str]) -> str:
     """The separator that reveals a header, or else the one that gives most lines the same number of values."""
-    lines = [line[:_SNIFFED_CHARACTERS] for line in text.split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS] if line.strip()]
+    lines = [line.decode()[:_SNIFFED_CHARACTERS] for line in first_lines if line.strip()]
 
     def fit(separator: str) -> tuple[bool, int]:
-        rows = [next(csv.reader([line.replace(separator, "\x1f")], delimiter="\x1f")) for line in lines]
+        rows = [next(csv.reader([line.replace(separator, _STAND_IN)], delimiter=_STAND_IN)) for line in lines]
         rows = [row for row in rows if len(row) > 1]
         alike = Counter(map(len, rows)).most_common(1)
         return max(header_strength(rows, known), default=0) >= 2, alike[0][1] if alike else 0

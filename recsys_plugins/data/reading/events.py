@@ -14,6 +14,7 @@ from recsys_plugins.data.reading.columns import choose_columns, describe_choice
 from recsys_plugins.data.reading.files import matching_files, read_lists
 from recsys_plugins.data.reading.filters import active_core, failing_rows
 from recsys_plugins.data.reading.names import header_names, untyped
+from recsys_plugins.data.reading.plausibility import refuse_implausible
 from recsys_plugins.data.reading.publishers import Opened, Published, open_table
 from recsys_plugins.data.reading.spec import ID_COLUMNS, Columns, DatasetSpec
 from recsys_plugins.data.reading.table import Table
@@ -63,6 +64,8 @@ def read_events(interactions: list[Opened], spec: DatasetSpec) -> Data:
         events = active_core(events, spec, dropped)
     for column in events.columns.intersection([*ID_COLUMNS.values(), "basket"]):
         events[column] = without_unused(events[column])
+    if spec.check_plausibility:
+        refuse_implausible(events, spec.name)
     return Data(
         spec.name,
         events.filter(_COLUMNS).reset_index(drop=True),

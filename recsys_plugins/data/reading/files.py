@@ -1,101 +1,119 @@
-"""Any supported file, or a DataFrame, as a table."""
+"""Any supported file, or a DataFrame, as a table. pandas, pyarrow and calamine do the parsing."""
 
 import re
 from collections.abc import Iterator
 from glob import glob
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
+import pyarrow.dataset
+import pyarrow.json
 
 from recsys_plugins.console import say
-from recsys_plugins.data.reading.delimited import delimited_rows
-from recsys_plugins.data.reading.grid import ROWS, SAMPLE_ROWS, header_strength, table_from_rows
+from recsys_plugins.data.reading.delimited import checked_rows, read_delimited, read_text
+from recsys_plugins.data.reading.grid import SAMPLE_ROWS, find_layout, header_strength, to_table
 from recsys_plugins.data.reading.names import plain
-from recsys_plugins.data.reading.spec import Format
+from recsys_plugins.data.reading.spec import DEFAULT_ENCODING, Format
 from recsys_plugins.data.reading.table import Table, distinct_names
 from recsys_plugins.data.reading.values import as_text, cell_text
 from recsys_plugins.errors import UserError, unknown
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 SHEET_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".xz", ".7z", ".rar")
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+COMPRESSED_SUFFIXES = (".gz", ".bz2", ".zst", ".lz4")
+_ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".xz", ".7z", ".rar")
+_SHEET_DIGITS = 15  # a spreadsheet keeps no more of a number
 
 
 def read_table(source: Path | pd.DataFrame, form: Format, known: set[str], scope: str) -> Table:
     """`known` are column names that mark a header, and `scope` is where messages send the user for settings."""
     if isinstance(source, pd.DataFrame):
         return _from_frame("The DataFrame", source, form, scope)
-    if not source.exists():
-        raise UserError(f"There is no file {source}.")
-    suffix = source.suffix.lower()
-    if suffix in PARQUET_SUFFIXES:
-        return _from_frame(str(source), _read_parquet(source), form, scope)
-    if source.is_dir():
-        raise UserError(f"{source} is a folder. Name one of the files in it.")
-    if suffix in _ARCHIVE_SUFFIXES or source.name.lower().endswith(".tar.gz"):
-        raise UserError(f"{source} is an archive. Unpack it, and name the folder or file that it holds.")
-    if suffix in (".json", ".jsonl"):
-        raise UserError(f"{source} is JSON. Save it as CSV or Parquet, or pass it from Python as a DataFrame.")
-    rows = _sheet_rows if suffix in SHEET_SUFFIXES else delimited_rows
-    return table_from_rows(str(source), rows(source, form, known, scope), form, known, scope)
-
-
-def matching_files(sources: list[Path | pd.DataFrame]) -> Iterator[Path | pd.DataFrame]:
-    """Each source once, with a pattern replaced by the files that match it: `day2` first, then `day10`."""
-    seen = set()
-    for source in sources:
-        if isinstance(source, pd.DataFrame):
-            yield source
-            continue
-        paths = [source]
-        if is_pattern(source):
-            # Brackets are more often part of a folder's name than of a pattern.
-            found = glob(str(source).replace("[", "[[]"), recursive=True)  # noqa: PTH207
-            paths = [
-                Path(name) for name in sorted(found, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))
-            ]
-        if not paths:
-            raise UserError(f"No file matches {source}.")
-        yield from (path for path in paths if path.resolve() not in seen)
-        seen.update(path.resolve() for path in paths)
-
-
-def is_pattern(path: Path) -> bool:
-    return bool({"*", "?"} & set(str(path))) and not path.exists()
+    kind = _kind(source)
+    try:
+        if kind == "text":
+            return read_delimited(source, form, known, scope)
+        if kind == "a spreadsheet":
+            return _read_sheet(source, form, known, scope)
+        return _from_frame(
+            str(source), _read_parquet(source) if kind == "Parquet" else _read_json(source, form), form, scope
+        )
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        raise UserError(f"{source} cannot be read as {kind}: {error}") from None
 
 
 def read_lists(source: Path | pd.DataFrame, form: Format, known: set[str]) -> Table:
     """A user and then their items in each row, as one row for each item. The rows keep their lines' numbers."""
-    if isinstance(source, Path) and _is_delimited(source):
-        lines = pd.Series(
-            pd.arrays.ArrowExtensionArray(pa.chunked_array(delimited_rows(source, form, known, "dataset"), ROWS))
-        )
-        lines.index += 1
-        name, users, items = str(source), as_text(lines[lines.list.len() > 0].list[0]), lines.list[1:].explode()
-        if form.header or (form.header is None and len(users.dropna()) and plain(users.dropna().iloc[0]) in known):
-            items = items.drop(users.first_valid_index())
+    if isinstance(source, Path) and _kind(source) == "text":
+        rows = checked_rows(source, *read_text(source, form, known, "dataset"), "dataset")
+        lines = pd.Series({number: row for number, row in enumerate(rows, start=1) if any(row)}, dtype=object)
+        if len(lines) and (plain(lines.iloc[0][0]) in known if form.header is None else form.header):
+            lines = lines.iloc[1:]
+        name, users, items = str(source), lines.str[0], lines.str[1:].explode()
     else:
         table = read_table(source, form, known, "dataset")
         name, users = table.name, table.frame.iloc[:, 0]
         items = table.frame.iloc[:, 1:].astype(object).stack().droplevel(1).explode()
     items = as_text(items).dropna()
     if items.index.is_unique:  # all of a user's items stand in one cell
-        items = as_text(items.str.strip("[]").str.split(r"[,|\s]+", regex=True).explode()).dropna()
-    return Table(
-        name, pd.DataFrame({"user": users.loc[items.index].array, "item": items.array}, items.index), "dataset"
-    )
+        items = as_text(items.str.split(r"[][,|'\s]+", regex=True).explode()).dropna()
+    frame = pd.DataFrame({"user": users.loc[items.index].array, "item": items.array}, items.index)
+    return Table(name, frame, "dataset")
 
 
-def _is_delimited(path: Path) -> bool:
-    return path.is_file() and path.suffix.lower() not in (
-        *PARQUET_SUFFIXES,
-        *SHEET_SUFFIXES,
-        *_ARCHIVE_SUFFIXES,
-        ".json",
-        ".jsonl",
-    )
+def matching_files(sources: list[Path | pd.DataFrame]) -> Iterator[Path | pd.DataFrame]:
+    """Each source once, with a pattern replaced by the files that match it: `day2` first, then `day10`."""
+    seen: set[Path] = set()
+    for source in sources:
+        if isinstance(source, pd.DataFrame):
+            yield source
+            continue
+        # Brackets are more often part of a folder's name than of a pattern.
+        names = glob(str(source).replace("[", "[[]"), recursive=True) if is_pattern(source) else [str(source)]  # noqa: PTH207
+        if not names:
+            raise UserError(f"No file matches {source}.")
+        for path in map(Path, sorted(names, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))):
+            if path.resolve() not in seen:
+                seen.add(path.resolve())
+                yield path
+
+
+def is_pattern(path: Path) -> bool:
+    return bool({"*", "?"} & set(str(path))) and not path.exists()
+
+
+def is_parquet(path: Path) -> bool:
+    """A Parquet file, or a folder that holds one table in parts: `year=2024/`, `part-0.parquet` or the like."""
+    if path.suffix.lower() in PARQUET_SUFFIXES or not path.is_dir():
+        return path.suffix.lower() in PARQUET_SUFFIXES
+    names = [entry.name for entry in path.iterdir() if not entry.name.startswith((".", "_"))]
+    part = r"\w+=.*|(part|data)?(?=.*[0-9])[-_.0-9a-f]+(snappy\.|gz\.|zstd\.)?parquet"
+    return all(re.fullmatch(part, name) for name in names) and any(path.rglob("*.parquet"))
+
+
+def _kind(path: Path) -> str:
+    if not path.exists():
+        raise UserError(f"There is no file {path}.")
+    if is_parquet(path):
+        return "Parquet"
+    if path.is_dir():
+        raise UserError(f"{path} is a folder. Name one of the files in it, or several with a pattern such as *.csv.")
+    if path.name.lower().endswith(_ARCHIVE_SUFFIXES):
+        raise UserError(f"{path} is an archive. Unpack it, and name the folder or file that it holds.")
+    if path.suffix.lower() in SHEET_SUFFIXES:
+        return "a spreadsheet"
+    try:
+        with pa.input_stream(path) as file:
+            start = file.read(16)
+    except OSError as error:
+        packed = " If it is not compressed, take the ending off its name." * (path.suffix in COMPRESSED_SUFFIXES)
+        raise UserError(f"{path} cannot be read: {error}.{packed}") from None
+    is_json = {suffix.lower() for suffix in path.suffixes[-2:]} & {*JSON_SUFFIXES} or re.match(rb"\W*{\s*['\"]", start)
+    return "JSON Lines, one object on each line" if is_json else "text"
 
 
 def _from_frame(name: str, frame: pd.DataFrame, form: Format, scope: str) -> Table:
@@ -107,16 +125,32 @@ def _from_frame(name: str, frame: pd.DataFrame, form: Format, scope: str) -> Tab
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
-    try:
-        # Arrow's own types, or long integer ids with a gap among them would be rounded to floats.
-        return pq.read_table(path).to_pandas(
-            types_mapper=lambda kind: pd.ArrowDtype(kind) if pa.types.is_integer(kind) else None
-        )
-    except pa.ArrowException as error:
-        raise UserError(f"{path} cannot be read as Parquet: {error}") from None
+    if (path / "_delta_log").exists():
+        raise UserError(f"{path} is a Delta table, whose files may hold deleted rows. Export it as plain Parquet.")
+    schema = pa.dataset.dataset(path, partitioning="hive").schema
+    # Text is read as codes, so that a long table holds each id once.
+    text = [field.name for field in schema if field.type in (pa.string(), pa.large_string(), pa.binary())]
+    files = pa.dataset.dataset(path, format=pa.dataset.ParquetFileFormat(dictionary_columns=text), partitioning="hive")
+    return _to_frame(files.to_table())
 
 
-def _sheet_rows(path: Path, form: Format, known: set[str], scope: str) -> Iterator[pa.ListArray]:
+def _read_json(path: Path, form: Format) -> pd.DataFrame:
+    with pa.transcoding_input_stream(pa.input_stream(path), form.encoding or DEFAULT_ENCODING, "utf-8") as file:
+        return _to_frame(pa.json.read_json(file, pa.json.ReadOptions(block_size=1 << 24)).flatten())
+
+
+def _to_frame(table: pa.Table) -> pd.DataFrame:
+    # Arrow's own types: NumPy's would round long ids that have a gap among them, and hold decimals as objects.
+    exact = (pa.types.is_integer, pa.types.is_decimal)
+    return table.to_pandas(
+        types_mapper=lambda kind: pd.ArrowDtype(kind) if any(test(kind) for test in exact) else None,
+        date_as_object=False,
+        split_blocks=True,
+        self_destruct=True,
+    )
+
+
+def _read_sheet(path: Path, form: Format, known: set[str], scope: str) -> Table:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
@@ -124,7 +158,7 @@ def _sheet_rows(path: Path, form: Format, known: set[str], scope: str) -> Iterat
             if form.sheet is not None and form.sheet not in book.sheet_names:
                 raise unknown(f"sheet of {path}", form.sheet, book.sheet_names)
             sheets = {
-                name: [list(map(cell_text, row)) for row in rows]
+                name: [list(map(_sheet_text, row)) for row in rows]
                 for name in ([form.sheet] if form.sheet else book.sheet_names)
                 if (rows := book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False))
             }
@@ -136,4 +170,12 @@ def _sheet_rows(path: Path, form: Format, known: set[str], scope: str) -> Iterat
             raise UserError(f"{path} has the sheets {', '.join(sheets)}. Choose one with --set {scope}.sheet=NAME.")
         say(f"{path}: reading the sheet '{tables[0]}' only.")
         sheets = {tables[0]: sheets[tables[0]]}
-    return (pa.array(rows, ROWS) for rows in sheets.values())
+    rows = next(iter(sheets.values()), [])
+    layout = find_layout(str(path), rows[:SAMPLE_ROWS], form, known)
+    return to_table(str(path), pd.DataFrame(rows, dtype="str"), layout, form, scope)
+
+
+def _sheet_text(cell: Any) -> str:
+    """A number that has lost digits is written as the spreadsheet shows it, so that it cannot pass for an id."""
+    rounded = isinstance(cell, int | float) and abs(cell) >= 10**_SHEET_DIGITS
+    return np.format_float_scientific(cell, trim="0") if rounded else cell_text(cell)

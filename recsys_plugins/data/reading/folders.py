@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from recsys_plugins.data.reading.files import PARQUET_SUFFIXES, SHEET_SUFFIXES
+from recsys_plugins.data.reading.files import COMPRESSED_SUFFIXES, PARQUET_SUFFIXES, SHEET_SUFFIXES, is_parquet
 from recsys_plugins.data.reading.spec import SIDES, read_dataset_yaml
 from recsys_plugins.errors import UserError
 
 YAML_SUFFIXES = (".yaml", ".yml")
-_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".gz", *PARQUET_SUFFIXES, *SHEET_SUFFIXES)
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".jsonl", *COMPRESSED_SUFFIXES, *PARQUET_SUFFIXES, *SHEET_SUFFIXES)
 _LAYOUTS = (
     {"interactions": "u.data", "users": "u.user", "items": "u.item"},
     {"interactions": "ratings.dat", "users": "users.dat", "items": "movies.dat"},
@@ -47,11 +47,17 @@ def _files(folder: Path, entries: dict[str, Path]) -> dict[str, Any]:
         return {"interactions": tables[0]}
     if not tables and len(inner := [path for path in entries.values() if path.is_dir()]) == 1:
         # Unpacking an archive often leaves a folder inside a folder.
-        return describe_folder(inner[0])
+        return {"interactions": inner[0]} if is_parquet(inner[0]) else describe_folder(inner[0])
     held = f"several tables: {', '.join(path.name for path in tables[:20])}" if tables else "no table"
+    several = (
+        f" If they are parts of one log, use --dataset '{folder / f'*{tables[0].suffix}'}'. If one has each order's "
+        "user and another its items, join them first."
+        if tables
+        else ""
+    )
     raise UserError(
         f"{folder} holds {held}. Name the file of interactions with --dataset FILE, or put a dataset.yaml in the "
-        "folder with a line such as 'interactions: events.csv'."
+        f"folder with a line such as 'interactions: events.csv'.{several}"
     )
 
 

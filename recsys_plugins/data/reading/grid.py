@@ -1,13 +1,10 @@
 """From rows of text, as delimited files and sheets hold them, to a table: where it starts and what its columns are."""
 
 import re
-from collections.abc import Iterator
-from itertools import chain
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from recsys_plugins.console import say
 from recsys_plugins.data.reading.names import plain
@@ -15,9 +12,23 @@ from recsys_plugins.data.reading.spec import Format
 from recsys_plugins.data.reading.table import Table, distinct_names
 from recsys_plugins.errors import UserError
 
-ROWS = pa.list_(pa.string())
 SAMPLE_ROWS = 100
 MAX_COLUMNS = 2_000
+_IF_LISTS = "If each line is a user and then their items, use --set dataset.layout=lists."
+
+
+@dataclass(frozen=True)
+class Layout:
+    names: list[str]
+    start: int  # the number of rows above the data
+    header: bool | None
+
+    def too_long(self, name: str, row: int, values: int) -> UserError:
+        problem = f"{name}, row {row}: {values} values, but the table has {len(self.names)} columns."
+        fix = 'Remove the extra ones, or mark off a value that holds the separator as "a, b".'
+        return UserError(
+            f"{problem} {fix} {_IF_LISTS}" if len(self.names) == 2 or not self.header else f"{problem} {fix}"
+        )
 
 
 def header_strength(rows: list[list[str]], known: set[str]) -> list[int]:
@@ -25,34 +36,44 @@ def header_strength(rows: list[list[str]], known: set[str]) -> list[int]:
     return [len(known.intersection(map(plain, row[:MAX_COLUMNS]))) for row in rows]
 
 
-def table_from_rows(name: str, blocks: Iterator[pa.ListArray], form: Format, known: set[str], scope: str) -> Table:
-    first = next(blocks, pa.array([], ROWS))
-    sample = [[cell.strip() for cell in row] for row in first[:SAMPLE_ROWS].to_pylist()]
+def find_layout(name: str, first_rows: list[list[str]], form: Format, known: set[str]) -> Layout:
+    sample = [[cell.strip() for cell in row] for row in first_rows]
     if not any(map(any, sample)):
-        raise UserError(f"{name} is empty." if len(first) < SAMPLE_ROWS else f"{name} starts with empty rows only.")
+        raise UserError(f"{name} is empty." if len(sample) < SAMPLE_ROWS else f"{name} starts with empty rows only.")
     start, header = _find_start(sample, form, known)
+    widths = sorted({len(np.trim_zeros([*map(len, row)], "b")) for row in sample[start:]} - {0, 1})
+    if not header and not form.names and form.header is None and len(widths) > 3:
+        raise UserError(
+            f"The lines of {name} hold from {widths[0]} to {widths[-1]} values. {_IF_LISTS} If each is one "
+            "interaction, name the columns with dataset.names, and check dataset.separator."
+        )
     if any(map(any, sample[:start])):
         say(f"{name}: the table starts in row {start + 1}. What stands above it is not read.")
-    if form.names:
-        names = form.names
-    elif header is False:
-        names = [""] * _usual_width(sample[start:])
-    else:
-        names = sample[start]
+    names = form.names or ([""] * _usual_width(sample[start:]) if header is False else sample[start])
     if len(names) > MAX_COLUMNS:
-        raise UserError(f"{name} has more than {MAX_COLUMNS:,} columns. Give one row for each interaction or item.")
-    names, start = distinct_names(names), start + (header is not False)
+        raise UserError(
+            f"{name} has more than {MAX_COLUMNS:,} columns. Give one row for each interaction or item, "
+            "not a user-by-item matrix."
+        )
+    return Layout(distinct_names(names), start + (header is not False), header)
 
-    pieces, numbers, done = [], [], start
-    for block in chain([first[start:]], blocks):
-        columns, filled = _columns(block, len(names), name, done)
-        piece = pa.table(columns, names=names)
-        pieces.append(piece if filled.all() else piece.filter(filled))
-        numbers.append(done + 1 + np.flatnonzero(filled).astype(np.int32))
-        done += len(block)
-    frame = pa.concat_tables(pieces).to_pandas(types_mapper=pd.ArrowDtype)
-    frame.index = pd.Index(np.concatenate(numbers))
-    return Table(name, frame, scope, form.decimal, header)
+
+def to_table(name: str, cells: pd.DataFrame, layout: Layout, form: Format, scope: str) -> Table:
+    """`cells` has every row of the file as text, in columns that are numbered from 0."""
+    width = len(layout.names)
+    cells = cells.set_axis(pd.RangeIndex(1, len(cells) + 1)).iloc[layout.start :]
+    cells = cells.reindex(columns=range(max(width, cells.shape[1])), fill_value="")
+    for column in cells:
+        cells[column] = cells[column].str.strip()
+    filled = (cells != "").to_numpy()
+    if len(too_long := np.flatnonzero(filled[:, width:].any(axis=1))):
+        raise layout.too_long(name, cells.index[too_long[0]], np.flatnonzero(filled[too_long[0]])[-1] + 1)
+    table = Table(name, cells.iloc[:, :width].set_axis(layout.names, axis=1), scope, form.decimal, layout.header)
+    if not layout.header and len(table.names) > 1:
+        headings = ~filled[:, 1:].any(axis=1) & cells[0].str.endswith(":")
+        fix = "Give one row for each interaction, with both its user and its item."
+        table.refuse(table.names[0], headings, f"does not fit the other lines: it is the heading of a block. {fix}")
+    return table.where(filled.any(axis=1))
 
 
 def _usual_width(rows: list[list[str]]) -> int:
@@ -105,19 +126,3 @@ def _is_value(cell: str) -> bool:
 def shape(cell: str) -> str:
     """The same for `u7` and `u12`."""
     return re.sub(r"\d+", "\0", cell)
-
-
-def _columns(block: pa.ListArray, width: int, name: str, rows_before: int) -> tuple[list[pa.Array], np.ndarray]:
-    """The block's columns, with short rows padded, and which rows hold anything."""
-    cells = pc.utf8_trim(pc.utf8_trim_whitespace(block.flatten()), "\0")
-    lengths = pc.list_value_length(block).to_numpy()
-    starts = np.cumsum(lengths) - lengths
-    filled_before = np.concatenate([[0], np.cumsum(pc.binary_length(cells).to_numpy() > 0)])
-    in_width = filled_before[starts + np.minimum(lengths, width)]
-    if len(too_long := np.flatnonzero(filled_before[starts + lengths] > in_width)):
-        raise UserError(
-            f"{name}, row {rows_before + too_long[0] + 1}: {lengths[too_long[0]]} values, but the table has {width} "
-            "columns. Put a value that holds the separator in double quotes."
-        )
-    columns = [cells.take(pa.array(starts + place, mask=lengths <= place)).fill_null("") for place in range(width)]
-    return columns, in_width > filled_before[starts]

@@ -142,6 +142,7 @@ class DatasetSpec(Format):
     min_rating: float | None = Field(None, description="Lower ratings are dropped.")
     min_user_interactions: PositiveInt = Field(1, description="Users with fewer different items are dropped.")
     min_item_interactions: PositiveInt = Field(1, description="Items with fewer different users are dropped.")
+    check_plausibility: bool = Field(True, description="Refuse all-different items, or users who have every item.")
     users: Annotated[SideFile | None, BeforeValidator(_as_file)] = Field(None, description="The users' features.")
     items: Annotated[SideFile | None, BeforeValidator(_as_file)] = Field(None, description="The items' features.")
 

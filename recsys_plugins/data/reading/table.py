@@ -34,6 +34,10 @@ class Table:
     def listing(self) -> str:
         return f"Its columns are: {', '.join(repr(name[:_SHOWN]) for name in self.names[:_SHOWN])}."
 
+    def preview(self) -> str:
+        """The first rows, under their columns' names or positions."""
+        return self.frame.head(3).to_string(index=False, max_cols=12, max_colwidth=26)
+
     def named(self, name: str) -> list[str]:
         """The columns of this name, in any case or punctuation unless one is spelt exactly so."""
         return [name] if name in self.names else [own for own in self.names if plain(own) == plain(name)]

@@ -17,6 +17,15 @@ _NO_VALUE = ["", "na", "n/a", "nan", "nat", "null", "none", "\\n"]
 _NUMBER = r"[+-]?(?:(?:[1-9][0-9]{{0,2}}(?:[{group}][0-9]{{3}})+|[0-9]+)(?:[{point}][0-9]*)?|[{point}][0-9]+)"
 _EXPONENT = r"(?:[eE][+-]?[0-9]+)?"
 _GROUP_MARKS = {".": ", '\u00a0\u202f", ",": ". '\u00a0\u202f"}
+_LOOKS = {
+    "number": r"-?[0-9]+(?:[.,][0-9]+)?",
+    "rating": r"-?[0-9]{1,3}(?:[.,][0-9]+)?",
+    "fraction": r"-?[0-9]{1,3}[.,][0-9]*[1-9][0-9]*",
+    "date": r"(?:(?:19|20)\d\d[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](?:\d\d?|[A-Za-z]{3,9})[-/. ](?:19|20)\d\d"
+    r"|\d\d?/\d\d?/\d\d|[A-Za-z]{3,9} \d\d?, \d{4})(?:,?[ T]\d.*)?",
+    "epoch": r"1[0-9]{9}(?:[0-9]{3}|\.[0-9]+)?",
+    "time": r"[0-9]{8,}(?:\.[0-9]+)?|[0-9]+[-/. ]\w+[-/. ][0-9].*",
+}
 _DAMAGED_IDS = {
     r"^[0-9](?:[.,][0-9]+)?[eE]\+[0-9]{2}$": "has lost digits: it was rounded as a number. Export ids as text.",
     r"\n": "holds a line break, so a stray quote has probably joined rows. Remove the quote.",
@@ -26,6 +35,12 @@ _DAMAGED_IDS = {
 def texts(table: Table, column: str) -> pd.Series:
     """Missing where the cell is empty."""
     return as_text(table.frame[column])
+
+
+def looks_like(table: Table, column: str, kind: str, if_empty: bool = False) -> bool:
+    """Whether most of a sample of the column's values are written as a `kind` of `_LOOKS` is."""
+    text = values_as_text(table.sample(), column).dropna()
+    return text.str.fullmatch(_LOOKS[kind]).mean() > 0.5 if len(text) else if_empty
 
 
 def as_text(cells: pd.Series) -> pd.Series:

@@ -11,8 +11,6 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from recsys_plugins.data.reading import delimited
-
 CLEAN = "user,item,rating,note\n007,NA,4.5,a\n7,null,3,b\n[PAD],034545104X,1,c\n"
 ROWS = [["007", "NA", 4.5], ["7", "null", 3.0], ["[PAD]", "034545104X", 1.0]]
 SEMICOLONS = CLEAN.replace(",", ";")
@@ -61,8 +59,7 @@ id_text = st.text("aZ07é[]'\",;| \t", min_size=1, max_size=6).filter(lambda tex
     st.sampled_from(["\n", "\r\n", "\r"]),
     st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
 )
-def test_whatever_a_csv_writer_wrote_comes_back(rows, monkeypatch, pairs, separator, line_end, quoting):
-    monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", 12)
+def test_whatever_a_csv_writer_wrote_comes_back(rows, pairs, separator, line_end, quoting):
     text = io.StringIO()
     csv.writer(text, delimiter=separator, lineterminator=line_end, quoting=quoting).writerows(
         [("user", "item"), *pairs]
@@ -70,9 +67,7 @@ def test_whatever_a_csv_writer_wrote_comes_back(rows, monkeypatch, pairs, separa
     assert rows(text.getvalue()) == [list(pair) for pair in pairs]
 
 
-def test_rows_keep_their_numbers_across_blocks_and_after_the_first_quote(refusal, monkeypatch):
-    monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", 30)
-    monkeypatch.setattr(delimited, "_BLOCK_ROWS", 3)
+def test_rows_keep_their_numbers_after_empty_rows_and_quotes(refusal):
     content = "user,item,rating\n" + "a,b,1\n\n" * 10 + 'a,"b",1\n' * 10 + "a,b,five\n"
     assert refusal(content).startswith("events.csv, row 32, column 'rating': 'five' is not a number")
 

@@ -1,0 +1,55 @@
+"""Data that can be read, but cannot be what the user meant."""
+
+import pandas as pd
+
+from recsys_plugins.data.reading.table import Table
+from recsys_plugins.data.reading.values import looks_like
+from recsys_plugins.errors import UserError
+
+_ENOUGH_ROWS = 50  # in fewer, these patterns arise by chance
+_MATRIX_COLUMNS = 10
+_STARS = r"[0-5](?:\.[05])?"
+_IF_MEANT = "If the data is meant to be so, use --set dataset.check_plausibility=false."
+
+
+def refuse_matrix(table: Table) -> None:
+    """Stop if the table has a column for each item. Asked only where no column is known to be the item."""
+    if len(table.names) > _MATRIX_COLUMNS and not table.sample().frame.empty:
+        shown = table.names[1 : 10 * _MATRIX_COLUMNS]
+        if all(looks_like(table, name, "number", if_empty=True) for name in shown):
+            raise UserError(
+                f"{table.name} looks like a user-by-item matrix: it has {len(table.names):,} columns of numbers. "
+                "Give one row for each interaction, with a user, an item and a rating; pandas' DataFrame.melt makes "
+                "them. If it has such rows, name their columns with dataset.columns.user and dataset.columns.item."
+            )
+
+
+def misfit(table: Table, column: str, role: str) -> str | None:
+    """What a column holds instead of ids, if it was taken for the `role` by its position alone."""
+    for kind in ("date", "epoch", "fraction"):
+        if looks_like(table, column, kind):
+            return "numbers with decimals" if kind == "fraction" else "times"
+    if len(table.frame) < _ENOUGH_ROWS or len(table.names) == 2:
+        return None
+    sample = table.sample().frame.astype("str")
+    if [name for name in table.names if sample[name].str.fullmatch(_STARS).all()] == [column]:
+        return "what look like ratings"
+    return "a different value in every row" if role == "user" and table.frame[column].is_unique else None
+
+
+def refuse_implausible(events: pd.DataFrame, name: str) -> None:
+    """Stop if no model could learn from these events, or none could fail on them."""
+    users, items = (len(events[column].cat.categories) for column in ("user_id", "item_id"))
+    if len(events) < _ENOUGH_ROWS:
+        return
+    if items == len(events):
+        raise UserError(
+            f"Every row of {name} has a different item, such as {events['item_id'].iloc[0]!r}, so its item column "
+            f"probably holds the rows' own ids or times. Name the right one with dataset.columns.item. {_IF_MEANT}"
+        )
+    if len(events) >= users * items and len(events.drop_duplicates(["user_id", "item_id"])) == users * items:
+        raise UserError(
+            f"In {name}, each of the {users:,} users has every one of the {items:,} items. Either the item column is "
+            "wrong, or pairs that did not happen are listed too. Leave those out with dataset.columns.label=NAME for "
+            f"a column of 0 and 1, or with dataset.filters. {_IF_MEANT}"
+        )
