@@ -16,6 +16,7 @@ from recsys_plugins.data.reading.spec import DEFAULT_ENCODING, Format
 from recsys_plugins.data.reading.table import Table
 from recsys_plugins.errors import UserError
 
+_BLOCK_ROWS = 100_000  # only a block's cells are Python strings at a time
 _SNIFFED_CHARACTERS = 1 << 17
 _SEPARATORS = ("\t", "::", ";", ",", "|")  # the earlier wins a tie
 _STAND_IN = "\x1f"  # for a separator of several characters, which the parsers do not take
@@ -28,7 +29,7 @@ def read_delimited(path: Path, form: Format, known: set[str], scope: str) -> Tab
     sample = list(islice(checked_rows(path, data, form, scope), SAMPLE_ROWS))
     layout = find_layout(str(path), sample, form, known)
     try:
-        cells = pd.read_csv(
+        blocks = pd.read_csv(
             io.BytesIO(data),
             sep=r"\s+" if form.separator == " " else form.separator,
             # One spare column shows the rows that have too many values.
@@ -39,7 +40,9 @@ def read_delimited(path: Path, form: Format, known: set[str], scope: str) -> Tab
             na_filter=False,
             skip_blank_lines=False,
             skipinitialspace=True,
+            chunksize=_BLOCK_ROWS,
         )
+        cells = pd.concat(block.apply(lambda column: column.str.strip()) for block in blocks)
     except pd.errors.ParserError as error:
         for number, row in enumerate(checked_rows(path, data, form, scope), start=1):
             if number > layout.start and any(row[len(layout.names) :]):

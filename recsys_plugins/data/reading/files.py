@@ -178,4 +178,4 @@ def _read_sheet(path: Path, form: Format, known: set[str], scope: str) -> Table:
 def _sheet_text(cell: Any) -> str:
     """A number that has lost digits is written as the spreadsheet shows it, so that it cannot pass for an id."""
     rounded = isinstance(cell, int | float) and abs(cell) >= 10**_SHEET_DIGITS
-    return np.format_float_scientific(cell, trim="0") if rounded else cell_text(cell)
+    return np.format_float_scientific(cell, trim="0") if rounded else cell_text(cell).strip()

@@ -59,12 +59,10 @@ def find_layout(name: str, first_rows: list[list[str]], form: Format, known: set
 
 
 def to_table(name: str, cells: pd.DataFrame, layout: Layout, form: Format, scope: str) -> Table:
-    """`cells` has every row of the file as text, in columns that are numbered from 0."""
+    """`cells` has every row of the file as stripped text, in columns that are numbered from 0."""
     width = len(layout.names)
     cells = cells.set_axis(pd.RangeIndex(1, len(cells) + 1)).iloc[layout.start :]
     cells = cells.reindex(columns=range(max(width, cells.shape[1])), fill_value="")
-    for column in cells:
-        cells[column] = cells[column].str.strip()
     filled = (cells != "").to_numpy()
     if len(too_long := np.flatnonzero(filled[:, width:].any(axis=1))):
         raise layout.too_long(name, cells.index[too_long[0]], np.flatnonzero(filled[too_long[0]])[-1] + 1)
