@@ -1,8 +1,10 @@
-"""Texts as vectors, from a pretrained encoder. Each text is encoded once for each encoder."""
+"""Texts as vectors, from a pretrained encoder. Each text is encoded once for each revision of an encoder."""
 
 import hashlib
+import os
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -23,21 +25,29 @@ _LOCK_SECONDS = 60
 
 
 def text_vectors(texts: list[str], encoder: str) -> np.ndarray:
-    """One float32 row for each text, and zeros for an empty one. If all are empty, there are no columns.
+    """Encode texts, or take their vectors from the cache.
 
-    `encoder` is a model's name on the Hugging Face Hub or a folder. A plain transformers model is mean-pooled.
+    Args:
+        texts: Any texts. An empty one gets a vector of zeros.
+        encoder: A model's folder, or its name on the Hugging Face Hub, which may end in `@revision`. A transformers
+            model without a pooling of its own is mean-pooled.
+
+    Returns:
+        float32 of shape (texts, the encoder's width). If all texts are empty, there are no columns.
     """
     distinct = sorted({text for text in texts if text.strip()}, key=lambda text: (len(text), text))
     if not distinct:
         return np.zeros((len(texts), 0), np.float32)
-    with closing(_open_cache(encoder)) as cache:
+    # An encoder's revision is known only once it has been downloaded.
+    model = None if _identity(encoder) else _load(encoder)
+    with closing(_open_cache(_identity(encoder) or encoder)) as cache:
         found: dict[str, bytes] = {}
         for text in distinct:
             if row := cache.execute("SELECT vector FROM vectors WHERE digest = ?", [_digest(text)]).fetchone():
                 found[text] = row[0]
         if missing := [text for text in distinct if text not in found]:
             say(f"Encoding {len(missing):,} texts with {encoder}. Later runs reuse them.")
-            model = _load(encoder)
+            model = model or _load(encoder)
             for start in track(range(0, len(missing), _TEXTS_PER_COMMIT), "Encoding"):
                 chunk = missing[start : start + _TEXTS_PER_COMMIT]
                 encoded = model.encode(chunk, show_progress_bar=False).astype("<f4")
@@ -63,11 +73,30 @@ def centred(vectors: np.ndarray, size: int) -> np.ndarray:
     return result
 
 
-def _open_cache(encoder: str) -> sqlite3.Connection:
+def _identity(encoder: str) -> Any:
+    """What changes whenever the encoder's weights do, or None if the encoder is not on this machine."""
     folder = Path(encoder).expanduser()
-    # A model that is retrained into the same folder is another encoder.
-    files = sorted(file for file in folder.resolve().rglob("*") if file.is_file()) if folder.is_dir() else []
-    identity = [[str(file), file.stat().st_size, file.stat().st_mtime_ns] for file in files] or encoder
+    if not folder.is_dir():
+        return _downloaded_revision(encoder)
+    files = sorted(file for file in folder.resolve().rglob("*") if file.is_file())
+    return [[str(file), file.stat().st_size, file.stat().st_mtime_ns] for file in files]
+
+
+def _downloaded_revision(encoder: str) -> tuple[str, str] | None:
+    """The name and the commit of the copy in the Hub's local cache. No network is used."""
+    from huggingface_hub import try_to_load_from_cache
+
+    name, _, revision = encoder.partition("@")
+    # sentence-transformers takes its own models without their owner's name.
+    for repository, file in product([name, f"sentence-transformers/{name}"], ["config.json", "modules.json"]):
+        with suppress(ValueError):  # not a valid name
+            path = try_to_load_from_cache(repository, file, os.getenv("SENTENCE_TRANSFORMERS_HOME"), revision or None)
+            if isinstance(path, str):
+                return repository, Path(path).parent.name
+    return None
+
+
+def _open_cache(identity: Any) -> sqlite3.Connection:
     path = cache_folder() / f"text-vectors-v{FORMAT_VERSION}" / f"{fingerprint(identity)}.sqlite"
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
@@ -90,13 +119,21 @@ def _load(encoder: str) -> Any:
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     folder = Path(encoder).expanduser()
+    # Staying with the downloaded commit keeps new vectors comparable to the cached ones.
+    name, _, revision = encoder.partition("@")
+    name, revision = (str(folder), "") if folder.is_dir() else _downloaded_revision(encoder) or (name, revision)
     try:
         # Loading may draw random numbers, and a run must not depend on whether the cache was warm.
         with torch.random.fork_rng():
-            return SentenceTransformer(str(folder) if folder.is_dir() else encoder)
+            model = SentenceTransformer(name, revision=revision or None)
     except (OSError, ValueError) as error:
         reason = str(error).partition("\n")[0]
         raise UserError(
             f"The text encoder '{encoder}' could not be loaded: {reason} "
             "Set text_encoder to a model's name on the Hugging Face Hub or, without a network, to a model's folder."
         ) from None
+    tokenizer = model.tokenizer
+    if getattr(tokenizer, "pad_token", "") is None:
+        # GPT-2 and its kin have no padding token. Pooling skips the padding, so any token will do.
+        tokenizer.pad_token = tokenizer.eos_token or tokenizer.convert_ids_to_tokens(0)
+    return model

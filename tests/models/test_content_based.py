@@ -45,6 +45,40 @@ def test_only_new_texts_and_changed_encoders_are_encoded(tiny_encoder, capsys):
     assert "Encoding 2 texts" in capsys.readouterr().err
 
 
+def test_an_encoder_without_a_padding_token_gives_each_text_its_own_vector():
+    from transformers import GPT2Config, GPT2Model, GPT2Tokenizer
+
+    model = GPT2Model(GPT2Config(vocab_size=4, n_embd=8, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0)).eval()
+    model.save_pretrained("gpt")
+    tokenizer = GPT2Tokenizer(vocab={"<|endoftext|>": 0, "a": 1, "b": 2, "c": 3}, merges=[])
+    tokenizer.save_pretrained("gpt")
+    assert tokenizer.pad_token is None
+    for vector, tokens in zip(text_vectors(["a", "abcb"], "gpt"), [[1], [1, 2, 3, 2]], strict=True):
+        last_state = model(input_ids=torch.tensor([tokens])).last_hidden_state[0]
+        np.testing.assert_allclose(vector, last_state.mean(dim=0).detach(), atol=1e-5)
+
+
+def test_each_revision_of_a_hub_model_has_its_own_vectors(tiny_encoder, tmp_path, monkeypatch):
+    from transformers import AutoModel
+
+    monkeypatch.setenv("SENTENCE_TRANSFORMERS_HOME", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    repository, old, new = tmp_path / "models--shop--titles", "a" * 40, "b" * 40
+    for commit in (old, new):
+        shutil.copytree(tiny_encoder, repository / "snapshots" / commit)
+    AutoModel.from_config(AutoModel.from_pretrained(tiny_encoder).config).save_pretrained(
+        repository / "snapshots" / new
+    )
+    (repository / "refs").mkdir()
+    for commit in (old, new):
+        (repository / "refs" / "main").write_text(commit)
+        expected = text_vectors(["music"], str(repository / "snapshots" / commit))
+        np.testing.assert_array_equal(text_vectors(["music"], "shop/titles"), expected)
+    pinned = text_vectors(["music"], f"shop/titles@{old}")
+    np.testing.assert_allclose(pinned, text_vectors(["music"], tiny_encoder), atol=1e-5)
+    assert not np.allclose(pinned, expected, atol=0.01)
+
+
 def test_encoding_draws_no_random_numbers(tiny_encoder):
     before = torch.get_rng_state()
     text_vectors(["astronomy astronomy"], tiny_encoder)
