@@ -42,11 +42,18 @@ class Feature(Settings):
         if self.edges is not None:
             numbers = column.to_numpy(float, na_value=np.nan)
             return np.where(np.isnan(numbers), 0, np.searchsorted(self.edges, numbers, "right") + 1)[:, None]
-        tokens = _tokens(column.reset_index(drop=True), self.separator)
-        places = tokens.groupby(level=0).cumcount().to_numpy()
+        rows, values = self.encode_unpadded(column)
+        places = np.arange(len(rows)) - np.searchsorted(rows, rows)
         codes = np.zeros((len(column), places.max(initial=0) + 1), np.int64)
-        codes[tokens.index.to_numpy(int), places] = pd.Index(self.values).get_indexer(pd.Index(tokens)) + 1
+        codes[rows, places] = values
         return codes
+
+    def encode_unpadded(self, column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+        """The row and the code of each value, in row order. Unlike with `encode`, one long cell widens no other."""
+        if self.edges is not None:
+            return np.arange(len(column)), self.encode(column)[:, 0]
+        tokens = _tokens(column.reset_index(drop=True), self.separator)
+        return tokens.index.to_numpy(int), pd.Index(self.values).get_indexer(pd.Index(tokens)) + 1
 
     def encode_typed(self, value: Any) -> list[int]:
         """The codes of a value that someone typed: any letter case, and an error if it is unknown."""
