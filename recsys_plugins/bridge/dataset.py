@@ -29,26 +29,33 @@ class TrainingSet(Dataset):
         self._get_preset()
         self._get_field_from_config()
 
-        rows = split.rows(*parts)
         self.histories = split.histories(*parts)
         self.users, self.items = split.users, split.items
         self.task = split.task
         self.ordered = split.info.ordered
         self.ranks_new_items = split.protocol.split == "cold-items"
 
-        columns = {self.uid_field: rows["user"].to_numpy(np.int64), self.iid_field: rows["item"].to_numpy(np.int64)}
         self._declare_ids(self.uid_field, split.user_ids)
         self._declare_ids(self.iid_field, split.item_ids)
-        if "rating" in rows:
-            columns[config["RATING_FIELD"]] = self.histories.ratings
-        # RecBole's times are float32, too coarse for epoch seconds. A row's place in its history is exact.
-        places = np.arange(len(rows)) - np.repeat(self.histories.offsets[:-1], self.histories.lengths)
-        columns[self.time_field] = places.astype(np.float32)
-        for field in columns.keys() - self.field2type.keys():
+        for field in [config["RATING_FIELD"]] * ("rating" in split.parts["train"]) + [self.time_field]:
             self.set_field_property(field, FeatureType.FLOAT, FeatureSource.INTERACTION, 1)
-        self.inter_feat = Interaction({field: torch.tensor(values) for field, values in columns.items()})
         self.user_feat = self.item_feat = None
         self.feat_name_list = ["inter_feat"]
+
+    def __len__(self) -> int:
+        return len(self.histories.items)
+
+    @cached_property
+    def inter_feat(self) -> Interaction:
+        """RecBole's table of the rows. It is large, and so is made only for a model that reads it."""
+        histories = self.histories
+        columns = {self.uid_field: histories.owners, self.iid_field: histories.items.astype(np.int64)}
+        if self.config["RATING_FIELD"] in self.field2type:
+            columns[self.config["RATING_FIELD"]] = histories.ratings.copy()
+        # RecBole's times are float32, too coarse for epoch seconds. A row's place in its history is exact.
+        places = np.arange(len(self)) - np.repeat(histories.offsets[:-1], histories.lengths)
+        columns[self.time_field] = places.astype(np.float32)
+        return Interaction({field: torch.from_numpy(values) for field, values in columns.items()})
 
     def _declare_ids(self, field: str, ids: Ids) -> None:
         self.set_field_property(field, FeatureType.TOKEN, FeatureSource.INTERACTION, 1)

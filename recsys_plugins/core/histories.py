@@ -14,6 +14,11 @@ def elapsed(since: np.ndarray | np.generic, until: np.ndarray | np.generic) -> n
     return gaps / np.timedelta64(1, "D") if gaps.dtype.kind == "m" else gaps.astype(np.float64)
 
 
+def _unrated(events: int) -> np.ndarray:
+    """Ratings that are all missing, in no memory."""
+    return np.broadcast_to(np.float32("nan"), events)
+
+
 @dataclass(frozen=True, eq=False)
 class Histories:
     """Several users' items, oldest first. Row `r` is `items[offsets[r]:offsets[r + 1]]`.
@@ -36,10 +41,11 @@ class Histories:
     @classmethod
     def of_users(cls, rows: pd.DataFrame, n_users: int, ties_ordered: bool = False) -> Self:
         """One history for each user number, from rows that are sorted by user."""
-        offsets = np.searchsorted(rows["user"].to_numpy(), np.arange(n_users + 1))
-        ratings = rows["rating"].to_numpy() if "rating" in rows else np.full(len(rows), np.nan)
+        users = rows["user"].to_numpy()
+        offsets = np.searchsorted(users, np.arange(n_users + 1, dtype=users.dtype))
+        ratings = rows["rating"].to_numpy(np.float32) if "rating" in rows else _unrated(len(rows))
         times = rows["timestamp"].to_numpy() if "timestamp" in rows else None
-        return cls(offsets, rows["item"].to_numpy(), ratings.astype(np.float32), times, ties_ordered)
+        return cls(offsets, rows["item"].to_numpy(), ratings, times, ties_ordered)
 
     @classmethod
     def single(cls, items: np.ndarray, ratings: np.ndarray | None = None, times: np.ndarray | None = None) -> Self:
@@ -77,6 +83,17 @@ class Histories:
         """The events at these positions, cut into new rows by `offsets`."""
         times = None if self.times is None else self.times[events]
         return type(self)(offsets, self.items[events], self.ratings[events], times, self.ties_ordered)
+
+    def followed_by(self, later: Self) -> Self:
+        """Each row, and after it the same row of `later`. Times are kept only if both have them."""
+        ends = np.repeat(self.offsets[1:], later.lengths)
+        items = np.insert(self.items, ends, later.items)
+        unrated = np.isnan(self.ratings).all() and np.isnan(later.ratings).all()
+        ratings = _unrated(len(items)) if unrated else np.insert(self.ratings, ends, later.ratings)
+        times = None
+        if self.times is not None and later.times is not None:
+            times = np.insert(self.times.astype(np.result_type(self.times, later.times), copy=False), ends, later.times)
+        return type(self)(self.offsets + later.offsets, items, ratings, times, self.ties_ordered)
 
     def ages(self, now: np.generic | None = None) -> np.ndarray:
         """How long before `now` each event was: in days, or in the times' own unit where they are no dates.

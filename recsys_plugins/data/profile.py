@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from recsys_plugins.data.features import FeatureTable
-from recsys_plugins.data.split import PARTS, STAGES, Split
+from recsys_plugins.data.split import STAGES, Split
 
 _MOST_RATING_VALUES = 20
 
@@ -14,20 +14,25 @@ _MOST_RATING_VALUES = 20
 def profile(split: Split) -> dict[str, Any]:
     """Plain values only. The counts of `Summary` stand at the top level."""
     summary = split.info.summary
-    rows = pd.concat([split.parts[part] for part in PARTS if part in split.parts])
+
+    def column(name: str) -> pd.Series:
+        return pd.concat([rows[name] for rows in split.parts.values()], ignore_index=True)
+
+    rated, timed = (name in split.parts["train"] for name in ("rating", "timestamp"))
+    ends = column("timestamp").agg(["min", "max"]).to_frame() if timed else None
     return {
         "dataset": split.info.dataset,
         "protocol": split.describe(),
         **summary.model_dump(),
         "sparsity": 1 - summary.interactions / (summary.users * summary.items),
-        "per_user": _spread(rows["user"].value_counts()),
-        "per_item": _spread(rows["item"].value_counts()),
-        "ratings": _ratings(rows["rating"]) if "rating" in rows else None,
-        "times": _first_and_last(rows["timestamp"]) if "timestamp" in rows else None,
-        "span": _span(split, rows) if "timestamp" in rows else None,
+        "per_user": _spread(column("user").value_counts()),
+        "per_item": _spread(column("item").value_counts()),
+        "ratings": _ratings(column("rating")) if rated else None,
+        "times": None if ends is None else _first_and_last(ends["timestamp"]),
+        "span": None if ends is None else _span(split, ends),
         "parts": {part: len(held) for part, held in split.parts.items()},
         "evaluated_users": {stage: split.parts[stage]["user"].nunique() for stage in STAGES},
-        "spans": {part: _span(split, rows) for part, rows in split.parts.items() if "timestamp" in rows and len(rows)},
+        "spans": {part: _span(split, rows) for part, rows in split.parts.items() if timed and len(rows)},
         "cuts": _cuts(split),
         "ungraded_share": split.info.ungraded_share,
         "repeat_share": _repeat_share(split),

@@ -1,7 +1,7 @@
 """The one split that all models of an experiment share."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Literal
 
 import numpy as np
@@ -13,6 +13,7 @@ from recsys_plugins.core.ids import Ids
 from recsys_plugins.data.features import FeatureTable
 from recsys_plugins.data.protocols import Protocol
 from recsys_plugins.data.reading.times import as_dates
+from recsys_plugins.data.splitting.ordering import instant_keys, user_groups
 from recsys_plugins.data.task import Task
 from recsys_plugins.settings import Settings
 
@@ -94,10 +95,37 @@ class Split:
         return rows.sort_values(keys, kind="stable", ignore_index=True)
 
     def histories(self, *parts: str) -> Histories:
-        rows = self.rows(*parts)
+        """The rows of these parts by user number, in the order of `rows`. All callers share them, read-only."""
+        present = tuple(part for part in PARTS if part in parts and part in self.parts)
+        if present not in self._histories:
+            histories = self._joined([self._histories_of(part) for part in present])
+            for array in (histories.items, histories.ratings, histories.times):
+                if array is not None:
+                    array.flags.writeable = False
+            self._histories[present] = histories
+        return self._histories[present]
+
+    @cached_property
+    def _histories(self) -> dict[tuple[str, ...], Histories]:
+        return {}
+
+    def _histories_of(self, part: str) -> Histories:
+        rows = self.parts[part]
         if "timestamp" in rows:
             rows = rows.assign(timestamp=self.calendar(rows["timestamp"]))
         return Histories.of_users(rows, self.user_ids.size, self.protocol.ties == "file")
+
+    def _joined(self, parts: list[Histories]) -> Histories:
+        # From the last part back, so that the large training part is copied once.
+        joined = reduce(lambda later, earlier: earlier.followed_by(later), reversed(parts))
+        if len(parts) > 1 and joined.times is not None and not self.info.ordered:
+            users = np.repeat(np.arange(len(joined), dtype=np.int32), joined.lengths)
+            for group in user_groups(users):
+                order = group[np.argsort(instant_keys(users[group], joined.times[group]), kind="stable")]
+                for array in (joined.items, joined.ratings, joined.times):
+                    if array.flags.writeable:  # ratings that are all missing are not
+                        array[group] = array[order]
+        return joined
 
     def calendar(self, times: pd.Series) -> pd.Series:
         """Times of this split as dates, or as they are if they are mere counters."""
@@ -133,8 +161,10 @@ class Split:
         earliest = np.full(self.user_ids.size, test["timestamp"].to_numpy().max())
         np.minimum.at(earliest, test["user"].to_numpy(), test["timestamp"].to_numpy())
         for part in self.parts.keys() & {"train", "known", "valid"}:
-            rows = self.parts[part][["user", "timestamp"]]
-            tied |= instants.isin(pd.MultiIndex.from_frame(rows[rows["timestamp"] >= earliest[rows["user"]]]))
+            users, times = (self.parts[part][name].to_numpy() for name in ("user", "timestamp"))
+            for group in user_groups(users):
+                if len(late := group[times[group] >= earliest[users[group]]]):
+                    tied |= instants.isin(pd.MultiIndex.from_arrays([users[late], times[late]]))
         return float(tied.mean())
 
     def notes(self) -> list[str]:

@@ -23,15 +23,17 @@ class Catalogue:
     """The items of a split, as training saw them. Arrays are indexed by item number."""
 
     def __init__(self, split: Split) -> None:
-        interactions = split.histories("train").matrix(split.item_ids.size)
-        self.popularity = interactions.getnnz(axis=0)
-        self.n_users = np.count_nonzero(interactions.getnnz(axis=1))
+        train = split.histories("train")
+        users_of = train.matrix(split.item_ids.size).T.tocsr()
+        self.popularity = users_of.getnnz(axis=1)
+        self.n_users = np.count_nonzero(train.lengths)
         pool = split.stage("test").pool
         self.listable = np.arange(split.item_ids.size) > 0 if pool is None else pool
         # Items as popular as the last of the head all belong to it.
         ranked = np.sort(self.popularity[1:])[::-1]
         self.head = self.popularity >= max(ranked[int(np.ceil(HEAD_FRACTION * len(ranked))) - 1], 1)
-        self._directions = (sparse.diags(1 / np.sqrt(np.maximum(self.popularity, 1))) @ interactions.T).tocsr()
+        users_of.data = np.repeat(1 / np.sqrt(np.maximum(self.popularity, 1)), self.popularity)
+        self._directions = users_of
 
     def measure(self, items: np.ndarray) -> dict[str, float | None]:
         """`MEASURES` of lists that are padded with 0. None where one is undefined."""

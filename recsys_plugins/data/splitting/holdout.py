@@ -5,10 +5,11 @@ import pandas as pd
 
 from recsys_plugins.data.protocols import Protocol
 from recsys_plugins.data.split import PARTS
+from recsys_plugins.data.splitting.ordering import user_groups
 from recsys_plugins.data.splitting.periods import period_starts
 from recsys_plugins.errors import UserError
 
-TRAIN, UNUSED, KNOWN, VALID, TEST = range(len(PARTS))
+TRAIN, UNUSED, KNOWN, VALID, TEST = np.arange(len(PARTS), dtype=np.int8)
 
 
 def assign_parts(rows: pd.DataFrame, protocol: Protocol, rng: np.random.Generator) -> np.ndarray:
@@ -46,7 +47,8 @@ def _per_user(rows: pd.DataFrame, protocol: Protocol, rng: np.random.Generator, 
     users = rows["user"].to_numpy()
     counts, after = _steps(rows)
     if protocol.split == "random":
-        after[np.argsort(users + rng.random(len(users)), kind="stable")] = after.copy()
+        for group in user_groups(users):
+            after[group[np.argsort(users[group] + rng.random(len(group)), kind="stable")]] = after[group]
     elif protocol.hold_out == "highest-rated":
         if "rating" not in rows:
             raise UserError("protocol.hold_out=highest-rated needs ratings, and this data has none.")
@@ -54,7 +56,7 @@ def _per_user(rows: pd.DataFrame, protocol: Protocol, rng: np.random.Generator, 
 
     def held(fraction: float) -> np.ndarray | int:
         # The nudge keeps 0.29 * 100 from rounding down to 28.
-        return np.maximum((counts * fraction + 1e-9).astype(int), 1) if protocol.split == "random" else 1
+        return np.maximum((counts * fraction + 1e-9).astype(np.int32), 1) if protocol.split == "random" else 1
 
     # Every user keeps a row to train on, and test is served before validation.
     n_test = np.minimum(held(protocol.test_fraction), counts - 1) * with_test

@@ -1,7 +1,10 @@
 """Filter, number, order, de-duplicate and split a dataset."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from recsys_plugins.core.ids import Ids
 from recsys_plugins.data.dataset import Data
@@ -10,7 +13,7 @@ from recsys_plugins.data.split import PARTS, Split, SplitInfo, Summary
 from recsys_plugins.data.splitting.baskets import basket_numbers
 from recsys_plugins.data.splitting.holdout import TEST, TRAIN, VALID, assign_parts
 from recsys_plugins.data.splitting.negatives import with_negatives
-from recsys_plugins.data.splitting.ordering import in_order
+from recsys_plugins.data.splitting.ordering import row_order, select_rows
 from recsys_plugins.data.splitting.periods import reached
 from recsys_plugins.data.splitting.repeats import count_overlap, first_of_each_pair, highest_ratings, ungraded_share
 from recsys_plugins.errors import UserError
@@ -20,6 +23,7 @@ _OVERLAP = "held-out pair that an earlier file of the split also has"
 
 def make_split(data: Data, protocol: Protocol) -> Split:
     """The split. A part may be empty, which `require_all_stages` refuses before a run."""
+    pa.default_memory_pool().release_unused()  # Arrow would keep what reading has freed
     dropped = dict(data.dropped)
     events, low_rated = _usable_events(data, protocol, dropped)
     user_ids, item_ids = Ids.shuffled(events["user_id"]), Ids.shuffled(events["item_id"])
@@ -27,18 +31,21 @@ def make_split(data: Data, protocol: Protocol) -> Split:
     rows = _numbered(events, user_ids, item_ids)
     if protocol.hold_out == "last-basket" and "basket" in events:
         rows["basket"] = pd.factorize(events["basket"])[0]
-    rows = in_order(rows, protocol, rng)
+    # Let go of the events as read, so that each column is freed as soon as it has been put in order.
+    data, given = replace(data, events=pd.DataFrame()), "part" in events
+    del events
+    rows = select_rows(rows, row_order(rows, protocol, rng), consume=True)
     if protocol.holds_out_baskets:
         rows["basket"] = basket_numbers(rows, protocol)
 
-    rows, repeats = (rows, rows[:0]) if protocol.repeats else first_of_each_pair(rows)
+    rows, repeats = (rows, pd.DataFrame()) if protocol.repeats else first_of_each_pair(rows)
     overlap = 0
     if "part" in rows and protocol.repeats:
         _require_later_targets(rows, protocol)
     elif "part" in rows:
         overlap = count_overlap(rows, repeats)
     dropped |= {_OVERLAP: overlap, "repeated pair": len(repeats) - overlap}
-    rows["part"] = assign_parts(rows, protocol, rng).astype(np.int8)
+    rows["part"] = assign_parts(rows, protocol, rng)
     rows = rows.drop(columns="basket", errors="ignore")
     ordered = _is_ordered(rows)
     if len(repeats) and "rating" in rows:
@@ -56,14 +63,14 @@ def make_split(data: Data, protocol: Protocol) -> Split:
         caveat=data.caveat,
         protocol=protocol,
         summary=summary,
-        given="part" in events,
+        given=given,
         ordered=ordered,
         ungraded_share=ungraded_share(rows, repeats, protocol) if ordered else None,
         event_weights=data.event_weights,
     )
     part = rows.pop("part").to_numpy()
     parts = {
-        name: rows[part == number].reset_index(drop=True)
+        name: select_rows(rows, part == number)
         for number, name in enumerate(PARTS)
         if number in (TRAIN, VALID, TEST) or number in part
     }
@@ -88,7 +95,7 @@ def require_all_stages(split: Split) -> None:
 
 def _usable_events(data: Data, protocol: Protocol, dropped: dict[str, int]) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The events that the protocol keeps, and those rated too low. Counts the others in `dropped`."""
-    events, low_rated = data.events, data.events[:0]
+    events, low_rated = data.events, data.events[:0].copy()
     if protocol.ties == "file" and "timestamp" not in events:
         events = events.assign(timestamp=np.arange(len(events)))
     _require_times(data, events, protocol)
@@ -126,13 +133,11 @@ def _require_times(data: Data, events: pd.DataFrame, protocol: Protocol) -> None
 
 
 def _numbered(events: pd.DataFrame, users: Ids, items: Ids) -> pd.DataFrame:
-    rows = pd.DataFrame({"user": users.numbers(events["user_id"]), "item": items.numbers(events["item_id"])})
-    for column in ("rating", "timestamp"):
-        if column in events:
-            rows[column] = events[column].array
+    columns = {"user": users.numbers(events["user_id"]), "item": items.numbers(events["item_id"])}
+    columns |= {name: events[name].to_numpy() for name in ("rating", "timestamp") if name in events}
     if "part" in events:
-        rows["part"] = pd.Index(PARTS).get_indexer(pd.Index(events["part"])).astype(np.int8)
-    return rows
+        columns["part"] = pd.Index(PARTS).get_indexer(pd.Index(events["part"])).astype(np.int8)
+    return pd.DataFrame(columns, copy=False)
 
 
 def _is_ordered(rows: pd.DataFrame) -> bool:

@@ -6,22 +6,32 @@ import pandas as pd
 from recsys_plugins.data.protocols import Protocol
 from recsys_plugins.data.split import PARTS
 from recsys_plugins.data.splitting.holdout import TEST, VALID
-from recsys_plugins.data.splitting.ordering import pair_keys
+from recsys_plugins.data.splitting.ordering import pair_keys, select_rows, user_groups
 from recsys_plugins.data.splitting.periods import reached
 from recsys_plugins.errors import UserError
 
 
 def first_of_each_pair(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Of rows that are in order: each pair's earliest, and those that repeat a pair."""
-    # In a split made elsewhere, the earliest part keeps the pair.
-    by_priority = rows.sort_values("part", kind="stable") if "part" in rows else rows
-    repeated = pd.Series(pair_keys(by_priority), by_priority.index).duplicated().sort_index().to_numpy()
-    return rows[~repeated].reset_index(drop=True), rows[repeated]
+    """Of rows that are in order: each pair's earliest, and those that repeat a pair. Empties `rows`.
+
+    The repeats have the column `first`: the position of their pair among the earliest rows.
+    """
+    first = np.empty(len(rows), np.min_scalar_type(len(rows)))
+    kept = np.zeros(len(rows), bool)
+    for group in user_groups(rows["user"].to_numpy()):
+        if "part" in rows:
+            # In a split made elsewhere, the earliest part keeps the pair.
+            group = group[np.argsort(rows["part"].to_numpy()[group], kind="stable")]
+        keys = pair_keys(select_rows(rows[["user", "item"]], group))
+        _, earliest, pair = np.unique(keys, return_index=True, return_inverse=True)
+        first[group], kept[group[earliest]] = group[earliest][pair], True
+    repeats = select_rows(rows, ~kept).assign(first=np.cumsum(kept, dtype=first.dtype)[first[~kept]] - 1)
+    return select_rows(rows, kept, consume=True), repeats
 
 
 def count_overlap(rows: pd.DataFrame, repeats: pd.DataFrame) -> int:
     """In a split made elsewhere, count the held-out rows whose pair stays in an earlier part."""
-    keepers = rows["part"].to_numpy()[_first_rows(rows, repeats)]
+    keepers = rows["part"].to_numpy()[repeats["first"]]
     lost = repeats["part"][repeats["part"] != keepers]
     for part in sorted(set(lost.unique()) - set(rows["part"].unique())):
         raise UserError(
@@ -31,13 +41,9 @@ def count_overlap(rows: pd.DataFrame, repeats: pd.DataFrame) -> int:
     return len(lost)
 
 
-def _first_rows(rows: pd.DataFrame, repeats: pd.DataFrame) -> np.ndarray:
-    return pd.Index(pair_keys(rows)).get_indexer(pd.Index(pair_keys(repeats)))
-
-
-def highest_ratings(rows: pd.DataFrame, repeats: pd.DataFrame, ordered: bool, one_cut: bool) -> pd.Series:
+def highest_ratings(rows: pd.DataFrame, repeats: pd.DataFrame, ordered: bool, one_cut: bool) -> np.ndarray:
     """Each pair's highest rating, but for repeats that would tell its part about a later part."""
-    first = _first_rows(rows, repeats)
+    first = repeats["first"].to_numpy()
     part = rows["part"].to_numpy()[first]
     counts = repeats["part"].to_numpy() == part if "part" in repeats else np.ones(len(repeats), bool)
     if ordered:
@@ -47,8 +53,9 @@ def highest_ratings(rows: pd.DataFrame, repeats: pd.DataFrame, ordered: bool, on
             starts = held.groupby("user")["timestamp"].min()
             bounds = starts.min() if one_cut else repeats["user"].map(starts).fillna(starts.min())
             counts &= (part >= stage) | ~(repeats["timestamp"] >= bounds).to_numpy()
-    highest = repeats["rating"][counts].groupby(first[counts]).max()
-    return pd.concat([rows["rating"], highest], axis=1).max(axis=1)
+    highest = rows["rating"].to_numpy(copy=True)
+    np.fmax.at(highest, first[counts], repeats["rating"].to_numpy()[counts])
+    return highest
 
 
 def ungraded_share(rows: pd.DataFrame, repeats: pd.DataFrame, protocol: Protocol) -> float | None:
@@ -56,6 +63,8 @@ def ungraded_share(rows: pd.DataFrame, repeats: pd.DataFrame, protocol: Protocol
     test = rows[rows["part"] == TEST]
     if test.empty:
         return None
+    if repeats.empty:
+        return 0.0
     if "part" in repeats:
         late = repeats["part"].to_numpy() == TEST
     elif protocol.test_from is not None:
@@ -64,5 +73,5 @@ def ungraded_share(rows: pd.DataFrame, repeats: pd.DataFrame, protocol: Protocol
         starts = test.groupby("user")["timestamp"].min()
         bounds = starts.min() if protocol.split == "time" else starts.reindex(repeats["user"]).to_numpy()
         late = (repeats["timestamp"] >= bounds).to_numpy()
-    graded = np.isin(pair_keys(repeats[late]), pair_keys(test))
+    graded = rows["part"].to_numpy()[repeats["first"].to_numpy()[late]] == TEST
     return float(np.sum(~graded) / (len(test) + len(graded)))
