@@ -59,8 +59,10 @@ class Trainer(StockTrainer):
         """`epochs` ends training early without changing its schedule, to repeat a run up to its best epoch."""
         self.config, self.model, self.device, self.logger = config, model, config["device"], getLogger()
         self.descends = model.type != ModelType.TRADITIONAL and any(p.requires_grad for p in model.parameters())
-        self.start_epoch, self.epochs = 0, (epochs or config["epochs"]) if self.descends else 1
-        self.eval_step, self.stopping_step = config["eval_step"] * self.descends, config["stopping_step"]
+        self.start_epoch, self.epochs, self.eval_step, self.stopping_step = 0, 1, 0, 0  # one epoch, not validated
+        if self.descends:
+            self.epochs = epochs or config["epochs"]
+            self.eval_step, self.stopping_step = config["eval_step"], config["stopping_step"]
         self.cur_step, self.best_valid_score, self.best_valid_result = 0, -math.inf, None
         self.valid_metric_bigger = True
         self.train_loss_dict: dict[int, float] = {}
@@ -71,6 +73,7 @@ class Trainer(StockTrainer):
         self.best_epoch = 0
         self.curve: list[dict[str, float]] = []  # epoch, loss, seconds and, if measured, valid
         self._best_weights: Weights | None = None
+        self._estimate = TimeEstimate(config["model"], self.epochs, may_stop_early=True)
 
     def fit(self, train_data: TrainingSet, valid_data: Callable[[], float] | None = None) -> None:
         """Train, and leave the model with the weights that validated best, or else with the last.
@@ -80,8 +83,7 @@ class Trainer(StockTrainer):
             valid_data: Gives the model's validation score as it is now. Higher is better.
         """
         self._validates = valid_data is not None
-        may_stop_early = self._validates and self.epochs > self.stopping_step + 2
-        self._estimate = TimeEstimate(self.config["model"], self.epochs, may_stop_early)
+        self._estimate.may_stop_early = self._validates and self.epochs > self.stopping_step + 2
         self._progress_bar: Any = track(range(self.epochs), f"Training {self.config['model']}")
         try:
             # A user's file that imports RecBole's sequential models turns anomaly detection on.
@@ -93,16 +95,22 @@ class Trainer(StockTrainer):
             restore(self.model, self._best_weights)
         self.optimizer = self._best_weights = None  # several times the model's own size
 
-    def _train_epoch(self, train_data: TrainingSet, epoch_idx: int, **_: Any) -> float:
+    def train_epoch(self, dataset: TrainingSet, epoch_idx: int) -> float:
+        """One pass of gradient steps, or all of a model's own `fit`. Returns the mean loss."""
         if not self.descends:
             if isinstance(self.model, Fitting):
                 self.model.fit()
             return 0.0
-        next(self._progress_bar)
         started = perf_counter()
-        loss = self._descend(train_data, epoch_idx)
+        loss = self._descend(dataset, epoch_idx)
         self.curve.append({"epoch": epoch_idx + 1, "loss": loss, "seconds": perf_counter() - started})
-        if epoch_idx + 1 == self.epochs:
+        return loss
+
+    def _train_epoch(self, train_data: TrainingSet, epoch_idx: int, **_: Any) -> float:
+        if self.descends:
+            next(self._progress_bar)
+        loss = self.train_epoch(train_data, epoch_idx)
+        if self.descends and epoch_idx + 1 == self.epochs:
             self.eval_step = 1  # the last epoch is always validated
         return loss
 
