@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from recsys_plugins.data.dataset import Data
 from recsys_plugins.data.reading.downloads import DEFAULT_DATASET, named_folder
@@ -31,12 +32,16 @@ def load_data(source: Source, overrides: Mapping[str, Any]) -> Data:
     spec = validate(DatasetSpec, merge(_describe(source), overrides), "dataset")
     interactions = open_interactions(spec.interactions, spec)
     data = read_events(interactions, spec)
-    return replace(
+    data = replace(
         data,
         users=read_side("user", spec, interactions, data.events["user_id"].cat.categories),
         items=read_side("item", spec, interactions, data.events["item_id"].cat.categories),
         candidates=None if spec.candidates is None else read_candidates(spec.candidates, spec),
     )
+    # Arrow would keep the tables' memory for itself, where the split and the models cannot use it.
+    del interactions
+    pa.default_memory_pool().release_unused()
+    return data
 
 
 def _describe(source: Source) -> dict[str, Any]:

@@ -64,7 +64,7 @@ def describe_choice(table: Table, chosen: dict[str, str], spec: DatasetSpec) -> 
 
 
 def _with_examples(table: Table, column: str) -> str:
-    values = texts(table.sample(), column).dropna().unique()[:3]
+    values = texts(table.sample, column).dropna().unique()[:3]
     examples = ", ".join(repr(value[:36])[1:-1] for value in values)
     return f"{f'column {column}' if column.isdigit() else repr(column)} ({examples})"
 
@@ -110,7 +110,7 @@ def _varies(table: Table, column: str, chosen: dict[str, str]) -> bool:
 
 def _date_and_clock(table: Table, found: list[str]) -> list[str] | None:
     """Two columns such as `OrderDate` and `OrderTime`, unless something else in `found` could be the time."""
-    sample = table.sample()
+    sample = table.sample
     for date in found:
         partners = {str(int(date) + 1)} if date.isdigit() else {plain(date).replace("date", "time"), *_CLOCK_NAMES}
         for clock in table.names:

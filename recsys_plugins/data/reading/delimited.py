@@ -107,7 +107,11 @@ def checked_rows(path: Path, data: bytes, form: Format, scope: str) -> Iterator[
 def _may_have_stray_quote(data: bytes, rows: int, separator: str) -> bool:
     """Whether a row takes up several lines, or a value goes on after its closing quote."""
     ends = f"\\x{ord(separator):02x}\n"
-    goes_on = pc.match_substring_regex(pa.scalar(data, pa.large_binary()), f'[{ends}] *"(?:[^"]|"")*"[^"{ends}]')
+    # Arrow searches many times faster than `re`, and from the same memory.
+    whole = pa.Array.from_buffers(
+        pa.large_binary(), 1, [None, pa.array([0, len(data)]).buffers()[1], pa.py_buffer(data)]
+    )
+    goes_on = pc.match_substring_regex(whole, f'[{ends}] *"(?:[^"]|"")*"[^"{ends}]')[0]
     return rows < data.count(b"\n") + (not data.endswith(b"\n")) or goes_on.as_py()
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from glob import glob
 from pathlib import Path
 from typing import Any
@@ -131,7 +132,15 @@ def _read_parquet(path: Path) -> pd.DataFrame:
     # Text is read as codes, so that a long table holds each id once.
     text = [field.name for field in schema if field.type in (pa.string(), pa.large_string(), pa.binary())]
     files = pa.dataset.dataset(path, format=pa.dataset.ParquetFileFormat(dictionary_columns=text), partitioning="hive")
-    return _to_frame(files.to_table())
+    columns = {}
+    for name in schema.names:
+        # Large batches, since each brings its own dictionary of ids.
+        columns[name] = files.to_table([name], batch_size=1 << 24)[name]
+        if columns[name].type == pa.int64():
+            with suppress(pa.ArrowInvalid):  # half the memory, if the numbers fit
+                columns[name] = columns[name].cast(pa.int32())
+        pa.default_memory_pool().release_unused()
+    return _to_frame(pa.table(columns, metadata=schema.metadata))
 
 
 def _read_json(path: Path, form: Format) -> pd.DataFrame:
@@ -146,7 +155,6 @@ def _to_frame(table: pa.Table) -> pd.DataFrame:
         types_mapper=lambda kind: pd.ArrowDtype(kind) if any(test(kind) for test in exact) else None,
         date_as_object=False,
         split_blocks=True,
-        self_destruct=True,
     )
 
 

@@ -14,7 +14,7 @@ _IF_MEANT = "If the data is meant to be so, use --set dataset.check_plausibility
 
 def refuse_matrix(table: Table) -> None:
     """Stop if the table has a column for each item. Asked only where no column is known to be the item."""
-    if len(table.names) > _MATRIX_COLUMNS and not table.sample().frame.empty:
+    if len(table.names) > _MATRIX_COLUMNS and not table.sample.frame.empty:
         shown = table.names[1 : 10 * _MATRIX_COLUMNS]
         if all(looks_like(table, name, "number", if_empty=True) for name in shown):
             raise UserError(
@@ -31,7 +31,7 @@ def misfit(table: Table, column: str, role: str) -> str | None:
             return "numbers with decimals" if kind == "fraction" else "times"
     if len(table.frame) < _ENOUGH_ROWS or len(table.names) == 2:
         return None
-    sample = table.sample().frame.astype("str")
+    sample = table.sample.frame.astype("str")
     if [name for name in table.names if sample[name].str.fullmatch(_STARS).all()] == [column]:
         return "what look like ratings"
     return "a different value in every row" if role == "user" and table.frame[column].is_unique else None

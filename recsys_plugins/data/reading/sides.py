@@ -10,7 +10,7 @@ from recsys_plugins.data.reading.names import TITLE_NAMES, header_names, plain, 
 from recsys_plugins.data.reading.publishers import Opened, open_table
 from recsys_plugins.data.reading.spec import DatasetSpec, Format, SideFile
 from recsys_plugins.data.reading.table import Table
-from recsys_plugins.data.reading.values import as_text, ids, numbers, texts
+from recsys_plugins.data.reading.values import as_text, composed, ids, numbers, texts
 from recsys_plugins.errors import UserError
 
 
@@ -85,8 +85,7 @@ def _text(table: Table, column: str, wanted: FeatureColumns, name: str) -> pd.Se
         # Parquet and DataFrames may hold real lists.
         join = wanted.multi_valued[name].join
         cells = cells.map(lambda cell: join(map(str, cell)) if isinstance(cell, list | np.ndarray) else cell)
-    # macOS stores accents as characters of their own, which would make two categories of one.
-    return as_text(cells).str.normalize("NFC")
+    return composed(as_text(cells))
 
 
 def _id_column(table: Table, role: str, given: str | None, in_interactions: str, active: pd.Index) -> str:

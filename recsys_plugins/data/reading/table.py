@@ -1,6 +1,7 @@
 """A table as read, which can say where each of its cells came from."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from recsys_plugins.data.reading.names import plain
 from recsys_plugins.errors import UserError
 
 _SHOWN = 60
-_SAMPLE = 2_000
+_RUNS, _RUN = 10, 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,9 +28,11 @@ class Table:
     def names(self) -> list[str]:
         return list(self.frame.columns)
 
+    @cached_property
     def sample(self) -> Self:
-        """At most a few thousand rows, spread over the table, since a sorted table's first rows are all alike."""
-        return replace(self, frame=self.frame.iloc[:: max(1, len(self.frame) // _SAMPLE)])
+        """Runs of rows from all over the table, since a sorted table's first rows are all alike."""
+        starts = range(0, len(self.frame) + 1, max(_RUN, len(self.frame) // _RUNS))
+        return replace(self, frame=pd.concat(self.frame.iloc[start : start + _RUN] for start in starts))
 
     def listing(self) -> str:
         return f"Its columns are: {', '.join(repr(name[:_SHOWN]) for name in self.names[:_SHOWN])}."

@@ -39,7 +39,7 @@ def texts(table: Table, column: str) -> pd.Series:
 
 def looks_like(table: Table, column: str, kind: str, if_empty: bool = False) -> bool:
     """Whether most of a sample of the column's values are written as a `kind` of `_LOOKS` is."""
-    text = values_as_text(table.sample(), column).dropna()
+    text = values_as_text(table.sample, column).dropna()
     return text.str.fullmatch(_LOOKS[kind]).mean() > 0.5 if len(text) else if_empty
 
 
@@ -51,6 +51,11 @@ def as_text(cells: pd.Series) -> pd.Series:
         cells = cells.astype(object).map(cell_text, na_action="ignore")
     text = cells.astype("str").str.strip()
     return text.mask(text == "")
+
+
+def composed(text: pd.Series) -> pd.Series:
+    """In Unicode's form NFC. macOS stores accents as characters of their own, which would make two values of one."""
+    return text if text.dropna().str.isascii().all() else text.str.normalize("NFC")
 
 
 def cell_text(cell: object) -> str:
@@ -72,8 +77,7 @@ def categories(table: Table, column: str) -> pd.Series:
     except (TypeError, pa.ArrowNotImplementedError):
         fix = "Give one row for each value or, if they are each user's items, use --set dataset.layout=lists."
         raise UserError(f"{table.name}: the column '{column}' holds lists. {fix}") from None
-    # macOS stores accents as characters of their own, which would make two values of one.
-    return _recoded(np.asarray(codes), as_text(pd.Series(distinct)).str.normalize("NFC"), cells.index)
+    return _recoded(np.asarray(codes), composed(as_text(pd.Series(distinct))), cells.index)
 
 
 def ids(table: Table, column: str) -> pd.Series:
@@ -98,7 +102,9 @@ def ids(table: Table, column: str) -> pd.Series:
 def _recoded(codes: np.ndarray, names: pd.Series, index: pd.Index) -> pd.Series:
     """The categorical of `names[codes]`. Names may repeat or be missing, and the code -1 is missing too."""
     merged, distinct = pd.factorize(names)
-    return pd.Series(pd.Categorical.from_codes(np.append(merged, -1).astype(np.int32)[codes], distinct), index)
+    return pd.Series(
+        pd.Categorical.from_codes(np.append(merged, -1).astype(np.int32)[codes], distinct), index, copy=False
+    )
 
 
 def without_unused(cells: pd.Series) -> pd.Series:
@@ -119,7 +125,7 @@ def cast(cells: pd.Series, kind: pa.DataType) -> pd.Series | None:
     if cells.dtype not in (pd.ArrowDtype(pa.string()), "str"):
         return None
     try:
-        return pd.Series(pc.cast(pa.array(cells), kind).to_numpy(zero_copy_only=False), cells.index)
+        return pd.Series(pc.cast(pa.array(cells), kind).to_numpy(zero_copy_only=False), cells.index, copy=False)
     except pa.ArrowInvalid:
         return None
 
@@ -130,7 +136,7 @@ def numbers(
     """Floats, with NaN where there is none. Outside the `needed` rows, what cannot be read counts as none."""
     cells = table.frame[column]
     if is_numeric_dtype(cells):
-        read = pd.Series(cells.to_numpy(float, na_value=np.nan), cells.index)
+        read = pd.Series(cells.to_numpy(float, na_value=np.nan), cells.index, copy=False)
     elif table.decimal == "," or (read := cast(cells, pa.float64())) is None:
         read = _written_numbers(table, column, fix, needed)
     table.refuse(column, np.isinf(read) & needed, f"is not a finite number. {fix}")
