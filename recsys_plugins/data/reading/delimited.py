@@ -71,6 +71,8 @@ def read_text(path: Path, form: Format, known: set[str], scope: str) -> tuple[by
             f"{path} is not {encoding.upper()} text{near}. Save it as UTF-8, or name its encoding "
             f"with --set {scope}.encoding=cp1252 (or latin-1, utf-16, utf-16-le, ...)."
         ) from None
+    except OSError as error:
+        raise UserError(f"{path} cannot be read: {error}.") from None
     separator = form.separator or _find_separator(islice(io.BytesIO(data), SAMPLE_ROWS), known)
     if len(separator.encode()) > 1:
         change = {"separator": _STAND_IN, "quoted": form.quoted and len(separator) == 1}

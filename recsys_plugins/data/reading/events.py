@@ -94,20 +94,18 @@ def read_candidates(source: Path | pd.DataFrame, spec: DatasetSpec) -> pd.DataFr
 
 def _read_part(files: list[Opened], spec: DatasetSpec, dropped: Counter[str]) -> list[pd.DataFrame]:
     """The events of each file. A file without rows, such as the log of a quiet day, may stand among others."""
-    pieces, described = [], []
-    for opened in [opened for opened in files if len(opened[0].frame)] or files[:1]:
-        events, chosen = _read_file(opened, spec, dropped)
-        pieces.append(events)
-        if chosen not in described:
-            described.append(chosen)
-            say(describe_choice(choose_columns(opened[0], spec.columns)[0], chosen, spec))
+    described: list[dict[str, str]] = []
+    filled = [opened for opened in files if len(opened[0].frame)] or files[:1]
+    pieces = [_read_file(opened, spec, dropped, described) for opened in filled]
     if len(files) > 1:
         say(f"Read {len(files):,} files, from {files[0][0].name} to {files[-1][0].name}.")
     return pieces
 
 
-def _read_file(opened: Opened, spec: DatasetSpec, dropped: Counter[str]) -> tuple[pd.DataFrame, dict[str, str]]:
-    """The file's events, and the column that was used for each role."""
+def _read_file(
+    opened: Opened, spec: DatasetSpec, dropped: Counter[str], described: list[dict[str, str]]
+) -> pd.DataFrame:
+    """The file's events. Its choice of columns is printed, unless it is among those already `described`."""
     table, published = opened
     table, chosen = choose_columns(table, spec.columns)
     if table.frame.empty:
@@ -145,7 +143,10 @@ def _read_file(opened: Opened, spec: DatasetSpec, dropped: Counter[str]) -> tupl
             chosen.pop(role, None)
         else:
             events["timestamp" if role == "time" else role] = values
-    return events, chosen
+    if chosen not in described:
+        described.append(chosen)
+        say(describe_choice(table, chosen, spec))
+    return events
 
 
 def _baskets(table: Table, column: str, asked: bool) -> pd.Series | None:

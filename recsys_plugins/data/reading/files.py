@@ -62,6 +62,8 @@ def read_lists(source: Path | pd.DataFrame, form: Format, known: set[str]) -> Ta
     items = as_text(items).dropna()
     if items.index.is_unique:  # all of a user's items stand in one cell
         items = as_text(items.str.split(r"[][,|'\s]+", regex=True).explode()).dropna()
+    if items.empty:
+        raise UserError(f"No line of {name} has a user and then items. Check dataset.layout and dataset.separator.")
     frame = pd.DataFrame({"user": users.loc[items.index].array, "item": items.array}, items.index)
     return Table(name, frame, "dataset")
 

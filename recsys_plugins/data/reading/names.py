@@ -10,7 +10,7 @@ def plain(name: str) -> str:
 
 
 def untyped(name: str) -> str:
-    return re.sub(r":(token|float)(_seq)?$", "", name)
+    return re.sub(r":(token|float)(_seq)?$", "", name, flags=re.IGNORECASE)
 
 
 def _ids_of(things: str) -> set[str]:
@@ -59,6 +59,7 @@ USUAL_NAMES: dict[str, list[set[str]]] = {
     ],
 }
 COUNT_NAMES = _words("count counts plays playcount listens listencount clicks views quantity qty weight")
+TOTAL_NAMES = _words("total totals grandtotal sum")
 EVENT_SYNONYMS = {"addtocart": "cart", "transaction": "purchase"}
 TITLE_NAMES = _words("title name productname itemname movietitle booktitle description")
 

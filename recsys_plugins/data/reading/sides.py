@@ -6,7 +6,7 @@ import pandas as pd
 from recsys_plugins.console import say
 from recsys_plugins.data.features import FeatureColumns, FeatureTable
 from recsys_plugins.data.reading.columns import choose_columns, usual_columns
-from recsys_plugins.data.reading.names import TITLE_NAMES, header_names, plain, untyped
+from recsys_plugins.data.reading.names import TITLE_NAMES, TOTAL_NAMES, header_names, plain, untyped
 from recsys_plugins.data.reading.publishers import Opened, open_table
 from recsys_plugins.data.reading.spec import DatasetSpec, Format, SideFile
 from recsys_plugins.data.reading.table import Table
@@ -35,7 +35,9 @@ def read_side(role: str, spec: DatasetSpec, interactions: list[Opened], active: 
 
     def features_in(table: Table, id_column: str) -> pd.DataFrame:
         owners = ids(table, id_column)
-        kept = owners.notna() if role == "item" and side.file is not None else owners.isin(active)
+        kept = owners.isin(active)
+        if role == "item" and side.file is not None:
+            kept |= owners.notna() & ~owners.astype("str").str.lower().str.replace(" ", "").isin(TOTAL_NAMES)
         table, owners, features = table.where(kept), owners[kept], {}
         for name in _names(wanted):
             column = table.find(name, scope)
@@ -111,7 +113,7 @@ def _evident_features(table: Table, id_column: str, scope: str) -> FeatureColumn
     titles = sorted((name for name in names if plain(name) in TITLE_NAMES), key=lambda n: plain(n) == "description")
 
     def typed(kind: str) -> list[str]:
-        return [name for name in names if name.endswith(f":{kind}") and name not in titles]
+        return [name for name in names if name.lower().endswith(f":{kind}") and name not in titles]
 
     features = FeatureColumns(
         text=titles + typed("token_seq"),

@@ -13,7 +13,7 @@ _FIX = (
     "Correct it, describe the column with --set dataset.time_format=FORMAT (such as %d.%m.%Y), "
     "or ignore times with --set dataset.columns.time=none."
 )
-_NUMBER = r"[+-]?[0-9 ,]*[.,]?[0-9]+(?:[eE][+-]?[0-9]+)?"
+_NUMBER = "[+-]?[0-9 ,\u00a0\u202f]*[.,]?[0-9]+(?:[eE][+-]?[0-9]+)?"
 _YEAR_LAST = r"^([0-9]{1,2})[-/.]([0-9]{1,2})[-/.]([0-9]{4}|[0-9]{2})(?:,?([ T].*))?$"
 _YEAR_FIRST = r"[0-9]{4}(?:[-/.](?:0?[1-9]|1[0-2])[-/.][0-9]|(?:0[1-9]|1[0-2])[0-9]{2}T)"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"

@@ -13,22 +13,22 @@ from recsys_plugins.data.reading.table import Table
 from recsys_plugins.errors import UserError
 
 # Only where a number or a time is expected, or among ids that are all numbers. Elsewhere these are ordinary text.
-_NO_VALUE = ["", "na", "n/a", "nan", "nat", "null", "none", "\\n"]
+_NO_VALUE = ["", "na", "n/a", "nan", "nat", "null", "none", "\\n", "#n/a", "<na>", "undefined", "-"]
 _NUMBER = r"[+-]?(?:(?:[1-9][0-9]{{0,2}}(?:[{group}][0-9]{{3}})+|[0-9]+)(?:[{point}][0-9]*)?|[{point}][0-9]+)"
 _EXPONENT = r"(?:[eE][+-]?[0-9]+)?"
 _GROUP_MARKS = {".": ", '\u00a0\u202f", ",": ". '\u00a0\u202f"}
 _LOOKS = {
     "number": r"-?[0-9]+(?:[.,][0-9]+)?",
-    "rating": r"-?[0-9]{1,3}(?:[.,][0-9]+)?",
+    "rating": r"-?[0-9]{1,3}(?:[.,][0-9]+)?(?:[eE][+-]0[01])?",
     "fraction": r"-?[0-9]{1,3}[.,][0-9]*[1-9][0-9]*",
     "date": r"(?:(?:19|20)\d\d[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](?:\d\d?|[A-Za-z]{3,9})[-/. ](?:19|20)\d\d"
     r"|\d\d?/\d\d?/\d\d|[A-Za-z]{3,9} \d\d?, \d{4})(?:,?[ T]\d.*)?",
     "epoch": r"1[0-9]{9}(?:[0-9]{3}|\.[0-9]+)?",
-    "time": r"[0-9]{8,}(?:\.[0-9]+)?|[0-9]+[-/. ]\w+[-/. ][0-9].*",
+    "time": r"[0-9]{8,}(?:\.[0-9]+)?|[0-9](?:\D[0-9]{3}){3,}|1\.[0-9]+[eE]\+(?:09|12)|[0-9]+[-/. ]\w+[-/. ][0-9].*",
 }
 _DAMAGED_IDS = {
     r"^[0-9](?:[.,][0-9]+)?[eE]\+[0-9]{2}$": "has lost digits: it was rounded as a number. Export ids as text.",
-    r"\n": "holds a line break, so a stray quote has probably joined rows. Remove the quote.",
+    r"\n": "holds a line break, which no id does. In delimited text, a stray quote may have joined rows.",
 }
 
 
@@ -49,7 +49,7 @@ def as_text(cells: pd.Series) -> pd.Series:
         return as_text(pd.Series(cells.cat.categories)).reindex(cells.cat.codes).set_axis(cells.index)
     if cells.dtype.kind in "fOS" and not isinstance(cells.dtype, pd.StringDtype):
         cells = cells.astype(object).map(cell_text, na_action="ignore")
-    text = cells.astype("str").str.strip()
+    text = cells.astype("str").str.strip("\0").str.strip()  # fixed-width exports pad with NUL
     return text.mask(text == "")
 
 

@@ -9,6 +9,7 @@ import pytest
         "CustomerID,StockCode,Stars,InvoiceDate",
         "USER_ID,product_id,interaction_score,Event Time",
         "user_id:token,item_id:token,rating:float,timestamp:float",
+        "USER_ID:TOKEN,ITEM_ID:TOKEN,RATING:FLOAT,TIMESTAMP:FLOAT",
     ],
 )
 def test_usual_names_are_recognised_in_any_order_and_the_choice_is_printed(rows, capsys, header):
@@ -50,6 +51,8 @@ def test_a_recognised_column_can_be_left_out(rows):
         ("ann,tea\nann,jam\n", ["ann", "tea"]),
         ("1\t2\t881250949\n", ["1", "2", 881250949]),
         ("1::2::881250949::3\n", ["1", "2", 3, 881250949]),
+        ("1\t2\t4.5E+00\t1,700,000,000\n", ["1", "2", 4.5, 1700000000]),
+        ("1\t2\t1\u00a0700\u00a0000\u00a0000\n", ["1", "2", 1700000000]),
         ("1;2;3,5\n1;3;4,5\n", ["1", "2", 3.5]),
         ("1,034545104X,5\n2,0345451041,4\n", ["1", "034545104X", 5]),
     ],

@@ -60,7 +60,9 @@ def test_event_names_become_ratings(rows, refusal):
 
 def test_features_of_every_kind_from_a_yaml_in_another_folder(write, load, capsys):
     write("shop/events.csv", "Kunde,Ware\n007,a\n7,b\n7,c\n")
-    products = "id;name;kind;tags;price\na;Cafe\u0301;NA;x|y;1,5\nb;;tool;;\nb;Saw;;y;\nunsold;Hat;;;free\n"
+    products = (
+        "id;name;kind;tags;price\na;Cafe\u0301;NA;x|y;1,5\nb;;tool;;\nb;Saw;;y;\nunsold;Hat;;;free\nTotal;;;;1,5\n"
+    )
     write("shop/products.csv", products)
     write("shop/customers.csv", "Kunde,age\n007,30\n")
     yaml = """interactions: events.csv

@@ -32,6 +32,7 @@ SAME_AS_CLEAN = {
     "Excel's separator line": "sep=;\n" + SEMICOLONS,
     "quoted line break": CLEAN.replace(",a", ',"one, ""two""\r\nthree"'),
     "inch mark": CLEAN.replace(",a", ',12" pan'),
+    "padded with NUL": CLEAN.replace("null", "null\0\0"),
     "short row": CLEAN.replace(",b", ""),
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "no header": "007,NA,4.5\n7,null,3\n[PAD],034545104X,1\n",
