@@ -6,6 +6,8 @@ RUN useradd --create-home --uid 10001 recsys
 WORKDIR /src
 
 FROM base AS full
+# PyPI's torch for Linux brings 5 GB of CUDA libraries, which the demo does not use.
+RUN pip install torch --index-url https://download.pytorch.org/whl/cpu
 COPY . .
 RUN pip install '.[demo,tracking]'
 USER 10001

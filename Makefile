@@ -20,9 +20,11 @@ browser: .venv/.installed-dev
 	elif [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq chromium >/dev/null && chromium --version; then :; \
 	else $(BIN)/playwright install chromium; fi
 
+# `make run CPU_ONLY=1` leaves out the 5 GB of CUDA libraries that PyPI's torch brings on Linux.
 # The last install is for Python 3.12 and later, where RecBole's cap on Ray cannot be met.
 .venv/.installed: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(if $(CPU_ONLY),$(BIN)/pip install --quiet torch --index-url https://download.pytorch.org/whl/cpu)
 	$(BIN)/pip install --quiet -r requirements.txt
 	$(BIN)/pip install --quiet --no-deps recbole==1.2.1
 	touch $@

@@ -1,14 +1,18 @@
 """The error that users are meant to read."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.metadata import requires
 from importlib.util import find_spec
+from pathlib import Path
 
 _CHOICES_SHOWN = 40
+_PROJECT = Path(__file__).parents[1]
 
 
 class UserError(Exception):
-    """A mistake that the user can mend. The command line prints it without a traceback."""
+    """A mistake that the user can fix. The command line prints it without a traceback."""
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
@@ -32,4 +36,13 @@ def require_recbole() -> None:
 def require_extra(extra: str, *modules: str) -> None:
     """Give the install command if a module of an optional part is missing."""
     if missing := [module for module in modules if find_spec(module) is None]:
-        raise UserError(f"This needs {', '.join(missing)}. In the project's folder, run: pip install -e '.[{extra}]'")
+        raise UserError(f"This needs {', '.join(missing)}. {_how_to_install(extra)}")
+
+
+def _how_to_install(extra: str) -> str:
+    if (_PROJECT / "pyproject.toml").is_file():
+        return f"In {_PROJECT}, run: pip install -e '.[{extra}]'"
+    # Installed from a wheel or a URL, which pip cannot find again by name. So name the extra's own packages.
+    marked = (line.partition(";") for line in requires("recsys-plugins") or [])
+    packages = [f'"{package.strip()}"' for package, _, marker in marked if re.search(f"extra == .{extra}.", marker)]
+    return f"Run: pip install {' '.join(packages)}"
