@@ -46,7 +46,8 @@ def looks_like(table: Table, column: str, kind: str, if_empty: bool = False) -> 
 def as_text(cells: pd.Series) -> pd.Series:
     """Text without the spaces around it, and missing where there is none."""
     if cells.dtype == "category":
-        return as_text(pd.Series(cells.cat.categories)).reindex(cells.cat.codes).set_axis(cells.index)
+        used = pd.unique(cells.cat.codes[cells.notna()])
+        return as_text(pd.Series(cells.cat.categories[used], used)).reindex(cells.cat.codes).set_axis(cells.index)
     if cells.dtype.kind in "fOS" and not isinstance(cells.dtype, pd.StringDtype):
         cells = cells.astype(object).map(cell_text, na_action="ignore")
     text = cells.astype("str").str.strip("\0").str.strip()  # fixed-width exports pad with NUL
