@@ -59,17 +59,27 @@ def text_vectors(texts: list[str], encoder: str) -> np.ndarray:
     return np.frombuffer(bytearray().join(found.get(text, zeros) for text in texts), "<f4").reshape(len(texts), -1)
 
 
-def centred(vectors: np.ndarray, size: int) -> np.ndarray:
-    """The vectors less their mean, along their `size` main directions, at unit length. Zero rows stay zero.
+def centred(vectors: np.ndarray, size: int, reference: np.ndarray | None = None) -> np.ndarray:
+    """The vectors less their mean, along their main directions, at unit length.
 
-    Raw vectors all point much the same way, which hides what tells texts apart. There are always `size`
-    columns, so a model can allocate its weights without the encoder.
+    Raw vectors all point much the same way, which hides what tells texts apart.
+
+    Args:
+        vectors: From `text_vectors`. Rows of zeros stay zero.
+        size: How many directions are kept.
+        reference: The vectors that give the mean and the directions, if not `vectors` themselves. With the training
+            items' vectors here, new items are placed among those.
+
+    Returns:
+        Shape (texts, size), whatever the encoder, so that a model can allocate its weights without it.
     """
     result, present = np.zeros((len(vectors), size), np.float32), vectors.any(axis=1)
-    if present.any():
-        spread = vectors[present] - vectors[present].mean(axis=0, dtype=np.float64)
-        spread = spread @ np.linalg.eigh(spread.T @ spread)[1][:, ::-1][:, :size]
-        result[present, : spread.shape[1]] = unit_vectors(spread)
+    reference = vectors[present] if reference is None else reference[reference.any(axis=1)]
+    if present.any() and len(reference):
+        mean = reference.mean(axis=0, dtype=np.float64)
+        spread = reference - mean
+        directions = np.linalg.eigh(spread.T @ spread)[1][:, ::-1][:, :size]
+        result[present, : directions.shape[1]] = unit_vectors((vectors[present] - mean) @ directions)
     return result
 
 
