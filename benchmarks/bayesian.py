@@ -111,7 +111,7 @@ def whole_fit(dataset, epochs):
     peer_seconds = fit_myfm(split, MYFM_TIMED_SWEEPS)[1] * model.settings.length / MYFM_TIMED_SWEEPS
     accuracy = test["rmse"], report.baseline_test["rmse"], test["interval_coverage"]
     costs = f"{seconds:.0f}", f"{seconds / peer_seconds:.2f}", f"{peak:,.0f}", f"{saved:.0f}"
-    return split.info.dataset, f"{len(model.posterior.ratings):,}", *accuracy, *costs
+    return split.info.dataset, f"{len(model.scorer.posterior.ratings):,}", *accuracy, *costs
 
 
 def main():

@@ -50,7 +50,7 @@ def replay(policy, scorer, histories, users, rounds):
         best, shown = np.sort(own.ratings)[::-1].cumsum(), np.zeros(len(own.items), bool)
         for turn in range(rounds):
             told = Histories(np.array([0, shown.sum()]), own.items[shown], own.ratings[shown])
-            picks = policy(scorer.model.posterior, replace(newcomer, history=told), np.sort(own.items[~shown]))
+            picks = policy(scorer.model.scorer.posterior, replace(newcomer, history=told), np.sort(own.items[~shown]))
             shown |= np.isin(own.items, picks)
             regrets[place, turn] = best[shown.sum() - 1] - own.ratings[shown].sum()
     return regrets

@@ -17,11 +17,11 @@ from urllib.parse import urlencode
 import numpy as np
 import psutil
 from fastapi import FastAPI
+from recsys_plugins.retrieval.members import Eligible
 
 from recsys_plugins.listening import LOOPBACK, listen
 from recsys_plugins.retrieval.bundle import Bundle
 from recsys_plugins.retrieval.calibration import sample
-from recsys_plugins.retrieval.members import Eligible
 from recsys_plugins.retrieval.timing import Latency, time_each
 from recsys_plugins.serving import server
 from recsys_plugins.serving.api import create_app

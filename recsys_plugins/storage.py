@@ -14,6 +14,9 @@ from safetensors import SafetensorError
 
 from recsys_plugins.errors import UserError
 
+# Matches the start of text that a spreadsheet would run as a formula.
+FORMULA_START = r"^\s*[=+@-]"
+
 
 def _draft_beside(target: Path) -> Path:
     target.parent.mkdir(parents=True, exist_ok=True)

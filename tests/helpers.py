@@ -15,6 +15,8 @@ from recsys_plugins.cli.main import main
 from recsys_plugins.data.dataset import Data
 from recsys_plugins.data.protocols import load_protocol
 from recsys_plugins.data.splitting.making import make_split
+from recsys_plugins.pipeline.directory import Directory
+from recsys_plugins.pipeline.requests import RequestReader
 
 ROOT = Path(__file__).parents[1]
 
@@ -47,6 +49,11 @@ def purchases(users=40, items=60, baskets=6, size=3, loyalty=0.6, seed=0):
 def split_of(events, protocol="loo", **settings):
     data = events if isinstance(events, Data) else Data("test", events)
     return make_split(data, load_protocol(protocol, settings))
+
+
+def query_of(split, user=None, history=None):
+    """As a pipeline reads it."""
+    return RequestReader(Directory.of(split)).query(user, history, None)
 
 
 def pairs(split, *parts):

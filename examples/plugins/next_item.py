@@ -6,6 +6,7 @@ from scipy import linalg, sparse
 
 from recsys_plugins.models.base import FittedPlugin
 from recsys_plugins.models.capabilities import Capabilities
+from recsys_plugins.pipeline.scorers.item_matrix import HistoryWeights, ItemMatrixScorer
 from recsys_plugins.settings import Settings
 
 
@@ -25,17 +26,16 @@ class NextItem(FittedPlugin):
     def fit(self):
         histories = self.dataset.histories
         rows = np.arange(len(histories.items))
-        inputs = self._recent(histories.items, histories.offsets[histories.owners], rows)
+        # For each event, the events just before it.
+        starts = np.maximum(histories.offsets[histories.owners], rows - self.settings.window)
+        inputs = self._recency().matrix(histories.between(starts, rows), self.n_items)
         targets = sparse.csr_matrix((np.ones(len(rows), np.float32), (rows, histories.items)), inputs.shape)
         gram = (inputs.T @ inputs).toarray() + self.settings.regularization * np.eye(self.n_items, dtype=np.float32)
         self.weights = linalg.solve(gram, (inputs.T @ targets).toarray(), assume_a="pos")
 
-    def score(self, query):
-        history = query.history
-        return self._recent(history.items, history.offsets[:-1], history.offsets[1:]) @ self.weights
+    def export(self):
+        """Scores, explanations and serving all follow from this."""
+        return ItemMatrixScorer(self.weights, self._recency())
 
-    def _recent(self, items, starts, ends):
-        """A row for each of the stretches `items[start:end]`, in which later items weigh more."""
-        rows, ages = np.nonzero(np.arange(self.settings.window) < (ends - starts)[:, None])
-        weights = (self.settings.decay**ages).astype(np.float32)
-        return sparse.csr_matrix((weights, (rows, items[ends[rows] - 1 - ages])), (len(ends), self.n_items))
+    def _recency(self):
+        return HistoryWeights(window=self.settings.window, decay=self.settings.decay)

@@ -18,7 +18,7 @@ class Solved:
     """A stock model whose constructor does all the fitting. Its attributes are saved, so opening it fits nothing."""
 
     def other_parameter(self) -> dict[str, Any]:
-        rebuilt = ("training", "logger", "device", "other_parameter_name")
+        rebuilt = ("training", "logger", "device", "capabilities", "other_parameter_name")
         return {name: value for name, value in vars(self).items() if name[0] != "_" and name not in rebuilt}
 
     def state_dict(self) -> dict[str, torch.Tensor]:

@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import repeat
 from pathlib import Path
 from typing import Self
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -43,6 +44,10 @@ class Ids:
             codes, distinct = pd.factorize(ids, use_na_sentinel=False)
             return self.numbers(distinct.tolist())[codes]
         return np.fromiter(map(self.number_of.get, ids, repeat(0)), np.int32, len(ids))
+
+    def number(self, id_: str) -> int:
+        """Of an id that someone typed, which may be in another Unicode composition than the stored one."""
+        return self.number_of.get(id_) or self.number_of.get(normalize("NFC", id_), 0)
 
     @cached_property
     def number_of(self) -> dict[str, int]:

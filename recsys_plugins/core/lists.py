@@ -21,6 +21,22 @@ class Lists:
     def empty(cls, rows: int, depth: int) -> Self:
         return cls(np.zeros((rows, depth), np.int32), np.zeros((rows, depth), np.float32))
 
+    @classmethod
+    def of_rows(cls, rows: list[tuple[np.ndarray, np.ndarray]]) -> "Lists":
+        """From each row's items and scores, as deep as the longest."""
+        if len(rows) == 1:
+            return Lists(rows[0][0][None], rows[0][1][None])
+        lists = Lists.empty(len(rows), max(len(items) for items, _ in rows))
+        for row, (items, scores) in enumerate(rows):
+            lists.items[row, : len(items)], lists.scores[row, : len(items)] = items, scores
+        return lists
+
+    def resized(self, depth: int) -> "Lists":
+        """Cut or padded to exactly this depth."""
+        sized, width = Lists.empty(len(self.items), depth), min(depth, self.items.shape[1])
+        sized.items[:, :width], sized.scores[:, :width] = self.items[:, :width], self.scores[:, :width]
+        return sized
+
     def take(self, rows: np.ndarray | slice, depth: int | None = None) -> "Lists":
         return Lists(self.items[rows, :depth], self.scores[rows, :depth])
 

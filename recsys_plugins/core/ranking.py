@@ -1,6 +1,8 @@
 """The one place where scores become a list."""
 
+from dataclasses import dataclass
 from math import isqrt
+from typing import Self
 
 import numpy as np
 from scipy import sparse
@@ -12,10 +14,52 @@ _LOWEST = np.finfo(np.float32).min
 _SMALLEST_GROUP = 12
 
 
+# One list: item numbers, best first, and their scores.
+Found = tuple[np.ndarray, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class ItemSets:
+    """Some item numbers for each row, laid out as in a CSR matrix, which takes far longer to build."""
+
+    indptr: np.ndarray
+    indices: np.ndarray
+
+    @classmethod
+    def single(cls, items: np.ndarray) -> Self:
+        return cls(np.array([0, len(items)]), items)
+
+    def row(self, row: int) -> np.ndarray:
+        return self.indices[self.indptr[row] : self.indptr[row + 1]]
+
+    def take(self, rows: np.ndarray) -> Self:
+        taken = [self.row(row) for row in rows.tolist()]
+        return type(self)(np.cumsum([0, *map(len, taken)]), np.concatenate([self.indices[:0], *taken]))
+
+    def union(self, other: "ItemSets") -> Self:
+        """Row by row. An item that both have stands twice."""
+        ends = np.repeat(self.indptr[1:], np.diff(other.indptr))
+        return type(self)(self.indptr + other.indptr, np.insert(self.indices, ends, other.indices))
+
+
+NO_ITEMS = ItemSets.single(np.zeros(0, np.int32))
+
+
+def rows_at_once(n_items: int) -> int:
+    """How many users to score together, so that their scores stay in the processor's cache where that is possible."""
+    return int(np.clip(2**20 // n_items, 64, 1024))
+
+
+def best_of(items: np.ndarray, scores: np.ndarray, k: int) -> Found:
+    """The rule of `rank` for a few items that have been picked out already."""
+    best = np.lexsort((items, -scores))[:k]
+    return items[best], scores[best]
+
+
 def rank(
     scores: np.ndarray,
     k: int,
-    hidden: sparse.csr_matrix | None = None,
+    hidden: sparse.csr_matrix | ItemSets | None = None,
     allowed: np.ndarray | None = None,
 ) -> Lists:
     """Each row's best min(k, eligible) items, from scores by item number. `scores` is left as it is.

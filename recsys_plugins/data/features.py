@@ -1,16 +1,16 @@
 """What a dataset says about its users or items, and the same as numbers for models."""
 
-from collections.abc import Mapping
+from bisect import bisect_right
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from recsys_plugins.core.ids import Ids
 from recsys_plugins.core.query import Codes
-from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.settings import CommaList, Settings
 
 NUMERIC_BUCKETS = 8
@@ -55,39 +55,27 @@ class Feature(Settings):
         tokens = _tokens(column.reset_index(drop=True), self.separator)
         return tokens.index.to_numpy(int), pd.Index(self.values).get_indexer(pd.Index(tokens)) + 1
 
-    def encode_typed(self, value: Any) -> list[int]:
-        """The codes of a value that someone typed: any letter case, and an error if it is unknown."""
+    def matrix(self, column: pd.Series) -> sparse.csr_matrix:
+        """Of a categorical feature: which number has which code. Row 0 is padding, and the column's rows follow it."""
+        rows, codes = self.encode_unpadded(column)
+        return sparse.csr_matrix((np.ones(len(rows), np.float32), (rows + 1, codes)), (len(column) + 1, self.size))
+
+    def encode_typed(self, value: Any) -> tuple[list[int], list[str]]:
+        """The codes of a value that someone typed, in any letter case, and the parts of it that have none."""
         if self.edges is not None:
             try:
                 number = float(value)
             except (TypeError, ValueError, OverflowError):
                 number = np.nan
-            if not np.isfinite(number):
-                raise UserError(f"Feature '{self.name}' must be a number, but got {value!r}.")
-            return [int(np.searchsorted(self.edges, number, "right")) + 1]
-        tokens = str(value).split(self.separator) if self.separator else [str(value)]
-        return [self._code(token.strip()) for token in tokens]
-
-    def _code(self, token: str) -> int:
-        if code := self._codes.get(token) or self._codes.get(token.lower()):
-            return code
-        raise unknown(f"value of {self.name}", token, self.values)
+            return ([bisect_right(self.edges, number) + 1], []) if np.isfinite(number) else ([], [str(value)])
+        tokens = [token.strip() for token in (str(value).split(self.separator) if self.separator else [str(value)])]
+        codes = [self._codes.get(token) or self._codes.get(token.lower(), 0) for token in tokens]
+        return list(filter(None, codes)), [token for token, code in zip(tokens, codes, strict=True) if not code]
 
     @cached_property
     def _codes(self) -> dict[str, int]:
         exact = {value: code for code, value in enumerate(self.values, start=1)}
         return {value.lower(): code for value, code in exact.items()} | exact
-
-
-def encode_typed(features: list[Feature], given: Mapping[str, Any]) -> Codes:
-    """The codes of one user described by hand. Features that are not given count as missing."""
-    by_name = {feature.name.lower(): feature for feature in features}
-    codes = {feature.name: np.zeros((1, 1), np.int64) for feature in features}
-    for name, value in given.items():
-        if (feature := by_name.get(name.lower())) is None:
-            raise unknown("feature", name, codes)
-        codes[feature.name] = np.array([feature.encode_typed(value)], np.int64)
-    return codes
 
 
 @dataclass(frozen=True, eq=False)

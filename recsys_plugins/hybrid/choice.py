@@ -62,3 +62,17 @@ def require_free(path: Path) -> None:
     content = path.read_bytes().strip() if path.is_file() else b""
     if path.is_dir() or (content and not re.search(rb"(?m)^mixer:", content)):
         raise UserError(f"{path} exists and holds no hybrid's settings. Name another file with --config.")
+
+
+def saved_members(run: Run) -> tuple[Mixer | None, list[Run]]:
+    """A hybrid's mixer and the exact runs that have a say in it, or None and the run itself."""
+    if run.kind != "hybrid":
+        return None, [run]
+    choice = validate(Choice, run.record.settings, run.model)
+    mixer, by_identity = choice.mixer.pruned(), {member.identity: member for member in run.experiment.runs()}
+    if lost := [model for model in mixer.members if choice.runs[model] not in by_identity]:
+        raise UserError(
+            f"The runs of {', '.join(lost)} that {run.model} mixes are gone. "
+            "Run them again, then 'recsys tune-hybrid' and 'recsys run-hybrid'."
+        )
+    return mixer, [by_identity[choice.runs[model]] for model in mixer.members]

@@ -1,7 +1,8 @@
 """Base classes of plugins."""
 
-from collections.abc import Iterator, Sequence
-from typing import ClassVar
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -13,49 +14,100 @@ from recsys_plugins.bridge.config import Config
 from recsys_plugins.bridge.dataset import TrainingSet
 from recsys_plugins.bridge.loaders import standard_batches
 from recsys_plugins.core.query import Query
+from recsys_plugins.errors import UserError
 from recsys_plugins.evaluation.ratings import INTERVAL_LEVEL
 from recsys_plugins.models.capabilities import Capabilities
-from recsys_plugins.models.evidence import Contributions, Similarities
 from recsys_plugins.models.settings import SearchSpace, TrainingSettings
+from recsys_plugins.pipeline.scorers.base import Contributions, Scorer
+from recsys_plugins.pipeline.scorers.vectors import Encoder, ItemVectors, VectorScorer
+from recsys_plugins.pipeline.similarity import Similarity
 from recsys_plugins.settings import Settings
 
 
 class Scoring:
-    """A model that scores queries, where RecBole's own can only be given user numbers."""
+    """A model that scores queries, where RecBole's own can only be given user numbers.
 
-    # An instance may narrow these to what its settings and data allow.
+    Write `score`, or `export`, from which it then follows.
+
+    Attributes:
+        capabilities: What it can do. An instance may narrow them to what its settings and data allow.
+        notes: Optional. What a fit says about itself, shown under the results table.
+    """
+
     capabilities: Capabilities = Capabilities()
-    notes: list[str]  # optional: what a fit says about itself, shown under the results table
+    notes: list[str]
 
     def score(self, query: Query) -> torch.Tensor | np.ndarray:
-        """Users by item numbers; higher is better. Seen items and column 0 are hidden later."""
-        raise NotImplementedError
+        """Scores of shape (len(query), n_items); higher is better. Seen items and column 0 are hidden later."""
+        if (scorer := self.export()) is None:
+            raise NotImplementedError(f"{type(self).__name__} needs a method `score` or `export`.")
+        return scorer.scores(query)
 
-    def contributions(self, query: Query, items: np.ndarray) -> Contributions | None:
-        """The terms of one user's scores for `items`, if a score is a sum over history items or neighbours."""
+    def export(self) -> Scorer | None:
+        """The trained model as one of `recsys_plugins.pipeline.scorers`, which must give the scores of `score`.
+
+        With None, a bundle stores each known user's list, and cannot serve visitors.
+        """
         return None
 
-    def similarities(self, item: int) -> Similarities | None:
-        """How like `item` every item is, if the model has a measure of its own."""
+    def contributions(self, query: Query, items: np.ndarray) -> Contributions | None:
+        """For explanations: the terms of one user's scores for the item numbers `items`, if a score is a sum."""
+        return scorer.contributions(query, items) if export_is_current(self) and (scorer := self.export()) else None
+
+    def similarity_measure(self) -> Similarity | None:
+        """One of `recsys_plugins.pipeline.similarity`, if the model has a measure of its own for similar items."""
         return None
 
 
 class Embeddings(Scoring):
-    """A model whose score is one dot product. A bias is one more dimension."""
+    """A model whose score is one dot product, which FAISS can search. A bias is one more dimension.
+
+    To serve visitors from a bundle, give it `feature_names` and a module `user_side`, which goes to ONNX. That has
+    `history_length` and `forward(user, history, *feature_codes)`, and returns what `user_vectors` does. `user` has the
+    shape (rows,), and `history` (rows, history_length), padded on the left with 0.
+
+    Attributes:
+        embeddings_of: Completes "nearness in the model's embedding space of ...".
+        item_columns: The features that item vectors are made from, if the model says.
+    """
 
     capabilities = Capabilities(embeddings=True)
-    embeddings_of = "the items"  # completes "nearness in the model's embedding space of ..."
-    item_columns: Sequence[str] | None = None  # the features that item vectors are made from, if the model says
+    embeddings_of = "the items"
+    item_columns: Sequence[str] | None = None
 
     def user_vectors(self, query: Query) -> torch.Tensor:
+        """Shape (len(query), dimensions)."""
         raise NotImplementedError
 
     def item_vectors(self) -> torch.Tensor:
-        """One row for each item number."""
+        """Shape (n_items, dimensions), with one row for each item number."""
         raise NotImplementedError
 
     def score(self, query: Query) -> torch.Tensor:
         return self.user_vectors(query) @ self.item_vectors().T
+
+    def export(self) -> Scorer:
+        with torch.no_grad():
+            items = require_finite(np.ascontiguousarray(as_array(self.item_vectors()), np.float32))
+        current = defined_with(self, "query_encoder", "user_vectors")
+        return VectorScorer(ItemVectors(items), self.query_encoder() if current else Embeddings.query_encoder(self))
+
+    def query_encoder(self) -> Encoder:
+        """What gives the vectors of `user_vectors` in a pipeline."""
+        return TorchEncoder(self.user_vectors, getattr(self, "user_side", None), getattr(self, "feature_names", []))
+
+
+@dataclass(frozen=True, eq=False)
+class TorchEncoder(Encoder):
+    """Asks the model itself. For a bundle, `network` is turned into ONNX; without one it serves known users only."""
+
+    encode: Callable[[Query], torch.Tensor]
+    network: Any
+    feature_names: list[str]
+
+    @torch.no_grad()
+    def vectors(self, query: Query) -> np.ndarray:
+        return as_array(self.encode(query)).astype(np.float32, copy=False)
 
 
 class Ratings(Scoring):
@@ -127,3 +179,23 @@ class FittedPlugin(Plugin):
 
     def calculate_loss(self, interaction: Interaction) -> torch.Tensor:
         return self.placeholder.sum() * 0
+
+
+def defined_with(model: object, shortcut: str, original: str) -> bool:
+    """Whether the method `shortcut` can stand for `original`: no subclass has replaced the latter alone."""
+    return shortcut in next(vars(cls) for cls in type(model).__mro__ if vars(cls).keys() & {shortcut, original})
+
+
+def export_is_current(model: Scoring) -> bool:
+    return defined_with(model, "export", "score")
+
+
+def as_array(values: torch.Tensor | np.ndarray) -> np.ndarray:
+    return values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else np.asarray(values)
+
+
+def require_finite(vectors: np.ndarray) -> np.ndarray:
+    """FAISS would silently leave out an item whose vector is not."""
+    if not np.isfinite(vectors).all():
+        raise UserError("The model has vectors that are not finite. If training diverged, lower its learning_rate.")
+    return vectors

@@ -1,11 +1,9 @@
 """Pop and Random, in place of RecBole's, whose figures change with the batch size."""
 
-import numpy as np
-
-from recsys_plugins.core.query import Query
 from recsys_plugins.models.base import FittedPlugin
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.models.settings import TrainingSettings
+from recsys_plugins.pipeline.scorers.baselines import Popularity, Shuffled
 
 
 class _Baseline(FittedPlugin):
@@ -19,8 +17,8 @@ class _Baseline(FittedPlugin):
 class Pop(_Baseline):
     """Ranks by the number of training interactions."""
 
-    def score(self, query: Query) -> np.ndarray:
-        return np.tile(self.dataset.popularity, (len(query), 1))
+    def export(self) -> Popularity:
+        return Popularity(self.dataset.popularity)
 
 
 class Random(_Baseline):
@@ -28,7 +26,5 @@ class Random(_Baseline):
 
     capabilities = Capabilities(anyone=True, new_items=True)
 
-    def score(self, query: Query) -> np.ndarray:
-        # New users all have number 0, so what is known of them tells them apart.
-        keys = np.column_stack([query.users, query.history.latest(1), *query.features.values()])
-        return np.stack([np.random.default_rng([self.config["seed"], *key]).random(self.n_items) for key in keys])
+    def export(self) -> Shuffled:
+        return Shuffled(self.config["seed"], self.n_items, self.dataset.histories.latest(1)[:, 0])

@@ -1,34 +1,31 @@
 """CosineCF: user-based and item-based collaborative filtering by cosine similarity."""
 
-from collections.abc import Iterator
 from functools import cached_property
-from itertools import pairwise
 from typing import ClassVar, Literal
 
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveInt
 from scipy import sparse
-from sklearn.preprocessing import normalize
 
-from recsys_plugins.core.histories import Histories
-from recsys_plugins.core.query import Query
 from recsys_plugins.errors import UserError
 from recsys_plugins.models.base import FittedPlugin
 from recsys_plugins.models.capabilities import Capabilities
-from recsys_plugins.models.evidence import LAST_RESORT, Contributions, Similarities
-from recsys_plugins.models.neighbours import Neighbours
 from recsys_plugins.models.settings import Range, SearchSpace
+from recsys_plugins.pipeline.scorers.base import LAST_RESORT, Scorer
+from recsys_plugins.pipeline.scorers.item_matrix import HistoryWeights, ItemMatrixScorer, Strength
+from recsys_plugins.pipeline.scorers.neighbours import Neighbours
+from recsys_plugins.pipeline.scorers.user_neighbours import UserNeighbourScorer
+from recsys_plugins.pipeline.similarity import SHARED_USERS, InteractionSimilarity, Similarity
 from recsys_plugins.settings import Settings
 
 MAX_STORED_PAIRS = 200_000_000
-_HEAVY_ROW = 50_000  # multiplications
 
 
 class CosineCFSettings(Settings):
     knn_method: Literal["item", "user"] = "item"
     k: PositiveInt | None = 100  # null: all neighbours
     shrink: NonNegativeFloat = 10.0
-    strength: Literal["damped", "raw", "binary"] = "damped"
+    strength: Strength = "damped"
     mean_centring: bool = False
 
 
@@ -58,67 +55,26 @@ class CosineCF(FittedPlugin):
                 raise UserError(f"CosineCF would store over {MAX_STORED_PAIRS:,} similarities. Lower CosineCF.k.")
             self.item_weights = sparse.vstack(list(items.blocks(items.rows, np.arange(self.n_items)))).T.tocsr()
 
-    def score(self, query: Query) -> np.ndarray:
-        scores = np.concatenate([_product(weights, self._summed) for weights in self._weights(query)])
+    def export(self) -> Scorer:
+        return self._scorer
+
+    def similarity_measure(self) -> Similarity:
+        return InteractionSimilarity(SHARED_USERS, self._trained, self.settings.shrink)
+
+    @cached_property
+    def _scorer(self) -> Scorer:
         # Popularity orders the items that no neighbour speaks for.
-        return scores + self.dataset.popularity * (LAST_RESORT / self.dataset.popularity.max())
-
-    def contributions(self, query: Query, items: np.ndarray) -> Contributions:
-        of: Literal["items", "users"] = "users" if self.item_weights is None else "items"
-        return Contributions.of_product(of, next(self._weights(query)), self._summed, items)
-
-    def similarities(self, item: int) -> Similarities:
-        cosines = next(self._all_items.blocks(self._all_items.rows[[item]], np.array([item])))
-        return Similarities(cosines.toarray()[0], "the cosine of their interactions: the same users chose them")
-
-    def _weights(self, query: Query) -> Iterator[sparse.csr_matrix]:
-        """In blocks of users, the weight that each gives to each row of `_summed`."""
-        strengths = self._strengths(query.history)
-        if self.item_weights is not None:
-            yield strengths
-        else:
-            yield from (normalize(block, "l1") for block in self._users.blocks(strengths, query.users))
-
-    @property
-    def _summed(self) -> sparse.csr_matrix:
-        return self._trained if self.item_weights is None else self.item_weights
-
-    @cached_property
-    def _users(self) -> Neighbours:
-        return Neighbours(self._trained, self.settings.k, self.settings.shrink)
-
-    @cached_property
-    def _all_items(self) -> Neighbours:
-        return Neighbours(self._trained.T.tocsr(), None, self.settings.shrink)
+        bias = self.dataset.popularity * (LAST_RESORT / self.dataset.popularity.max())
+        if self.item_weights is None:
+            return UserNeighbourScorer(self._trained, self._weights, self.settings.k, self.settings.shrink, bias)
+        return ItemMatrixScorer(self.item_weights, self._weights, bias)
 
     @cached_property
     def _trained(self) -> sparse.csr_matrix:
-        return self._strengths(self.dataset.histories)
+        return self._weights.matrix(self.dataset.histories, self.n_items)
 
     @cached_property
-    def _usual_rating(self) -> float:
-        ratings = self.dataset.histories.ratings
-        return float(np.median(ratings[ratings > 0])) if (ratings > 0).any() else 1.0
-
-    def _strengths(self, histories: Histories) -> sparse.csr_matrix:
-        """An interaction without a rating counts as one with the usual rating."""
-        values = np.nan_to_num(histories.ratings, nan=self._usual_rating)
-        if self.settings.strength == "damped":
-            # The usual rating gives 1 and a zero 0.5. No count of plays reaches 1.5, so no binge rules.
-            values = 1.5 - self._usual_rating / (values.clip(min=0) + self._usual_rating)
-        elif self.settings.strength == "binary":
-            values = np.ones_like(values)
-        if self.settings.mean_centring:
-            owners = histories.owners
-            means = np.bincount(owners, values, len(histories)) / histories.lengths.clip(min=1)
-            # A history without any rating has no mean to speak of: its items are simply liked.
-            rated = np.bincount(owners, ~np.isnan(histories.ratings), len(histories)) > 0
-            values = values - (means * rated)[owners]
-        return histories.matrix(self.n_items, values.astype(np.float32))
-
-
-def _product(weights: sparse.csr_matrix, matrix: sparse.csr_matrix) -> np.ndarray:
-    """Row by row where each row is much work, since a sparse product then spends most of its time on structure."""
-    if np.diff(matrix.indptr)[weights.indices].sum() < _HEAVY_ROW * weights.shape[0]:
-        return (weights @ matrix).toarray()
-    return np.stack([weights.data[a:b] @ matrix[weights.indices[a:b]] for a, b in pairwise(weights.indptr)])
+    def _weights(self) -> HistoryWeights:
+        ratings, settings = self.dataset.histories.ratings, self.settings
+        usual = float(np.median(ratings[ratings > 0])) if (ratings > 0).any() else 1.0
+        return HistoryWeights(strength=settings.strength, usual_rating=usual, mean_centring=settings.mean_centring)

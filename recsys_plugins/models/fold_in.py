@@ -6,15 +6,13 @@ from typing import ClassVar
 import numpy as np
 import torch
 from scipy.linalg import block_diag
-from threadpoolctl import ThreadpoolController
 
 from recsys_plugins.core.query import Query
 from recsys_plugins.models.base import Embeddings, FittedPlugin
 from recsys_plugins.models.capabilities import Capabilities
-from recsys_plugins.models.evidence import LAST_RESORT, Contributions
-from recsys_plugins.models.ridge import Ridge
-
-_THREADS = ThreadpoolController()
+from recsys_plugins.pipeline.scorers.base import LAST_RESORT
+from recsys_plugins.pipeline.scorers.ridge import Ridge
+from recsys_plugins.pipeline.scorers.vectors import Encoder
 
 
 class FoldIn(Embeddings, FittedPlugin):
@@ -24,6 +22,13 @@ class FoldIn(Embeddings, FittedPlugin):
     other_parameter_name: ClassVar[list[str]] = ["item_factors", "gram", "confidence"]
 
     def use_factors(self, factors: np.ndarray, regularization: float, confidence: float = 1.0) -> None:
+        """End `fit` with this.
+
+        Args:
+            factors: Item vectors, of shape (n_items, dimensions).
+            regularization: The ridge penalty on a user's vector.
+            confidence: The weight of an item of the history, where any other has 1.
+        """
         popularity = self.dataset.popularity
         # That nobody has chosen a new item says nothing about anyone's taste.
         trained = factors[popularity > 0].astype(np.float64)
@@ -34,17 +39,15 @@ class FoldIn(Embeddings, FittedPlugin):
         self.gram = block_diag(trained.T @ trained + regularization * np.eye(factors.shape[1]), 1)
         self.confidence = float(confidence)
 
-    @cached_property
-    def ridge(self) -> Ridge:
-        return Ridge(self.item_factors, self.gram, self.confidence)
-
     def item_vectors(self) -> torch.Tensor:
         return torch.from_numpy(self.item_factors)
 
     def user_vectors(self, query: Query) -> torch.Tensor:
-        # The systems are too small to share, and idle BLAS threads would spin against torch's.
-        with _THREADS.limit(limits=1, user_api="blas"):
-            return torch.from_numpy(self.ridge.user_vectors(query.history))
+        return torch.from_numpy(self._ridge.vectors(query))
 
-    def contributions(self, query: Query, items: np.ndarray) -> Contributions:
-        return Contributions("items", query.history.items, self.ridge.terms(query.history.items, items))
+    def query_encoder(self) -> Encoder:
+        return self._ridge
+
+    @cached_property
+    def _ridge(self) -> Ridge:
+        return Ridge(self.item_factors, self.gram, self.confidence)

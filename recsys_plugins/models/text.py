@@ -14,7 +14,7 @@ import torch
 from recsys_plugins.cache import cache_folder
 from recsys_plugins.console import say, track
 from recsys_plugins.errors import UserError
-from recsys_plugins.models.evidence import unit_vectors
+from recsys_plugins.pipeline.similarity import unit_vectors
 from recsys_plugins.storage import fingerprint
 
 DEFAULT_ENCODER = "distilbert/distilbert-base-uncased"

@@ -1,6 +1,5 @@
 """Scores and lists from any model, under one set of rules."""
 
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -11,14 +10,13 @@ from recbole.data.interaction import Interaction
 from recsys_plugins.bridge.dataset import TrainingSet
 from recsys_plugins.core.lists import Lists
 from recsys_plugins.core.query import Query
-from recsys_plugins.core.ranking import rank
+from recsys_plugins.core.ranking import rank, rows_at_once
 from recsys_plugins.data.split import Stage
-from recsys_plugins.models.base import Embeddings, Scoring
-from recsys_plugins.models.capabilities import Capabilities, Source
+from recsys_plugins.models.base import Scoring, as_array, export_is_current
+from recsys_plugins.models.capabilities import Capabilities
+from recsys_plugins.pipeline.scorers.base import Scorer
+from recsys_plugins.pipeline.sources import Source
 
-# Scores are made and ranked in blocks that stay in the processor's cache, where the catalogue allows it.
-_BLOCK_CELLS = 2**20
-_BLOCK_USERS = (64, 1024)
 _PAIRS_AT_ONCE = 1024
 
 
@@ -28,13 +26,26 @@ class TrainedModel:
     def __init__(self, model: Any, dataset: TrainingSet) -> None:
         model.eval()
         self.model, self.dataset = model, dataset
-        self.capabilities: Capabilities = getattr(model, "capabilities", Capabilities())
+        declared: Capabilities = getattr(model, "capabilities", Capabilities())
+        # Embeddings under a `score` of the plugin's own are no longer what ranks the items.
+        dot_product = declared.embeddings and export_is_current(model)
+        self.capabilities = self._natural = declared.model_copy(update={"embeddings": dot_product})
+
+    def keep_to(self, evaluated: Capabilities) -> None:
+        """Score a saved model as it was evaluated, even if its class has since learnt to take a history."""
+        self.capabilities = self._natural.model_copy(update=evaluated.model_dump(include={"history", "embeddings"}))
+
+    @cached_property
+    def exported(self) -> Scorer | None:
+        """The model's plain form, if it has one that gives these scores."""
+        faithful = isinstance(self.model, Scoring) and export_is_current(self.model)
+        return self.model.export() if faithful and self.capabilities == self._natural else None
 
     def as_model_sees(self, query: Query) -> Query:
         """Users without training rows lose their number, since nothing was learnt for it."""
-        if self.capabilities.anyone:
-            return query
-        return replace(query, users=self.dataset.trained_users[query.users])
+        users = query.users if self.capabilities.anyone else self.dataset.trained_users[query.users]
+        narrowed = self._natural.history and not self.capabilities.history
+        return Query(users, self.dataset.histories.take(users) if narrowed else query.history, query.features)
 
     def sources(self, query: Query) -> np.ndarray:
         return self.capabilities.sources(self.as_model_sees(query))
@@ -61,8 +72,7 @@ class TrainedModel:
     def lists(self, stage: Stage, users: np.ndarray, depth: int) -> Lists:
         """Lists by user number, filled for `users`."""
         n_items = self.dataset.item_num
-        lists = Lists.empty(self.dataset.user_num, min(depth, n_items))
-        step = int(np.clip(_BLOCK_CELLS // n_items, *_BLOCK_USERS))
+        lists, step = Lists.empty(self.dataset.user_num, min(depth, n_items)), rows_at_once(n_items)
         for start in range(0, len(users), step):
             block = users[start : start + step]
             allowed = stage.pool if stage.candidates is None else stage.candidates[block].toarray() > 0
@@ -82,14 +92,13 @@ class TrainedModel:
     @torch.no_grad()
     def _model_scores(self, query: Query, wanted: np.ndarray) -> np.ndarray:
         scores: Any
-        if isinstance(self.model, Embeddings):
+        if self.capabilities.embeddings:  # as the model's `score` would, with the items encoded only once
             scores = self.user_vectors(query) @ self.item_vectors.T
         elif isinstance(self.model, Scoring):
             scores = self.model.score(query)
         else:
             scores = self._stock_scores(torch.tensor(query.users, device=self.dataset.config["device"]), wanted)
-        scores = scores.detach().cpu().numpy() if isinstance(scores, torch.Tensor) else np.asarray(scores)
-        return scores.reshape(len(query), self.dataset.item_num)
+        return as_array(scores).reshape(len(query), self.dataset.item_num)
 
     def _stock_scores(self, users: torch.Tensor, wanted: np.ndarray) -> torch.Tensor:
         user_field, item_field = self.dataset.uid_field, self.dataset.iid_field

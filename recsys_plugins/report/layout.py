@@ -45,12 +45,11 @@ def _path_of(run: Run) -> Path:
 
 def _lay_out(run: Run) -> Layout:
     require_extra("demo", "umap")
-    from recsys_plugins.retrieval.likeness import Likeness  # these import torch
+    from recsys_plugins.models.exporting import unit_embeddings  # these import torch
     from recsys_plugins.workflows.training import reopen
 
     scorer = reopen(run)
-    vectors, popularity = Likeness(scorer).vectors, scorer.dataset.popularity
-    assert vectors is not None
+    vectors, popularity = unit_embeddings(scorer), scorer.dataset.popularity
     known = np.flatnonzero(vectors.any(axis=1))
     items = known[np.argsort(-popularity[known], kind="stable")[:MAX_ITEMS]]
     if len(items) < MIN_ITEMS:

@@ -7,13 +7,13 @@ import numpy as np
 
 from recsys_plugins.console import say
 from recsys_plugins.errors import UserError
-from recsys_plugins.pipeline.directory import Directory
+from recsys_plugins.pipeline.index import INDEXES, ApproximateIndex, ItemIndex
+from recsys_plugins.pipeline.scorers.vectors import VectorScorer
 from recsys_plugins.retrieval.calibration import PROBES, Probe, RecallTest
-from recsys_plugins.retrieval.index import INDEXES, ApproximateIndex, ItemIndex
 from recsys_plugins.retrieval.measurements import IndexBenchmark, Measurement, Point
+from recsys_plugins.retrieval.recommender import Recommender
 from recsys_plugins.retrieval.synthetic import grow_catalogue
 from recsys_plugins.retrieval.timing import Latency, time_each
-from recsys_plugins.settings import DEFAULT_K
 from recsys_plugins.store.experiment import Experiment, Run
 
 _CURVE = (1 / 4, 1 / 2, 2)
@@ -30,12 +30,13 @@ def embedding_run(experiment: Experiment, model: str | None) -> Run:
 
 def benchmark_indexes(run: Run, sizes: Sequence[int]) -> IndexBenchmark:
     """Sizes that the real catalogue already has are left out."""
-    from recsys_plugins.retrieval.precompute import KnownUsers
-    from recsys_plugins.workflows.training import reopen  # imports torch
+    from recsys_plugins.retrieval.portable import StoredUsers  # imports torch
 
-    scorer, info = reopen(run), run.experiment.split.info
-    real = scorer.item_vectors.cpu().numpy().astype(np.float32)
-    probes = KnownUsers(scorer, Directory.of(run.experiment.split)).probes(2 * PROBES)
+    pipeline, info = Recommender(run), run.experiment.split.info
+    (member,) = pipeline.members
+    if not isinstance(member.scorer, VectorScorer):
+        raise UserError(f"{run.model}'s scores are no longer a dot product. Run it again.")
+    real, probes = member.scorer.items.vectors, StoredUsers(member, pipeline.directory).probes(2 * PROBES)
     measurements = list(_measure(real, probes, synthetic=False))
     for size in sorted({size for size in sizes if size >= len(real)}):
         measurements += _measure(grow_catalogue(real, size), probes, synthetic=True)
@@ -51,12 +52,12 @@ def benchmark_indexes(run: Run, sizes: Sequence[int]) -> IndexBenchmark:
 
 def _measure(item_vectors: np.ndarray, probes: list[Probe], synthetic: bool) -> Iterator[Measurement]:
     say(f"Indexing {len(item_vectors) - 1:,} {'synthetic' if synthetic else 'real'} items.")
-    exact = ItemIndex.build(item_vectors)
+    exact = ItemIndex(item_vectors)
     test, calibration = RecallTest(exact, probes[::2]), RecallTest(exact, probes[1::2])
     del exact
     for kind, index_class in INDEXES.items():
         started = perf_counter()
-        index = index_class.build(item_vectors)
+        index = index_class(item_vectors)
         if isinstance(index, ApproximateIndex):
             calibration.calibrate(index)
         build_seconds = perf_counter() - started
@@ -83,6 +84,6 @@ def _curve(index: ItemIndex, test: RecallTest, chosen: Point) -> list[Point]:
 
 
 def _point(index: ItemIndex, test: RecallTest) -> Point:
-    seconds = time_each(lambda probe: index.search(probe.vector, DEFAULT_K, probe.hidden), test.probes)
+    seconds = time_each(lambda probe: probe.search(index), test.probes)
     effort = index.effort if isinstance(index, ApproximateIndex) and index.effort < index.full_effort else None
     return Point(**Latency.of(seconds).model_dump(), effort=effort, recall=test.recalls(index).mean())

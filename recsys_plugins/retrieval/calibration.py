@@ -1,11 +1,16 @@
 """Choose an index, and how far it looks, by its recall on real users."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import ceil
 
 import numpy as np
 
-from recsys_plugins.retrieval.index import INDEXES, ApproximateIndex, ItemIndex
+from recsys_plugins.core.ranking import Found, ItemSets
+from recsys_plugins.pipeline.filters import Eligible
+from recsys_plugins.pipeline.index import INDEXES, ApproximateIndex, IndexKind, ItemIndex
+from recsys_plugins.pipeline.scorers.vectors import ItemVectors
+from recsys_plugins.retrieval.isolation import in_own_process
 from recsys_plugins.retrieval.settings import FLAT_UP_TO, TARGET_RECALL, IndexChoice
 from recsys_plugins.settings import DEFAULT_K, DEFAULT_SEED
 
@@ -26,6 +31,10 @@ class Probe:
     vector: np.ndarray
     hidden: np.ndarray
 
+    def search(self, index: ItemIndex) -> Found:
+        eligible = Eligible(ItemSets.single(self.hidden))
+        return index.search(self.vector, DEFAULT_K, eligible.mask(0, index.size + 1))
+
 
 def sample(numbers: np.ndarray, count: int = PROBES) -> np.ndarray:
     return np.random.default_rng(DEFAULT_SEED).permutation(numbers)[:count]
@@ -36,13 +45,13 @@ class RecallTest:
 
     def __init__(self, exact: ItemIndex, probes: list[Probe]) -> None:
         self.probes = probes
-        self.best = [exact.search(probe.vector, DEFAULT_K, probe.hidden)[1] for probe in probes]
+        self.best = [probe.search(exact)[1] for probe in probes]
 
     def recalls(self, index: ItemIndex) -> np.ndarray:
         recalls = np.ones(len(self.probes))
         for row, (probe, best) in enumerate(zip(self.probes, self.best, strict=True)):
             if len(best):
-                scores = index.search(probe.vector, DEFAULT_K, probe.hidden)[1]
+                scores = probe.search(index)[1]
                 recalls[row] = np.count_nonzero(scores >= best[-1] - ROUNDING * np.abs(best).max()) / len(best)
         return recalls
 
@@ -57,14 +66,21 @@ class RecallTest:
             index.effort = ceil(index.effort * _EFFORT_STEP)
 
 
-def build_index(item_vectors: np.ndarray, probes: list[Probe], choice: IndexChoice) -> tuple[ItemIndex, float]:
-    """The index, and its recall on the probes."""
-    exact = ItemIndex.build(item_vectors)
-    if choice == "flat" or (choice == "auto" and exact.size <= FLAT_UP_TO):
-        return exact, 1.0
-    index = INDEXES["ivf" if choice == "auto" else choice].build(item_vectors)
+def indexed(vectors: np.ndarray, probes: Callable[[], list[Probe]], choice: IndexChoice) -> tuple[ItemVectors, float]:
+    """The vectors with their index, and its recall on the probes. This process does not import FAISS."""
+    if choice == "flat" or (choice == "auto" and len(vectors) - 1 <= FLAT_UP_TO):
+        return ItemVectors(vectors, "flat"), 1.0
+    kind, serialised, recall = in_own_process(build_index, vectors, probes(), choice)
+    return ItemVectors(vectors, kind, serialised), recall
+
+
+def build_index(
+    vectors: np.ndarray, probes: list[Probe], choice: IndexChoice
+) -> tuple[IndexKind, np.ndarray | None, float]:
+    """The kind, the bytes and the recall of an approximate index, or flat if `auto` finds it not worthwhile."""
+    index = INDEXES["ivf" if choice == "auto" else choice](vectors)
     assert isinstance(index, ApproximateIndex)
-    recall = RecallTest(exact, probes).calibrate(index)
+    recall = RecallTest(ItemIndex(vectors), probes).calibrate(index)
     if choice == "auto" and index.effort > index.full_effort * _WORTHWHILE_SHARE:
-        return exact, 1.0
-    return index, recall
+        return "flat", None, 1.0
+    return index.kind, index.serialise(), recall

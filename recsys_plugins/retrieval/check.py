@@ -1,18 +1,22 @@
-"""Export a saved model's item embeddings, check the index against the model, and time single queries."""
+"""Put a saved model's item embeddings in FAISS, check its lists against the model's, and time single requests."""
+
+from dataclasses import replace
 
 import numpy as np
 
 from recsys_plugins.console import say
-from recsys_plugins.core.ranking import rank
+from recsys_plugins.core.lists import Lists
 from recsys_plugins.errors import UserError
-from recsys_plugins.models.capabilities import Source
+from recsys_plugins.pipeline.directory import Directory
+from recsys_plugins.pipeline.filters import Eligible
+from recsys_plugins.pipeline.recommending import Pipeline
+from recsys_plugins.pipeline.scorers.vectors import ItemVectors, VectorScorer
 from recsys_plugins.retrieval.calibration import ROUNDING, sample
-from recsys_plugins.retrieval.index import ItemIndex
+from recsys_plugins.retrieval.isolation import in_own_process
 from recsys_plugins.retrieval.settings import INDEX_FOLDER
 from recsys_plugins.retrieval.timing import Latency, time_each
 from recsys_plugins.storage import atomic_file
 from recsys_plugins.store.experiment import Run
-from recsys_plugins.workflows.training import reopen
 
 
 class IndexReport(Latency):
@@ -25,42 +29,56 @@ class IndexReport(Latency):
 
 
 def export_and_check(run: Run) -> IndexReport | None:
-    """None if the model cannot be opened, or could serve none of the test users."""
+    """Known users through the pipeline, as a bundle serves them. None if the model has no vectors for test users."""
+    from recsys_plugins.models.exporting import as_member  # these import torch
+    from recsys_plugins.retrieval.portable import StoredUsers
+    from recsys_plugins.workflows.training import reopen
+
     try:
-        scorer, split = reopen(run), run.experiment.split
+        trained, split = reopen(run), run.experiment.split
     except UserError as mistake:
         say(f"No FAISS index for {run.model}: {mistake}")
         return None
-    stage, k = split.stage("test"), split.protocol.lead_k
-    served = stage.users[scorer.sources(scorer.stage_query(stage, stage.users)) != Source.POPULARITY]
-    if not len(served):
+    directory, k = Directory.of(split), split.protocol.lead_k
+    member = as_member(run.model, trained, directory)
+    stored = StoredUsers(member, directory)
+    users = sample(np.intersect1d(stored.served, split.stage("test").users))
+    if not isinstance(member.scorer, VectorScorer) or not len(users):
         return None
-    users = sample(served)
-    index = ItemIndex.build(scorer.item_vectors.cpu().numpy())
-
-    def search(user: int) -> np.ndarray:
-        vector = scorer.user_vectors(scorer.stage_query(stage, np.array([user]))).cpu().numpy()[0]
-        seen = stage.seen.indices[stage.seen.indptr[user] : stage.seen.indptr[user + 1]]
-        return index.search(vector, k, seen)[0]
+    items = ItemVectors(member.scorer.items.vectors, "flat")
+    served = replace(member, scorer=VectorScorer(items, None, stored.vectors(users)), measure=None)
+    found, latency, index = in_own_process(_serve, Pipeline(run.model, directory, [served], None, k), users, k)
 
     identical = 0
-    for user in users:
-        scores = scorer.scores(scorer.stage_query(stage, np.array([user])))
-        items, own = search(user), np.trim_zeros(rank(scores, k, stage.seen[[user]]).items[0])
-        identical += np.array_equal(items, own)
-        tolerance = ROUNDING * np.abs(scores).max()
-        if len(items) != len(own) or not np.allclose(scores[0, items], scores[0, own], 0, tolerance):
+    for user, listed in zip(users, found.items, strict=True):
+        query = directory.query(np.array([user]))
+        scores = trained.scores(query)
+        own = Eligible(directory.hidden(query)).best(scores, k).resized(len(listed)).items[0]
+        identical += np.array_equal(listed, own)
+        if not np.allclose(scores[0, listed], scores[0, own], 0, ROUNDING * np.abs(scores).max()):
             raise UserError(f"FAISS and {run.model} disagree on the list of user {split.user_ids.text([user])[0]}.")
 
     path = run.experiment.path / INDEX_FOLDER / f"{run.path.name}.faiss"
     with atomic_file(path) as draft:
-        index.save(draft)
+        index.tofile(draft)
     return IndexReport(
         model=run.model,
         path=str(path),
-        items=index.size,
-        dimensions=index.index.d,
+        items=len(split.item_ids),
+        dimensions=items.vectors.shape[1],
         users_checked=len(users),
         identical_lists=identical,
-        **Latency.of(time_each(search, users.tolist())).model_dump(),
+        **latency.model_dump(),
     )
+
+
+def _serve(pipeline: Pipeline, users: np.ndarray, k: int) -> tuple[Lists, Latency, np.ndarray]:
+    """The users' lists, the time that one takes, and the bytes of the index file."""
+    directory, scorer = pipeline.directory, pipeline.members[0].scorer
+    assert isinstance(scorer, VectorScorer)
+    user_ids, found = directory.user_ids.text(users), Lists.empty(len(users), k)
+    for row, user_id in enumerate(user_ids):
+        listed = [item["item_id"] for item in pipeline.recommend(user_id, k=k).items]
+        found.items[row, : len(listed)] = directory.item_ids.numbers(listed)
+    seconds = time_each(lambda user_id: pipeline.recommend(user_id, k=k), user_ids)
+    return found, Latency.of(seconds), scorer.items.index.serialise()

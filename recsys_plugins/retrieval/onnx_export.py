@@ -6,77 +6,74 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import torch
 
-from recsys_plugins.core.histories import Histories
 from recsys_plugins.core.query import Query
-from recsys_plugins.data.features import Feature, encode_typed
-from recsys_plugins.errors import UserError
-from recsys_plugins.models.trained import TrainedModel
+from recsys_plugins.errors import UserError, require_extra
+from recsys_plugins.models.base import TorchEncoder
 from recsys_plugins.pipeline.directory import Directory
+from recsys_plugins.pipeline.members import Member
+from recsys_plugins.pipeline.scorers.onnx_encoder import HISTORY_INPUT, USER_INPUT, OnnxEncoder, feature_input
+from recsys_plugins.pipeline.sources import Source
 from recsys_plugins.retrieval.calibration import sample
-from recsys_plugins.retrieval.towers import HISTORY_INPUT, OnnxTower, feature_input
 
 _USERS_CHECKED = 50
 _TOLERANCE = 1e-3  # of the vector's length
 
 
-class _ForVisitors(torch.nn.Module):
-    """Known users' vectors are computed ahead, so the tower only ever meets user 0."""
+class _Listed(torch.nn.Module):
+    """Takes the inputs as one list, which lets the exporter give each its own shape."""
 
     def __init__(self, tower: torch.nn.Module) -> None:
         super().__init__()
         self.tower = deepcopy(tower).cpu()
 
     def forward(self, inputs: list[torch.Tensor]) -> torch.Tensor:
-        return self.tower(torch.zeros(1, dtype=torch.long), *inputs)
+        return self.tower(*inputs)
 
 
-def export_tower(scorer: TrainedModel, directory: Directory, path: Path) -> None:
-    """The model has `user_side(user, history, *codes)`, `user_side.history_length` and `feature_names`."""
-    model, names = scorer.model, [feature.name for feature in directory.features]
-    places = [names.index(name) for name in model.feature_names]
+def to_onnx(member: Member, encoder: TorchEncoder, directory: Directory) -> OnnxEncoder:
+    require_extra("serving", "onnx", "onnxruntime", "onnxscript")
+    names = [feature.name for feature in directory.features]
+    places = [names.index(name) for name in encoder.feature_names]
     # Only a feature with several values has a width that varies, and torch takes a width of 1 for fixed.
-    varying = [bool(directory.features[place].separator) for place in places]
-    widths = [model.user_side.history_length, *(1 + varies for varies in varying)]
-    with _exporting(type(model).__name__):
+    varying = [False, False, *(bool(directory.features[place].separator) for place in places)]
+    shapes = [(1,), (1, encoder.network.history_length), *((1, 1 + varies) for varies in varying[2:])]
+    with _exporting(member.name):
         program = torch.onnx.export(
-            _ForVisitors(model.user_side).eval(),
-            ([torch.zeros((1, width), dtype=torch.long) for width in widths],),
-            input_names=[HISTORY_INPUT, *map(feature_input, places)],
-            dynamic_shapes=([{1: torch.export.Dim.DYNAMIC} if varies else None for varies in [False, *varying]],),
+            _Listed(encoder.network).eval(),
+            ([torch.zeros(shape, dtype=torch.long) for shape in shapes],),
+            input_names=[USER_INPUT, HISTORY_INPUT, *map(feature_input, places)],
+            dynamic_shapes=([{1: torch.export.Dim.DYNAMIC} if varies else None for varies in varying],),
             verbose=False,
         )
     assert program is not None
     # The exporter notes each operation's source file and line, which would give away the paths of this machine.
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()
-    program.save(path)
-    _check(OnnxTower(path, names), scorer, directory)
+    converted = OnnxEncoder(program.model_proto.SerializeToString(), names)
+    for query in _checked_queries(member, directory):
+        own = encoder.vectors(query)
+        if not np.linalg.norm(converted.vectors(query) - own) <= _TOLERANCE * np.linalg.norm(own):
+            raise UserError(
+                f"The ONNX form of {member.name}'s user tower gives other vectors than the model. "
+                "user_vectors must return what user_side does, however much padding the history has."
+            )
+    return converted
 
 
-def _check(tower: OnnxTower, scorer: TrainedModel, directory: Directory) -> None:
+def _checked_queries(member: Member, directory: Directory) -> Iterator[Query]:
+    """Some users as themselves and as visitors: with everything, with features alone, and with one item alone."""
+    nobody = directory.query(np.zeros(1, np.int64))
     for user in sample(np.arange(1, directory.user_ids.size), _USERS_CHECKED):
-        for query in _as_visitors(
-            Query.of_users(np.array([user]), directory.histories, directory.codes), directory.features
-        ):
-            own = scorer.user_vectors(query).cpu().numpy()[0]
-            if not np.linalg.norm(tower(query) - own) <= _TOLERANCE * np.linalg.norm(own):
-                raise UserError(
-                    f"The ONNX form of {type(scorer.model).__name__}'s user tower gives other vectors than the model. "
-                    "user_vectors must return what user_side does, however much padding the history has."
-                )
-
-
-def _as_visitors(known: Query, features: list[Feature]) -> Iterator[Query]:
-    """With everything, with features alone, and with one item alone."""
-    visitor = replace(known, users=np.zeros(1, np.int64))
-    yield visitor
-    yield replace(visitor, history=Histories.single(known.history.items[:0]))
-    yield replace(visitor, history=Histories.single(known.history.items[:1]), features=encode_typed(features, {}))
+        known = replace(member.as_scorer_sees(directory.query(np.array([user]))), stored=None)
+        first_item = known.history.between(np.array([0]), np.array([1]))
+        visitors = [(known.history, known.features), (nobody.history, known.features), (first_item, nobody.features)]
+        for query in (known, *(Query(nobody.users, *facts) for facts in visitors)):
+            if member.sources(query)[0] != Source.POPULARITY:
+                yield query
 
 
 @contextmanager

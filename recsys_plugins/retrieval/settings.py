@@ -2,9 +2,11 @@
 
 from typing import Literal
 
-IndexKind = Literal["flat", "ivf", "hnsw"]
+from recsys_plugins.pipeline.index import IndexKind
+
 IndexChoice = Literal["auto", IndexKind]
 
+MANIFEST = "bundle.json"
 INDEX_FOLDER = "indexes"  # inside an experiment
 
 TARGET_RECALL = 0.95

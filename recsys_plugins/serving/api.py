@@ -6,6 +6,8 @@ values and written in one call; the classes in `schemas` describe them, and a te
 
 import asyncio
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 from fastapi import FastAPI, Query, Request, Response, Security
@@ -16,7 +18,8 @@ from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 
 from recsys_plugins.errors import UserError
-from recsys_plugins.retrieval.bundle import Bundle
+from recsys_plugins.pipeline.requests import RequestError
+from recsys_plugins.retrieval.bundle import Bundle, Reply
 from recsys_plugins.serving import schemas
 from recsys_plugins.serving.guard import KEY_HEADER, Guard, Refused
 from recsys_plugins.serving.metrics import Metrics, Timed
@@ -37,18 +40,15 @@ def create_app(bundle: Bundle, api_key: str | None = None, local_names_only: boo
         return reply
 
     def answer(asked: schemas.RecommendRequest, *place: str | int) -> dict[str, Any]:
-        if asked.user_id is not None:
-            return counted(bundle.for_user(asked.user_id, asked.k, asked.exclude, asked.candidates))
-        features = {name: value for name, value in asked.features.items() if value is not None}
-        try:
-            return counted(bundle.for_visitor(asked.history, features, asked.k, asked.exclude, asked.candidates))
-        except UserError as error:
-            raise Refused(422, ["body", *place, "features"], str(error)) from None
+        arguments = vars(asked).copy()
+        with _naming_the_field("body", *place):
+            return counted(Reply.of(bundle.recommend(arguments.pop("user_id"), **arguments)))
 
     @app.get("/recommend", response_model=schemas.Reply, dependencies=keyed)
     async def recommend_to_user(asked: Annotated[schemas.UserQuery, Query()]) -> Response:
         """A known user's list, without anything that they have had. An unknown user gets popularity."""
-        return _reply(counted(bundle.for_user(asked.user_id, asked.k)))
+        with _naming_the_field("query"):
+            return _reply(counted(bundle.for_user(asked.user_id, asked.k, explain=asked.explain, **asked.rules())))
 
     @app.post("/recommend", response_model=schemas.Reply, dependencies=keyed)
     async def recommend(asked: schemas.RecommendRequest) -> Response:
@@ -68,7 +68,8 @@ def create_app(bundle: Bundle, api_key: str | None = None, local_names_only: boo
     async def similar(asked: Annotated[schemas.ItemQuery, Query()]) -> Response:
         """The items most like this one."""
         try:
-            return _reply(bundle.similar(asked.item_id, asked.k))
+            with _naming_the_field("query"):
+                return _reply(bundle.similar(asked.item_id, asked.k, **asked.rules()))
         except UserError as error:
             raise Refused(404, ["query", "item_id"], str(error)) from None
 
@@ -89,6 +90,14 @@ def create_app(bundle: Bundle, api_key: str | None = None, local_names_only: boo
     app.add_middleware(Guard, api_key=api_key, local_names_only=local_names_only)
     app.add_middleware(Timed, metrics=metrics, routes=set(app.openapi()["paths"]))
     return app
+
+
+@contextmanager
+def _naming_the_field(*place: str | int) -> Iterator[None]:
+    try:
+        yield
+    except RequestError as error:
+        raise Refused(422, [*place, error.argument], str(error)) from None
 
 
 def _reply(content: Any) -> Response:

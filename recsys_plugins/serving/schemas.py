@@ -1,10 +1,12 @@
 """What the API takes and gives, with its limits."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, NotRequired
 
-from pydantic import BaseModel, Field, WithJsonSchema, model_validator
+from pydantic import BaseModel, Field, WithJsonSchema, with_config
+from typing_extensions import TypedDict
 
-from recsys_plugins.retrieval.settings import MAX_K, IndexKind
+from recsys_plugins.pipeline.index import IndexKind
+from recsys_plugins.retrieval.settings import MAX_K
 from recsys_plugins.settings import DEFAULT_K, Settings
 
 MAX_ITEMS = 20_000
@@ -18,35 +20,71 @@ Text = Annotated[str, Field(max_length=MAX_TEXT)]
 TextOrNumber = Annotated[Text, WithJsonSchema({"type": ["string", "number"], "maxLength": MAX_TEXT})]
 ItemIds = Annotated[list[TextOrNumber], Field(max_length=MAX_ITEMS)]
 K = Annotated[int, Field(ge=1, le=MAX_K, description="The most items to list.")]
+Pair = Annotated[Text, Field(pattern=":")]
+Explain = Annotated[bool, Field(description="Give the reason for each item.")]
 
 
-class UserQuery(Settings):
-    user_id: Text
+class Rules(Settings):
+    """What any list can be held to."""
+
     k: K = DEFAULT_K
-
-
-class ItemQuery(Settings):
-    item_id: Text
-    k: K = DEFAULT_K
-
-
-class RecommendRequest(Settings):
-    """A known user, or a visitor's history and features. With none of them, the list is by popularity."""
-
-    model_config = {"json_schema_extra": {"examples": [{"history": ["50", "181"], "k": DEFAULT_K}]}}
-
-    user_id: TextOrNumber | None = None
-    history: ItemIds = Field([], description="Oldest first. These items are never listed.")
-    features: dict[Text, TextOrNumber | None] = Field({}, max_length=MAX_FEATURES)
     exclude: ItemIds = Field([], description="More items never to list.")
     candidates: ItemIds | None = Field(None, description="List only from these items.")
-    k: K = Field(DEFAULT_K, strict=True)
 
-    @model_validator(mode="after")
-    def _is_about_one_person(self) -> Self:
-        if self.user_id is not None and (self.history or self.features):
-            raise ValueError("Give user_id, or else history and features. To hide more from a user, use exclude")
-        return self
+
+class QueryRules(Rules):
+    """In an address, each list is given by repeating its name."""
+
+    where: list[Pair] = Field([], description="FEATURE:VALUE. List only items with one of a feature's given values.")
+    max_per: list[Pair] = Field([], description="FEATURE:N. The most items with any one value of the feature.")
+
+    def rules(self) -> dict[str, Any]:
+        where: dict[str, list[str]] = {}
+        for name, _, value in (pair.partition(":") for pair in self.where):
+            where.setdefault(name, []).append(value)
+        caps = {name: most for name, _, most in (pair.rpartition(":") for pair in self.max_per)}
+        max_per = {name: int(most) if most.isdecimal() else most for name, most in caps.items()}
+        return {"exclude": self.exclude, "candidates": self.candidates, "where": where, "max_per": max_per}
+
+
+class UserQuery(QueryRules):
+    user_id: Text = Field(description="A user in the bundle. An unknown one gets popularity.")
+    explain: Explain = False
+
+
+class ItemQuery(QueryRules):
+    item_id: Text = Field(description="An item in the bundle.")
+
+
+@with_config(Settings.model_config)
+class RatedEvent(TypedDict):
+    """An item with the rating that it was given."""
+
+    item_id: TextOrNumber
+    rating: NotRequired[float | None]
+
+
+Event = Annotated[TextOrNumber | RatedEvent, Field(union_mode="left_to_right")]
+
+
+class RecommendRequest(Rules):
+    """A known user, a history, features, or several of them. With none, the list is by popularity."""
+
+    user_id: TextOrNumber | None = Field(None, description="A user in the bundle. An unknown one counts as a visitor.")
+    history: list[Event] = Field(
+        [], max_length=MAX_ITEMS, description="Oldest first. With user_id, the events since the export."
+    )
+    features: dict[Text, TextOrNumber | None] = Field(
+        {}, max_length=MAX_FEATURES, description="Values of the users' features. An unseen one counts as missing."
+    )
+    where: dict[Text, Annotated[ItemIds | TextOrNumber, Field(union_mode="left_to_right")]] = Field(
+        {}, max_length=MAX_FEATURES, description="For each feature of the items, the values that may be listed."
+    )
+    max_per: dict[Text, Annotated[int, Field(ge=1, strict=True)]] = Field(
+        {}, max_length=MAX_FEATURES, description="For each feature of the items, the most items with any one value."
+    )
+    k: K = Field(DEFAULT_K, strict=True)
+    explain: Explain = Field(False, strict=True)
 
 
 class BatchRequest(Settings):
@@ -58,12 +96,17 @@ class Item(BaseModel):
     score: float
     title: str | None
     model: str | None = Field(None, description="The hybrid's member that filled the slot, or 'popularity'.")
+    rating: float | None = Field(None, description="The predicted rating, from a model that gives one.")
+    low: float | None = Field(None, description="With `high`, the interval that holds 90% of such ratings.")
+    high: float | None = None
+    explanation: dict[str, Any] | None = Field(None, description="With `explain`: `kind`, `text` and `because`.")
 
 
 class Reply(BaseModel):
     items: list[Item]
     source: Literal["model", "history", "features", "popularity"] = Field(description="What the list rests on.")
     unknown_items: list[str] = Field(description="Ids in the request that the catalogue lacks. They were left out.")
+    unknown_features: dict[str, list[str]] = Field(description="Values in the request that the data lacks, likewise.")
 
 
 class BatchReply(BaseModel):
@@ -72,7 +115,8 @@ class BatchReply(BaseModel):
 
 class MemberHealth(BaseModel):
     model: str
-    index: IndexKind | None = Field(description="Null for a model that serves stored lists.")
+    scorer: str = Field(description="What its lists come from.")
+    index: IndexKind | None = Field(description="Null for a model without vectors.")
     recall: float | None = Field(description="The index's recall@10 against exact search.")
     sources: list[str] = Field(description="What its lists can rest on.")
 
@@ -84,6 +128,9 @@ class Health(BaseModel):
     refit: bool
     users: int
     items: int
+    interactions: int | None
+    first_event: str | None
+    last_event: str | None
     members: list[MemberHealth]
 
 

@@ -17,10 +17,12 @@ from recsys_plugins.models.fitting import Recipe
 from recsys_plugins.models.registry import find_model
 from recsys_plugins.models.trained import TrainedModel
 from recsys_plugins.pipeline.directory import Directory
+from recsys_plugins.pipeline.requests import RequestReader
 from recsys_plugins.settings import DEFAULT_K, DEFAULT_SEED
 from recsys_plugins.store.experiment import Experiment
 from recsys_plugins.store.records import RunOutput
 from recsys_plugins.testing.planted import planted_data
+from recsys_plugins.testing.serving import check_serving
 from recsys_plugins.workflows.jobs import Job
 from recsys_plugins.workflows.training import reopen, train_and_test
 
@@ -80,19 +82,22 @@ class ModelContract:
         assert _close(scorer.scores(query)[:, 1:], alone[:, 1:]), "A user's scores depend on the other users asked."
 
     def test_what_it_declares_is_true(self, tmp_path: Path) -> None:
-        scorer, directory = self._reopened(tmp_path), Directory.of(_planted_split())
-        model, can, user = scorer.model, scorer.capabilities, directory.user("u0")
-        assert can.embeddings == isinstance(model, Embeddings), "The capability 'embeddings' goes with Embeddings."
+        scorer, reader = self._reopened(tmp_path), RequestReader(Directory.of(_planted_split()))
+        model, can, user = scorer.model, scorer.capabilities, reader.query("u0", None, None)
+        assert not can.embeddings or isinstance(model, Embeddings), "The capability 'embeddings' needs Embeddings."
         assert not can.ratings or isinstance(model, Ratings), "The capability 'ratings' needs the base class Ratings."
         if can.history:
-            one, other = (directory.visitor(items, {})[0] for items in (["i0", "i4"], ["i1", "i5"]))
+            one, other = (reader.query(None, items, None) for items in (["i0", "i4"], ["i1", "i5"]))
             assert (scorer.scores(one) != scorer.scores(other)).any(), "It declares 'history' but ignores it."
         if can.features:
-            one, other = (directory.visitor([], {"interest": topic})[0] for topic in ("cooking", "music"))
+            one, other = (reader.query(None, None, {"interest": topic}) for topic in ("cooking", "music"))
             assert (scorer.scores(one) != scorer.scores(other)).any(), "It declares 'features' but ignores them."
         items = np.setdiff1d(np.arange(1, model.n_items), user.history.items)
         if isinstance(model, Scoring) and (found := model.contributions(user, items)):
             assert _close(found.terms.sum(axis=0), scorer.scores(user)[0, items]), "Contributions miss the score."
+
+    def test_what_is_served_is_what_was_evaluated(self, tmp_path: Path) -> None:
+        check_serving(Experiment.create(_planted_split(), tmp_path).save(self._trained()), tmp_path / "bundle")
 
     @classmethod
     def _recipe(cls) -> Recipe:

@@ -17,10 +17,10 @@ from recsys_plugins.core.lists import Lists
 from recsys_plugins.data.split import PARTS, Split, StageName
 from recsys_plugins.errors import UserError
 from recsys_plugins.evaluation.metrics import mean_metrics
-from recsys_plugins.models.capabilities import Source
 from recsys_plugins.models.fitting import Recipe
 from recsys_plugins.models.registry import find_model
 from recsys_plugins.models.trained import TrainedModel
+from recsys_plugins.pipeline.sources import Source
 from recsys_plugins.settings import validate
 from recsys_plugins.store.experiment import Run
 from recsys_plugins.store.records import RunOutput, RunRecord, library_versions
@@ -92,9 +92,10 @@ def train_and_test(split: Split, job: Job) -> RunOutput:
 def reopen(run: Run) -> TrainedModel:
     """A saved model, as it was at test."""
     with _prints_to_stderr():
-        return _saved_recipe(run, run.record.trained_on).reopen(
-            run.experiment.split, run.record.trained_on, run.weights()
-        )
+        parts = run.record.trained_on
+        trained = _saved_recipe(run, parts).reopen(run.experiment.split, parts, run.weights())
+    trained.keep_to(run.record.capabilities)
+    return trained
 
 
 def refit_on_everything(run: Run) -> TrainedModel:

@@ -13,7 +13,7 @@ from recsys_plugins.data.splitting.making import require_all_stages
 from recsys_plugins.pipeline.directory import Directory
 from recsys_plugins.store.split_files import split_fingerprint
 from recsys_plugins.workflows.jobs import split_dataset
-from tests.helpers import clustered_events, pairs, split_of
+from tests.helpers import clustered_events, pairs, query_of, split_of
 
 COLUMNS = ["user_id", "item_id", "rating", "timestamp"]
 EVENTS = clustered_events()
@@ -70,8 +70,9 @@ def test_ratio_keeps_good_ratings_and_holds_out_a_tenth_twice(ml100k_ratio):
 
 def test_low_ratings_leave_the_split_but_are_never_recommended():
     events = table(("u", "liked", 5, 0), ("u", "disliked", 1, 1), ("u", "gone", 1, 2), ("other", "disliked", 4, 3))
-    directory = Directory.of(Experiment(Experiment.create(split_of(events, "ratio")).path).split)
-    assert directory.item_ids.text(directory.hidden(directory.user("u"))) == ["liked", "disliked"]
+    split = Experiment(Experiment.create(split_of(events, "ratio")).path).split
+    directory = Directory.of(split)
+    assert directory.item_ids.text(directory.hidden(query_of(split, "u")).indices) == ["liked", "disliked"]
 
 
 def test_ratings_keep_their_scale(ml100k_loo):
@@ -234,7 +235,7 @@ def test_under_a_cut_in_time_no_later_rating_reaches_train():
 def test_items_rated_too_low_for_the_split_stay_hidden(scope):
     split = split_dataset(EVENTS, "loo", {f"{scope}.min_rating": 4})
     directory, low = Directory.of(split), EVENTS[EVENTS["rating"] < 4].iloc[0]
-    assert low["item_id"] in split.item_ids.text(directory.hidden(directory.user(low["user_id"])))
+    assert low["item_id"] in split.item_ids.text(directory.hidden(query_of(split, low["user_id"])).indices)
 
 
 def test_held_out_pairs_that_train_also_has_are_counted_or_refused():

@@ -8,9 +8,8 @@ from sklearn.linear_model import Ridge
 
 from recsys_plugins.errors import UserError
 from recsys_plugins.models.text import DEFAULT_ENCODER, centred, text_vectors
-from recsys_plugins.pipeline.directory import Directory
 from recsys_plugins.testing import planted_data
-from tests.helpers import clustered_events, split_of
+from tests.helpers import clustered_events, query_of, split_of
 from tests.models.fitting import fit, valid_ndcg, with_titles
 
 
@@ -124,7 +123,7 @@ def test_items_without_text(tiny_encoder):
     split = split_of(with_titles(data, data.items.frame["title"].where(data.items.frame["topic"] != "music")))
     scorer = fit("ContentBased", split, text_encoder=tiny_encoder)
     assert f"{split.items.texts[1:].count('')} of {len(split.item_ids)} items have no text" in scorer.model.notes[0]
-    scores = scorer.scores(Directory.of(split).visitor(["i3"], {})[0])[0, 1:]
+    scores = scorer.scores(query_of(split, history=["i3"]))[0, 1:]
     assert np.corrcoef(scores, scorer.dataset.popularity[1:])[0, 1] == pytest.approx(1, abs=1e-4)
 
 

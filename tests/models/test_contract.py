@@ -6,8 +6,9 @@ import pytest
 from recsys_plugins.data.split import Split
 from recsys_plugins.models.base import FittedPlugin
 from recsys_plugins.models.capabilities import Capabilities
-from recsys_plugins.models.evidence import Contributions
 from recsys_plugins.models.registry import plugin_names
+from recsys_plugins.pipeline.scorers.base import Contributions
+from recsys_plugins.pipeline.scorers.baselines import Popularity
 from recsys_plugins.testing import ModelContract
 from tests.helpers import ROOT
 
@@ -30,6 +31,14 @@ for name in plugin_names():
 class TestUserCosineCF(ModelContract):
     model = "CosineCF"
     settings = {"knn_method": "user", "k": 20}
+
+
+class TestItemKNN(ModelContract):
+    model = "ItemKNN"
+
+
+class TestEASE(ModelContract):
+    model = "EASE"
 
 
 class TestPureSVD(ModelContract):
@@ -102,6 +111,13 @@ class FalseReasons(Sound):
         return Contributions("items", query.history.items[:1], np.ones((1, len(items))))
 
 
+class ExportsAnother(Sound):
+    score = Sound.score
+
+    def export(self):
+        return Popularity(-self.dataset.popularity)
+
+
 @pytest.mark.parametrize(
     ("fault", "check"),
     [
@@ -112,6 +128,7 @@ class FalseReasons(Sound):
         ("NeedsTenItems", "test_tiny_catalogues"),
         ("BatchNormed", "test_scores_do_not_depend_on_the_batch"),
         ("Boastful", "test_what_it_declares_is_true"),
+        ("ExportsAnother", "test_what_is_served_is_what_was_evaluated"),
         ("FalseReasons", "test_what_it_declares_is_true"),
     ],
 )

@@ -10,10 +10,10 @@ from scipy import sparse
 from sklearn.metrics.pairwise import cosine_similarity
 
 from recsys_plugins.errors import UserError
-from recsys_plugins.models import cosine_cf, neighbours
-from recsys_plugins.models.neighbours import Neighbours
-from recsys_plugins.pipeline.directory import Directory
-from tests.helpers import clustered_events, split_of
+from recsys_plugins.models import cosine_cf
+from recsys_plugins.pipeline.scorers import item_matrix, neighbours
+from recsys_plugins.pipeline.scorers.neighbours import Neighbours
+from tests.helpers import clustered_events, query_of, split_of
 from tests.models.fitting import fit, fit_on_all, valid_ndcg
 
 TEXTBOOK = {"k": None, "shrink": 0, "strength": "raw"}
@@ -27,7 +27,7 @@ BY_HAND = [
 
 def score(user, item, **settings):
     scorer, split = fit_on_all("CosineCF", BY_HAND, **settings)
-    return scorer.scores(Directory.of(split).user(user))[0, split.item_ids.numbers([item])[0]]
+    return scorer.scores(query_of(split, user))[0, split.item_ids.numbers([item])[0]]
 
 
 def test_the_user_form_by_hand():
@@ -49,7 +49,7 @@ def test_the_item_form_by_hand():
 @pytest.mark.parametrize("heavy_row", [0, 10**9])
 def test_agrees_with_scikit_learn(form, mean_centring, heavy_row, monkeypatch):
     monkeypatch.setattr(neighbours, "_BLOCK_PAIRS", 200)
-    monkeypatch.setattr(cosine_cf, "_HEAVY_ROW", heavy_row)
+    monkeypatch.setattr(item_matrix, "_HEAVY_ROW", heavy_row)
     events = clustered_events()
     rows = events[["user_id", "item_id", "rating"]].to_numpy()
     scorer, split = fit_on_all("CosineCF", rows, knn_method=form, mean_centring=mean_centring, **TEXTBOOK)
@@ -93,14 +93,14 @@ def test_memory_stays_far_below_a_dense_matrix(form):
 def test_an_item_without_neighbours_is_ordered_by_popularity():
     rows = [("loner", "odd", 1), *((f"u{n}", f"i{item}", 1) for n in range(6) for item in range(n + 1))]
     scorer, split = fit_on_all("CosineCF", rows)
-    scores = scorer.scores(Directory.of(split).user("loner"))[0]
+    scores = scorer.scores(query_of(split, "loner"))[0]
     assert (np.diff(scores[split.item_ids.numbers([f"i{item}" for item in range(6)])]) < 0).all()
 
 
 @pytest.mark.parametrize("ratings", [[0, 0, 0], [-10, 3, np.nan], [np.nan] * 3])
 def test_by_default_every_interaction_counts(ratings):
     scorer, split = fit_on_all("CosineCF", zip(["x", "x", "y"], ["a", "b", "a"], ratings, strict=True))
-    assert scorer.scores(Directory.of(split).user("y"))[0, split.item_ids.numbers(["b"])[0]] > 1e-3
+    assert scorer.scores(query_of(split, "y"))[0, split.item_ids.numbers(["b"])[0]] > 1e-3
 
 
 def test_play_counts_do_not_drown_the_signal():

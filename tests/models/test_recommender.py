@@ -147,7 +147,7 @@ def test_a_neural_models_reason_is_found_by_removal(opened):
 def test_mere_nearness_is_called_that(opened):
     reason = opened["BPR"].recommend("u5", k=1, explain=True).items[0]["explanation"]
     assert reason["kind"] == "nearness" and "Resemblance only" in reason["text"] and "embedding space" in reason["text"]
-    assert {cause["item_id"] for cause in reason["because"]} <= set(touched("u5")[:-2])
+    assert {cause["item_id"] for cause in reason["because"]} <= set(touched("u5"))
 
 
 def test_the_user_form_names_neighbours_who_chose_the_item():
@@ -247,8 +247,14 @@ def test_tables(out, opened):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("recommend ALS", "Give either"),
-        ("recommend ALS --user u1 --history i1", "Give either"),
+        ("recommend ALS", "Give a user"),
+        ("recommend ALS --history i1,i2 --ratings 5", "one for each"),
+        ("recommend ALS --history i1 --ratings five", "is no event"),
+        ("recommend ALS --user u1 --where colour=red", "Unknown feature 'colour'"),
+        ("recommend ALS --user u1 --max-per topic=0", "whole number from 1"),
+        ("recommend ALS --all", "--to lists.parquet"),
+        ("recommend ALS --all --to lists.txt", "ends in .parquet or .csv"),
+        ("recommend ALS --all --user u1 --to lists.csv", "for one list"),
         ("recommend ALS --user u1 -k 0", "at least 1"),
         ("recommend ALS --user u1 --explore 1", "needs a model with uncertainty"),
         ("recommend EASE --user u1", "recsys run EASE"),

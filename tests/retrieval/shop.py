@@ -25,6 +25,12 @@ def experiment_in(folder):
         "age": rng.integers(18, 70, len(users)),
         "tags": rng.choice(["a", "a|b", "b|c|d", None], len(users)),
     }
+    products = {
+        "id": items,
+        "name": [ODD_TITLE if item == ODD_ID else f"Name of {item}" for item in items],
+        "brand": rng.choice(["Acme", "Birch", "Cove", None], len(items), p=[0.6, 0.2, 0.15, 0.05]),
+        "colours": rng.choice(["red", "red|blue", "green|blue", None], len(items)),
+    }
     settings = {
         "dataset.users": {
             "file": pd.DataFrame(people),
@@ -34,14 +40,17 @@ def experiment_in(folder):
             "multi_valued": {"tags": "|"},
         },
         "dataset.items": {
-            "file": pd.DataFrame({"id": items, "name": [ODD_TITLE if i == ODD_ID else f"Name of {i}" for i in items]}),
+            "file": pd.DataFrame(products),
             "id": "id",
             "text": ["name"],
+            "categorical": ["brand"],
+            "multi_valued": {"colours": "|"},
         },
         "TwoTower.epochs": 2,
         "BPR.epochs": 3,
+        "NeuMF.epochs": 1,
     }
-    models = ["TwoTower", "BPR", "ALS", "ItemKNN", "CosineCF", "Pop", "Random"]
+    models = ["TwoTower", "BPR", "ALS", "ItemKNN", "CosineCF", "Pop", "Random", "NeuMF"]
     results = run(models, events, settings=settings, out=folder / "shop")
     assert not results.failed, results.failed
     run_fixed_shares(results.experiment, {"ALS": 2, "ItemKNN": 1, "BPR": 1})

@@ -1,21 +1,22 @@
 """A bundle gives the lists that the model gives."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from recsys_plugins import run
 from recsys_plugins.errors import UserError
-from recsys_plugins.pipeline.directory import Directory
 from recsys_plugins.retrieval.bundle import Bundle
 from recsys_plugins.retrieval.export import export
 from recsys_plugins.retrieval.recommender import Recommender
+from recsys_plugins.testing import check_serving
 from recsys_plugins.workflows.training import refit_on_everything, reopen
-from tests.helpers import clustered_events, pairs, recsys
+from tests.helpers import clustered_events, pairs, query_of, recsys
 from tests.retrieval.shop import HYBRID, ODD_ID, ids
 
-MODELS = ["TwoTower", "BPR", "ALS", "ItemKNN", "CosineCF", "Pop", "Random", HYBRID]
+MODELS = ["TwoTower", "BPR", "ALS", "ItemKNN", "CosineCF", "Pop", "Random", "NeuMF", HYBRID]
 VISITORS = [
     {"history": ["i3"]},
     {"history": ["i1", "i4", "nothing", "i1", ODD_ID]},
@@ -43,6 +44,14 @@ class Biased(Embeddings, FittedPlugin):
 
     def item_vectors(self):
         return torch.column_stack([self.items, torch.tensor(self.dataset.popularity)])
+
+class Diverged(Biased):
+    def item_vectors(self):
+        return super().item_vectors().index_fill(0, torch.tensor([0]), torch.inf)
+
+class OwnScore(Biased):
+    def score(self, query):
+        return -super().score(query)
 
 class Towerless(Biased):
     capabilities = Capabilities(embeddings=True, history=True)
@@ -85,7 +94,7 @@ def test_known_and_unknown_users_get_what_recommend_gives(shop, bundle_of, model
     assert bundle.for_user("nobody")["source"] == ("model" if model == "Random" else "popularity")
 
 
-@pytest.mark.parametrize("model", ["TwoTower", "ALS", "BPR", HYBRID])
+@pytest.mark.parametrize("model", MODELS)
 def test_visitors_get_what_recommend_gives(shop, bundle_of, model):
     bundle, recommender = Bundle(bundle_of(model)), Recommender(shop.run(model))
     for visitor in VISITORS:
@@ -94,7 +103,7 @@ def test_visitors_get_what_recommend_gives(shop, bundle_of, model):
 
 @pytest.mark.parametrize(
     ("model", "sources"),
-    [("TwoTower", ["history", "features"]), ("ALS", ["history", "popularity"]), ("CosineCF", ["popularity"] * 2)],
+    [("TwoTower", ["history", "features"]), ("ALS", ["history", "popularity"]), ("BPR", ["popularity"] * 2)],
 )
 def test_a_reply_says_what_it_rests_on(bundle_of, model, sources):
     bundle = Bundle(bundle_of(model))
@@ -112,7 +121,7 @@ def test_similar_items_are_those_of_recsys_similar(shop, bundle_of, model):
 @pytest.fixture(scope="module")
 def varied_bundles(shop, bundle_of, tmp_path_factory):
     folder = tmp_path_factory.mktemp("varied")
-    export(shop.run("ItemKNN"), folder / "shallow", depth=5)
+    export(shop.run("NeuMF"), folder / "shallow", depth=5)
     for kind in ("ivf", "hnsw"):
         export(shop.run("ALS"), folder / kind, index=kind)
     return [Bundle(path) for path in [*sorted(folder.iterdir()), bundle_of("TwoTower"), bundle_of(HYBRID)]]
@@ -147,8 +156,9 @@ def test_excluding_and_choosing_keep_the_order_of_the_full_list(bundle_of, model
     assert ids(bundle.for_user("u1", 5, candidates=full[::-9])) == full[::-9][::-1][:5]
 
 
-def test_where_a_stored_list_runs_out_popular_items_follow_and_are_marked(shop, tmp_path):
-    export(shop.run("ItemKNN"), tmp_path / "bundle", depth=5)
+def test_where_a_stored_list_runs_out_popular_items_follow_and_are_marked(shop, tmp_path, capsys):
+    export(shop.run("NeuMF"), tmp_path / "bundle", depth=5)
+    assert "stores each known user's best 5 items" in capsys.readouterr().err
     bundle = Bundle(tmp_path / "bundle")
     reply = bundle.for_user("u1", 8)
     assert reply["source"] == "model"
@@ -160,7 +170,7 @@ def test_where_a_stored_list_runs_out_popular_items_follow_and_are_marked(shop, 
 def test_by_default_the_model_is_refitted_on_everything(shop, bundle_of):
     summary = recsys("export", "bpr", "--to", "bundle", "--experiment", shop.path, "--json").json
     assert summary["refit"] and summary["members"][0]["index"] == "flat"
-    bundle, query = Bundle("bundle"), Directory.of(shop.split).user("u1")
+    bundle, query = Bundle("bundle"), query_of(shop.split, "u1")
     reply = bundle.for_user("u1")
     items, served = shop.split.item_ids.numbers(ids(reply)), [item["score"] for item in reply["items"]]
     assert served == pytest.approx(refit_on_everything(shop.run("BPR")).scores(query)[0, items], rel=1e-4)
@@ -219,3 +229,17 @@ def test_a_tower_that_onnx_does_not_reproduce_is_not_exported(tmp_path, plugin, 
     with pytest.raises(UserError, match=message):
         export(plugin_run(tmp_path, plugin), "bundle")
     assert not (tmp_path / "bundle").exists()
+
+
+def test_a_vector_that_is_not_finite_is_an_error_rather_than_a_missing_item(tmp_path):
+    with pytest.raises(UserError, match="not finite"):
+        export(plugin_run(tmp_path, "Diverged"), "bundle")
+
+
+def test_the_own_score_of_an_embeddings_plugin_is_what_is_evaluated_and_served(tmp_path):
+    saved = plugin_run(tmp_path, "OwnScore")
+    assert not saved.record.capabilities.embeddings
+    counts = pd.read_parquet(saved.experiment.path / "split/train.parquet")["item_id"].value_counts()
+    first = pd.read_parquet(saved.path / "test_topk.parquet").query("rank == 1")["item_id"]
+    assert counts.reindex(first, fill_value=0).mean() < counts.median()
+    check_serving(saved, tmp_path / "bundle")

@@ -5,8 +5,9 @@ import pytest
 from recsys_plugins import run
 from recsys_plugins.core.ids import Ids
 from recsys_plugins.errors import UserError
+from recsys_plugins.pipeline.scorers.vectors import ItemVectors
+from recsys_plugins.retrieval import check
 from recsys_plugins.retrieval.check import export_and_check
-from recsys_plugins.retrieval.index import ItemIndex
 from recsys_plugins.workflows.training import reopen
 from tests.helpers import clustered_events, recsys
 
@@ -27,8 +28,7 @@ def test_the_exported_index_gives_the_saved_test_lists(shop, model):
 
 
 def test_an_index_that_disagrees_with_the_model_is_an_error(shop, monkeypatch):
-    build = ItemIndex.build
-    monkeypatch.setattr(ItemIndex, "build", lambda vectors: build(np.roll(vectors, 1, axis=0)))
+    monkeypatch.setattr(check, "ItemVectors", lambda vectors, kind: ItemVectors(np.roll(vectors, 1, axis=0), kind))
     with pytest.raises(UserError, match="FAISS and BPR disagree"):
         export_and_check(shop.run("BPR"))
 

@@ -20,14 +20,14 @@ def bundle(bundle_of):
 
 
 def files_of(folder):
-    return sorted(path for path in folder.rglob("*") if path.is_file())
+    return sorted(path for path in folder.rglob("*") if path.is_file() and path.suffix != ".lock")
 
 
 def test_damage_to_any_file_is_refused_with_its_name(bundle):
-    assert {file.suffix for file in files_of(bundle)} == {".json", ".parquet", ".safetensors", ".faiss", ".onnx"}
+    assert {file.suffix for file in files_of(bundle)} == {".json", ".parquet", ".safetensors", ".onnx"}
     for file in files_of(bundle):
         whole = file.read_bytes()
-        middle = whole.index(b"TwoTower") if file.suffix == ".json" else len(whole) // 2
+        middle = whole.index(b"TwoTower") if file.name == "bundle.json" else len(whole) // 2
         for damaged in (whole[:middle], whole[:middle] + bytes([whole[middle] ^ 1]) + whole[middle + 1 :], None):
             file.unlink() if damaged is None else file.write_bytes(damaged)
             with pytest.raises(UserError, match=file.name):
@@ -64,14 +64,14 @@ def test_until_an_export_is_whole_the_old_bundle_stays(shop, bundle, monkeypatch
     before = files_of(bundle)
 
     def interrupted(folder, manifest):
-        assert Bundle(bundle).manifest.model == "TwoTower" and not Path("new").exists()
+        assert Bundle(bundle).manifest.model == "TwoTower" and not Path("new/bundle.json").exists()
         raise KeyboardInterrupt
 
     monkeypatch.setattr(exporting, "seal", interrupted)
     for target in (bundle, "new"):
         with pytest.raises(KeyboardInterrupt):
             export(shop.run("Pop"), target)
-    assert files_of(Path()) == before
+    assert files_of(Path()) == before and not Path("new").exists()
 
 
 def test_an_empty_folder_or_a_damaged_bundle_takes_an_export(shop, bundle):

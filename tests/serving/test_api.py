@@ -77,7 +77,9 @@ def test_odd_ids_and_titles_stay_text_and_numbers_count_as_ids(client):
         ("/recommend?user_id=u1&k=0", 422, "query.k"),
         (f"/recommend?user_id=u1&k={MAX_K + 1}", 422, "query.k"),
         ("/recommend?user_id=u1&k=ten", 422, "query.k"),
-        ("/recommend?user_id=u1&exclude=i1", 422, "query.exclude"),
+        ("/recommend?user_id=u1&exlude=i1", 422, "query.exlude"),
+        ("/recommend?user_id=u1&where=size:L", 422, "query.where"),
+        ("/similar?item_id=i1&max_per=brand:none", 422, "query.max_per"),
         ("/similar?item_id=nothing", 404, "query.item_id"),
         ("/similar?item_id=%ff%00", 404, "query.item_id"),
     ],
@@ -98,9 +100,8 @@ BAD_BODIES = {
     "NaN": ('{"k": NaN}', "body.k"),
     "true": ('{"k": true}', "body.k"),
     "unknown feature": ('{"features": {"contry": "FR"}}', "body.features"),
-    "unknown value": ('{"features": {"country": "Atlantis"}}', "body.features"),
-    "infinite value": ('{"features": {"age": 1e999}}', "body.features"),
-    "two people": ('{"user_id": "u1", "history": ["i1"]}', "body"),
+    "infinite rating": ('{"history": [{"item_id": "i1", "rating": 1e999}]}', "body.history.0"),
+    "no cap": ('{"max_per": {"brand": 0}}', "body.max_per"),
     "cut short": ('{"k": ', "body"),
     "deep": ("[" * 100_000, "body"),
     "not UTF-8": (b'{"history": ["\xe9"]}', "body"),
@@ -116,10 +117,19 @@ def test_a_bad_body_names_its_field(client, case):
 
 
 def test_a_bad_batch_names_the_request(client):
-    response = client.post("/recommend/batch", json={"requests": [{}, {"features": {"age": "old"}}]})
+    response = client.post("/recommend/batch", json={"requests": [{}, {"features": {"aeg": 3}}]})
     assert (response.status_code, fields(response)) == (422, ["body.requests.1.features"])
     response = client.post("/recommend/batch", json={"requests": [{}] * (schemas.MAX_BATCH + 1)})
     assert (response.status_code, fields(response)) == (422, ["body.requests"])
+
+
+def test_an_unseen_feature_value_counts_as_missing_and_is_named(client):
+    odd = {"country": "Atlantis", "age": "", "tags": "a|z"}
+    first, second = client.post(
+        "/recommend/batch", json={"requests": [{"features": odd}, {"features": {"tags": "a"}}]}
+    ).json()["results"]
+    assert first["items"] == second["items"] and first["source"] == "features"
+    assert first["unknown_features"] == {"country": ["Atlantis"], "age": [""], "tags": ["z"]}
 
 
 def test_a_body_that_is_not_declared_as_json_gets_the_mend(client):

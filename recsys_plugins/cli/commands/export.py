@@ -8,7 +8,6 @@ import typer
 from recsys_plugins.cli.app import ExperimentOption, JsonOption, OutOption, app, open_experiment
 from recsys_plugins.cli.output import print_json, print_table
 from recsys_plugins.console import say
-from recsys_plugins.errors import require_extra
 from recsys_plugins.retrieval.settings import DEFAULT_STORED_DEPTH, FLAT_UP_TO, MAX_K, IndexChoice
 from recsys_plugins.store.experiment import DEFAULT_OUT
 
@@ -20,7 +19,7 @@ def export(
     refit: Annotated[bool, typer.Option(help="Train anew on all interactions, or keep the evaluated weights.")] = True,
     index: Annotated[IndexChoice, typer.Option(help=f"auto is flat up to {FLAT_UP_TO:,} items, then ivf.")] = "auto",
     depth: Annotated[
-        int, typer.Option(min=1, max=MAX_K, help="The length of stored lists, for a model without embeddings.")
+        int, typer.Option(min=1, max=MAX_K, help="The length of stored lists, for a model that exports no scorer.")
     ] = DEFAULT_STORED_DEPTH,
     out: OutOption = DEFAULT_OUT,
     experiment: ExperimentOption = None,
@@ -28,8 +27,7 @@ def export(
 ) -> None:
     """Write a saved model as a bundle, which 'recsys serve' loads without torch."""
     run = open_experiment(out, experiment).run(model)
-    require_extra("serving", "onnx", "onnxruntime", "onnxscript")
-    from recsys_plugins.retrieval import export as exporting  # imports torch
+    from recsys_plugins.retrieval import export as exporting
 
     manifest = exporting.export(run, to, refit, index, depth)
     if as_json:
@@ -38,7 +36,10 @@ def export(
         print_table(
             f"{manifest.model}: {manifest.users:,} users, {manifest.items:,} items",
             ["Model", "Lists from", "Sources", "Recall@10 of the index"],
-            [[m.model, m.index or "storage", ", ".join(m.sources), m.recall] for m in manifest.members],
+            [
+                [m.model, f"{m.scorer}, {m.index} index" if m.index else m.scorer, ", ".join(m.sources), m.recall]
+                for m in manifest.members
+            ],
             left=3,
         )
     say(f"Saved the bundle. Serve it with: recsys serve {to}")

@@ -1,35 +1,62 @@
 """recsys recommend, recsys similar"""
 
 import csv
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
-from recsys_plugins.cli.app import ExperimentOption, JsonOption, ModelArgument, OutOption, app, open_experiment
+from recsys_plugins.cli.app import ExperimentOption, JsonOption, OutOption, app, open_experiment
 from recsys_plugins.cli.output import print_json, print_line, print_table
 from recsys_plugins.console import say
 from recsys_plugins.errors import UserError
 from recsys_plugins.pipeline.answers import Answer
+from recsys_plugins.pipeline.recommending import Pipeline
+from recsys_plugins.pipeline.requests import Event, Rules
+from recsys_plugins.retrieval.id_files import read_ids
+from recsys_plugins.retrieval.list_files import require_list_file, write_lists
 from recsys_plugins.retrieval.recommender import Recommender
+from recsys_plugins.retrieval.settings import MANIFEST
 from recsys_plugins.settings import DEFAULT_K
-from recsys_plugins.store.experiment import DEFAULT_OUT
+from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment, experiments_in
 
+Texts = list[str] | None
+ModelOrBundle = Annotated[str, typer.Argument(help="A saved model or hybrid, or a bundle's folder.")]
 LengthOption = Annotated[int, typer.Option("-k", help="The length of the list.")]
+ExcludeOption = Annotated[Texts, typer.Option(metavar="ID,ID", help="More items never to list.")]
+CandidatesOption = Annotated[Texts, typer.Option(metavar="ID,ID", help="List only from these items.")]
+WhereOption = Annotated[
+    Texts, typer.Option(metavar="FEATURE=A,B", help="Repeatable. List only items with one of these values.")
+]
+MaxPerOption = Annotated[
+    Texts, typer.Option(metavar="FEATURE=N", help="Repeatable. The most items with any one value of the feature.")
+]
+UnavailableOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Items never to list, one on each line.")]
 
 _TEXT_COLUMNS = ("item_id", "title", "model")
 
 
 @app.command()
 def recommend(
-    model: ModelArgument,
+    model: ModelOrBundle,
     user: Annotated[str | None, typer.Option(metavar="ID", help="A user in the data.")] = None,
     history: Annotated[
-        list[str] | None, typer.Option(metavar="ID,ID", help="A visitor's items, oldest first. Quote as in CSV.")
+        Texts,
+        typer.Option(metavar="ID,ID", help="A visitor's items, or the user's new ones. Oldest first; quote as in CSV."),
     ] = None,
-    feature: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Repeatable. What is known of a visitor.")
+    ratings: Annotated[
+        Texts, typer.Option(metavar="N,N", help="One for each item of --history. Leave a place empty for none.")
     ] = None,
+    feature: Annotated[Texts, typer.Option(metavar="KEY=VALUE", help="Repeatable. What is known of a visitor.")] = None,
+    everyone: Annotated[bool, typer.Option("--all", help="Every user's list, written to --to.")] = False,
+    users: Annotated[Path | None, typer.Option(metavar="FILE", help="As --all, for the ids in this file.")] = None,
+    to: Annotated[Path | None, typer.Option(metavar="FILE", help="A .parquet or .csv file for many lists.")] = None,
     k: LengthOption = DEFAULT_K,
+    exclude: ExcludeOption = None,
+    candidates: CandidatesOption = None,
+    where: WhereOption = None,
+    max_per: MaxPerOption = None,
+    unavailable: UnavailableOption = None,
     explain: Annotated[bool, typer.Option("--explain", help="Give the reason for each item.")] = False,
     explore: Annotated[
         float | None, typer.Option(metavar="FACTOR", help="Rank by rating plus FACTOR times its uncertainty.")
@@ -38,45 +65,103 @@ def recommend(
     experiment: ExperimentOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """One list from a saved model, for a user, a history or features."""
-    items, features = _parse_history(history) if history else None, _parse_features(feature) if feature else None
-    recommender = Recommender(open_experiment(out, experiment).run(model))
-    answer = recommender.recommend(user, items, features, k, explain, explore)
-    whom = "a visitor" if user is None else f"user {user}"
-    _print_answer(answer, f"{answer.model} for {whom}, from {answer.basis}", as_json)
+    """One list for a user, a history or features, or every user's list as a file."""
+    events, features = _parse_history(history, ratings), _parse_pairs("--feature", feature, "age=30")
+    rules = _parse_rules(exclude, candidates, where, max_per)
+    if not (everyone or users or to):
+        pipeline = _open(model, out, experiment, unavailable)
+        answer = pipeline.recommend(user, events, features, k, explain, explore, **vars(rules))
+        whom = "a visitor" if user is None else f"user {user}"
+        return _print_answer(answer, f"{answer.model} for {whom}, from {answer.basis}", as_json)
+
+    if not (to and (everyone or users)):
+        raise UserError("Many lists need --all or --users FILE, and a file to write: --to lists.parquet")
+    if user is not None or events or features or explain or explore is not None:
+        raise UserError("--user, --history, --feature, --explain and --explore are for one list, not for a file.")
+    require_list_file(to)
+    pipeline = _open(model, out, experiment, unavailable)
+    user_ids = read_ids(users, "user", pipeline.directory.user_ids) if users else None
+    rows = write_lists(pipeline.blocks(user_ids, k, rules), pipeline.tables.schema, to)
+    if as_json:
+        print_json({"model": pipeline.name, "path": str(to.resolve()), "rows": rows})
+    say(f"Wrote {rows:,} rows to {to}.")
 
 
 @app.command()
 def similar(
-    model: ModelArgument,
+    model: ModelOrBundle,
     item: Annotated[str, typer.Option(metavar="ID", help="An item in the data.")],
     k: LengthOption = DEFAULT_K,
+    exclude: ExcludeOption = None,
+    candidates: CandidatesOption = None,
+    where: WhereOption = None,
+    max_per: MaxPerOption = None,
+    unavailable: UnavailableOption = None,
     out: OutOption = DEFAULT_OUT,
     experiment: ExperimentOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """The items that a saved model holds most like one item."""
-    recommender = Recommender(open_experiment(out, experiment).run(model))
-    answer, split = recommender.similar(item, k), recommender.split
-    title = split.items.titles[split.item_ids.numbers([item])[0]] or f"item {item}"
+    rules = _parse_rules(exclude, candidates, where, max_per)
+    pipeline = _open(model, out, experiment, unavailable)
+    answer = pipeline.similar(item, k, **vars(rules))
+    title = pipeline.directory.titles[pipeline.directory.item(item)] or f"item {item}"
     _print_answer(answer, f"{answer.model}: similar to {title}, by {answer.basis}", as_json)
 
 
-def _parse_history(texts: list[str]) -> list[str]:
+def _open(model: str, out: Path, experiment: Path | None, unavailable: Path | None) -> Pipeline:
+    if _names_a_bundle(model, out, experiment):
+        from recsys_plugins.retrieval.bundle import Bundle
+
+        pipeline = Bundle(model).pipeline
+    else:
+        pipeline = Recommender(open_experiment(out, experiment).run(model))
+    if unavailable:
+        pipeline.set_unavailable(read_ids(unavailable, "item", pipeline.directory.item_ids))
+    return pipeline
+
+
+def _names_a_bundle(model: str, out: Path, experiment: Path | None) -> bool:
+    """A saved model wins over a folder of the same name, which ./NAME reaches."""
+    if experiment or not (Path(model) / MANIFEST).is_file():
+        return False
+    return not experiments_in(out) or model.lower() not in map(str.lower, Experiment.latest(out).current())
+
+
+def _parse_rules(exclude: Texts, candidates: Texts, where: Texts, max_per: Texts) -> Rules:
+    values = {name: _parse_list([text]) for name, text in (_parse_pairs("--where", where, "genre=Drama") or {}).items()}
+    caps: dict[str, Any] = _parse_pairs("--max-per", max_per, "brand=2") or {}
+    caps = {name: int(text) if text.isdecimal() else text for name, text in caps.items()}
+    return Rules(_parse_list(exclude or []), None if candidates is None else _parse_list(candidates), values, caps)
+
+
+def _parse_history(history: Texts, ratings: Texts) -> list[Event] | None:
+    items = _parse_list(history or [])
+    if not ratings:
+        return list(items) if history else None
+    given = [text.strip() or None for text in ",".join(ratings).split(",")]
+    if len(given) != len(items):
+        raise UserError(
+            f"--ratings has {len(given)} places for the {len(items)} items of --history. Give one for each."
+        )
+    return [{"item_id": item, "rating": rating} for item, rating in zip(items, given, strict=True)]
+
+
+def _parse_list(texts: list[str]) -> list[str]:
     lines = [line for text in texts for line in text.splitlines()]
     return [item.strip() for row in csv.reader(lines, skipinitialspace=True) for item in row if item.strip()]
 
 
-def _parse_features(assignments: list[str]) -> dict[str, str]:
-    features = {}
-    for assignment in assignments:
+def _parse_pairs(option: str, assignments: Texts, example: str) -> dict[str, str] | None:
+    pairs = {}
+    for assignment in assignments or []:
         name, equals, value = (part.strip() for part in assignment.partition("="))
         if not equals:
-            raise UserError(f"--feature needs KEY=VALUE, such as age=30, but got '{assignment}'.")
-        if name in features:
-            raise UserError(f"--feature {name} is given twice. Join several values with the column's separator.")
-        features[name] = value
-    return features
+            raise UserError(f"{option} needs KEY=VALUE, such as {example}, but got '{assignment}'.")
+        if name in pairs:
+            raise UserError(f"{option} {name} is given twice. Give all its values in one.")
+        pairs[name] = value
+    return pairs or None
 
 
 def _print_answer(answer: Answer, title: str, as_json: bool) -> None:
@@ -85,13 +170,13 @@ def _print_answer(answer: Answer, title: str, as_json: bool) -> None:
     if as_json:
         print_json(answer.to_json())
     elif answer.items:
-        first = answer.items[0]
+        keys = dict.fromkeys(name for item in answer.items for name in item)
         texts = [name for name in _TEXT_COLUMNS if any(item.get(name) for item in answer.items)]
-        names = [*texts, *(name for name in first if name not in (*_TEXT_COLUMNS, "explanation"))]
+        names = [*texts, *(name for name in keys if name not in (*_TEXT_COLUMNS, "explanation"))]
         header = ["Rank", *(name.removesuffix("_id").capitalize() for name in names)]
-        rows = [[place, *(item[name] for name in names)] for place, item in enumerate(answer.items, start=1)]
+        rows = [[place, *map(item.get, names)] for place, item in enumerate(answer.items, start=1)]
         print_table(title, header, rows, left=1 + len(texts))
-        if "explanation" in first:
+        if "explanation" in keys:
             print_line("")
             for place, item in enumerate(answer.items, start=1):
                 filler = f"{item['model']}: " if "model" in item else ""

@@ -2,7 +2,6 @@
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.extmath import randomized_svd
 
 from recsys_plugins.core.query import Codes
 
@@ -53,6 +52,8 @@ class Covariates:
 
 def taste_basis(chosen: sparse.csr_matrix, size: int, seed: int) -> np.ndarray:
     """The main directions in which the rows' choices differ."""
+    from sklearn.utils.extmath import randomized_svd  # a server, which fits nothing, need not have it
+
     if not size:
         return np.zeros((chosen.shape[1], 0), np.float32)
     directions = randomized_svd(_unit_rows(chosen), min(size, *chosen.shape), n_iter=4, random_state=seed)[2]

@@ -1,7 +1,8 @@
 """How a rating follows from the linear predictor. `noise` is the likelihood's own parameter, one for each draw."""
 
 import numpy as np
-from scipy import special, stats
+import scipy
+from scipy import special
 
 from recsys_plugins.errors import UserError
 
@@ -110,7 +111,7 @@ class Counts(Likelihood):
     def _quantile(self, mean: np.ndarray, variance: np.ndarray, share: float) -> np.ndarray:
         counts = np.maximum(mean / self.unit, 1e-9)
         success = np.minimum(counts / np.maximum(variance / self.unit**2, counts), 1 - 1e-6)
-        return self.unit * stats.nbinom.ppf(share, counts * success / (1 - success), success)
+        return self.unit * scipy.stats.nbinom.ppf(share, counts * success / (1 - success), success)
 
 
 def likelihood_of(name: str, ratings: np.ndarray) -> Likelihood:

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from recsys_plugins.bridge.dataset import TrainingSet
-from recsys_plugins.core.query import Query
+from recsys_plugins.core.histories import Histories
+from recsys_plugins.core.query import Codes, Query
 from recsys_plugins.models.bayesian_pmf.covariates import Covariates, Kinds, taste_basis
 from recsys_plugins.models.bayesian_pmf.gibbs import fit_gibbs, gaussian_draws
 from recsys_plugins.models.bayesian_pmf.likelihoods import likelihood_of
@@ -25,24 +25,30 @@ _ALL = slice(None)
 class RatingPosterior:
     """`arrays` is all that is learnt. Draws of users or items are rows by draws by a bias and the factors."""
 
-    def __init__(self, dataset: TrainingSet, settings: BayesianSettings, kinds: dict[str, Kinds]) -> None:
-        self.dataset, self.settings, self.kinds = dataset, settings, kinds
-        self.arrays: dict[str, np.ndarray] = {}
-        histories = dataset.histories
+    def __init__(
+        self,
+        histories: Histories,
+        n_items: int,
+        codes: dict[str, Codes],
+        kinds: dict[str, Kinds],
+        settings: BayesianSettings,
+        arrays: dict[str, np.ndarray],
+    ) -> None:
+        self.histories, self.n_items, self.codes, self.kinds = histories, n_items, codes, kinds
+        self.settings, self.arrays = settings, arrays
         rated = np.isfinite(histories.ratings)
         self.ratings = histories.ratings[rated].astype(np.float64)
         self.likelihood = likelihood_of(settings.likelihood, self.ratings)
         self.numbers = {"user": histories.owners[rated], "item": histories.items[rated]}
         # By number: the row among those with ratings, or -1.
         self.places = {
-            side: _places(self.numbers[side], size)
-            for side, size in zip(SIDES, (dataset.user_num, dataset.item_num), strict=True)
+            side: _places(self.numbers[side], size) for side, size in zip(SIDES, (len(histories), n_items), strict=True)
         }
 
     def fit(self, rng: np.random.Generator) -> list[str]:
         """Returns what the user should know about the fit."""
         settings = self.settings
-        self.arrays = {
+        self.arrays |= {
             f"{side}_basis": taste_basis(chosen, settings.taste_size, int(rng.integers(2**32)))
             for side, chosen in self._chosen.items()
         }
@@ -77,7 +83,7 @@ class RatingPosterior:
         places, history = self.places["user"][query.users], query.history
         if (places >= 0).all():
             return self.arrays["user_rows"][places, draws]
-        covariates = self._covariates["user"].matrix(query.features, history.matrix(self.dataset.item_num))
+        covariates = self._covariates["user"].matrix(query.features, history.matrix(self.n_items))
         rows = self._rows("user", places, covariates, draws)
         for row in np.unique(history.owners[np.isfinite(history.ratings) & (places < 0)[history.owners]]):
             own = history.take(np.array([row]))
@@ -130,10 +136,10 @@ class RatingPosterior:
     def _catalogue(self) -> tuple[slice, np.ndarray]:
         """Every item's draws side by side, thinned to the memory bound."""
         stored, width = self.arrays["item_scales"].shape
-        affordable = self.settings.draws_memory_mb * 1e6 // (self.dataset.item_num * width * np.float32().nbytes)
+        affordable = self.settings.draws_memory_mb * 1e6 // (self.n_items * width * np.float32().nbytes)
         wanted = stored if self.settings.ranking == "rating" else _WEIGHT_DRAWS
         draws = slice(None, None, int(np.ceil(stored / np.clip(affordable, 1, wanted))))
-        items = np.empty((self.dataset.item_num, len(range(stored)[draws]), width), np.float32)
+        items = np.empty((self.n_items, len(range(stored)[draws]), width), np.float32)
         for block in self.blocks(np.arange(len(items))):
             items[block] = self.items(block, draws)
         return draws, items.reshape(len(items), -1)
@@ -164,7 +170,7 @@ class RatingPosterior:
 
     @cached_property
     def _chosen(self) -> dict[str, sparse.csr_matrix]:
-        chosen = self.dataset.histories.matrix(self.dataset.item_num)
+        chosen = self.histories.matrix(self.n_items)
         return {"user": chosen, "item": chosen.T.tocsr()}
 
     @cached_property
@@ -176,8 +182,7 @@ class RatingPosterior:
 
     @cached_property
     def _matrices(self) -> dict[str, sparse.csr_matrix]:
-        tables = {"user": self.dataset.users, "item": self.dataset.items}
-        return {side: self._covariates[side].matrix(tables[side].codes, self._chosen[side]) for side in SIDES}
+        return {side: self._covariates[side].matrix(self.codes[side], self._chosen[side]) for side in SIDES}
 
 
 def _places(numbers: np.ndarray, size: int) -> np.ndarray:

@@ -17,7 +17,10 @@ from recsys_plugins.bridge.weights import Solved
 from recsys_plugins.core.query import Query
 from recsys_plugins.errors import UserError
 from recsys_plugins.models.base import Embeddings, Scoring
-from recsys_plugins.models.evidence import Contributions, Similarities
+from recsys_plugins.models.capabilities import Capabilities
+from recsys_plugins.pipeline.scorers.base import Contributions, Scorer
+from recsys_plugins.pipeline.scorers.item_matrix import ItemMatrixScorer
+from recsys_plugins.pipeline.similarity import SHARED_USERS, MatrixSimilarity, Similarity
 
 # ItemKNN compares all items, or users, with each other, so its time grows with the square of their number.
 MAX_KNN_ROWS = 100_000
@@ -90,6 +93,8 @@ class _Propagated(Embeddings):
 class _ItemKNN(Solved, Scoring):
     """Scores on demand, where the stock class stores every user-item score."""
 
+    capabilities = Capabilities(history=True)
+
     def __init__(self, config: Config, dataset: TrainingSet) -> None:
         GeneralRecommender.__init__(self, config, dataset)
         self.method = config["knn_method"]
@@ -101,44 +106,50 @@ class _ItemKNN(Solved, Scoring):
         self.interaction_matrix = dataset.inter_matrix(form="csr").astype(np.float32)
         similarity = itemknn.ComputeSimilarity(self.interaction_matrix, config["k"], config["shrink"], self.method)
         self.w = similarity.compute_similarity()[1].tocsr()
+        self._narrow_capabilities()
+
+    def load_other_parameter(self, saved: dict[str, Any]) -> None:
+        vars(self).update(saved)
+        self._narrow_capabilities()
+
+    def export(self) -> Scorer | None:
+        return ItemMatrixScorer(self.w) if self.method == "item" else None
 
     def score(self, query: Query) -> np.ndarray:
-        if self.method == "user":
-            return (self.w[query.users] @ self.interaction_matrix).toarray()
-        return (self.interaction_matrix[query.users] @ self.w).toarray()
+        scorer = self.export()
+        return scorer.scores(query) if scorer else (self.w[query.users] @ self.interaction_matrix).toarray()
 
-    def contributions(self, query: Query, items: np.ndarray) -> Contributions:
+    def contributions(self, query: Query, items: np.ndarray) -> Contributions | None:
         if self.method == "user":
             return Contributions.of_product("users", self.w[query.users], self.interaction_matrix, items)
-        return Contributions.of_product("items", self.interaction_matrix[query.users], self.w, items)
+        return super().contributions(query, items)
 
-    def similarities(self, item: int) -> Similarities | None:
-        basis = "the cosine of their interactions: the same users chose them"
-        return None if self.method == "user" else Similarities(self.w[:, [item]].toarray()[:, 0], basis)
+    def similarity_measure(self) -> Similarity | None:
+        return MatrixSimilarity(SHARED_USERS, self.w.T.tocsr()) if self.method == "item" else None
+
+    def _narrow_capabilities(self) -> None:
+        """The user form finds its neighbours once, among the users that it is trained on."""
+        self.capabilities = Capabilities(history=self.method == "item")
 
 
 class _EASE(Solved, Scoring):
-    interaction_matrix: sparse.csr_matrix
+    capabilities = Capabilities(history=True)
     item_similarity: np.ndarray
 
-    def score(self, query: Query) -> np.ndarray:
-        return np.asarray(self.interaction_matrix[query.users] @ self.item_similarity)
+    def export(self) -> Scorer:
+        return ItemMatrixScorer(np.asarray(self.item_similarity))
 
-    def contributions(self, query: Query, items: np.ndarray) -> Contributions:
-        return Contributions.of_product("items", self.interaction_matrix[query.users], self.item_similarity, items)
-
-    def similarities(self, item: int) -> Similarities:
-        return Similarities(
-            np.asarray(self.item_similarity[item]).ravel(), "the weight that the model learnt between them"
-        )
+    def similarity_measure(self) -> Similarity:
+        return MatrixSimilarity("the weight that the model learnt between them", np.asarray(self.item_similarity))
 
 
-class _ADMMSLIM(Solved, Scoring):
+class _ADMMSLIM(_EASE):
     """The stock class breaks ties with fresh noise, so that no two calls agree."""
 
-    def score(self: Any, query: Query) -> np.ndarray:
-        means = self.item_means * self.center_columns
-        return (self.interaction_matrix[query.users].toarray() - means) @ self.item_similarity + means
+    def export(self: Any) -> Scorer:
+        matrix = np.asarray(self.item_similarity)
+        bias = self.item_means - self.item_means @ matrix if self.center_columns else None
+        return ItemMatrixScorer(matrix, bias=bias)
 
 
 class _DGCF(_Propagated):

@@ -8,5 +8,5 @@ from recsys_plugins.pipeline.mixers.fusion import Fusion
 from recsys_plugins.pipeline.mixers.logistic import Logistic
 from recsys_plugins.pipeline.mixers.shares import Shares
 
-# A mixer has `members`, `describe()` and `mix(lists by member, k)`.
+# A mixer has `members`, `describe()`, `pruned()` and `mix(lists by member, k)`.
 Mixer = Annotated[Shares | Fusion | Logistic, Field(discriminator="method")]

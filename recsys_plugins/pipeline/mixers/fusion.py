@@ -25,6 +25,10 @@ class Fusion(Voting):
     def members(self) -> list[str]:
         return list(self.weights)
 
+    def pruned(self) -> Self:
+        """The same mix, without the members that have no weight."""
+        return self.model_copy(update={"weights": {model: own for model, own in self.weights.items() if own}})
+
     def describe(self) -> str:
         weights = ", ".join(f"{model} {weight:g}" for model, weight in self.weights.items())
         return f"{weights}; constant {self.constant:g}"

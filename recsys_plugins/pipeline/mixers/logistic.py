@@ -46,6 +46,10 @@ class Logistic(Voting):
     def _heard(self) -> list[str]:
         return [model for model, own in self.coefficients.items() if any(own.vector)]
 
+    def pruned(self) -> Self:
+        """The same mix, without the members whose coefficients are all zero."""
+        return self.model_copy(update={"coefficients": {model: self.coefficients[model] for model in self._heard}})
+
     def describe(self) -> str:
         heard = self._heard
         return f"logistic regression on {', '.join(heard)}" if len(heard) > 1 else f"{heard[0]} alone"

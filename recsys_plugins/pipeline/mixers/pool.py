@@ -26,7 +26,7 @@ class Pool:
 
     @classmethod
     def of(cls, lists: Mapping[str, Lists], depth: int) -> "Pool":
-        padded = {model: _exactly(own, depth) for model, own in lists.items()}
+        padded = {model: own.resized(depth) for model, own in lists.items()}
         offered = np.hstack([own.items for own in padded.values()])
         order = offered.argsort(axis=1)
         ascending = np.take_along_axis(offered, order, axis=1)
@@ -45,7 +45,7 @@ class Pool:
         for model, given in votes.items():
             totals[self.cells[model]] += given
             offered[self.cells[model]] = True
-        return _exactly(rank(totals.reshape(self.items.shape), k, allowed=offered.reshape(self.items.shape)), k)
+        return rank(totals.reshape(self.items.shape), k, allowed=offered.reshape(self.items.shape)).resized(k)
 
     def items_at(self, columns: np.ndarray) -> np.ndarray:
         return np.take_along_axis(self.items, columns, axis=1)
@@ -86,9 +86,3 @@ class Voting(Settings):
             mixed.items[rows], mixed.scores[rows] = pool.items_at(best.items), best.scores
             mixed.sources[rows] = pool.strongest(votes, best.items)
         return mixed
-
-
-def _exactly(lists: Lists, depth: int) -> Lists:
-    sized, width = Lists.empty(len(lists.items), depth), min(depth, lists.items.shape[1])
-    sized.items[:, :width], sized.scores[:, :width] = lists.items[:, :width], lists.scores[:, :width]
-    return sized

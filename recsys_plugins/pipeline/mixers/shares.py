@@ -27,6 +27,10 @@ class Shares(Settings):
     def members(self) -> list[str]:
         return list(self.shares)
 
+    def pruned(self) -> Self:
+        """The same mix, without the members that have no share."""
+        return self.model_copy(update={"shares": {model: own for model, own in self.shares.items() if own}})
+
     def describe(self) -> str:
         return ", ".join(f"{model} {share}" for model, share in self.shares.items())
 

@@ -3,18 +3,17 @@
 from collections.abc import Callable, Hashable
 from functools import cached_property
 from threading import RLock
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import streamlit as st
 
+from recsys_plugins.core.query import Query
 from recsys_plugins.data.split import PARTS
+from recsys_plugins.hybrid.choice import saved_members
 from recsys_plugins.report.study import Study
-from recsys_plugins.retrieval.recommender import Recommender, saved_members
+from recsys_plugins.retrieval.recommender import Recommender
 from recsys_plugins.store.experiment import Experiment, Run
-
-if TYPE_CHECKING:
-    from recsys_plugins.retrieval.explaining import Explainer
 
 T = TypeVar("T")
 
@@ -48,15 +47,8 @@ class Showroom(Study):
         """Why a single model listed these items at test, from what it knew of the user then."""
         if run.kind != "model":
             return ["From lists made elsewhere."] * len(items)
-        explainer = self.once(("explainer", run.path), lambda: self._explainer(run))
-        query = explainer.likeness.scorer.stage_query(self.split.stage("test"), np.array([user]))
-        return [explanation["text"] for explanation in explainer.explain(query, items)]
-
-    def _explainer(self, run: Run) -> "Explainer":
-        from recsys_plugins.retrieval.explaining import Explainer  # these import torch
-        from recsys_plugins.retrieval.likeness import Likeness
-
-        return Explainer(Likeness(self.recommender(run).scorers[run.model]), self.split)
+        query = Query.of_users(np.array([user]), self.split.stage("test").history, self.split.users.codes)
+        return [explanation["text"] for explanation in self.recommender(run).explain(query, items, run.model)]
 
     @cached_property
     def users_with_hits(self) -> np.ndarray:

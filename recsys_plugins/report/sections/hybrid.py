@@ -5,14 +5,13 @@ from itertools import combinations
 import numpy as np
 from plotly.graph_objects import Figure
 
-from recsys_plugins.hybrid.choice import Choice
+from recsys_plugins.hybrid.choice import Choice, saved_members
 from recsys_plugins.hybrid.tuning import Tuning
 from recsys_plugins.pipeline.mixers.shares import Shares
 from recsys_plugins.report.blocks import Blocks, Chart, Commands
 from recsys_plugins.report.charts import GREY, HEIGHT, MAIN, new_figure, plain, whole_numbers
 from recsys_plugins.report.study import Study
 from recsys_plugins.report.tables import Table, hybrid_tables
-from recsys_plugins.retrieval.recommender import saved_members
 from recsys_plugins.store.experiment import Run
 
 

@@ -20,7 +20,7 @@ SHORT_ADVI = {"ranking": "rating", "epochs": 60, "learning_rate": 0.05, "train_b
 
 def all_pairs(scorer):
     """The draws of the predictor for every user and item, new ones among them."""
-    posterior, dataset = scorer.model.posterior, scorer.dataset
+    posterior, dataset = scorer.model.scorer.posterior, scorer.dataset
     users = posterior.users(dataset.query(np.arange(1, dataset.user_num)))
     return np.concatenate([posterior.predictor(user[None], np.arange(1, dataset.item_num)) for user in users])
 
@@ -33,7 +33,7 @@ def test_gibbs_has_the_posterior_that_nuts_finds():
     assert np.abs((ours.mean(axis=1) - theirs.mean(axis=1)) / theirs.std(axis=1)).mean() < 0.08
     assert ours.std(axis=1).mean() == pytest.approx(theirs.std(axis=1).mean(), rel=0.04)
     for name in ("noise", "user_noise", "user_scales", "item_scales"):
-        medians = [np.median(scorer.model.posterior.arrays[name]) for scorer in (gibbs, nuts)]
+        medians = [np.median(scorer.model.scorer.posterior.arrays[name]) for scorer in (gibbs, nuts)]
         assert medians[0] == pytest.approx(medians[1], rel=0.08), name
     assert not any("R-hat" in note for note in gibbs.model.notes + nuts.model.notes)
 
@@ -71,7 +71,7 @@ def test_the_classic_preset_learns_and_repeats_itself():
 
 def test_the_classic_preset_declares_its_priors():
     split = split_of(clustered_events(users=6, items=6, per_user=5))
-    posterior = fitted(split, epochs=2, embedding_size=2, use_features=False, taste_size=0).model.posterior
+    posterior = fitted(split, epochs=2, embedding_size=2, use_features=False, taste_size=0).model.scorer.posterior
     posterior.settings = BayesianSettings(preset="classic")
     posterior.likelihood = likelihood_of("poisson", posterior.ratings)
     problem, rng = posterior.problem(), np.random.default_rng(0)

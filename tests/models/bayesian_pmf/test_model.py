@@ -11,11 +11,10 @@ from recsys_plugins.evaluation.metrics import mean_metrics
 from recsys_plugins.models.bayesian_pmf import gibbs, posterior
 from recsys_plugins.models.bayesian_pmf.diagnostics import bound_doubts, chain_doubts
 from recsys_plugins.models.bayesian_pmf.likelihoods import Counts
-from recsys_plugins.pipeline.directory import Directory
 from recsys_plugins.workflows.jobs import plan_jobs
 from recsys_plugins.workflows.rating_checks import RatingChecks
 from recsys_plugins.workflows.training import train_and_test, train_and_validate
-from tests.helpers import clustered_events, python, split_of
+from tests.helpers import clustered_events, python, query_of, split_of
 from tests.models.bayesian_pmf.planted import NOISE, fitted, planted_events, with_parity
 
 
@@ -108,7 +107,7 @@ def test_the_sampler_is_right_in_blocks(split, monkeypatch):
 def test_ranking_by_rating_alone_follows_the_predictions(split):
     scorer = fitted(split, ranking="rating", epochs=30)
     query, items = scorer.dataset.query(np.array([1])), np.arange(1, split.item_ids.size)
-    scores = scorer.model.posterior.likelihood.clip(scorer.scores(query)[0, items])
+    scores = scorer.model.scorer.posterior.likelihood.clip(scorer.scores(query)[0, items])
     np.testing.assert_allclose(scores, predictions(scorer, query, items)["rating"], rtol=1e-5)
 
 
@@ -161,7 +160,7 @@ def test_one_huge_count_does_not_take_over_the_lists():
     events.loc[events["item_id"] == "i0", "rating"] = 1e9
     split = split_of(events)
     scorer = fitted(split, epochs=40)
-    standing = scorer.model.posterior.standing(scorer.dataset.query(np.arange(1, 61)))
+    standing = scorer.model.scorer.posterior.standing(scorer.dataset.query(np.arange(1, 61)))
     assert standing.max() == 3
 
 
@@ -174,7 +173,7 @@ def test_the_seed_decides_the_fit():
 
 def test_draws_keep_to_the_memory_bound(split):
     model = fitted(split, draws_memory_mb=0.1, epochs=60).model
-    drawn = [array for name, array in model.posterior.arrays.items() if not name.endswith("_basis")]
+    drawn = [array for name, array in model.scorer.posterior.arrays.items() if not name.endswith("_basis")]
     assert 0.08e6 < sum(array.nbytes for array in drawn) <= 0.1e6
     assert any("of 120 draws" in note for note in model.notes)
     with pytest.raises(UserError, match=r"Raise BayesianPMF\.draws_memory_mb"):
@@ -185,8 +184,8 @@ def test_items_without_ratings_take_no_draws():
     unrated = pd.DataFrame({"user_id": [f"u{n % 60}" for n in range(3000)], "item_id": [f"x{n}" for n in range(3000)]})
     split = split_of(pd.concat([clustered_events().drop(columns="timestamp"), unrated], ignore_index=True))
     scorer = fitted(split, epochs=30, draws_memory_mb=0.5, exposure_epochs=2, ranking="rating")
-    assert len(scorer.model.posterior.arrays["item_rows"]) <= 48
-    assert scorer.model.posterior._catalogue[1].nbytes <= 0.5e6
+    assert len(scorer.model.scorer.posterior.arrays["item_rows"]) <= 48
+    assert scorer.model.scorer.posterior._catalogue[1].nbytes <= 0.5e6
 
 
 def test_an_unconverged_fit_says_so_and_early_stopping_cuts_nothing_short(split):
@@ -225,7 +224,7 @@ def test_settings_that_do_not_fit_together_are_refused():
 
 def test_a_visitor_s_history_steers_the_list():
     split = split_of(clustered_events())
-    query, _ = Directory.of(split).visitor(["i0", "i3", "i6"], {})
+    query = query_of(split, history=["i0", "i3", "i6"])
     best = np.argsort(-fitted(split, epochs=40).scores(query)[0, 1:])[:8] + 1
     assert {int(item[1:]) % 3 for item in split.item_ids.text(best)} == {0}
 

@@ -1,16 +1,22 @@
-"""User vectors from histories by ridge regression. Imports no torch, so that the server can use it."""
+"""User vectors from histories by ridge regression."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy.linalg import blas, lapack
+from threadpoolctl import ThreadpoolController
 
-from recsys_plugins.core.histories import Histories
+from recsys_plugins.core.query import Query
+from recsys_plugins.pipeline.scorers.base import Contributions
+from recsys_plugins.pipeline.scorers.vectors import Encoder
+
+_THREADS = ThreadpoolController()
 
 
 @dataclass(frozen=True, eq=False)
-class Ridge:
+class Ridge(Encoder):
     """A user's vector predicts 1 for the history's items, each with the weight `confidence`, and 0 for the other
     trained items. With `H = item_factors[history]`, it solves
 
@@ -21,15 +27,18 @@ class Ridge:
     gram: np.ndarray  # float64: the trained items' Gram matrix, with the regularisation on its diagonal
     confidence: float  # at least 1
 
-    def user_vectors(self, history: Histories) -> np.ndarray:
-        solved = np.stack([self._solve(items) for items in np.split(history.items, history.offsets[1:-1])])
-        return (solved @ self._whitening.T).astype(np.float32)
+    def vectors(self, query: Query) -> np.ndarray:
+        history = query.history
+        # The systems are too small to gain from threads, and idle BLAS threads would spin against torch's.
+        with _THREADS.limit(limits=1, user_api="blas") if len(query) > 1 else nullcontext():
+            solved = np.stack([self._solve(items) for items in np.split(history.items, history.offsets[1:-1])])
+            return (solved @ self._whitening.T).astype(np.float32)
 
-    def terms(self, history: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """What each item of one history adds to the score of each of `items`."""
-        known = self.item_factors[history].astype(np.float64)
+    def contributions(self, query: Query, items: np.ndarray) -> Contributions:
+        known = self.item_factors[query.history.items].astype(np.float64)
         system = self.gram + (self.confidence - 1) * known.T @ known
-        return self.confidence * known @ np.linalg.solve(system, self.item_factors[items].T)
+        terms = self.confidence * known @ np.linalg.solve(system, self.item_factors[items].T)
+        return Contributions("items", query.history.items, terms)
 
     @cached_property
     def _whitening(self) -> np.ndarray:

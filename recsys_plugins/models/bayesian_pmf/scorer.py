@@ -1,0 +1,87 @@
+"""BayesianPMF's predictions from its fitted arrays. Imports no torch, so that a bundle can hold it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from recsys_plugins.core.histories import Histories
+from recsys_plugins.core.query import Codes, Query
+from recsys_plugins.errors import UserError
+from recsys_plugins.evaluation.ratings import INTERVAL_LEVEL
+from recsys_plugins.models.bayesian_pmf import exposure
+from recsys_plugins.models.bayesian_pmf.covariates import Kinds
+from recsys_plugins.models.bayesian_pmf.exploration import explore
+from recsys_plugins.models.bayesian_pmf.posterior import RatingPosterior
+from recsys_plugins.models.bayesian_pmf.settings import BayesianSettings
+from recsys_plugins.pipeline.scorers.base import Columns, Scorer
+
+NO_RATINGS = "This needs ratings, and the training data has none. Name their column with dataset.columns.rating"
+
+
+@dataclass(frozen=True, eq=False)
+class BayesianScorer(Scorer):
+    """The two models on their training rows, which the priors of new users and items are worked out from.
+
+    Attributes:
+        codes: The features of the sides "user" and "item", by number. Empty if they are not used.
+        draws: What the rating model has learnt. Fitting fills it.
+        exposure: What the exposure model has learnt, likewise.
+    """
+
+    form = "posterior draws"
+
+    settings: BayesianSettings
+    histories: Histories
+    n_items: int
+    codes: dict[str, Codes]
+    draws: dict[str, np.ndarray] = field(default_factory=dict)
+    exposure: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @cached_property
+    def kinds(self) -> dict[str, Kinds]:
+        return {side: Kinds(codes) for side, codes in self.codes.items()}
+
+    @cached_property
+    def rated(self) -> bool:
+        return bool(np.isfinite(self.histories.ratings).any())
+
+    @cached_property
+    def posterior(self) -> RatingPosterior:
+        if not self.rated:
+            raise UserError(f"{NO_RATINGS}.")
+        return RatingPosterior(self.histories, self.n_items, self.codes, self.kinds, self.settings, self.draws)
+
+    def scores(self, query: Query) -> np.ndarray:
+        if self.settings.ranking == "rating":
+            return self.posterior.likelihood.expected(self.posterior.mean_predictor(query))
+        scores = np.log(self._exposure_users(query) @ self._exposure_items.T)
+        if self.rated and self.settings.ranking == "both":
+            scores += self.settings.rating_weight * self.posterior.standing(query)
+        return scores
+
+    def details(self, query: Query, items: np.ndarray) -> Columns:
+        return self.posterior.predict(query, np.zeros(len(items), int), items, INTERVAL_LEVEL) if self.rated else {}
+
+    @property
+    def can_explore(self) -> bool:
+        return self.rated
+
+    def explore(self, query: Query, k: int, factor: float, hidden: np.ndarray) -> Columns:
+        return explore(self.posterior, query, np.setdiff1d(np.arange(1, self.n_items), hidden), k, factor)
+
+    def _exposure_users(self, query: Query) -> np.ndarray:
+        factors = exposure.fold_in(query.history.matrix(self.n_items), self.exposure)
+        if (new := query.history.lengths == 0).any():
+            kinds = self.kinds["user"].matrix(query.features, len(query))[new]
+            typical = np.tile(self.exposure["typical_user"], (new.sum(), 1))
+            factors[new] = exposure.lean_to_kind(typical, kinds, self.exposure["profiles"])
+        return factors
+
+    @cached_property
+    def _exposure_items(self) -> np.ndarray:
+        factors, known = self.exposure["means"].copy(), np.bincount(self.histories.items, minlength=self.n_items) > 0
+        kinds = self.kinds["item"].matrix(self.codes["item"], self.n_items)
+        profiles = exposure.kind_profiles(kinds[known], factors[known])
+        factors[~known] = exposure.lean_to_kind(factors[~known], kinds[~known], profiles)
+        return factors

@@ -1,0 +1,33 @@
+"""Many users' lists as tables."""
+
+import numpy as np
+import pyarrow as pa
+
+from recsys_plugins.pipeline.directory import Directory
+from recsys_plugins.pipeline.listing import Slots
+from recsys_plugins.pipeline.sources import Source
+
+_COLUMNS = {"user_id": "string", "item_id": "string", "rank": "int32", "score": "float32", "source": "string"}
+
+
+class ListTables:
+    """Makes tables with a row for each filled slot. They end in a column `title` if the items have titles."""
+
+    def __init__(self, directory: Directory) -> None:
+        self._item_ids = pa.array(["", *directory.item_ids.index], pa.string())
+        self._titles = [pa.array(directory.titles, pa.string())] * any(directory.titles)
+        self._sources = pa.array([source.label for source in Source])
+        self.schema = pa.schema(_COLUMNS | ({"title": "string"} if self._titles else {}))
+
+    def of(self, user_ids: list[str], slots: Slots) -> pa.Table:
+        rows, places = np.nonzero(slots.items)
+        items = slots.items[rows, places]
+        columns = [
+            pa.array(user_ids, pa.string()).take(rows),
+            self._item_ids.take(items),
+            places + 1,
+            slots.scores[rows, places].astype(np.float32),
+            self._sources.take(slots.sources[rows, places]),
+            *(titles.take(items) for titles in self._titles),
+        ]
+        return pa.table(columns, schema=self.schema)

@@ -1,0 +1,66 @@
+"""One model in a pipeline: its scorer, and popularity for whoever it cannot serve."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from recsys_plugins.core.lists import Lists
+from recsys_plugins.core.query import Query
+from recsys_plugins.pipeline.filters import Eligible
+from recsys_plugins.pipeline.scorers.base import Scorer
+from recsys_plugins.pipeline.scorers.baselines import Popularity
+from recsys_plugins.pipeline.similarity import Similarity
+from recsys_plugins.pipeline.sources import Audience, Source
+
+_POPULARITY = Source.POPULARITY.value  # NumPy compares with a plain number several times faster than with an enum
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """A pipeline has one member, or those of a hybrid.
+
+    Attributes:
+        name: The model's.
+        audience: Whom the scorer can serve, beside the users that it was trained on.
+        user_sources: The `Source` of each stored user's list. Shape (user numbers,).
+        measure: Its similarity of items, or a function that works that out when it is first needed.
+    """
+
+    name: str
+    scorer: Scorer
+    audience: Audience
+    user_sources: np.ndarray
+    fallback: Popularity
+    measure: Similarity | Callable[[], Similarity | None] | None
+
+    @cached_property
+    def similarity(self) -> Similarity | None:
+        return self.measure() if callable(self.measure) else self.measure
+
+    def as_scorer_sees(self, query: Query) -> Query:
+        """Users without training rows lose their number, since nothing was learnt for it."""
+        return Query(self._trained_users[query.users], query.history, query.features, query.stored)
+
+    def sources(self, query: Query) -> np.ndarray:
+        """The `Source` of each row's list."""
+        if query.stored is not None:
+            return self.user_sources[query.stored]
+        return self.audience.sources(self.as_scorer_sees(query))
+
+    def best(self, query: Query, k: int, eligible: Eligible) -> tuple[Lists, np.ndarray]:
+        """Each row's list, which only stored lists leave short of min(k, eligible), and its `Source`."""
+        sources, query = self.sources(query), self.as_scorer_sees(query)
+        unserved = sources == _POPULARITY
+        if (count := np.count_nonzero(unserved)) in (0, len(query)):
+            return (self.fallback if count else self.scorer).best(query, k, eligible), sources
+        lists = Lists.empty(len(query), k)
+        for scorer, rows in ((self.scorer, np.flatnonzero(~unserved)), (self.fallback, np.flatnonzero(unserved))):
+            own = scorer.best(query.take(rows), k, eligible.take(rows)).resized(k)
+            lists.items[rows], lists.scores[rows] = own.items, own.scores
+        return lists, sources
+
+    @cached_property
+    def _trained_users(self) -> np.ndarray:
+        return np.arange(len(self.user_sources)) * (self.user_sources == Source.MODEL)

@@ -1,0 +1,174 @@
+"""From a request in the data's own ids and values to a query and its filters."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+
+from recsys_plugins.core.histories import Histories
+from recsys_plugins.core.query import Codes, Query
+from recsys_plugins.core.ranking import NO_ITEMS, ItemSets
+from recsys_plugins.data.features import Feature
+from recsys_plugins.errors import UserError, unknown
+from recsys_plugins.pipeline.directory import Directory
+from recsys_plugins.pipeline.filters import Eligible, holders
+
+Id: TypeAlias = str | int
+# An item's id, a pair of an id and a rating, or a mapping with `item_id` and optionally `rating`.
+Event: TypeAlias = Id | tuple[Id, float | None] | Mapping[str, Any]
+
+_MAX_RATING = float(np.finfo(np.float32).max)
+
+
+class RequestError(UserError):
+    """A mistake in one argument of a request, which `argument` names."""
+
+    def __init__(self, argument: str, reason: str) -> None:
+        super().__init__(reason)
+        self.argument = argument
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What a request's lists must keep to. `Pipeline.recommend` describes each."""
+
+    exclude: Iterable[Id] = ()
+    candidates: Iterable[Id] | None = None
+    where: Mapping[str, Any] | None = None
+    max_per: Mapping[str, int] | None = None
+
+
+class RequestReader:
+    """Reads one request, and collects what the directory does not know of it."""
+
+    def __init__(self, directory: Directory) -> None:
+        self.directory = directory
+        self.unknown_items: dict[str, None] = {}  # a set that keeps its order
+        self.unknown_features: dict[str, list[str]] = {}
+        self._low_rated = NO_ITEMS.indices
+
+    def query(self, user: Id | None, history: Iterable[Event] | None, features: Mapping[str, Any] | None) -> Query:
+        """The user as stored, or else a visitor, with `history` and `features` added."""
+        number = 0 if user is None else self.directory.user_ids.number(id_text(user))
+        query = self.directory.query(np.array([number]))
+        events = _as_list(() if history is None else history)
+        if not events and not features:
+            return query
+        extended = self._extended(query.history, events) if events else query.history
+        return Query(query.users, extended, query.features | self._codes(features or {}))
+
+    def user_ids(self, users: Iterable[Id]) -> list[str]:
+        """As text, each once."""
+        return list(dict.fromkeys(map(id_text, _as_list(users))))
+
+    def eligible(self, hidden: ItemSets, rules: Rules, available: np.ndarray | None) -> Eligible:
+        """`available` is a mask by item number, or None if all items are."""
+        allowed, exclude = available, _as_list(rules.exclude)
+        narrowed = rules.candidates is not None or bool(rules.where)
+        if narrowed or exclude or len(self._low_rated):
+            size = self.directory.item_ids.size
+            allowed = np.ones(size, bool) if available is None else available.copy()
+            allowed[self._numbers(exclude)] = allowed[self._low_rated] = False
+            if rules.candidates is not None:
+                allowed &= np.bincount(self._numbers(_as_list(rules.candidates)), minlength=size) > 0
+            for name, values in (rules.where or {}).items():
+                feature = self._item_feature("where", name)
+                codes = [code for value in _as_list(values) for code in self._encoded(feature, value)]
+                allowed &= holders(self.directory.item_values[feature.name], codes)
+        return Eligible(hidden, allowed, exact=narrowed or bool(rules.max_per))
+
+    def caps(self, rules: Rules) -> dict[str, int]:
+        """`max_per`, under the features' own names."""
+        for name, most in (rules.max_per or {}).items():
+            if not isinstance(most, int | np.integer) or most < 1:
+                raise RequestError("max_per", f"max_per of '{name}' must be a whole number from 1, but got {most!r}.")
+        return {self._item_feature("max_per", name).name: most for name, most in (rules.max_per or {}).items()}
+
+    def _numbers(self, item_ids: Sequence[Id]) -> np.ndarray:
+        """Item numbers, with 0 for an unknown id."""
+        texts = [item_id if type(item_id) is str else id_text(item_id) for item_id in item_ids]
+        numbers = self.directory.item_ids.numbers(texts)
+        if not numbers.all():
+            for place in np.flatnonzero(numbers == 0):
+                numbers[place] = self.directory.item_ids.number(texts[place])
+            self.unknown_items |= dict.fromkeys(texts[place] for place in np.flatnonzero(numbers == 0))
+        return numbers
+
+    def _extended(self, stored: Histories, events: list[Any]) -> Histories:
+        ratings = np.full(len(events), np.nan, np.float32)
+        if set(map(type, events)) != {str}:
+            events, ratings[:] = map(list, zip(*map(_item_and_rating, events), strict=True))
+        items = self._numbers(events)
+        if self.directory.min_rating is not None:
+            low = ratings < self.directory.min_rating
+            self._low_rated, items = items[low], items * ~low
+        known = items > 0
+        return _once_each(np.concatenate([stored.items, items[known]]), np.append(stored.ratings, ratings[known]))
+
+    def _codes(self, given: Mapping[str, Any]) -> Codes:
+        codes = {}
+        for name, value in given.items():
+            feature = _named(self.directory.features, name) or _refuse("features", name, self.directory.features)
+            if value is not None:
+                codes[feature.name] = np.array([self._encoded(feature, value) or [0]], np.int64)
+        return codes
+
+    def _encoded(self, feature: Feature, value: Any) -> list[int]:
+        codes, unseen = feature.encode_typed(value)
+        if unseen:
+            self.unknown_features.setdefault(feature.name, []).extend(unseen)
+        return codes
+
+    def _item_feature(self, argument: str, name: str) -> Feature:
+        if not (features := self.directory.item_features):
+            raise RequestError(
+                argument,
+                f"{argument} needs categorical features of the items, and there are none here. Name them under "
+                "'items: categorical:' in the dataset's YAML, then run and export the model again.",
+            )
+        return _named(features, name) or _refuse(argument, name, features)
+
+
+def _named(features: list[Feature], name: str) -> Feature | None:
+    by_name = {feature.name.lower(): feature for feature in features} | {f.name: f for f in features}
+    return by_name.get(name) or by_name.get(name.lower())
+
+
+def _refuse(argument: str, name: str, features: list[Feature]) -> NoReturn:
+    raise RequestError(argument, str(unknown("feature", name, [feature.name for feature in features])))
+
+
+def _as_list(values: Any) -> list[Any]:
+    """A single id or value stands for a list of one."""
+    return list(values) if isinstance(values, Iterable) and not isinstance(values, str | Mapping) else [values]
+
+
+def id_text(id_: Any) -> str:
+    # pandas turns whole numbers into floats wherever a row or column also holds a rating or a gap.
+    return str(int(id_)) if isinstance(id_, float | np.floating) and id_.is_integer() else str(id_)
+
+
+def _item_and_rating(event: Any) -> tuple[Id, float]:
+    try:
+        if isinstance(event, Mapping):
+            event = event["item_id"], event.get("rating")
+        item_id, rating = event if isinstance(event, tuple | list | np.ndarray) else (event, None)
+        if not abs(rating := math.nan if rating is None else float(rating)) > _MAX_RATING:
+            return item_id, rating
+    except (KeyError, TypeError, ValueError, OverflowError):
+        pass
+    raise RequestError(
+        "history", f"{event!r} is no event. Give an item's id, or its id and a number, as in ('50', 4.5)."
+    )
+
+
+def _once_each(items: np.ndarray, ratings: np.ndarray) -> Histories:
+    """As in the split, a repeated item counts once: at its first place, with its highest rating."""
+    if len(set(items.tolist())) == len(items):
+        return Histories.single(items, ratings)
+    _, first, of_event = np.unique(items, return_index=True, return_inverse=True)
+    np.fmax.at(ratings, first[of_event], ratings.copy())
+    first.sort()
+    return Histories.single(items[first], ratings[first])

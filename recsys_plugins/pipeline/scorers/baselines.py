@@ -1,0 +1,59 @@
+"""Scorers that know nothing of taste. `Popularity` is also the fallback for whoever a model cannot serve."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from recsys_plugins.core.lists import Lists
+from recsys_plugins.core.query import Query
+from recsys_plugins.core.ranking import best_of
+from recsys_plugins.pipeline.answers import Explanation, explanation
+from recsys_plugins.pipeline.filters import Eligible
+from recsys_plugins.pipeline.scorers.base import Scorer
+
+
+@dataclass(frozen=True, eq=False)
+class Popularity(Scorer):
+    """`counts` holds each item's number of users. Shape (item numbers,)."""
+
+    form = "counts"
+
+    counts: np.ndarray
+
+    def scores(self, query: Query) -> np.ndarray:
+        return np.tile(self.counts, (len(query), 1))
+
+    def best(self, query: Query, k: int, eligible: Eligible) -> Lists:
+        found = []
+        for row in range(len(query)):
+            # Without a mask, only the hidden items can stand between the top and the k best.
+            reach = k + len(eligible.hidden.row(row)) if eligible.allowed is None else None
+            items = self._ranked[eligible.first(row, self._ranked[:reach], k)]
+            found.append((items, self.counts[items]))
+        return Lists.of_rows(found)
+
+    def reasons(self, query: Query, items: np.ndarray) -> list[Explanation]:
+        counts = self.counts[items]
+        return [explanation("popularity", f"Popular: chosen by {n:,.0f} user{'s' * int(n != 1)}.") for n in counts]
+
+    @cached_property
+    def _ranked(self) -> np.ndarray:
+        return best_of(np.arange(1, len(self.counts)), self.counts[1:], len(self.counts))[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Shuffled(Scorer):
+    """A seeded random order for each user, also seeded by their last training item. Shape (user numbers,)."""
+
+    form = "a seed"
+
+    seed: int
+    n_items: int
+    last_items: np.ndarray
+
+    def scores(self, query: Query) -> np.ndarray:
+        # New users all have number 0, so what is known of them tells them apart.
+        last = np.where(query.users > 0, self.last_items[query.users], query.history.latest(1)[:, 0])
+        keys = np.column_stack([query.users, last, *query.features.values()])
+        return np.stack([np.random.default_rng([self.seed, *key]).random(self.n_items) for key in keys])

@@ -1,0 +1,89 @@
+"""Scores that are a weighted sum of rows of an item-to-item matrix, one row for each item of the history."""
+
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+from pydantic import Field, PositiveInt
+from scipy import sparse
+
+from recsys_plugins.core.histories import Histories
+from recsys_plugins.core.query import Query
+from recsys_plugins.pipeline.scorers.base import Contributions, Scorer
+from recsys_plugins.settings import Settings
+
+Strength = Literal["damped", "raw", "binary"]
+
+_HEAVY_ROW = 50_000  # multiplications
+
+
+class HistoryWeights(Settings):
+    """How much each event of a history counts. By default, all count 1."""
+
+    strength: Strength = Field("binary", description="What an event's rating becomes: 1, itself, or a damped form.")
+    usual_rating: float = Field(1.0, description="Stands in for a missing rating, and is the middle of the damping.")
+    mean_centring: bool = Field(False, description="Subtract each user's mean strength.")
+    window: PositiveInt | None = Field(None, description="Count only this many of the latest events.")
+    decay: float = Field(1.0, gt=0, le=1, description="An event counts this much of the one after it.")
+
+    def matrix(self, histories: Histories, n_items: int) -> sparse.csr_matrix:
+        """The weights, of shape (rows, n_items)."""
+        if self.window:
+            ends = histories.offsets[1:]
+            histories = histories.between(np.maximum(histories.offsets[:-1], ends - self.window), ends)
+        values = self._strengths(histories)
+        if self.decay < 1:
+            values = values * self.decay ** (histories.offsets[1:][histories.owners] - 1 - np.arange(len(values)))
+        return histories.matrix(n_items, values.astype(np.float32, copy=False))
+
+    def _strengths(self, histories: Histories) -> np.ndarray:
+        if self.strength == "binary":
+            values = np.ones(len(histories.items), np.float32)
+        else:
+            values = np.nan_to_num(histories.ratings, nan=self.usual_rating)
+        if self.strength == "damped":
+            # The usual rating gives 1 and a zero 0.5. No count of plays reaches 1.5, so one binge cannot dominate.
+            values = 1.5 - self.usual_rating / (values.clip(min=0) + self.usual_rating)
+        if self.mean_centring:
+            owners = histories.owners
+            means = np.bincount(owners, values, len(histories)) / histories.lengths.clip(min=1)
+            # A history without any rating has no mean to speak of: its items are simply liked.
+            rated = np.bincount(owners, ~np.isnan(histories.ratings), len(histories)) > 0
+            values = values - (means * rated)[owners]
+        return values
+
+
+@dataclass(frozen=True, eq=False)
+class ItemMatrixScorer(Scorer):
+    """`weights(history) @ matrix + bias`.
+
+    Attributes:
+        matrix: Dense or CSR, of shape (item numbers, item numbers). Row `i` is what item `i` gives to each item.
+        weights: How much each event of the history counts.
+        bias: Added to every user's scores. Shape (item numbers,).
+    """
+
+    form = "an item-to-item matrix"
+
+    matrix: sparse.csr_matrix | np.ndarray
+    weights: HistoryWeights = field(default_factory=HistoryWeights)
+    bias: np.ndarray | None = None
+
+    def scores(self, query: Query) -> np.ndarray:
+        scores = dense_product(self.weights.matrix(query.history, self.matrix.shape[0]), self.matrix)
+        return scores if self.bias is None else scores + self.bias
+
+    def contributions(self, query: Query, items: np.ndarray) -> Contributions:
+        weights = self.weights.matrix(query.history, self.matrix.shape[0])
+        return Contributions.of_product("items", weights, self.matrix, items)
+
+
+def dense_product(weights: sparse.csr_matrix, matrix: sparse.csr_matrix | np.ndarray) -> np.ndarray:
+    """`weights @ matrix` as an array."""
+    if isinstance(matrix, np.ndarray):
+        return np.asarray(weights @ matrix)
+    if np.diff(matrix.indptr)[weights.indices].sum() < _HEAVY_ROW * weights.shape[0]:
+        return (weights @ matrix).toarray()
+    # Where each row is much work, a sparse product spends most of its time on the result's structure.
+    return np.stack([weights.data[a:b] @ matrix[weights.indices[a:b]] for a, b in pairwise(weights.indptr)])

@@ -1,0 +1,62 @@
+"""Scores from the users whose interactions are most like the history."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from recsys_plugins.core.query import Query
+from recsys_plugins.pipeline.scorers.base import Contributions, Scorer
+from recsys_plugins.pipeline.scorers.item_matrix import HistoryWeights, dense_product
+from recsys_plugins.pipeline.scorers.neighbours import Neighbours
+
+
+@dataclass(frozen=True, eq=False)
+class UserNeighbourScorer(Scorer):
+    """The mean of the neighbours' rows, weighted by similarity, plus `bias`.
+
+    Attributes:
+        interactions: The training rows under `weights`. Shape (user numbers, item numbers).
+        weights: How much each event of a history counts.
+        k: The number of neighbours, or None for all.
+        shrink: Lowers similarities that rest on few interactions.
+        bias: Added to every user's scores. Shape (item numbers,).
+    """
+
+    form = "similar users"
+
+    interactions: sparse.csr_matrix
+    weights: HistoryWeights
+    k: int | None
+    shrink: float
+    bias: np.ndarray
+
+    def scores(self, query: Query) -> np.ndarray:
+        return np.concatenate([dense_product(block, self.interactions) for block in self._shares(query)]) + self.bias
+
+    def contributions(self, query: Query, items: np.ndarray) -> Contributions:
+        return Contributions.of_product("users", next(self._shares(query)), self.interactions, items)
+
+    @cached_property
+    def _neighbours(self) -> Neighbours:
+        return Neighbours(self.interactions, self.k, self.shrink)
+
+    def _shares(self, query: Query) -> Iterator[sparse.csr_matrix]:
+        """In blocks of the query's rows, each neighbour's share of the total similarity."""
+        strengths = self.weights.matrix(query.history, self.interactions.shape[1])
+        own = [user or self._same_user(strengths[row].indices) for row, user in enumerate(query.users.tolist())]
+        for block in self._neighbours.blocks(strengths, np.array(own)):
+            totals = abs(block).sum(axis=1).A1
+            block.data /= np.repeat(totals, np.diff(block.indptr))
+            yield block
+
+    def _same_user(self, items: np.ndarray) -> int:
+        """The user whose history this is, or 0. No one is their own neighbour, whether or not they give their id.
+
+        Training may lack a user's latest rows, so it is the user who has most of these items and no others.
+        """
+        users, shared = np.unique(self._neighbours.columns[items].indices, return_counts=True)
+        shared[(shared < np.diff(self.interactions.indptr)[users]) | (2 * shared < len(items))] = 0
+        return int(users[shared.argmax()]) if shared.any() else 0

@@ -1,0 +1,85 @@
+"""Scores that are the dot product of a user's vector and an item's."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from recsys_plugins.core.lists import Lists
+from recsys_plugins.core.query import Query
+from recsys_plugins.pipeline.filters import Eligible
+from recsys_plugins.pipeline.index import IndexKind, ItemIndex, open_index
+from recsys_plugins.pipeline.scorers.base import Contributions, Scorer
+
+
+class Encoder:
+    """Turns a query into its users' vectors."""
+
+    def vectors(self, query: Query) -> np.ndarray:
+        """float32, of shape (rows, dimensions)."""
+        raise NotImplementedError
+
+    def contributions(self, query: Query, items: np.ndarray) -> Contributions | None:
+        """As for a scorer, if the vector is a sum over the history."""
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class ItemVectors:
+    """Item vectors, and the search for those with the highest dot product.
+
+    Attributes:
+        vectors: float32, of shape (item numbers, dimensions).
+        kind: The FAISS index that searches them. With None they are searched by NumPy and FAISS is never imported,
+            which suits a process that has torch loaded.
+        faiss: The serialised index, if it is an approximate one.
+    """
+
+    vectors: np.ndarray
+    kind: IndexKind | None = None
+    faiss: np.ndarray | None = None
+
+    @cached_property
+    def index(self) -> ItemIndex:
+        return open_index(self.kind or "flat", self.vectors, self.faiss)
+
+    def best(self, queries: np.ndarray, k: int, eligible: Eligible) -> Lists:
+        """For each of the `queries`, of shape (rows, dimensions), its best eligible items."""
+        # For many rows, one product of matrices is several times faster than an exact search for each.
+        if self.kind is None or (len(queries) > 1 and (self.kind == "flat" or eligible.exact)):
+            return eligible.best(queries @ self.vectors.T, k)
+        search = self.index.search_exactly if eligible.exact else self.index.search
+        found = [search(query, k, eligible.mask(row, len(self.vectors))) for row, query in enumerate(queries)]
+        return Lists.of_rows(found)
+
+
+@dataclass(frozen=True, eq=False)
+class VectorScorer(Scorer):
+    """Vectors with a query encoder.
+
+    Attributes:
+        items: The items' vectors.
+        encoder: None for a model that can serve only the users in `user_vectors`.
+        user_vectors: The vectors of the directory's users, worked out at export. Shape (user numbers, dimensions).
+    """
+
+    form = "vectors"
+
+    items: ItemVectors
+    encoder: Encoder | None
+    user_vectors: np.ndarray | None = None
+
+    def scores(self, query: Query) -> np.ndarray:
+        return self.vectors(query) @ self.items.vectors.T
+
+    def best(self, query: Query, k: int, eligible: Eligible) -> Lists:
+        return self.items.best(self.vectors(query), k, eligible)
+
+    def contributions(self, query: Query, items: np.ndarray) -> Contributions | None:
+        return self.encoder.contributions(query, items) if self.encoder else None
+
+    def vectors(self, query: Query) -> np.ndarray:
+        if self.encoder and (self.user_vectors is None or query.stored is None):
+            return self.encoder.vectors(query)
+        assert self.user_vectors is not None
+        return self.user_vectors[query.users if query.stored is None else query.stored]

@@ -1,0 +1,57 @@
+"""Small files that list users or items."""
+
+import csv
+import re
+from pathlib import Path
+from typing import Literal
+
+import pyarrow.parquet as pq
+
+from recsys_plugins.core.ids import Ids
+from recsys_plugins.errors import UserError
+
+Side = Literal["user", "item"]
+
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN = 20  # lines; a title may stand above it
+
+
+def read_ids(path: Path, side: Side, known: Ids) -> list[str]:
+    """One id on each line, or the column `user_id` or `item_id` of a CSV or Parquet table."""
+    try:
+        ids = _parquet_column(path, side) if path.suffix.lower() == ".parquet" else _text_column(path, side)
+    except (OSError, ValueError, csv.Error) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise UserError(f"{path} cannot be read: {reason}. Give a UTF-8 file with one id on each line.") from None
+    ids = [id_.strip() for id_ in ids if id_.strip()]
+    if ids and not any(map(known.number, ids)):
+        raise UserError(
+            f"{path} names no known {side}; its first entry is '{ids[0][:80]}'. Give one id on each line, or a table "
+            f"with a column '{side}_id'."
+        )
+    return ids
+
+
+def _parquet_column(path: Path, side: Side) -> list[str]:
+    table = pq.read_table(path)
+    place = 0 if table.num_columns == 1 else _id_column(table.column_names, side)
+    if place is None:
+        raise ValueError(f"it has no column '{side}_id'")
+    return table.column(place).drop_null().cast("string").to_pylist()
+
+
+def _text_column(path: Path, side: Side) -> list[str]:
+    lines = path.read_text("utf-8-sig").splitlines()
+    for start, line in enumerate(lines[:_HEADER_WITHIN]):
+        separator = max(_SEPARATORS, key=line.count)
+        header, *rows = csv.reader(lines[start:], delimiter=separator) if line.strip() else [[]]
+        if (place := _id_column(header, side)) is not None:
+            return [row[place] for row in rows if len(row) > place]
+    # Only the quotes that a spreadsheet adds are taken off, so that an id may hold a comma.
+    return [row[0] for row in csv.reader(lines, delimiter="\t", skipinitialspace=True) if row]
+
+
+def _id_column(header: list[str], side: Side) -> int | None:
+    names = [re.sub(r"[\W_]", "", name).lower() for name in header]
+    other = {"user": "customer", "item": "product"}[side]
+    return next((names.index(name) for name in (f"{side}id", f"{other}id", side) if name in names), None)

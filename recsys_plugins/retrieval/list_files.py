@@ -1,0 +1,43 @@
+"""Many users' lists as one file."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as pa_csv
+import pyarrow.parquet as pq
+
+from recsys_plugins.errors import UserError
+from recsys_plugins.storage import FORMULA_START, atomic_file
+
+_ROWS_IN_A_GROUP = 2**18
+
+
+def require_list_file(path: Path) -> None:
+    if path.suffix.lower() not in (".parquet", ".csv") or path.is_dir():
+        raise UserError(f"Lists are written to a file that ends in .parquet or .csv, and {path} is none.")
+
+
+def write_lists(blocks: Iterable[pa.Table], schema: pa.Schema, path: Path) -> int:
+    """The file appears whole or not at all. Returns its number of rows."""
+    require_list_file(path)
+    is_csv, rows, waiting = path.suffix.lower() == ".csv", 0, [schema.empty_table()]
+    with atomic_file(path) as draft, (pa_csv.CSVWriter if is_csv else pq.ParquetWriter)(str(draft), schema) as writer:
+        for block in blocks:
+            rows += len(block)
+            waiting.append(_inert(block) if is_csv else block)
+            if sum(map(len, waiting)) >= _ROWS_IN_A_GROUP:  # Parquet is slow to read in many small groups
+                writer.write_table(pa.concat_tables(waiting))
+                del waiting[1:]
+        writer.write_table(pa.concat_tables(waiting))
+    return rows
+
+
+def _inert(table: pa.Table) -> pa.Table:
+    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    columns = [
+        pc.replace_substring_regex(column, f"({FORMULA_START})", r"'\1") if column.type == pa.string() else column
+        for column in table.columns
+    ]
+    return pa.table(columns, schema=table.schema)

@@ -1,0 +1,138 @@
+"""A pipeline on disk: a JSON tree of its parts, with arrays in safetensors, ids in Parquet and graphs in ONNX.
+
+The names of these classes and of their fields are the format. Renaming one needs a migration, and a new field needs a
+default.
+"""
+
+import json
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+from pydantic import BaseModel
+from safetensors.numpy import load_file, save_file
+from scipy import sparse
+
+from recsys_plugins.core.histories import Histories
+from recsys_plugins.core.ids import Ids
+from recsys_plugins.core.lists import Lists
+from recsys_plugins.core.ranking import ItemSets
+from recsys_plugins.data.features import Feature
+from recsys_plugins.models.bayesian_pmf.scorer import BayesianScorer
+from recsys_plugins.models.bayesian_pmf.settings import BayesianSettings
+from recsys_plugins.models.capabilities import Capabilities
+from recsys_plugins.pipeline.directory import Directory
+from recsys_plugins.pipeline.members import Member
+from recsys_plugins.pipeline.mixers import Mixer
+from recsys_plugins.pipeline.recommending import Pipeline
+from recsys_plugins.pipeline.scorers.baselines import Popularity, Shuffled
+from recsys_plugins.pipeline.scorers.item_matrix import HistoryWeights, ItemMatrixScorer
+from recsys_plugins.pipeline.scorers.onnx_encoder import OnnxEncoder
+from recsys_plugins.pipeline.scorers.ridge import Ridge
+from recsys_plugins.pipeline.scorers.stored_lists import StoredLists
+from recsys_plugins.pipeline.scorers.user_neighbours import UserNeighbourScorer
+from recsys_plugins.pipeline.scorers.vectors import ItemVectors, VectorScorer
+from recsys_plugins.pipeline.similarity import InteractionSimilarity, MatrixSimilarity, VectorSimilarity
+
+TREE = "pipeline.json"
+ARRAYS = "arrays.safetensors"
+
+# All that a bundle can hold. Loading builds nothing else.
+_CLASSES: dict[str, Any] = {
+    cls.__name__: cls
+    for cls in (
+        *(Pipeline, Directory, Member, Capabilities, Feature, Histories, ItemSets, Lists),
+        *(VectorScorer, ItemVectors, OnnxEncoder, Ridge),
+        *(ItemMatrixScorer, UserNeighbourScorer, HistoryWeights),
+        *(BayesianScorer, BayesianSettings),
+        *(StoredLists, Popularity, Shuffled),
+        *(VectorSimilarity, MatrixSimilarity, InteractionSimilarity),
+        *get_args(get_args(Mixer)[0]),
+    )
+}
+_CSR_PARTS = ("data", "indices", "indptr")
+
+
+def can_hold(part: object) -> bool:
+    """False for a plugin's own subclass, whose code a server would lack."""
+    return _CLASSES.get(type(part).__name__) is type(part)
+
+
+def save_pipeline(pipeline: Pipeline, folder: Path) -> None:
+    arrays: dict[str, np.ndarray] = {}
+    names: dict[int, tuple[str, np.ndarray]] = {}  # by identity, since parts share arrays
+
+    def encode(value: Any, name: str) -> Any:
+        if isinstance(value, np.ndarray):
+            name = names.setdefault(id(value), (name, value))[0]
+            plain = value.view(np.int64) if value.dtype.kind == "M" else value
+            arrays[name] = arrays[name] if name in arrays else np.array(plain, order="C", copy=None)
+            return {"type": "array", "name": name, "dtype": value.dtype.str}
+        if sparse.issparse(value):
+            parts = {part: encode(getattr(value.tocsr(), part), f"{name}.{part}") for part in _CSR_PARTS}
+            return {"type": "csr", "shape": list(map(int, value.shape)), **parts}
+        if isinstance(value, bytes):
+            (folder / name).write_bytes(value)
+            return {"type": "file", "name": name}
+        if isinstance(value, Ids):
+            value.save(folder / f"{name}.parquet")
+            return {"type": "ids", "name": f"{name}.parquet"}
+        if isinstance(value, BaseModel):
+            return {"type": type(value).__name__, "settings": value.model_dump(mode="json")}
+        if is_dataclass(value):
+            own = {field.name: encode(getattr(value, field.name), f"{name}.{field.name}") for field in fields(value)}
+            return {"type": type(value).__name__, "fields": own}
+        if isinstance(value, dict):  # named by place, since a key may be any text of the user's
+            return {"type": "dict", "items": {k: encode(v, f"{name}.{at}") for at, (k, v) in enumerate(value.items())}}
+        if isinstance(value, list):
+            return [own if isinstance(own, str) else encode(own, f"{name}.{at}") for at, own in enumerate(value)]
+        if isinstance(value, np.datetime64):
+            return {"type": "time", "text": str(value)}
+        return value.item() if isinstance(value, np.generic) else value
+
+    (folder / TREE).write_text(json.dumps(encode(pipeline, "pipeline")), encoding="utf-8")
+    save_file(arrays, folder / ARRAYS)
+    # safetensors lets only the owner read, whatever the umask, and a container runs as someone else.
+    (folder / ARRAYS).chmod((folder / TREE).stat().st_mode)
+
+
+def load_pipeline(folder: Path, mapped: bool = False) -> Pipeline:
+    """With `mapped`, arrays stay in their file, so that processes share them. It must then not be changed."""
+    arrays = _mapped_arrays(folder / ARRAYS) if mapped else load_file(folder / ARRAYS)
+
+    def decode(node: Any) -> Any:
+        match node:
+            case list():
+                return list(map(decode, node))
+            case {"type": "array", "name": name, "dtype": dtype}:
+                return arrays[name].view(dtype)
+            case {"type": "csr", "shape": shape}:
+                return sparse.csr_matrix(tuple(decode(node[part]) for part in _CSR_PARTS), tuple(shape))
+            case {"type": "file", "name": name}:
+                return (folder / name).read_bytes()
+            case {"type": "ids", "name": name}:
+                return Ids.load(folder / name)
+            case {"type": "time", "text": text}:
+                return np.datetime64(text)
+            case {"type": "dict", "items": items}:
+                return {key: decode(value) for key, value in items.items()}
+            case {"type": name, "settings": settings}:
+                return _CLASSES[name].model_validate(settings)
+            case {"type": name, "fields": own}:
+                return _CLASSES[name](**{key: decode(value) for key, value in own.items()})
+        return node
+
+    return decode(json.loads((folder / TREE).read_bytes()))
+
+
+def _mapped_arrays(path: Path) -> dict[str, np.ndarray]:
+    """Each array's bytes. The library would copy them; its format is a length, a JSON header, and the data."""
+    content = np.asarray(np.memmap(path, np.uint8, "c"))
+    start = 8 + int(content[:8].view("<u8")[0])
+    header, arrays = json.loads(content[8:start].tobytes()), {}
+    for name, entry in header.items():
+        first, end = entry["data_offsets"]
+        width = max(int("0" + "".join(filter(str.isdecimal, entry["dtype"]))) // 8, 1)
+        arrays[name] = content[start + first : start + end].view(f"u{width}").reshape(entry["shape"])
+    return arrays

@@ -1,0 +1,108 @@
+"""A member of a live pipeline, made independent of its model, of torch and of a plugin's code."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from recsys_plugins.console import say, track
+from recsys_plugins.core.lists import Lists
+from recsys_plugins.core.ranking import rows_at_once
+from recsys_plugins.models.base import TorchEncoder, require_finite
+from recsys_plugins.pipeline.directory import Directory
+from recsys_plugins.pipeline.filters import Eligible
+from recsys_plugins.pipeline.members import Member
+from recsys_plugins.pipeline.scorers.base import Scorer
+from recsys_plugins.pipeline.scorers.stored_lists import StoredLists
+from recsys_plugins.pipeline.scorers.vectors import Encoder, ItemVectors, VectorScorer
+from recsys_plugins.pipeline.similarity import Similarity, VectorSimilarity
+from recsys_plugins.pipeline.sources import Source
+from recsys_plugins.retrieval.calibration import PROBES, Probe, indexed, sample
+from recsys_plugins.retrieval.onnx_export import to_onnx
+from recsys_plugins.retrieval.pipeline_files import can_hold
+from recsys_plugins.retrieval.settings import IndexChoice
+
+
+@dataclass(frozen=True, eq=False)
+class StoredUsers:
+    """What a member can say of the directory's users ahead of any request."""
+
+    member: Member
+    directory: Directory
+
+    @property
+    def served(self) -> np.ndarray:
+        return np.flatnonzero(self.member.user_sources != Source.POPULARITY)
+
+    def vectors(self, users: np.ndarray) -> np.ndarray:
+        """By user number, filled for `users`."""
+        scorer = self.member.scorer
+        assert isinstance(scorer, VectorScorer)
+        table = np.zeros((self.directory.user_ids.size, scorer.items.vectors.shape[1]), np.float32)
+        for block in self._blocks(users):
+            table[block] = scorer.vectors(self.member.as_scorer_sees(self.directory.query(block)))
+        return require_finite(table)
+
+    def probes(self, count: int = PROBES) -> list[Probe]:
+        users = sample(self.served, count)
+        vectors, hidden = self.vectors(users), self.directory.hidden(self.directory.query(users))
+        return [Probe(vectors[user].copy(), hidden.row(row)) for row, user in enumerate(users)]
+
+    def lists(self, depth: int) -> Lists:
+        """By user number."""
+        depth = min(depth, len(self.directory.item_ids))
+        lists = Lists.empty(self.directory.user_ids.size, depth)
+        for block in track(self._blocks(self.served), "Lists"):
+            query = self.directory.query(block)
+            best = self.member.best(query, depth, Eligible(self.directory.hidden(query)))[0].resized(depth)
+            lists.items[block], lists.scores[block] = best.items, best.scores
+        return lists
+
+    def _blocks(self, users: np.ndarray) -> list[np.ndarray]:
+        step = rows_at_once(self.directory.item_ids.size)
+        return [users[start : start + step] for start in range(0, len(users), step)]
+
+
+def portable(member: Member, directory: Directory, index: IndexChoice, depth: int) -> tuple[Member, float | None]:
+    """The member as a bundle holds it, and the recall of its index if it has one. Says what it loses."""
+    users, recall = StoredUsers(member, directory), None
+    scorer: Scorer = member.scorer
+    if not can_hold(scorer):
+        scorer, visitors = StoredLists(users.lists(depth)), False
+        say(
+            f"{member.name} exports no scorer, so the bundle stores each known user's best {depth} items. Other "
+            "candidates then come in order of popularity. docs/plugins.md shows how a model exports itself."
+        )
+    elif isinstance(scorer, VectorScorer):
+        items, recall = indexed(scorer.items.vectors, users.probes, index)
+        scorer = VectorScorer(items, _encoder(member, scorer.encoder, directory), users.vectors(users.served))
+        visitors = scorer.encoder is not None
+    else:
+        visitors = True
+    audience = member.audience
+    if not visitors and (audience.history or audience.features):
+        say(f"In a bundle, {member.name} serves known users only. It offers visitors the popular items.")
+        audience = audience.model_copy(update={"history": False, "features": False})
+    return replace(member, scorer=scorer, audience=audience, measure=_similarity(member, scorer, index)), recall
+
+
+def _encoder(member: Member, encoder: Encoder | None, directory: Directory) -> Encoder | None:
+    if isinstance(encoder, TorchEncoder) and encoder.network is not None:
+        return to_onnx(member, encoder, directory)
+    return encoder if can_hold(encoder) else None
+
+
+def _similarity(member: Member, scorer: Scorer, index: IndexChoice) -> Similarity | None:
+    if not isinstance(similarity := member.similarity, VectorSimilarity):
+        return similarity if can_hold(similarity) else None
+    units = similarity.units.vectors
+    if isinstance(scorer, VectorScorer) and _same(units, scorer.items):
+        return VectorSimilarity(similarity.basis, scorer.items)
+
+    def probes() -> list[Probe]:
+        return [Probe(units[item], np.array([item])) for item in sample(np.arange(1, len(units)))]
+
+    return VectorSimilarity(similarity.basis, indexed(units, probes, index)[0])
+
+
+def _same(units: np.ndarray, items: ItemVectors) -> bool:
+    return units.shape == items.vectors.shape and np.allclose(units[1:], items.vectors[1:])
