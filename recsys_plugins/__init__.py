@@ -22,6 +22,7 @@ _HOMES = {
     "run": "workflows.running:run",
     "run_fixed_shares": "hybrid.running:run_fixed_shares",
     "run_hybrid": "hybrid.running:run_hybrid",
+    "study": "workflows.studying:study",
     "sweep": "workflows.sweeping:sweep",
     "tune": "workflows.tuning:tune",
     "tune_hybrid": "hybrid.tuning:tune",

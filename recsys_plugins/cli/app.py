@@ -1,14 +1,34 @@
 """The `recsys` application and the options that its commands share."""
 
+from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
+from recsys_plugins.cli.formats import Format
 from recsys_plugins.console import say
+from recsys_plugins.errors import UserError
 from recsys_plugins.store.experiment import Experiment
 
-app = typer.Typer(
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Of an option that is given twice, the parser would keep the last value without a word."""
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option, times in Counter(given).items():
+            if times > 1 and isinstance(option, TyperOption) and not (option.multiple or option.is_flag):
+                raise UserError(f"{option.opts[0]} takes one value, but was given {times} times. Keep one.")
+        return super().parse_args(ctx, args)
+
+
+class _Application(typer.Typer):
+    def command(self, name: str | None = None, **options: Any) -> Any:
+        return super().command(name, cls=_Command, **options)
+
+
+app = _Application(
     help="Train, compare, mix and serve recommenders on one shared split.",
     no_args_is_help=True,
     add_completion=False,
@@ -47,10 +67,13 @@ TrackOption = Annotated[
     bool, typer.Option("--track", help="Log to MLflow: at MLFLOW_TRACKING_URI if it is set, or else under --out.")
 ]
 TrackingUriOption = Annotated[str | None, typer.Option("--tracking-uri", help="Log to the MLflow at this URI.")]
+FormatOption = Annotated[Format | None, typer.Option("--format", help="In place of tables for the terminal.")]
+TableFileOption = Annotated[Path | None, typer.Option("--to", help="Also write to this .md, .csv, .tex or .json file.")]
 HybridConfigOption = Annotated[Path, typer.Option("--config", help="The hybrid's settings file.")]
 
 
-def open_experiment(out: Path, experiment: Path | None) -> Experiment:
-    opened = Experiment(experiment) if experiment else Experiment.latest(out)
+def open_experiment(out: Path, experiment: Path | None, strict: bool = False) -> Experiment:
+    """`strict` is for commands that ship a model: see `Experiment.latest`."""
+    opened = Experiment(experiment) if experiment else Experiment.latest(out, strict=strict)
     say(f"Experiment: {opened.path}")
     return opened

@@ -1,13 +1,24 @@
 """Tables for the terminal, Markdown, LaTeX and spreadsheets. Users' text stays text in each."""
 
+import json
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
 
 import pandas as pd
 
 from recsys_plugins.cli.output import print_line, print_table
+from recsys_plugins.console import say
+from recsys_plugins.errors import UserError
 from recsys_plugins.report.tables import Table, cell_text
+from recsys_plugins.storage import atomic_file
+
+Format = Literal["markdown", "csv", "latex", "json"]
+_SUFFIXES: dict[str, Format] = {".md": "markdown", ".csv": "csv", ".tex": "latex", ".json": "json"}
+# LaTeX's smaller sizes, each with about how many characters then fit across a page of its article class.
+_LATEX_SIZES = {"": 62, r"\footnotesize": 88, r"\scriptsize": 100}
 
 _MARKDOWN_MARKUP = re.compile(r"[\\`*_<>|&~$#]|\](?=[(\[:])|(?<=\w):(?=\S)|(?<=www)\.|@(?=[^\d\s])|^[-+](?=\s)")
 _LATEX_ESCAPES = str.maketrans(
@@ -21,14 +32,62 @@ _LATEX_ESCAPES = str.maketrans(
         "<": r"\textless{}",
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
+        "±": r"$\pm$",
+        "†": r"$^\dagger$",
     }
 )
+
+
+@dataclass(frozen=True)
+class Document:
+    """One result in the shapes that the formats need."""
+
+    heading: str
+    tables: Sequence[Table]
+    rows: Sequence[dict[str, Any]]
+    content: dict[str, Any]
+
+    def text(self, form: Format) -> str:
+        if form == "json":
+            return json.dumps(self.content, indent=1, allow_nan=False) + "\n"
+        return (
+            csv(self.rows) if form == "csv" else {"markdown": markdown, "latex": latex}[form](self.heading, self.tables)
+        )
+
+
+@dataclass(frozen=True)
+class Output:
+    """What `--format`, `--to` and `--json` ask for."""
+
+    printed: Format | None  # None leaves standard output to the terminal's tables
+    file: tuple[Path, Format] | None
+
+    @classmethod
+    def checked(cls, form: Format | None, to: Path | None, as_json: bool) -> Self:
+        if to is None:
+            if as_json and form not in (None, "json"):
+                raise UserError(f"Give --json or --format {form}, or write the second to a file with --to.")
+            return cls("json" if as_json else form, None)
+        if not (form := form or _SUFFIXES.get(to.suffix.lower())):
+            raise UserError(
+                f"{to} does not tell the format by its name. End it in {', '.join(_SUFFIXES)} or add --format."
+            )
+        return cls("json" if as_json else None, (to, form))
+
+    def write(self, document: Document) -> None:
+        if self.printed:
+            print(document.text(self.printed), end="")
+        if self.file:
+            path, form = self.file
+            with atomic_file(path) as draft:
+                draft.write_text(document.text(form), encoding="utf-8")
+            say(f"Wrote {path}.")
 
 
 def print_tables(tables: Sequence[Table]) -> None:
     for table in tables:
         if table.rows:
-            print_table(table.title, table.header, table.rows, table.left)
+            print_table(table.title, table.header, table.rows, table.left, table.bold)
             for note in table.notes:
                 print_line(note)
 
@@ -37,10 +96,10 @@ def markdown(heading: str, tables: Sequence[Table]) -> str:
     def escape(value: Any) -> str:
         return _MARKDOWN_MARKUP.sub(r"\\\g<0>", cell_text(value))
 
-    blocks = [escape(heading)]
+    blocks = [escape(heading)] if heading else []
     for table in tables:
         rule = [":--" if place < table.left else "--:" for place in range(len(table.header))]
-        lines = [map(escape, table.header), rule, *(map(escape, row) for row in table.rows)]
+        lines = [map(escape, table.header), rule, *_cells(table, escape, "**", "**")]
         grid = "\n".join(f"| {' | '.join(line)} |" for line in lines)
         blocks += [f"**{escape(table.title)}**", grid, *map(escape, table.notes)]
     return "\n\n".join(blocks) + "\n"
@@ -54,11 +113,16 @@ def latex(heading: str, tables: Sequence[Table]) -> str:
 
     lines = []
     for table in tables:
-        header, *rows = (" & ".join(map(escape, row)) + r" \\" for row in [table.header, *table.rows])
+        header, *rows = (
+            " & ".join(row) + r" \\"
+            for row in [map(escape, table.header), *_cells(table, escape, r"{\boldmath\textbf{", "}}")]
+        )
+        caption = " ".join(filter(None, [f"{table.title}.", heading, *table.notes]))
         lines += [
             r"\begin{table}",
             r"\centering",
-            rf"\caption{{{escape(' '.join([f'{table.title}.', heading, *table.notes]))}}}",
+            rf"\caption{{{escape(caption)}}}",
+            *_latex_size(table),
             rf"\begin{{tabular}}{{{('l' * table.left).ljust(len(table.header), 'r')}}}",
             *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
             r"\end{tabular}",
@@ -66,6 +130,22 @@ def latex(heading: str, tables: Sequence[Table]) -> str:
             "",
         ]
     return "\n".join(lines)
+
+
+def _latex_size(table: Table) -> list[str]:
+    """What makes a wide table fit the page."""
+    width = sum(
+        max(len(cell_text(cell)) for cell in column) + 2 for column in zip(table.header, *table.rows, strict=True)
+    )
+    size = next((size for size, fits in _LATEX_SIZES.items() if width <= fits), r"\tiny")
+    return [size + r"\setlength{\tabcolsep}{3pt}"] if size else []
+
+
+def _cells(table: Table, escape: Callable[[Any], str], bold_on: str, bold_off: str) -> list[list[str]]:
+    return [
+        [bold_on + escape(cell) + bold_off if (r, c) in table.bold else escape(cell) for c, cell in enumerate(row)]
+        for r, row in enumerate(table.rows)
+    ]
 
 
 def csv(rows: Sequence[dict[str, Any]]) -> str:

@@ -12,15 +12,16 @@ def print_results(results: Results) -> None:
     split, records = results.experiment.split, [run.record for run in results.runs]
     print_line(split.describe())
     users = f"{len(split.stage('test').evaluated):,} of {len(split.user_ids):,} users"
+    figures = [run.row() for run in results.runs]
     for k in split.protocol.topk:
         rows = [
             [
-                record.model + "*" * record.saw_validation_items,
-                *(record.test[f"{metric}@{k}"] for metric in METRICS),
-                record.valid[f"ndcg@{k}"],
-                f"{record.seconds:.1f}",
+                row["model"],
+                *(row[f"{metric}@{k}"] for metric in METRICS),
+                row[f"valid_ndcg@{k}"],
+                f"{row['seconds']:.1f}",
             ]
-            for record in records
+            for row in figures
         ]
         print_table(f"Test metrics @{k}, {users}", ["Model", *METRICS.values(), "Valid NDCG", "Seconds"], rows)
     print_ratings(records)

@@ -72,7 +72,9 @@ class Protocol(Settings):
         None, description="The lowest rating that a rating model counts as liked. By default 4 of 5, or 7 of 10."
     )
     negatives: NonNegativeInt = Field(0, description="Rank targets among this many other items; 0 ranks among all.")
-    refit: bool = False
+    refit: bool | None = Field(
+        None, description="Train again with the validation rows before test. By default, where rivals would know them."
+    )
     topk: Annotated[list[Depth], CommaList] = Field([DEFAULT_K], min_length=1, description="The metrics' cut-offs.")
     depth: Depth = Field(100, description="The length of the saved lists.")
     seed: int = Field(DEFAULT_SEED, ge=0, le=MAX_SEED, description="The seed of the split, which is not the models'.")
@@ -115,6 +117,15 @@ class Protocol(Settings):
         """With repeats an instant is never cut, since its rows may give each other away."""
         by_user = self.split in ("leave-one-out", "cold-users")
         return self.hold_out == "last-basket" or (by_user and self.repeats and self.ties == "seeded")
+
+    def refits(self, takes_history: bool) -> bool:
+        """Whether a model is trained again before test, so that all models know the same rows there.
+
+        Leave-one-out adds little, which a history can carry. A period also tells what has become popular.
+        """
+        if self.refit is not None:
+            return self.refit
+        return self.split == "time" or (self.split == "leave-one-out" and not takes_history)
 
     @property
     def lead_k(self) -> int:

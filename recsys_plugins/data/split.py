@@ -83,7 +83,7 @@ class Split:
     @property
     def valid_in_history(self) -> bool:
         """Whether a model that takes a history is given the validation items at test."""
-        return self.protocol.split in ("leave-one-out", "time") or self.protocol.refit
+        return self.protocol.split in ("leave-one-out", "time") or bool(self.protocol.refit)
 
     def rows(self, *parts: str) -> pd.DataFrame:
         """The rows of these parts together."""
@@ -236,6 +236,8 @@ class Split:
             facts.append(f"sampled ranking among up to {most} negatives")
         else:
             facts.append("ranking of new items only" if protocol.split == "cold-items" else "full ranking")
-        if protocol.refit:
+        if protocol.refits(takes_history=True):
             facts.append("refitted on train + validation")
+        elif protocol.refits(takes_history=False):
+            facts.append("validation rows known at test, as history or by a refit")
         return f"{self.info.dataset}, protocol {protocol.name} ({'; '.join(facts)}). {self.info.caveat}".strip()

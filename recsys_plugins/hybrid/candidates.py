@@ -10,7 +10,7 @@ from recsys_plugins.pipeline.mixers.fusion import Fusion
 from recsys_plugins.pipeline.mixers.logistic import Coefficients, Examples, Logistic
 from recsys_plugins.pipeline.mixers.shares import Shares, all_splits
 from recsys_plugins.settings import DEFAULT_SEED
-from recsys_plugins.workflows.search import Point, Search
+from recsys_plugins.workflows.search import Search, Values
 
 # Six members have 3,003 splits of ten slots, and seven have 8,008.
 MAX_EXHAUSTIVE = 3003
@@ -26,7 +26,7 @@ def shares(judge: Judge, trials: int) -> Candidates:
     def mixer(counts: Sequence[int]) -> Shares:
         return Shares(shares=dict(zip(names, counts, strict=True)))
 
-    def from_appetites(point: Point) -> Shares:
+    def from_appetites(point: Values) -> Shares:
         # Each member takes its part of the slots that the stronger ones left.
         counts: list[int] = []
         for appetite in point.values():
@@ -51,7 +51,7 @@ def fusion(judge: Judge, trials: int) -> Candidates:
     space: SearchSpace = {f"weight {name}": Range(low=0.01, high=2.0, log=True) for name in others}
     space["constant"] = Range(low=1, high=200, log=True)
 
-    def mixer(point: Point) -> Fusion:
+    def mixer(point: Values) -> Fusion:
         weights = {strongest: 1} | {name: point[f"weight {name}"] for name in others}
         return Fusion(weights=weights, constant=point["constant"], depth=judge.depth)
 
@@ -78,7 +78,7 @@ def logistic(judge: Judge, trials: int) -> Candidates:
 
 
 def _searched(
-    judge: Judge, left_out: int | None, space: SearchSpace, build: Callable[[Point], Mixer], trials: int
+    judge: Judge, left_out: int | None, space: SearchSpace, build: Callable[[Values], Mixer], trials: int
 ) -> Iterator[Mixer]:
     search = Search(space, DEFAULT_SEED, _RANDOM_TRIALS)
     for _ in range(trials):

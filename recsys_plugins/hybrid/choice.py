@@ -43,13 +43,13 @@ class Choice(Settings):
 
     def current_members(self, experiment: Experiment) -> list[Run]:
         """The members' newest runs, provided that they are the ones it was chosen on."""
-        current = {model: run.identity for model, run in experiment.current().items()}
-        if experiment.path.name != self.experiment and not self.runs.items() <= current.items():
+        current = {run.identity: run for run in experiment.current().values()}
+        if experiment.path.name != self.experiment and not current.keys() >= set(self.runs.values()):
             raise UserError(
                 f"The hybrid was tuned on the experiment {self.experiment}, not on {experiment.path.name}. "
                 "Tune it again with 'recsys tune-hybrid', or name that one with --experiment."
             )
-        members = [experiment.run(model) for model in self.mixer.members]
+        members = [(current.get(self.runs[name]) or experiment.run(name)).named(name) for name in self.mixer.members]
         if changed := [run.model for run in members if run.identity != self.runs[run.model]]:
             raise UserError(
                 f"The hybrid was tuned on other runs of {', '.join(changed)}. Tune it again: recsys tune-hybrid"
@@ -75,4 +75,4 @@ def saved_members(run: Run) -> tuple[Mixer | None, list[Run]]:
             f"The runs of {', '.join(lost)} that {run.model} mixes are gone. "
             "Run them again, then 'recsys tune-hybrid' and 'recsys run-hybrid'."
         )
-    return mixer, [by_identity[choice.runs[model]] for model in mixer.members]
+    return mixer, [by_identity[choice.runs[model]].named(model) for model in mixer.members]

@@ -12,7 +12,7 @@ from recsys_plugins.data.split import STAGES, StageName
 from recsys_plugins.evaluation.metrics import mean_metrics, per_user
 from recsys_plugins.evaluation.statistics import Difference, paired_difference
 from recsys_plugins.hybrid.choice import Choice
-from recsys_plugins.hybrid.tuning import require_mixable, strongest_first
+from recsys_plugins.hybrid.tuning import cross_fitted_metrics, require_mixable, strongest_first
 from recsys_plugins.pipeline.listing import Slots
 from recsys_plugins.pipeline.mixers import Mixer
 from recsys_plugins.pipeline.mixers.shares import Shares
@@ -36,6 +36,7 @@ def run_hybrid(experiment: Experiment, choice: Choice, name: str = HYBRID) -> Re
         settings=choice.model_dump(mode="json"),
         valid=valid,
         test=test,
+        cross_fitted=cross_fitted_metrics(experiment, choice),
         seconds=perf_counter() - started,
         saw_validation_items=any(run.record.saw_validation_items for run in members),
         notes=[f"{choice.mixer.describe()}. Its time is for mixing alone."],
@@ -79,4 +80,7 @@ def run_fixed_shares(experiment: Experiment, shares: Mapping[str, Any]) -> Resul
     by_name = {run.model: share for run, share in zip(members, shares.values(), strict=True)}
     mixer = validate(Shares, {"shares": by_name}, "hybrid")
     choice = Choice(experiment=experiment.path.name, runs={run.model: run.identity for run in members}, mixer=mixer)
-    return run_hybrid(experiment, choice, f"{HYBRID}({':'.join(map(str, mixer.shares.values()))})")
+    name = f"{HYBRID}({':'.join(map(str, mixer.shares.values()))})"
+    if (namesake := experiment.current().get(name)) and list(namesake.record.settings["runs"]) != mixer.members:
+        name = f"{HYBRID}({','.join(f'{model}={share}' for model, share in mixer.shares.items())})"
+    return run_hybrid(experiment, choice, name)

@@ -36,17 +36,26 @@ class Trial(Settings):
 class Tuning(Settings):
     """All figures are from validation. Differences are in the lead metric, from `best_member`."""
 
-    choice: Choice
+    choice: Choice  # the best mix if it gains, or else the best member alone
     tried: list[Trial]  # best first
     cross_fitted: dict[str, float]  # each user under the mixer that the users of the other folds chose
     best_member: str
     member_valid: dict[str, float]
     difference: Difference
     cross_fitted_difference: Difference
+    trials: int | None = None  # as asked for; version 1 did not save it
+
+    @property
+    def mix_gains(self) -> bool:
+        return round(min(self.difference.mean, self.cross_fitted_difference.mean), DECIMALS) > 0
+
+    @property
+    def chosen(self) -> Trial:
+        return next(trial for trial in self.tried if trial.mixer == self.choice.mixer)
 
     def to_json(self) -> dict[str, Any]:
-        tried = [trial.to_json() for trial in self.tried]
-        return {"best": tried[0] | self.model_dump(mode="json", exclude={"choice", "tried"}), "tried": tried}
+        figures = self.model_dump(mode="json", exclude={"choice", "tried"}) | {"mix_gains": self.mix_gains}
+        return {"best": self.chosen.to_json() | figures, "tried": [trial.to_json() for trial in self.tried]}
 
 
 def choose_members(experiment: Experiment, models: Sequence[str]) -> list[Run]:
@@ -72,9 +81,17 @@ def strongest_first(runs: Iterable[Run]) -> list[Run]:
 
 
 def tune(
-    experiment: Experiment, models: Sequence[str] = (), method: Method = DEFAULT_METHOD, trials: int = DEFAULT_TRIALS
+    experiment: Experiment,
+    models: Sequence[str] = (),
+    method: Method = DEFAULT_METHOD,
+    trials: int = DEFAULT_TRIALS,
+    *,
+    keep_mix: bool = False,
 ) -> Tuning:
-    """Tune, and keep the outcome in the experiment. `trials` bounds hyperopt, where a method uses it."""
+    """Tune, and keep the outcome in the experiment. `trials` bounds hyperopt, where a method uses it.
+
+    Unless the best mix also beats the best member cross-fitted, or `keep_mix` is set, the choice is that member alone.
+    """
     if method not in _METHODS:
         raise unknown("method", method, _METHODS)
     if not 1 <= trials <= MAX_JOBS:
@@ -103,10 +120,22 @@ def tune(
         member_valid=best.record.valid,
         difference=paired_difference(judge.per_user(tried[0])[lead], baseline),
         cross_fitted_difference=paired_difference(cross_fitted[lead], baseline),
+        trials=trials,
     )
+    if not (tuning.mix_gains or keep_mix):
+        alone = next(propose(None))  # every method proposes the strongest member first
+        tuning = tuning.model_copy(update={"choice": Choice(experiment=experiment.path.name, runs=runs, mixer=alone)})
     path = experiment.path / "hybrids" / f"{dated_name(method)}.json"
     write_document(path, tuning.model_dump(mode="json"))
     return tuning
+
+
+def cross_fitted_metrics(experiment: Experiment, choice: Choice) -> dict[str, float]:
+    """Of the newest tuning in which this mix came first, also if it is now given by hand. Empty if there is none."""
+    found = (
+        own for own in saved_tunings(experiment) if (own.choice.runs, own.tried[0].mixer) == (choice.runs, choice.mixer)
+    )
+    return next((tuning.cross_fitted for tuning in reversed(list(found))), {})
 
 
 def saved_tunings(experiment: Experiment) -> list[Tuning]:

@@ -1,22 +1,28 @@
 """From a name on the command line to a model's class and settings."""
 
-import hashlib
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
-from importlib import import_module, util
-from importlib.metadata import entry_points
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib import import_module
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
+from types import ModuleType
 from typing import Any
+from uuid import uuid4
 
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.models.capabilities import Capabilities
+from recsys_plugins.models.code import Code
+from recsys_plugins.models.plugin_files import load_file
 from recsys_plugins.models.settings import SearchSpace
 from recsys_plugins.models.stock import catalogue as stock
 from recsys_plugins.models.stock.spaces import STOCK_SPACES
 from recsys_plugins.settings import CONFIGS, Settings, merge, read_yaml, validate
 
 ENTRY_POINT_GROUP = "recsys_plugins.models"
+MODEL_CONFIGS = CONFIGS / "models"
+_IN_PROCESS = "in-process-"
 
 # Each model and its module, which is imported only when the model is asked for.
 BUILT_IN = {
@@ -35,6 +41,9 @@ class ModelSpec:
     name: str
     source: str  # what `find_model` needs to find it again
     model_class: type[Any]
+    code: Code | None = None  # of an outside plugin
+    # Random if the class may differ from `code`, as in a notebook, so that no earlier result passes for one of its.
+    token: str = ""
 
     @property
     def summary(self) -> str:
@@ -56,9 +65,20 @@ class ModelSpec:
         return getattr(self.model_class, "search_space", None) or STOCK_SPACES.get(self.source, {})
 
     def settings(self, overrides: Mapping[str, Any]) -> Settings:
-        """The defaults, then `configs/models/<name>.yaml` in the working directory, then `overrides`."""
-        file = CONFIGS / "models" / f"{self.name}.yaml"
-        return validate(self.schema, merge(read_yaml(file) if file.is_file() else {}, overrides), self.name)
+        """The defaults, then the `settings_file`, then `overrides`."""
+        file = self.settings_file()
+        return validate(self.schema, merge(read_yaml(file) if file else {}, overrides), self.name)
+
+    def settings_file(self) -> Path | None:
+        """`configs/models/<name>.yaml` in the working directory. Any letter case will do, and so will `.yml`."""
+        names = {f"{self.name.lower()}{suffix}" for suffix in (".yaml", ".yml")}
+        files = sorted(file for file in MODEL_CONFIGS.glob("*") if file.name.lower() in names)
+        if len(files) > 1:
+            raise UserError(f"Both {files[0]} and {files[1]} hold settings for {self.name}. Keep one.")
+        return files[0] if files else None
+
+
+_given: dict[str, ModelSpec] = {}  # by source: the classes that no other process can import
 
 
 def plugin_names() -> list[str]:
@@ -70,58 +90,90 @@ def model_names() -> list[str]:
     return list(dict.fromkeys([*plugin_names(), *stock.model_names()]))
 
 
-def find_model(source: str) -> ModelSpec:
-    """A model by its name in any letter case, or as `path/to/file.py:Class`."""
-    file, _, class_name = source.rpartition(":")
-    if file.endswith(".py"):
-        path = Path(file).expanduser().resolve()
-        return _checked(ModelSpec(class_name, f"{path}:{class_name}", _class_in_file(path, class_name)))
-    if source.endswith(".py"):
-        raise UserError(f"Name the class too, as in {source}:MyModel")
-    name = {name.lower(): name for name in model_names()}.get(source.lower())
+def find_model(model: str | type[Any]) -> ModelSpec:
+    """A model by its name in any letter case, as `path/to/file.py:Class` or `package.module:Class`, or by its class."""
+    if not isinstance(model, str):
+        return _given_class(model)
+    place, _, class_name = model.rpartition(":")
+    if place.endswith(".py"):
+        return _in_file(Path(place), class_name)
+    if model.endswith(".py"):
+        raise UserError(f"Name the class too, as in {model}:MyModel")
+    if place.startswith(_IN_PROCESS):
+        return _in_process(model, class_name)
+    if place:
+        return _in_package(class_name, model, EntryPoint(class_name, model, ENTRY_POINT_GROUP))
+    name = {name.lower(): name for name in model_names()}.get(model.lower())
     if name is None:
-        stock.refuse_other_families(source)
-        raise unknown("model", source, model_names())
+        stock.refuse_other_families(model)
+        raise unknown("model", model, model_names())
     if name in BUILT_IN:
         return ModelSpec(name, name, getattr(import_module(f"recsys_plugins.models.{BUILT_IN[name]}"), name))
     if name in plugin_names():
-        return _checked(ModelSpec(name, name, _installed_class(name)))
+        return _in_package(name, name, entry_points(group=ENTRY_POINT_GROUP)[name])
     return ModelSpec(name, name, stock.model_class(name))
 
 
-def _installed_class(name: str) -> Any:
-    entry_point = entry_points(group=ENTRY_POINT_GROUP)[name]
+def is_in_process(source: str) -> bool:
+    """Whether only this process has the model's class, as for one defined in a notebook or in the main script."""
+    return source.startswith(_IN_PROCESS)
+
+
+def _given_class(model: type[Any]) -> ModelSpec:
+    if not isinstance(model, type):
+        raise UserError(f"A model is given by its name or its class, but got a {type(model).__name__}.")
+    name, module = model.__name__, sys.modules.get(model.__module__)
+    if name in model_names() and model.__module__.partition(".")[0] in ("recbole", "recsys_plugins"):
+        return find_model(name)
+    file, token = getattr(module, "__file__", None), uuid4().hex[:12]
+    if not file or model.__module__ == "__main__" or getattr(module, name, None) is not model:
+        source = f"{_IN_PROCESS}{token}:{name}"
+        _given[source] = _checked(ModelSpec(name, source, model, Code(), token))
+        return _given[source]
+    in_package = "." in model.__module__ or Path(file).stem == "__init__"
+    spec = find_model(f"{model.__module__}:{name}") if in_package else _in_file(Path(file), name, module)
+    return replace(spec, token=token) if spec.code and spec.code.is_newer_than_process() else spec
+
+
+def _in_process(source: str, name: str) -> ModelSpec:
+    if source not in _given:
+        raise UserError(
+            f"{name} was defined in a notebook or script, and only the process that ran it could open it. Its lists "
+            f"can still be compared and mixed. Run it again here, or put the class in a file and run file.py:{name}."
+        )
+    return _given[source]
+
+
+def _in_file(path: Path, name: str, imported: ModuleType | None = None) -> ModelSpec:
+    path = path.expanduser().resolve()
+    module, code = load_file(path, imported)
+    classes = {key: value for key, value in vars(module).items() if isinstance(value, type)}
+    if name not in classes:
+        raise unknown(f"class in {path.name}", name, classes)
+    return _checked(ModelSpec(name, f"{path}:{name}", classes[name], code))
+
+
+def _in_package(name: str, source: str, entry_point: EntryPoint) -> ModelSpec:
     try:
-        return entry_point.load()
+        model = entry_point.load()
     except Exception as error:
         raise UserError(
             f"The plugin {name} ({entry_point.value}) could not be imported: {type(error).__name__}: {error}"
         ) from error
+    return _checked(ModelSpec(name, source, model, _imported_code(entry_point.module, model)))
 
 
-def _class_in_file(path: Path, class_name: str) -> Any:
-    if not path.is_file():
-        raise UserError(f"The model file {path} does not exist.")
-    module_name = f"recsys_plugin_{hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:12]}"
-    if module_name not in sys.modules:
-        spec = util.spec_from_file_location(module_name, path)
-        assert spec is not None and spec.loader is not None
-        sys.modules[module_name] = util.module_from_spec(spec)
-        try:
-            spec.loader.exec_module(sys.modules[module_name])
-        except Exception as error:
-            del sys.modules[module_name]
-            raise UserError(f"{path} could not be imported: {type(error).__name__}: {error}") from error
-    classes = {name: value for name, value in vars(sys.modules[module_name]).items() if isinstance(value, type)}
-    if class_name not in classes:
-        raise unknown(f"class in {path.name}", class_name, classes)
-    return classes[class_name]
+@cache
+def _imported_code(module: str, model: type[Any]) -> Code:
+    """Read once for each class, since editing a module does not change what Python has imported."""
+    file = getattr(sys.modules[module], "__file__", None)
+    return Code.of(module, Path(file).resolve()) if file else Code()
 
 
 def _checked(spec: ModelSpec) -> ModelSpec:
     if not stock.is_general(spec.model_class):
         raise UserError(
-            f"{spec.source} is not a model. Derive it from recsys_plugins.models.base.Plugin "
+            f"{spec.name} is not a model. Derive it from recsys_plugins.models.base.Plugin "
             "or from RecBole's GeneralRecommender."
         )
     return spec

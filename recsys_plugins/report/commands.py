@@ -55,8 +55,12 @@ class CommandLines:
 
     def repeat_hybrid(self, run: Run, tunings: Sequence[Tuning]) -> Iterator[str]:
         choice = Choice(**run.record.settings)
-        if any(tuning.choice == choice for tuning in tunings) or not isinstance(choice.mixer, Shares):
-            yield command("tune-hybrid", *choice.mixer.members, "--method", choice.mixer.method)
+        tuning = next((tuning for tuning in reversed(tunings) if tuning.choice == choice), None)
+        if tuning or not isinstance(choice.mixer, Shares):
+            options = ["--trials", tuning.trials] if tuning and tuning.trials else []
+            if tuning and not tuning.mix_gains and tuning.chosen == tuning.tried[0] and tuning.difference.mean > 0:
+                options.append("--keep-mix")
+            yield command("tune-hybrid", *choice.mixer.members, "--method", choice.mixer.method, *options)
             yield command("run-hybrid")
         else:
             yield command("run-hybrid", *shares_option(choice.mixer))
@@ -74,7 +78,7 @@ class CommandLines:
     def _job(self, run: Run, swept: Sequence[str] = ()) -> list[object]:
         record = run.record
         changes = _changes(record.settings, _defaults(record.source or run.model))
-        settings = set_options(run.model, {key: value for key, value in changes.items() if key not in swept})
+        settings = set_options(record.model, {key: value for key, value in changes.items() if key not in swept})
         return [record.source, *self._dataset, *self._protocol, "--seed", record.seed, *settings]
 
 

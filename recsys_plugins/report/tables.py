@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
+
+import pandas as pd
 
 from recsys_plugins.evaluation.beyond_accuracy import MEASURES
 from recsys_plugins.evaluation.metrics import METRICS
@@ -14,7 +16,7 @@ if TYPE_CHECKING:
     from recsys_plugins.hybrid.tuning import Tuning
     from recsys_plugins.store.experiment import Run
     from recsys_plugins.store.trials import Plan, Trial
-    from recsys_plugins.workflows.comparing import Comparison, Standing
+    from recsys_plugins.workflows.comparing import Comparison
     from recsys_plugins.workflows.sweeping import Sweep
 
 INTERVAL = f"{CONFIDENCE:.0%} interval"
@@ -37,9 +39,11 @@ class Table:
     rows: list[list[Any]]
     notes: list[str] = field(default_factory=list)
     left: int = 1
+    bold: Collection[tuple[int, int]] = ()  # each a row's and a column's place
 
-    def columns(self) -> dict[str, list[Any]]:
-        return {name: [row[place] for row in self.rows] for place, name in enumerate(self.header)}
+
+def as_frames(tables: Sequence[Table]) -> dict[str, pd.DataFrame]:
+    return {table.name: pd.DataFrame(table.rows, columns=table.header) for table in tables}
 
 
 def cell_text(value: Any) -> str:
@@ -72,9 +76,11 @@ def difference_text(gap: Difference) -> str:
 
 
 def footnotes(runs: Sequence[Run]) -> Iterator[str]:
-    """What a reader of these runs' figures must know. The first explains the star after a name."""
-    if any(run.record.saw_validation_items for run in runs):
-        yield "* Takes a history, which at test includes the validation items."
+    """What a reader of these runs' figures must know."""
+    trained = [run for run in runs if run.kind == "model" and "valid" not in run.record.trained_on]
+    informed = [run.model for run in trained if run.record.saw_validation_items]
+    if 0 < len(informed) < len(trained):
+        yield f"Without a refit, only models that take a history knew the validation items: {', '.join(informed)}."
     for run in runs[:1]:
         yield from run.experiment.split.notes()
     for run in runs:
@@ -91,16 +97,19 @@ def comparison_tables(comparison: Comparison) -> list[Table]:
     users = len(comparison.experiment.split.stage("test").evaluated)
     others = [f"{name}@{k}" for name in METRICS if f"{name}@{k}" != comparison.metric]
     others += ["rmse"] * any("rmse" in s.test for s in standings)
+    valid = f"Valid {metric_label(comparison.ranked_by)}"
+    cross_fitted = any(s.run.cross_fitted for s in standings)
     tables = [
         Table(
             "accuracy",
             f"Test metrics, {users:,} users, best on validation first",
-            ["Model", label, INTERVAL, *(metric_label(name).partition("@")[0] for name in others)],
+            ["Model", label, INTERVAL, *(metric_label(name).partition("@")[0] for name in others), valid],
             [
-                [_starred(s), s.test[comparison.metric], interval_text(s.ci), *map(s.test.get, others)]
+                [s.name, s.test[comparison.metric], interval_text(s.ci), *map(s.test.get, others), s.ranking_figure]
                 for s in standings
             ],
             [
+                *["A tuned hybrid's validation figure is cross-fitted."] * cross_fitted,
                 *footnotes([s.run for s in standings]),
                 *(f"{s.name}: {caveat}" for s in standings for caveat in s.caveats),
             ],
@@ -147,7 +156,7 @@ def seeds_table(runs: Sequence[Run], metric: str) -> Table:
             figures = [seed[metric] for seed in spread.test]
             rows.append([run.model, len(figures), spread.mean[metric], spread.std[metric], min(figures), max(figures)])
     header = ["Model", "Seeds", "Mean", "Standard deviation", "Lowest", "Highest"]
-    notes = ["All other figures are those of each model's first seed."]
+    notes = ["Figures are means over the seeds. Hybrids, recommend and export use each model's first seed."]
     return Table("seeds", f"Test {metric_label(metric)} over seeds", header, rows, notes)
 
 
@@ -198,8 +207,8 @@ def hybrid_tables(tuning: Tuning, k: int) -> list[Table]:
         "Cross-fitted": (tuning.cross_fitted, tuning.cross_fitted_difference),
     }
     notes = ["The tuned figure flatters itself. Cross-fitted, each user gets the mix that other users chose."]
-    if tuning.cross_fitted_difference.mean <= 0 < tuning.difference.mean:
-        notes.append(f"The gain does not carry over to other users, so {tuning.best_member} alone is the safer choice.")
+    if not tuning.mix_gains:
+        notes.append(f"No mix gains for users that it was not tuned on, so {tuning.best_member} alone is the choice.")
     return [
         Table(
             "mixes",
@@ -219,7 +228,3 @@ def hybrid_tables(tuning: Tuning, k: int) -> list[Table]:
 
 def _difference_cells(gap: Difference) -> list[str]:
     return [f"{gap.mean:+.4f}", interval_text(gap.ci, "+"), p_text(gap.p_value)]
-
-
-def _starred(standing: Standing) -> str:
-    return standing.name + "*" * standing.run.record.saw_validation_items

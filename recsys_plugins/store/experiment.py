@@ -2,31 +2,40 @@
 
 import re
 import shutil
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from statistics import fmean, stdev
+from statistics import mean, stdev
 from typing import Any, Self
 
 import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
+from recsys_plugins.console import say
 from recsys_plugins.core.lists import Lists
 from recsys_plugins.data.split import Split, StageName
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.storage import atomic_folder, fingerprint, reading
+from recsys_plugins.store.attempts import end_attempt, unfinished_dataset
 from recsys_plugins.store.documents import read_document, write_document
 from recsys_plugins.store.migrations import version_1, version_1_formulas
 from recsys_plugins.store.records import RunKind, RunOutput, RunRecord
-from recsys_plugins.store.split_files import load_split, save_ids, save_split, split_fingerprint
+from recsys_plugins.store.split_files import load_split, repair_split, save_ids, save_split, split_fingerprint
 
 DEFAULT_OUT = Path("saved")
+TUNED_SUFFIX = "-tuned"
 
 # A run's folder starts with the time it ended, so names sort oldest first and drafts do not match.
 _DATED = "[0-9]*/"
 _RUNS = "runs"
+
+
+def summarise(metrics: Sequence[Mapping[str, float]], statistic: Callable[[list[float]], float]) -> dict[str, float]:
+    """A statistic of each metric over several seeds."""
+    return {name: statistic([own[name] for own in metrics]) for name in metrics[0]}
 
 
 @dataclass(frozen=True)
@@ -39,21 +48,49 @@ class Spread:
     std: dict[str, float]  # of a sample
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Run:
+    """One saved result. `record` holds its settings and figures, and `lists` reads its top-K lists."""
+
     path: Path
     identity: str
     record: RunRecord
     experiment: "Experiment"
     split_identity: str | None = None
+    alias: str | None = None
+
+    def __repr__(self) -> str:
+        figures = (f"test {name} {value:.4f}" for name, value in self.record.test.items() if name.startswith("ndcg"))
+        return f"<Run {self.model}: {', '.join(figures)}>"
 
     @property
     def model(self) -> str:
-        return self.record.model
+        """Its name in tables and hybrids: the model's, unless a newer run has taken that."""
+        return self.alias or self.record.model
+
+    def named(self, name: str) -> Self:
+        return replace(self, alias=name)
 
     @property
     def kind(self) -> RunKind:
         return self.record.kind
+
+    @property
+    def split(self) -> Split:
+        """The experiment's split, provided that it is the one that this run was made on."""
+        if self.split_identity not in (None, self.experiment.split_identity):
+            raise UserError(
+                f"{self.path} was made on another split than {self.experiment.path.name}, and figures of different "
+                f"splits do not compare. Run {self.model} with that experiment's dataset and protocol."
+            )
+        return self.experiment.split
+
+    @property
+    def cross_fitted(self) -> dict[str, float]:
+        """A tuned hybrid's validation metrics for users who had no say in its tuning. Empty for other runs."""
+        if self.kind == "hybrid" and self.record.cross_fitted is None:
+            return version_1.cross_fitted(self.record.settings, self.experiment.path)
+        return self.record.cross_fitted or {}
 
     def resolved_settings(self, parts: tuple[str, ...] | None = None) -> dict[str, Any]:
         """The settings with a value for each that follows the data, so that no later default changes the model.
@@ -64,16 +101,11 @@ class Run:
         if record.resolved is not None:
             return record.resolved
         parts = parts or record.trained_on
-        return version_1_formulas.resolve(record.source or "", record.settings, self.experiment.split, parts)
+        return version_1_formulas.resolve(record.source or "", record.settings, self.split, parts)
 
     def lists(self, stage: StageName) -> Lists:
-        split = self.experiment.split
-        if self.split_identity not in (None, self.experiment.split_identity):
-            raise UserError(
-                f"{self.path} was made on another split than {self.experiment.path.name}, and figures of different "
-                f"splits do not compare. Run {self.model} with that experiment's dataset and protocol."
-            )
-        return Lists.load(self.path / f"{stage}_topk.parquet", split.user_ids, split.item_ids)
+        """The saved lists of "valid" or "test", with a row for each user number."""
+        return Lists.load(self.path / f"{stage}_topk.parquet", self.split.user_ids, self.split.item_ids)
 
     def weights(self) -> dict[str, np.ndarray]:
         with reading(path := self.path / "weights.safetensors"):
@@ -84,14 +116,32 @@ class Run:
         """Where this run's repeats under other seeds are kept."""
         return f"seeds/{self.path.name}"
 
+    def seed_runs(self) -> list["Run"]:
+        """This run, and then its repeats under other seeds."""
+        by_seed = {run.record.seed or 0: run for run in self.experiment.runs(self.seeds_group)}
+        return [self, *(by_seed[seed] for seed in sorted(by_seed))]
+
+    def mean_metrics(self, stage: StageName) -> dict[str, float]:
+        """The saved metrics of "valid" or "test", as means over the seeds."""
+        return summarise([getattr(run.record, stage) for run in self.seed_runs()], mean)
+
     def spread(self) -> Spread | None:
         """None unless the run was repeated under other seeds."""
-        records = sorted((run.record for run in self.experiment.runs(self.seeds_group)), key=lambda r: r.seed or 0)
-        if not records:
+        records = [run.record for run in self.seed_runs()]
+        if len(records) == 1:
             return None
-        tests = [record.test for record in [self.record, *records]]
-        mean, std = ({name: of([test[name] for test in tests]) for name in tests[0]} for of in (fmean, stdev))
-        return Spread([record.seed for record in [self.record, *records]], tests, mean, std)
+        tests = [record.test for record in records]
+        return Spread([record.seed for record in records], tests, summarise(tests, mean), summarise(tests, stdev))
+
+    def row(self) -> dict[str, Any]:
+        """`model`, test metrics as `ndcg@10`, others as `valid_ndcg@10` and `sd_ndcg@10`, `seeds` and `seconds`."""
+        spread = self.spread()
+        return (
+            {"model": self.model, **self.mean_metrics("test")}
+            | {f"valid_{name}": value for name, value in self.mean_metrics("valid").items()}
+            | {f"sd_{name}": value for name, value in (spread.std if spread else {}).items()}
+            | {"seeds": len(spread.seeds) if spread else 1, "seconds": self.record.seconds}
+        )
 
     def progress(self) -> str:
         lead = self.experiment.split.protocol.lead_metric
@@ -105,18 +155,23 @@ class Run:
 
 
 class Experiment:
-    """One dataset under one protocol, with all runs on it."""
+    """One dataset under one protocol, with all runs on it. `path` is its folder, which `recsys run` prints."""
 
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path).resolve()
-        if not (self.path / "split" / "split.json").is_file():
+        if not (self.path / "split" / "split.json").is_file() and not (self.path / _RUNS).is_dir():
             raise UserError(f"{path} is not an experiment. 'recsys run' makes one and prints its folder.")
+
+    def __repr__(self) -> str:
+        return f"<Experiment {self.path.name}: {', '.join(self.current()) or 'no runs'}>"
 
     @classmethod
     def create(cls, split: Split, out: Path | str = DEFAULT_OUT) -> Self:
         """The folder's name holds a digest of the split, so changed data can never meet old runs."""
         path = Path(out) / _folder_name(split.info.dataset, split.protocol.name, split_fingerprint(split))
-        if not path.exists():
+        if path.exists():
+            repair_split(split, path / "split")
+        else:
             try:
                 with atomic_folder(path) as draft:
                     save_split(split, draft / "split")
@@ -129,11 +184,20 @@ class Experiment:
         return experiment
 
     @classmethod
-    def latest(cls, out: Path | str = DEFAULT_OUT) -> Self:
-        """The experiment that was last run in `out`."""
+    def latest(cls, out: Path | str = DEFAULT_OUT, *, strict: bool = False) -> Self:
+        """The experiment that was last run in `out`.
+
+        If a later command on other data has saved nothing, this says so, or with `strict` refuses.
+        """
         if not (experiments := experiments_in(out)):
             raise UserError(f"There are no results in {out} yet. Run models first: recsys run ItemKNN BPR TwoTower")
-        return cls(next(iter(experiments)))
+        path = next(iter(experiments))
+        if dataset := unfinished_dataset(out):
+            cause = f"The last run, on {dataset}, has no results: it failed or is still running."
+            if strict:
+                raise UserError(f"{cause} Run it again, or take the older results with --experiment {path}")
+            say(f"Warning: {cause} What follows is from the older experiment {path.name}.")
+        return cls(path)
 
     @cached_property
     def split(self) -> Split:
@@ -153,14 +217,20 @@ class Experiment:
         return [self.open_run(path) for path in sorted((self.path / group).glob(_DATED))]
 
     def current(self) -> dict[str, Run]:
-        """The newest run of each model."""
-        return {run.model: run for run in self.runs()}
+        """The newest run of each model, by name. A tuned run that a plain one has followed stays, as `EASE-tuned`."""
+        runs = self.runs()
+        current = {run.model: run for run in runs}
+        for model, tuned in {run.model: run for run in runs if run.record.tuned}.items():
+            if current[model].record.settings != tuned.record.settings:
+                current.setdefault(model + TUNED_SUFFIX, tuned.named(model + TUNED_SUFFIX))
+        return current
 
     def run(self, model: str) -> Run:
         """The newest run of a model, named in any letter case or as `file.py:Class`."""
         current = self.current()
         name = model.rpartition(".py:")[2]
-        if found := current.get(name) or {key.lower(): run for key, run in current.items()}.get(name.lower()):
+        tuned = {key + TUNED_SUFFIX: run for key, run in current.items() if run.record.tuned}
+        if found := current.get(name) or {key.lower(): run for key, run in (tuned | current).items()}.get(name.lower()):
             return found
         mistake = unknown(f"model in {self.path.name}", name, current)
         raise UserError(f"{mistake} To add it: recsys run {model}")
@@ -187,6 +257,8 @@ class Experiment:
                 shutil.copymode(draft / "test_topk.parquet", draft / "weights.safetensors")
             content = {"identity": identity, "split": self.split_identity, **output.record.model_dump()}
             write_document(draft / "run.json", content)
+        if group == _RUNS:
+            end_attempt(self.path.parent)
         return self.open_run(path)
 
 

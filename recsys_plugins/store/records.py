@@ -27,15 +27,19 @@ class RunRecord(Settings):
     model: str
     kind: RunKind
     source: str | None = None  # how the registry finds a model's class
+    code: dict[str, str] | None = None  # of an outside plugin: the digest of each of its files
+    implementation: str | None = None  # see `Job.implementation`
     settings: dict[str, Any]  # as asked for, with null where a setting follows the data
     resolved: dict[str, Any] | None = None  # as a model reported them after fitting; read `Run.resolved_settings`
     seed: int | None = None
+    tuned: bool = False  # a search chose the settings
     valid: dict[str, float]
     test: dict[str, float]
+    cross_fitted: dict[str, float] | None = None  # read `Run.cross_fitted`
     seconds: float
     capabilities: Capabilities = Capabilities()
     trained_on: tuple[str, ...] = ()  # the parts behind the saved weights and the test lists
-    saw_validation_items: bool = False  # in its history, at test
+    saw_validation_items: bool = False  # at test, in its history or by a refit
     fallback_users: int = 0  # test users who were given popularity
     best_epoch: int = 0
     curve: list[dict[str, float]] = []

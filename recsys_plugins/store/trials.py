@@ -19,13 +19,14 @@ class Trial(Settings):
     seconds: float = 0
     curve: list[dict[str, float]] = []
     error: str | None = None
+    transient: bool = False  # the machine was at fault, so resuming tries it again
 
 
 class Plan(Settings):
     """All that decides a search's trials. Only a search with the same plan resumes it."""
 
     model: str
-    code: str  # a digest of the model's file and the libraries' versions
+    code: str  # the job's `implementation`
     settings: dict[str, Any]
     seed: int
     space: SearchSpace
@@ -39,16 +40,16 @@ class Plan(Settings):
 
 
 @dataclass(frozen=True, eq=False)
-class History:
+class SavedSearch:
     path: Path
     plan: Plan
 
     @classmethod
     def open(cls, experiment: Experiment, plan: Plan) -> Self:
         content = plan.model_dump(mode="json")
-        history = cls(experiment.path / "tuning" / f"{plan.model}-{fingerprint(content)}", plan)
-        write_document(history.path / "plan.json", content)
-        return history
+        search = cls(experiment.path / "tuning" / f"{plan.model}-{fingerprint(content)}", plan)
+        write_document(search.path / "plan.json", content)
+        return search
 
     def trials(self) -> list[Trial]:
         return [Trial(**read_document(path)) for path in sorted(self.path.glob("trial-*.json"))]
@@ -57,7 +58,7 @@ class History:
         write_document(self.path / f"trial-{trial.number:05}.json", trial.model_dump(mode="json"))
 
 
-def saved_searches(experiment: Experiment) -> list[History]:
+def saved_searches(experiment: Experiment) -> list[SavedSearch]:
     """By model's name, finished or not."""
     files = sorted(experiment.path.glob("tuning/*/plan.json"))
-    return [History(file.parent, Plan(**read_document(file, version_1.upgrade_plan))) for file in files]
+    return [SavedSearch(file.parent, Plan(**read_document(file, version_1.upgrade_plan))) for file in files]

@@ -1,24 +1,27 @@
-"""Jobs on a Dask cluster. The split, a model's file and the results all travel over its connection."""
+"""Jobs on a Dask cluster. The split, a plugin's files and the results all travel over its connection."""
 
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from tempfile import TemporaryDirectory
 from threading import Lock
 from typing import Any
 
-from distributed import Client, KilledWorker, as_completed
+from distributed import Client, Future, KilledWorker
 
+from recsys_plugins.console import say
 from recsys_plugins.data.split import Split
 from recsys_plugins.errors import UserError
 from recsys_plugins.store.records import RunOutput
-from recsys_plugins.workflows.executors import Execute, Failure, Task, attempt
 from recsys_plugins.workflows.jobs import Job
+from recsys_plugins.workflows.tasks import Execute, Failure, Task, attempt
 
 CONNECT_SECONDS = 10
 WORKER_SECONDS = 60
+_CHECK_SECONDS = 1
 
 # Seeds are global to a process, so the threads of one worker must not train side by side.
 _ONE_AT_A_TIME = Lock()
@@ -34,54 +37,86 @@ def on_cluster(address: str, split: Split) -> Iterator[Execute]:
 
         def execute(task: Task, jobs: Sequence[Job]) -> Iterator[tuple[int, Any]]:
             places = {
-                client.submit(_on_worker, task, shared, job, _code(job), pure=False): place
+                client.submit(_on_worker, task, shared, job, _files(job), pure=False): place
                 for place, job in enumerate(jobs)
             }
-            for future in as_completed(list(places), loop=client.loop):
-                try:
-                    outcome = future.result()
-                except KilledWorker:
-                    outcome = Failure("Every worker that took it died. They may need more memory.")
-                except Exception as error:
-                    raise UserError(
-                        f"The cluster could not run a job ({type(error).__name__}: {error}). Its scheduler must stay "
-                        "up, and it and the workers need this release of recsys-plugins. Finished jobs are saved."
-                    ) from None
-                yield places.pop(future), outcome
+            try:
+                for future in _finished(client, list(places)):
+                    yield places.pop(future), _outcome(future)
+            except UserError:
+                raise
+            except Exception as error:
+                raise UserError(
+                    f"The cluster could not run a job ({type(error).__name__}: {error}). Its scheduler must stay "
+                    "up, and it and the workers need this release of recsys-plugins. Finished jobs are saved."
+                ) from None
 
         yield execute
 
 
 def _connect(address: str) -> Client:
     try:
-        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise UserError(f"No Dask scheduler answers at {address} ({error}). Start one: dask scheduler") from None
+
+
+def _require_worker(client: Client) -> None:
+    """Dask itself would wait for ever, without a word."""
+    if client.nthreads():
+        return
+    say(f"The scheduler has no workers. Waiting {WORKER_SECONDS} seconds for one.")
     try:
         client.wait_for_workers(1, timeout=WORKER_SECONDS)
     except TimeoutError:
-        client.close()
-        raise UserError(f"The scheduler has no workers. Start one: dask worker {address} --nthreads 1") from None
-    return client
+        raise UserError(
+            "The scheduler has no workers. Finished jobs are saved. Start one, and repeat the command: "
+            f"dask worker {client.scheduler.address} --nthreads 1 --memory-limit 0"
+        ) from None
+
+
+def _finished(client: Client, futures: list[Future]) -> Iterator[Future]:
+    done: SimpleQueue[Future] = SimpleQueue()
+    left = len(futures)
+    while futures:  # emptied, so that the workers can drop each result once it is saved
+        futures.pop().add_done_callback(done.put)
+    while left:
+        try:
+            future = done.get(timeout=_CHECK_SECONDS)
+        except Empty:
+            _require_worker(client)
+        else:
+            left -= 1
+            yield future
+
+
+def _outcome(future: Future) -> Any:
+    try:
+        return future.result()
+    except KilledWorker:
+        return Failure("Every worker that took it died. They may need more memory.", transient=True)
 
 
 def _unchanged(split: Split) -> Split:
     return split
 
 
-def _code(job: Job) -> bytes | None:
-    file = job.source.rpartition(":")[0]
-    return Path(file).read_bytes() if file.endswith(".py") else None
+def _files(job: Job) -> dict[str, bytes]:
+    """A plugin's file and, after it, the local modules that it imports. Workers have all other models installed."""
+    from recsys_plugins.models.registry import find_model  # imports torch
+
+    code = find_model(job.source).code if ".py:" in job.source else None
+    return {file.name: file.content for file in code.files} if code else {}
 
 
-def _on_worker(task: Task, split: Split, job: Job, code: bytes | None) -> Any:
+def _on_worker(task: Task, split: Split, job: Job, files: dict[str, bytes]) -> Any:
     with _ONE_AT_A_TIME, TemporaryDirectory() as folder:
-        if code is None:
+        if not files:
             return attempt(task, split, job)
-        path, _, class_name = job.source.rpartition(":")
-        file = Path(folder) / Path(path).name
-        file.write_bytes(code)
-        outcome = attempt(task, split, replace(job, source=f"{file}:{class_name}"))
+        for name, content in files.items():
+            (path := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+        outcome = attempt(task, split, replace(job, source=f"{Path(folder, next(iter(files)))}:{job.model}"))
     if isinstance(outcome, RunOutput):
         return replace(outcome, record=outcome.record.model_copy(update={"source": job.source}))
     return outcome

@@ -1,13 +1,11 @@
 """Where jobs run: in this process, in local processes, or on a Dask cluster."""
 
 import os
-import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor, ThreadPoolExecutor, as_completed
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from queue import LifoQueue
 from threading import Thread
 from typing import Any
@@ -16,18 +14,9 @@ from recsys_plugins.console import say
 from recsys_plugins.data.split import Split
 from recsys_plugins.errors import UserError, require_extra
 from recsys_plugins.workflows.jobs import Job
+from recsys_plugins.workflows.tasks import Execute, Failure, Task, attempt
 
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS")
-
-
-@dataclass(frozen=True)
-class Failure:
-    reason: str
-
-
-Task = Callable[[Split, Job], Any]
-# Yields each job's place in the sequence and the task's result, or a `Failure`, as they finish.
-Execute = Callable[[Task, Sequence[Job]], Iterator[tuple[int, Any]]]
 
 
 @dataclass(frozen=True)
@@ -45,6 +34,18 @@ class Workers:
         if self.scheduler:
             require_extra("cluster", "distributed")
 
+    def able_to_run(self, jobs: Sequence[Job]) -> "Workers":
+        """These workers, or this process alone if no other could import one of the models."""
+        from recsys_plugins.models.registry import is_in_process  # imports torch
+
+        bound = [job.model for job in jobs if is_in_process(job.source)]
+        if bound and self != Workers():
+            say(
+                f"Other processes cannot import {', '.join(bound)} from a notebook or script, so all jobs run in this "
+                "one. To run them side by side, put the class in a file."
+            )
+        return Workers() if bound else self
+
     def start(self, split: Split, at_once: int) -> AbstractContextManager[Execute]:
         """`at_once` is the most jobs that will be handed over together."""
         if self.scheduler:
@@ -54,21 +55,6 @@ class Workers:
         if (processes := min(self.processes, at_once)) > 1:
             return _in_processes(processes, split)
         return nullcontext(partial(_in_this_process, split))
-
-
-def attempt(task: Task, split: Split, job: Job) -> Any:
-    """A job that fails costs only itself."""
-    try:
-        return task(split, job)
-    except Exception as error:
-        return Failure(describe_failure(error))
-
-
-def describe_failure(error: Exception) -> str:
-    if isinstance(error, UserError):
-        return str(error)
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__}: {error} ({Path(place.filename).name}, line {place.lineno})"
 
 
 def _in_this_process(split: Split, task: Task, jobs: Sequence[Job]) -> Iterator[tuple[int, Any]]:
@@ -102,7 +88,7 @@ def _in_processes(wanted: int, split: Split) -> Iterator[Execute]:
             outcome = pool.submit(attempt, task, split, job).result()
         except BrokenExecutor:
             add_pool()
-            return Failure("Its process died. If memory ran out, use fewer --jobs.")
+            return Failure("Its process died. If memory ran out, use fewer --jobs.", transient=True)
         idle.put(pool)
         return outcome
 

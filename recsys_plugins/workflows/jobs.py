@@ -2,19 +2,29 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from recsys_plugins.console import say
 from recsys_plugins.data.loading import Source, load_data
-from recsys_plugins.data.protocols import load_protocol
+from recsys_plugins.data.protocols import PRESETS, load_protocol
 from recsys_plugins.data.split import Split
 from recsys_plugins.data.splitting.making import make_split, require_all_stages
 from recsys_plugins.errors import UserError, unknown
+from recsys_plugins.models.code import own_digest
 from recsys_plugins.settings import MAX_SEED, merge, nest, read_yaml, validate
-from recsys_plugins.store.experiment import Experiment
+from recsys_plugins.storage import fingerprint
+from recsys_plugins.store.attempts import end_attempt
+from recsys_plugins.store.experiment import Experiment, experiments_in
 from recsys_plugins.store.origin import save_origin
-from recsys_plugins.store.records import HYBRID, is_hybrid_name
+from recsys_plugins.store.records import HYBRID, is_hybrid_name, library_versions
+
+if TYPE_CHECKING:
+    from recsys_plugins.models.registry import ModelSpec
+
+# A model's name, `path/to/file.py:Class`, or its class.
+Model = str | type[Any]
 
 MAX_JOBS = 10_000
 _DATA_SCOPES = ("dataset", "protocol")
@@ -28,6 +38,8 @@ class Job:
     source: str
     settings: dict[str, Any]
     seed: int
+    code: dict[str, str] | None = None  # of an outside plugin: the digest of each of its files
+    implementation: str = ""  # a digest of all code that decides the result, libraries' versions included
 
     def setting(self, key: str) -> Any:
         """The value of a key such as `clip_grad_norm.max_norm`, or None if its parent is off."""
@@ -64,14 +76,14 @@ def scopes(settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def plan_jobs(
-    models: Sequence[str], settings: Mapping[str, Any], seed: int, configs: Sequence[Path | str] = ()
+    models: Sequence[Model], settings: Mapping[str, Any], seed: int, configs: Sequence[Path | str] = ()
 ) -> list[Job]:
     """Check every name and setting before any work starts. `settings` wins over the files in `configs`."""
     from recsys_plugins.models.registry import find_model, model_names  # imports torch
 
     if not 0 <= seed <= MAX_SEED:
         raise UserError(f"The seed must be between 0 and {MAX_SEED}.")
-    specs = {spec.source: spec for spec in map(find_model, models)}.values()
+    specs = {spec.source: spec for spec in map(find_model, dict.fromkeys(models))}.values()
     names = [spec.name.lower() for spec in specs]
     if len(set(names)) < len(names):
         raise UserError("Two of these models have the same name. Rename one class, or their results would mix.")
@@ -84,10 +96,33 @@ def plan_jobs(
         idle = find_model(scope)
         idle.settings(by_scope[scope])
         say(f"The settings for {idle.name} are not used, since it is not among the models to run.")
-    return [
-        Job(spec.name, spec.source, spec.settings(by_scope.get(name, {})).model_dump(mode="json", by_alias=True), seed)
-        for name, spec in zip(names, specs, strict=True)
-    ]
+    return [_job(spec, by_scope.get(spec.name.lower(), {}), seed) for spec in specs]
+
+
+def seeds_from(seed: int, count: int) -> range:
+    if not 1 <= count <= MAX_JOBS or seed + count - 1 > MAX_SEED:
+        raise UserError(f"--seeds must be from 1 to {MAX_JOBS:,}, and the last seed at most {MAX_SEED}.")
+    return range(seed, seed + count)
+
+
+def _job(spec: "ModelSpec", overrides: Mapping[str, Any], seed: int) -> Job:
+    _name_settings_files(spec)
+    settings, code = spec.settings(overrides).model_dump(mode="json", by_alias=True), spec.code and spec.code.digests
+    implementation = fingerprint(code, spec.token, own_digest(), library_versions())
+    return Job(spec.name, spec.source, settings, seed, code, implementation)
+
+
+def _name_settings_files(spec: "ModelSpec") -> None:
+    """The file that is read unasked, and those that were probably meant to be."""
+    from recsys_plugins.models.registry import MODEL_CONFIGS, model_names  # imports torch
+
+    if read := spec.settings_file():
+        say(f"Read {spec.name}'s settings from {read}.")
+    others = {name.lower() for name in model_names()} - {spec.name.lower()}
+    for file in sorted([*MODEL_CONFIGS.glob("*.*"), *MODEL_CONFIGS.parent.glob("*.y*ml")]):
+        name = file.name.lower().partition(".")[0]
+        if file != read and name not in others and get_close_matches(name, [spec.name.lower()], cutoff=0.8):
+            say(f"{file} is not read. {spec.name}'s settings belong in {MODEL_CONFIGS / spec.name}.yaml.")
 
 
 def _read_configs(files: Sequence[Path | str], models: list[str]) -> dict[str, Any]:
@@ -103,12 +138,15 @@ def _read_configs(files: Sequence[Path | str], models: list[str]) -> dict[str, A
                 raise UserError(f"{file} is not named after one of the models to run. Call it <Model>.yaml.")
             model = models[0]
         by_model = merge(by_model, {model: read_yaml(file)})
+        say(f"Read settings from {file}.")
     return by_model
 
 
 def split_dataset(dataset: Source, protocol: str | Path, settings: Mapping[str, Any]) -> Split:
     by_scope = scopes(settings)
     rules = load_protocol(protocol, by_scope.get("protocol", {}))
+    if str(protocol).lower() not in PRESETS:
+        say(f"Read the protocol from {protocol}.")
     return make_split(load_data(dataset, by_scope.get("dataset", {})), rules)
 
 
@@ -118,6 +156,8 @@ def prepare_experiment(
     split = split_dataset(dataset, protocol, settings)
     require_all_stages(split)
     experiment = Experiment.create(split, out)
+    if next(iter(experiments_in(experiment.path.parent)), None) == experiment.path:
+        end_attempt(out)  # whatever happens next, later commands read this same data
     save_origin(experiment, dataset, scopes(settings).get("dataset", {}))
     summary = split.info.summary
     dropped = "".join(f"; dropped {rows:,} rows: {reason}" for reason, rows in summary.dropped.items())

@@ -1,27 +1,41 @@
 """Train, evaluate and save several models on one split."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 from recsys_plugins.console import say
 from recsys_plugins.data.loading import DEFAULT_DATASET, Source
 from recsys_plugins.data.protocols import DEFAULT_PROTOCOL
-from recsys_plugins.errors import UserError
-from recsys_plugins.settings import DEFAULT_SEED, MAX_SEED
-from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment, Run
-from recsys_plugins.store.records import RunOutput
-from recsys_plugins.workflows.executors import Failure, Workers
-from recsys_plugins.workflows.jobs import MAX_JOBS, plan_jobs, prepare_experiment
+from recsys_plugins.settings import DEFAULT_SEED
+from recsys_plugins.store.attempts import begin_attempt
+from recsys_plugins.store.experiment import DEFAULT_OUT, TUNED_SUFFIX, Experiment, Run
+from recsys_plugins.workflows.executors import Workers
+from recsys_plugins.workflows.jobs import Model, plan_jobs, prepare_experiment, seeds_from
+from recsys_plugins.workflows.repeating import Repeats, train_all
 from recsys_plugins.workflows.tracking import Tracker
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Results:
+    """The `runs` of one command, in the order asked for, and the reason for each model that `failed`."""
+
     experiment: Experiment
     runs: list[Run] = field(default_factory=list)
-    failed: dict[str, str] = field(default_factory=dict)  # model: reason
+    failed: dict[str, str] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        lead = self.experiment.split.protocol.lead_metric
+        figures = [f"{run.model} {run.mean_metrics('test')[lead]:.4f}" for run in self.runs]
+        figures += [f"{model} failed" for model in self.failed]
+        return f"<Results on {self.experiment.path.name}, test {lead}: {', '.join(figures)}>"
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row for each run, as `Run.row` gives it."""
+        return pd.DataFrame([run.row() for run in self.runs])
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -33,7 +47,7 @@ class Results:
 
 
 def run(
-    models: str | Sequence[str],
+    models: Model | Sequence[Model],
     dataset: Source = DEFAULT_DATASET,
     protocol: str | Path = DEFAULT_PROTOCOL,
     settings: Mapping[str, Any] | None = None,
@@ -46,50 +60,33 @@ def run(
     scheduler: str | None = None,
     track: bool | str = False,
 ) -> Results:
-    """All that `recsys run` does. `settings` has the keys of `--set`. A model that fails costs only itself.
+    """Train, evaluate and save models on one split, as `recsys run` does. A model that fails costs only itself.
 
-    With several `seeds`, counted up from `seed`, the first gives each model's run and the others its `spread()`.
-    `track` is True or an MLflow tracking URI.
+    Args:
+        models: Each a name, `path/to/file.py:Class` or a class. A class that is defined in a notebook or in the
+            main script trains in this process, and only this process can open its model again.
+        dataset: A known name, a DataFrame, or the path of a table, a folder or a dataset YAML.
+        protocol: A preset's name or a YAML file.
+        settings: The keys of `--set`, such as `{"BPR.epochs": 20, "protocol.topk": [10, 20]}`.
+        seed: The models' seed. The split's is `protocol.seed`.
+        out: The folder in which experiments are saved.
+        seeds: How many seeds to train under, counted up from `seed`. The first gives the model's run.
+        configs: Files of settings, each named after its model. `settings` wins over them.
+        jobs: How many local processes train at once.
+        scheduler: The address of a Dask scheduler, whose workers then train.
+        track: True or a tracking URI, to log to MLflow.
     """
+    begin_attempt(out, dataset)
     workers, tracker = Workers(jobs, scheduler), Tracker(track, out)
-    firsts = plan_jobs([models] if isinstance(models, str) else models, settings or {}, seed, configs)
-    if not 1 <= seeds <= MAX_JOBS or seed + seeds - 1 > MAX_SEED:
-        raise UserError(f"--seeds must be from 1 to {MAX_JOBS:,}, and the last seed at most {MAX_SEED}.")
-    planned = [replace(job, seed=seed + step) for step in range(seeds) for job in firsts]
-    from recsys_plugins.workflows.training import train_and_test  # imports torch
-
+    planned = plan_jobs([models] if isinstance(models, str | type) else models, settings or {}, seed, configs)
+    trainings = [Repeats(job, seeds_from(seed, seeds)) for job in planned]
     experiment = prepare_experiment(dataset, protocol, settings or {}, out)
-    saved: dict[str, Run] = {}
-    failed: dict[str, str] = {}
-
-    def fail(name: str, reason: str) -> None:
-        failed[name] = reason
-        say(f"{name} failed: {reason}")
-
-    # A repeat is kept beside its first seed's run, so one that finishes sooner has to wait for it.
-    waiting: dict[str, list[RunOutput]] = {job.model: [] for job in firsts}
-    with workers.start(experiment.split, len(planned)) as execute:
-        for place, outcome in execute(train_and_test, planned):
-            job = planned[place]
-            if isinstance(outcome, Failure):
-                fail(_name(job.model, job.seed, seed), outcome.reason)
-                continue
-            waiting[job.model].insert(0 if job.seed == seed else len(waiting[job.model]), outcome)
-            while waiting[job.model] and (job.seed == seed or job.model in saved):
-                output, first = waiting[job.model].pop(0), saved.get(job.model)
-                name = _name(job.model, output.record.seed, seed)
-                try:
-                    done = experiment.save(output, first.seeds_group) if first else experiment.save(output)
-                except OSError as error:
-                    fail(name, f"It could not be saved in {experiment.path}: {error}")
-                    break
-                saved.setdefault(job.model, done)
-                say(f"{name}: {done.progress()}")
-                tracker.log_run(done, name)
-    results = Results(experiment, [saved[job.model] for job in firsts if job.model in saved], failed)
-    tracker.log_results(experiment, results.runs)
+    with workers.able_to_run(planned).start(experiment.split, len(planned) * seeds) as execute:
+        train_all(trainings, experiment, execute, tracker)
+    runs = [training.first for training in trainings if training.first]
+    for kept in sorted({run.model + TUNED_SUFFIX for run in runs} & experiment.current().keys()):
+        say(f"The tuned run stays, as {kept}.")
+    results = Results(experiment, runs, {name: why for own in trainings for name, why in own.failed.items()})
+    if tracker.active and runs:
+        tracker.log_tables(experiment, "results", {"results": results.to_frame()})
     return results
-
-
-def _name(model: str, seed: int | None, first_seed: int) -> str:
-    return model if seed == first_seed else f"{model} (seed {seed})"

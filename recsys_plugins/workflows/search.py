@@ -13,7 +13,8 @@ from recsys_plugins.models.settings import Range, SearchSpace
 _DIGITS = 3
 _REDRAWS = 100
 
-Point = dict[str, Any]
+# A value for each setting of a space.
+Values = dict[str, Any]
 
 
 class Search:
@@ -27,9 +28,9 @@ class Search:
         self._rng = np.random.default_rng(seed)
         self._domain = Domain(None, {key: _prior(key, values) for key, values in space.items()})
         self._trials = Trials()
-        self._seen: list[Point] = []
+        self._seen: list[Values] = []
 
-    def ask(self) -> Point | None:
+    def ask(self) -> Values | None:
         """A point that was neither suggested before nor excluded. None when there seem to be no more."""
         from hyperopt import rand, tpe
 
@@ -45,7 +46,7 @@ class Search:
                 return point
         return None
 
-    def exclude(self, point: Point) -> None:
+    def exclude(self, point: Values) -> None:
         self._seen.append(point)
 
     def tell(self, point: Mapping[str, Any], loss: float) -> None:

@@ -12,6 +12,18 @@ from recsys_plugins.workflows.jobs import Job, own_key
 _EXAMPLE = "'learning_rate: {low: 0.0001, high: 0.01, log: true}' or 'embedding_size: [32, 64]'"
 
 
+def pinned_keys(job: Job, settings: Mapping[str, Any]) -> list[str]:
+    """The model's own among the keys of `--set`."""
+    return [own_key(job.model, key) for key in settings if key.lower().startswith(f"{job.model.lower()}.")]
+
+
+def declared_space(job: Job, pinned: Collection[str]) -> SearchSpace:
+    """What the model declares, without the `pinned` settings. It may be empty."""
+    from recsys_plugins.models.registry import find_model  # imports torch
+
+    return search_space(job, None, pinned) if find_model(job.source).search_space.keys() - set(pinned) else {}
+
+
 def search_space(job: Job, given: Mapping[str, Any] | Path | str | None, pinned: Collection[str]) -> SearchSpace:
     """`given`, or else what the model declares, without the `pinned` settings."""
     from recsys_plugins.models.registry import find_model  # imports torch

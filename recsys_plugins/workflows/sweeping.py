@@ -8,23 +8,25 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+import pandas as pd
+
 from recsys_plugins.console import say
 from recsys_plugins.data.loading import DEFAULT_DATASET, Source
 from recsys_plugins.data.protocols import DEFAULT_PROTOCOL
 from recsys_plugins.errors import UserError
 from recsys_plugins.evaluation.metrics import per_user
 from recsys_plugins.evaluation.statistics import Interval, bootstrap_interval
-from recsys_plugins.report.tables import sweep_table
 from recsys_plugins.settings import DEFAULT_SEED
 from recsys_plugins.store.documents import read_document, write_document
 from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment, Run, dated_name
-from recsys_plugins.workflows.executors import Failure, Workers
-from recsys_plugins.workflows.jobs import MAX_JOBS, Job, describe_values, own_key, plan_jobs, prepare_experiment
+from recsys_plugins.workflows.executors import Workers
+from recsys_plugins.workflows.jobs import MAX_JOBS, Job, Model, describe_values, own_key, plan_jobs, prepare_experiment
+from recsys_plugins.workflows.tasks import Failure
 from recsys_plugins.workflows.tracking import Tracker
 
 
 @dataclass(frozen=True, eq=False)
-class Point:
+class SweepPoint:
     """One combination of values, with its run or the reason why it has none."""
 
     values: dict[str, Any]
@@ -43,12 +45,24 @@ class Point:
         return median(epoch["seconds"] for epoch in curve) if curve else None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Sweep:
+    """The `points` of one sweep, in the order asked for."""
+
     experiment: Experiment
     path: Path
     model: str
-    points: list[Point]
+    points: list[SweepPoint]
+
+    def __repr__(self) -> str:
+        return f"<Sweep of {self.model} over {', '.join(self.keys)}: {len(self.points)} points>"
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row for each point: its values, the columns of `Run.row`, `seconds_per_epoch` and `error`."""
+        return pd.DataFrame(
+            p.values | (p.run.row() if p.run else {}) | {"seconds_per_epoch": p.seconds_per_epoch, "error": p.error}
+            for p in self.points
+        )
 
     @property
     def keys(self) -> list[str]:
@@ -78,7 +92,7 @@ def saved_sweeps(experiment: Experiment) -> list[Sweep]:
     for file in sorted(experiment.path.glob("sweeps/*/sweep.json")):
         content = read_document(file)
         points = [
-            Point(p["values"], p["run"] and experiment.open_run(file.parent / p["run"]), p["ci"], p["error"])
+            SweepPoint(p["values"], p["run"] and experiment.open_run(file.parent / p["run"]), p["ci"], p["error"])
             for p in content["points"]
         ]
         sweeps.append(Sweep(experiment, file.parent, content["model"], points))
@@ -86,7 +100,7 @@ def saved_sweeps(experiment: Experiment) -> list[Sweep]:
 
 
 def sweep(
-    model: str,
+    model: Model,
     over: Mapping[str, Sequence[Any]],
     dataset: Source = DEFAULT_DATASET,
     protocol: str | Path = DEFAULT_PROTOCOL,
@@ -100,7 +114,15 @@ def sweep(
     scheduler: str | None = None,
     track: bool | str = False,
 ) -> Sweep:
-    """Every combination of the values in `over`, or with `together` all first values, all second ones, and so on."""
+    """Train and test one model under several values of its settings, as `recsys sweep` does.
+
+    Args:
+        model: A name, `path/to/file.py:Class` or a class.
+        over: The values of each setting, such as `{"embedding_size": [32, 64]}`. Every combination is run.
+        together: Run all first values, then all second ones, and so on, in place of every combination.
+
+    The other arguments are those of `run`.
+    """
     workers, tracker = Workers(jobs, scheduler), Tracker(track, out)
     (base,) = plan_jobs([model], settings or {}, seed, configs)
     keys = [own_key(base.model, key) for key in over]
@@ -111,15 +133,15 @@ def sweep(
 
     experiment = prepare_experiment(dataset, protocol, settings or {}, out)
     group = f"sweeps/{dated_name(base.model)}"
-    points: dict[int, Point] = {}
-    with workers.start(experiment.split, len(planned)) as execute:
+    points: dict[int, SweepPoint] = {}
+    with workers.able_to_run(planned).start(experiment.split, len(planned)) as execute:
         for place, outcome in execute(train_and_test, planned):
             values = _values(planned[place], keys)
             if isinstance(outcome, Failure):
-                point = Point(values, error=outcome.reason)
+                point = SweepPoint(values, error=outcome.reason)
             else:
                 run = experiment.save(outcome, group)
-                point = Point(values, run, _interval(run))
+                point = SweepPoint(values, run, _interval(run))
             points[place] = point
             done = Sweep(experiment, experiment.path / group, base.model, [points[p] for p in sorted(points)])
             done.save()
@@ -128,7 +150,7 @@ def sweep(
                 tracker.log_run(point.run, f"{base.model} {point.label}")
             else:
                 say(f"{base.model} with {point.label} failed: {point.error}")
-    tracker.log_tables(experiment, f"sweep of {base.model}", [sweep_table(done)])
+    tracker.log_tables(experiment, f"sweep of {base.model}", {"sweep": done.to_frame()})
     return done
 
 

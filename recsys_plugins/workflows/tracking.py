@@ -5,13 +5,15 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from time import time
 from typing import Any
 
+import pandas as pd
+
 from recsys_plugins.console import say
 from recsys_plugins.errors import require_extra
-from recsys_plugins.report.tables import Table, results_table, seeds_table
 from recsys_plugins.store.experiment import Experiment, Run
 from recsys_plugins.store.trials import Plan, Trial
 
@@ -39,7 +41,7 @@ class Tracker:
         self.log(
             run.experiment,
             name or run.model,
-            {"model": run.model, "seed": record.seed, **record.settings},
+            {"model": run.model, "seed": record.seed, **(record.resolved or record.settings)},
             {"valid": record.valid, "test": record.test, "run": {"seconds": record.seconds}},
             record.curve,
             tags={"path": str(run.path), **record.versions},
@@ -55,12 +57,7 @@ class Tracker:
             error=trial.error,
         )
 
-    def log_results(self, experiment: Experiment, runs: Sequence[Run]) -> None:
-        if self.active and runs:
-            tables = [results_table(runs), seeds_table(runs, experiment.split.protocol.lead_metric)]
-            self.log_tables(experiment, "results", [table for table in tables if table.rows])
-
-    def log_tables(self, experiment: Experiment, name: str, tables: Sequence[Table]) -> None:
+    def log_tables(self, experiment: Experiment, name: str, tables: Mapping[str, pd.DataFrame]) -> None:
         self.log(experiment, name, {}, {}, tables=tables)
 
     def log(
@@ -70,7 +67,7 @@ class Tracker:
         settings: Mapping[str, Any],
         metrics: Mapping[str, Mapping[str, float]],
         curve: Sequence[Mapping[str, float]] = (),
-        tables: Sequence[Table] = (),
+        tables: Mapping[str, pd.DataFrame] | None = None,
         tags: Mapping[str, str] | None = None,
         error: str | None = None,
     ) -> None:
@@ -92,8 +89,8 @@ class Tracker:
                     [Metric(key.replace("@", "_at_"), value, now, step) for key, value, step in points],
                     [Param(key, str(value)) for key, value in settings.items()],
                 )
-                for table in tables:
-                    client.log_table(run_id, table.columns(), f"{table.name}.json")
+                for title, table in (tables or {}).items():
+                    client.log_table(run_id, table, f"{title}.json")
                 client.set_terminated(run_id, "FAILED" if error else "FINISHED")
         except Exception as fault:
             self.active = False
@@ -112,9 +109,15 @@ class Tracker:
         return MlflowClient(self._uri or f"sqlite:///{self._out / 'mlflow.db'}")
 
     def _experiment_id(self, experiment: Experiment) -> str:
-        if found := self._client.get_experiment_by_name(experiment.path.name):
-            return found.experiment_id
+        # MLflow keeps the name of a deleted experiment taken, and accepts no runs for it.
+        name, numbers = experiment.path.name, count(2)
+        while found := self._client.get_experiment_by_name(name):
+            if found.lifecycle_stage == "active":
+                return found.experiment_id
+            name = f"{experiment.path.name} ({next(numbers)})"
+        if name != experiment.path.name:
+            say(f"Its experiment was deleted in MLflow, so this logs to a new one: {name}")
         # A server has its own place for artifacts. A bare database would put them in the working directory.
         served = self._uri and self._uri.startswith(("http", "databricks"))
         artifacts = None if served else (self._out / "mlflow-artifacts").as_uri()
-        return self._client.create_experiment(experiment.path.name, artifacts)
+        return self._client.create_experiment(name, artifacts)

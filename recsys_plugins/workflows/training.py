@@ -18,7 +18,7 @@ from recsys_plugins.data.split import PARTS, Split, StageName
 from recsys_plugins.errors import UserError
 from recsys_plugins.evaluation.metrics import mean_metrics
 from recsys_plugins.models.fitting import Recipe
-from recsys_plugins.models.registry import find_model
+from recsys_plugins.models.registry import ModelSpec, find_model
 from recsys_plugins.models.trained import TrainedModel
 from recsys_plugins.pipeline.sources import Source
 from recsys_plugins.settings import validate
@@ -26,6 +26,7 @@ from recsys_plugins.store.experiment import Run
 from recsys_plugins.store.records import RunOutput, RunRecord, library_versions
 from recsys_plugins.workflows.jobs import Job
 from recsys_plugins.workflows.rating_checks import RatingChecks
+from recsys_plugins.workflows.saved_code import changed_files, changed_model, require_saved_lists
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,19 +47,20 @@ def train_and_validate(split: Split, job: Job) -> Validated:
         return mean_metrics(lists, stage, [protocol.lead_k])[protocol.lead_metric]
 
     with _prints_to_stderr():
-        scorer, trainer = _recipe(job.source, job.settings, job.seed).fit(split, ("train",), lead_metric)
+        scorer, trainer = _planned_recipe(job).fit(split, ("train",), lead_metric)
         return Validated(scorer, trainer, *_evaluate(scorer, split, "valid"))
 
 
 def train_and_test(split: Split, job: Job) -> RunOutput:
-    recipe = _recipe(job.source, job.settings, job.seed)
+    recipe = _planned_recipe(job)
     started = perf_counter()
     # Validation comes before any refit, or hybrids would be tuned on memorised targets.
     validated = train_and_validate(split, job)
     scorer, best_epoch = validated.scorer, validated.trainer.best_epoch
-    parts = ("train", "valid") if split.protocol.refit else ("train",)
+    refit = split.protocol.refits(takes_history=scorer.capabilities.history)
+    parts = ("train", "valid") if refit else ("train",)
     with _prints_to_stderr():
-        if split.protocol.refit:
+        if refit:
             scorer, _ = recipe.fit(split, parts, epochs=best_epoch)
         lists, metrics = _evaluate(scorer, split, "test")
         checks = RatingChecks(scorer, split)
@@ -70,6 +72,8 @@ def train_and_test(split: Split, job: Job) -> RunOutput:
         model=job.model,
         kind="model",
         source=job.source,
+        code=job.code,
+        implementation=job.implementation,
         settings=job.settings,
         resolved=_resolved_settings(scorer, recipe),
         seed=job.seed,
@@ -78,7 +82,7 @@ def train_and_test(split: Split, job: Job) -> RunOutput:
         seconds=perf_counter() - started,
         capabilities=scorer.capabilities,
         trained_on=parts,
-        saw_validation_items=scorer.capabilities.history and split.valid_in_history,
+        saw_validation_items=refit or (scorer.capabilities.history and split.valid_in_history),
         fallback_users=int(np.sum(sources == Source.POPULARITY)),
         best_epoch=best_epoch,
         curve=validated.trainer.curve,
@@ -90,18 +94,22 @@ def train_and_test(split: Split, job: Job) -> RunOutput:
 
 
 def reopen(run: Run) -> TrainedModel:
-    """A saved model, as it was at test."""
+    """A saved model, as it was at test. An outside plugin that has changed since is refused."""
+    parts, split = run.record.trained_on, run.split
     with _prints_to_stderr():
-        parts = run.record.trained_on
-        trained = _saved_recipe(run, parts).reopen(run.experiment.split, parts, run.weights())
-    trained.keep_to(run.record.capabilities)
+        trained = _saved_recipe(run, parts).reopen(split, parts, run.weights())
+        trained.keep_to(run.record.capabilities)
+        if _saved_spec(run).code:
+            require_saved_lists(run, lambda users: trained.lists(split.stage("test"), users, split.protocol.list_depth))
     return trained
 
 
 def refit_on_everything(run: Run) -> TrainedModel:
     """A saved model trained anew on all interactions, for the epochs that validation chose."""
+    if _saved_spec(run).code:
+        reopen(run)  # for its check of the saved lists
     with _prints_to_stderr():
-        scorer, _ = _saved_recipe(run, PARTS).fit(run.experiment.split, PARTS, epochs=run.record.best_epoch)
+        scorer, _ = _saved_recipe(run, PARTS).fit(run.split, PARTS, epochs=run.record.best_epoch)
     for note in _fit_notes(scorer):
         say(f"{run.model}: {note}")
     return scorer
@@ -127,15 +135,25 @@ def _evaluate(scorer: TrainedModel, split: Split, name: StageName) -> tuple[List
     return lists, grade(lists, stage, split.protocol.topk) | rating_metrics
 
 
-def _recipe(source: str, settings: dict[str, Any], seed: int) -> Recipe:
-    spec = find_model(source)
-    return Recipe(spec.model_class, validate(spec.schema, settings, spec.name), seed)
+def _planned_recipe(job: Job) -> Recipe:
+    spec = find_model(job.source)
+    if spec.code and job.code is not None and (changed := changed_files(job.code, spec.code.digests)):
+        raise UserError(f"{changed} has changed since this command started. Start it again.")
+    return Recipe(spec.model_class, validate(spec.schema, job.settings, spec.name), job.seed)
+
+
+def _saved_spec(run: Run) -> ModelSpec:
+    if run.record.source is None:
+        raise UserError(f"{run.model} has saved lists, but no model of its own.")
+    spec, saved = find_model(run.record.source), run.record.code
+    if spec.code and saved is not None and (changed := changed_files(saved, spec.code.digests)):
+        raise changed_model(run, f"{changed} has changed since then")
+    return spec
 
 
 def _saved_recipe(run: Run, parts: tuple[str, ...]) -> Recipe:
-    if run.record.source is None or run.record.seed is None:
-        raise UserError(f"{run.model} has saved lists, but no model of its own.")
-    return _recipe(run.record.source, run.resolved_settings(parts), run.record.seed)
+    spec, settings = _saved_spec(run), run.resolved_settings(parts)
+    return Recipe(spec.model_class, validate(spec.schema, settings, spec.name), run.record.seed or 0)
 
 
 @contextmanager

@@ -50,7 +50,7 @@ class Killed(Constant):
     """Dies while its run is being written."""
 
     def other_parameter(self):
-        from recsys_plugins.workflows import store
+        from recsys_plugins.store import experiment
 
-        store.save_file = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        experiment.save_file = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
         return {}

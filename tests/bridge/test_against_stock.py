@@ -21,7 +21,8 @@ def test_figures_equal_stock_recboles(name, protocol, tmp_path, monkeypatch):
     # With fewer items than neighbours, nothing depends on how the two sides number items with equal similarity.
     dataset = clustered_events(users=200, items=90, per_user=25) if name == "ItemKNN" else "ml-100k"
     own_settings = {} if name == "ItemKNN" else {"epochs": 3, "learning_rate": 0.01}
-    results = run(name, dataset, protocol, {f"{name}.{key}": value for key, value in own_settings.items()})
+    prefixed = {f"{name}.{key}": value for key, value in own_settings.items()}
+    results = run(name, dataset, protocol, prefixed | {"protocol.refit": False})
     split, (ours,) = results.experiment.split, results.runs
 
     (tmp_path / "same").mkdir()

@@ -87,7 +87,8 @@ def test_nan_fails_that_model_alone():
 
 
 def test_a_model_is_neither_given_held_out_pairs_nor_spared_them_as_negatives():
-    results = run(f"{ODD}:Memoriser", pd.concat([EVENTS, EVENTS]), settings={"Memoriser.epochs": 1})
+    settings = {"Memoriser.epochs": 1, "protocol.refit": False}
+    results = run(f"{ODD}:Memoriser", pd.concat([EVENTS, EVENTS]), settings=settings)
     memory = reopen(results.runs[0]).model.memory.cpu().numpy()
     held_out = results.experiment.split.rows("valid", "test")
     assert (memory > 0).sum() == len(EVENTS) - len(held_out)

@@ -9,7 +9,7 @@ def test_the_three_scripts_on_ml100k():
     )
     assert trained.code == 0, trained.stderr
     assert "protocol loo" in trained.stdout
-    assert [line.split()[0] for line in trained.stdout.splitlines()[5:8]] == ["ItemKNN", "BPR", "TwoTower*"]
+    assert [line.split()[0] for line in trained.stdout.splitlines()[5:8]] == ["ItemKNN", "BPR", "TwoTower"]
 
     best = python(ROOT / "tune_mixed_hybrid.py", "--json").json["best"]
     report = python(ROOT / "run_mixed_hybrid.py", "--json").json

@@ -1,16 +1,17 @@
-from dataclasses import replace
+import shlex
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
+from recsys_plugins import compare
 from recsys_plugins.evaluation.metrics import per_user
 from recsys_plugins.hybrid import candidates
 from recsys_plugins.hybrid.choice import DEFAULT_CONFIG, Choice
 from recsys_plugins.hybrid.judging import FOLDS, Judge
+from recsys_plugins.hybrid.running import run_hybrid
 from recsys_plugins.hybrid.tuning import choose_members, saved_tunings, tune
-from recsys_plugins.report.tables import hybrid_tables
 from tests.helpers import python, recsys
 from tests.workflows.made_up import add_run, experiment_in
 
@@ -46,7 +47,7 @@ def test_tuning_reads_no_test_lists_and_the_run_repeats_its_figure(experiment, m
     files = list(experiment.path.glob("runs/*/test_topk.parquet"))
     for file in files:
         file.rename(file.with_suffix(".hidden"))
-    tuned = recsys("tune-hybrid", "--method", method, "--trials", TRIALS, "--json").json
+    tuned = recsys("tune-hybrid", "--method", method, "--trials", TRIALS, "--keep-mix", "--json").json
     for file in files:
         file.with_suffix(".hidden").rename(file)
 
@@ -109,12 +110,39 @@ def test_a_fold_has_no_say_in_the_mixers_that_are_tried_for_it(experiment, metho
     assert proposals(False, 1) != proposals(True, 1)
 
 
-@pytest.mark.parametrize(("gain", "warned"), [(-0.01, True), (0.01, False)])
-def test_a_gain_that_cross_fitting_does_not_confirm_is_called_out(experiment, gain, warned):
+def test_a_mix_that_gains_only_where_it_was_tuned_is_neither_saved_nor_crowned(experiment):
+    outcome = recsys("tune-hybrid", "--trials", 7)
+    (tuning,) = saved_tunings(experiment)
+    assert tuning.cross_fitted[LEAD] <= tuning.member_valid[LEAD] < tuning.tried[0].valid[LEAD]
+    assert "Good alone is the choice" in outcome.stdout and tuning.trials == 7
+    good, *_, hybrid = recsys("run-hybrid", "--json").json["results"]
+    assert hybrid["test"] == good["test"]
+    compared = recsys("compare", "--json").json
+    assert [result["model"] for result in compared["results"][:2]] == ["Good", "MixedHybrid"]
+    assert "is Good alone." in compared["results"][1]["notes"]
+    assert compared["verdict"]["winner"] == "Good" and "MixedHybrid" not in compared["verdict"]["text"]
+
+    for line in outcome.stderr.partition("anyway:")[2].strip().splitlines():
+        assert recsys(*shlex.split(line)[1:]).code == 0
+    standings = {standing.name: standing for standing in compare(experiment).standings}
+    assert standings["MixedHybrid"].valid[LEAD] == pytest.approx(tuning.tried[0].valid[LEAD])
+    assert standings["MixedHybrid"].ranking_figure == tuning.cross_fitted[LEAD]
+    assert next(iter(standings)) == compare(experiment, k=20).verdict.winner == "Good"
+
+
+def test_a_mix_that_clearly_gains_is_saved_and_shipped(experiment):
     tuning = tune(experiment, method="logistic")
-    confirmed = replace(tuning.cross_fitted_difference, mean=gain)
-    notes = hybrid_tables(tuning.model_copy(update={"cross_fitted_difference": confirmed}), 10)[-1].notes
-    assert any("Good alone is the safer choice" in note for note in notes) == warned
+    assert tuning.mix_gains and tuning.chosen == tuning.tried[0]
+    run_hybrid(experiment, tuning.choice)
+    verdict = compare(experiment).verdict
+    assert (verdict.winner, verdict.clear) == ("MixedHybrid", True)
+
+
+def test_fixed_shares_of_other_members_both_stay(experiment):
+    for shares in ("Good=6,Fair=4", "Fair=6,Good=4", "Good=6,Fair=4"):
+        recsys("run-hybrid", "--shares", shares)
+    hybrids = [name for name, run in experiment.current().items() if run.kind == "hybrid"]
+    assert hybrids == ["MixedHybrid(6:4)", "MixedHybrid(Fair=6,Good=4)"]
 
 
 def test_each_slot_names_the_model_that_filled_it(experiment):

@@ -111,7 +111,9 @@ def test_features_alone(opened):
 )
 def test_whoever_cannot_be_served_gets_popularity_and_is_told(opened, model, asked, note):
     answer = opened[model].recommend(**asked, k=5, explain=True)
-    counts = pd.read_parquet(opened[model].run.experiment.path / "split/train.parquet")["item_id"].value_counts()
+    saved = opened[model].run
+    parts = [saved.experiment.path / f"split/{part}.parquet" for part in saved.record.trained_on or ["train"]]
+    counts = pd.concat(map(pd.read_parquet, parts))["item_id"].value_counts()
     assert answer.source == "popularity" and note in " ".join(answer.notes)
     assert list(counts[ids(answer)]) == list(counts[:5])
     assert answer.items[0]["explanation"]["text"] == f"Popular: chosen by {counts.iloc[0]} users."

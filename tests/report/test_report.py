@@ -60,7 +60,7 @@ def test_every_section_is_drawn_offline_and_shows_text_as_typed(shop, page):
     rows = page.locator(".rs-table-accuracy").first.locator("tbody tr").all_inner_texts()
     for row, result in zip(rows, compared, strict=True):
         name, score, interval, *_ = row.split("\t")
-        assert (name.rstrip("*"), score) == (result["model"], f"{result['test']['ndcg@10']:.4f}")
+        assert (name, score) == (result["model"], f"{result['test']['ndcg@10']:.4f}")
         assert interval == "[{:.4f}, {:.4f}]".format(*result["ci"])
 
     plot = page.locator("#item-map .rs-plot").first

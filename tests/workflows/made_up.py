@@ -12,6 +12,37 @@ from recsys_plugins.store.records import RunOutput, RunRecord
 from tests.helpers import clustered_events, split_of
 
 TOY = f"{Path(__file__).with_name('toy_model.py')}:Toy"
+PLUGIN = """
+from recsys_plugins.models.base import FittedPlugin
+from recsys_plugins.models.capabilities import Capabilities
+from recsys_plugins.settings import Settings
+import tools.signs
+
+class MineSettings(Settings):
+    power: int = 1
+
+class Mine(FittedPlugin):
+    Settings = MineSettings
+    capabilities = Capabilities(history=True)
+    search_space = {"power": [1, 2]}
+    other_parameter_name = ["together"]
+
+    def fit(self):
+        seen = self.dataset.inter_matrix(form="csr")
+        self.together = (seen.T @ seen).toarray() ** self.settings.power
+
+    def score(self, query):
+        return tools.signs.sign() * (query.history.matrix(self.n_items) @ self.together)
+"""
+
+
+def write_plugin(folder=".", sign=1):
+    (tools := Path(folder, "tools")).mkdir(parents=True, exist_ok=True)
+    (tools / "signs.py").write_text("def sign():\n    from .constants import SIGN\n    return SIGN\n")
+    (tools / "__init__.py").write_text("")
+    (tools / "constants.py").write_text(f"SIGN = {sign}\n")
+    Path(folder, "mine.py").write_text(PLUGIN)
+    return f"{folder}/mine.py:Mine"
 
 
 def experiment_in(out, users=200, protocol="loo", **settings):

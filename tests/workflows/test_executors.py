@@ -8,13 +8,15 @@ import psutil
 import pytest
 from joblib.externals.loky import cpu_count
 
-from recsys_plugins import UserError, run
+from recsys_plugins import Experiment, UserError, run, study
 from recsys_plugins.workflows import cluster
-from recsys_plugins.workflows.executors import Failure, Workers
+from recsys_plugins.workflows.executors import Workers
 from recsys_plugins.workflows.jobs import Job
+from recsys_plugins.workflows.tasks import Failure
+from recsys_plugins.workflows.training import reopen
 from recsys_plugins.workflows.tuning import tune
 from tests.helpers import clustered_events, split_of
-from tests.workflows.made_up import TOY, diary_lines
+from tests.workflows.made_up import TOY, diary_lines, write_plugin
 
 EVENTS = clustered_events()
 
@@ -74,11 +76,16 @@ def scheduler(tmp_path):
                 worker.wait()
 
 
-def test_a_cluster_gives_the_same_results_and_losing_a_worker_loses_none(scheduler):
+def test_a_cluster_gives_the_same_results_and_losing_a_worker_loses_none(scheduler, monkeypatch):
     address, workers = scheduler
     remote, local = tune(TOY, 10, EVENTS, scheduler=address, out="remote"), tune(TOY, 10, EVENTS)
     assert [(t.values, t.valid) for t in remote.trials] == [(t.values, t.valid) for t in local.trials]
     assert (remote.run.identity, remote.run.record.source) == (local.run.identity, TOY)
+
+    plan = {"datasets": [EVENTS], "models": ["Pop", write_plugin()], "trials": 2, "seeds": 2}
+    remote = study(plan, "remote", scheduler=address)
+    assert not remote.failed and remote.to_frame().equals(study(plan).to_frame())
+    assert reopen(Experiment.latest("remote").run("Mine")), "the modules that it imports were sent along"
 
     settings = {"BPR.epochs": 2, "Toy.mood": "dies once", "Toy.diary": str(Path("diary").resolve())}
     results = run([TOY, "BPR"], EVENTS, settings=settings, seeds=4, scheduler=address, out="remote")
@@ -86,6 +93,10 @@ def test_a_cluster_gives_the_same_results_and_losing_a_worker_loses_none(schedul
     assert len(diary_lines()) > 4
     assert not any(file in TOY for _, _, file in diary_lines()), "the model's file is sent, not read in place"
     assert identities(results) == identities(run([TOY, "BPR"], EVENTS, settings=settings, seeds=4))
+
+    monkeypatch.setattr(cluster, "WORKER_SECONDS", 0.2)
+    with pytest.raises(UserError, match="no workers"):
+        run(TOY, EVENTS, settings={"Toy.mood": "dies"}, scheduler=address, out="remote")
 
 
 def test_a_scheduler_that_is_down_is_named(monkeypatch):

@@ -71,7 +71,7 @@ def test_seeds_add_a_spread_to_the_first_seeds_run():
     assert "over seeds" in recsys("run", TOY, *data, "--seed", 5, "--seeds", 3).stdout
     (result,) = recsys("compare", "--json").json["results"]
     figures = [test["ndcg@10"] for test in singles]
-    assert result["test"] == singles[0]
+    assert result["test"] == pytest.approx(result["spread"]["mean"])
     assert (result["spread"]["seeds"], result["spread"]["test"]) == ([5, 6, 7], singles)
     assert result["spread"]["mean"]["ndcg@10"] == pytest.approx(fmean(figures))
     assert result["spread"]["std"]["ndcg@10"] == pytest.approx(stdev(figures))

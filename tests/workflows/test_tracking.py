@@ -46,6 +46,11 @@ def test_settings_curves_metrics_and_tables_reach_a_store_under_out():
     assert table["columns"][:2] == ["Model", "NDCG@10"]
     assert ["BPR", pytest.approx(result["test"]["ndcg@10"])] in [row[:2] for row in table["data"]]
 
+    client.delete_experiment(found[0].info.experiment_id)
+    assert "was deleted in MLflow" in recsys("run", "Pop", *data).stderr
+    (again,) = client.search_experiments(filter_string=f"name = '{experiment.path.name} (2)'")
+    assert {run.info.run_name for run in client.search_runs([again.experiment_id])} == {"Pop", "results"}
+
 
 @pytest.mark.parametrize("through_environment", [False, True])
 def test_a_tracker_that_is_down_costs_no_run(monkeypatch, through_environment):

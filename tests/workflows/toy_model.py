@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from recsys_plugins.models.base import FittedPlugin
+from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.models.settings import Range
 from recsys_plugins.settings import Settings
 
@@ -21,6 +22,7 @@ class ToySettings(Settings):
 
 class Toy(FittedPlugin):
     Settings = ToySettings
+    capabilities = Capabilities(history=True)
     search_space = {"noise": Range(low=0.01, high=10, log=True), "power": [1, 2]}
     other_parameter_name = ["weights"]
 
@@ -41,4 +43,4 @@ class Toy(FittedPlugin):
         self.weights = together + own.noise * together.std() * np.random.normal(size=together.shape)
 
     def score(self, query):
-        return self.dataset.inter_matrix(form="csr")[query.users] @ self.weights
+        return query.history.matrix(self.n_items) @ self.weights

@@ -1,32 +1,26 @@
 """recsys compare"""
 
-import json
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
 from recsys_plugins.cli import formats
 from recsys_plugins.cli.app import (
     ExperimentOption,
+    FormatOption,
     JsonOption,
     OutOption,
+    TableFileOption,
     TrackingUriOption,
     TrackOption,
     app,
     open_experiment,
 )
 from recsys_plugins.cli.output import print_line
-from recsys_plugins.console import say
-from recsys_plugins.errors import UserError
-from recsys_plugins.report.tables import Table, comparison_tables
-from recsys_plugins.storage import atomic_file
+from recsys_plugins.report.tables import as_frames, comparison_tables
 from recsys_plugins.store.experiment import DEFAULT_OUT
 from recsys_plugins.workflows import comparing
 from recsys_plugins.workflows.tracking import Tracker
-
-Format = Literal["markdown", "csv", "latex", "json"]
-_SUFFIXES: dict[str, Format] = {".md": "markdown", ".csv": "csv", ".tex": "latex", ".json": "json"}
 
 
 @app.command()
@@ -37,8 +31,8 @@ def compare(
     baseline: Annotated[str | None, typer.Option(help="By default, the model that is best on validation.")] = None,
     metric: Annotated[str | None, typer.Option(help="What is tested, such as recall@20. By default, NDCG.")] = None,
     k: Annotated[int | None, typer.Option("-k", help="The cut-off, up to the depth of the saved lists.")] = None,
-    form: Annotated[Format | None, typer.Option("--format", help="In place of tables for the terminal.")] = None,
-    to: Annotated[Path | None, typer.Option(help="Also write to this .md, .csv, .tex or .json file.")] = None,
+    form: FormatOption = None,
+    to: TableFileOption = None,
     out: OutOption = DEFAULT_OUT,
     experiment: ExperimentOption = None,
     track: TrackOption = False,
@@ -46,33 +40,19 @@ def compare(
     as_json: JsonOption = False,
 ) -> None:
     """Show saved results with intervals, and which differences are real."""
-    file_format = to and (form or _SUFFIXES.get(to.suffix.lower()))
-    if to and not file_format:
-        raise UserError(f"The name {to} does not tell the format. End it in {', '.join(_SUFFIXES)} or add --format.")
-    if as_json and form not in (None, "json") and not to:
-        raise UserError(f"Give --json or --format {form}, or write the second to a file with --to.")
+    output = formats.Output.checked(form, to, as_json)
     opened = open_experiment(out, experiment)
     tracker = Tracker(tracking_uri or track, opened.path.parent)
     comparison = comparing.compare(opened, models or [], baseline, metric, k)
     tables = comparison_tables(comparison)
-    if as_json or (form and not to):
-        print(_render(comparison, tables, form if form and not as_json else "json"), end="")
-    else:
+    if not output.printed:
         print_line(opened.split.describe())
         formats.print_tables(tables)
-    if to and file_format:
-        with atomic_file(to) as draft:
-            draft.write_text(_render(comparison, tables, file_format), encoding="utf-8")
-        say(f"Wrote {to}.")
-    tracker.log_tables(opened, "compare", tables)
-
-
-def _render(comparison: comparing.Comparison, tables: list[Table], form: Format) -> str:
-    if form == "json":
-        return json.dumps(comparison.to_json(), indent=1, allow_nan=False) + "\n"
-    if form == "csv":
-        return formats.csv([_flat(comparison, standing) for standing in comparison.standings])
-    return {"markdown": formats.markdown, "latex": formats.latex}[form](comparison.experiment.split.describe(), tables)
+        print_line("")
+        print_line(str(comparison.verdict))
+    rows = [_flat(comparison, standing) for standing in comparison.standings]
+    output.write(formats.Document(opened.split.describe(), tables, rows, comparison.to_json()))
+    tracker.log_tables(opened, "compare", as_frames(tables))
 
 
 def _flat(comparison: comparing.Comparison, standing: comparing.Standing) -> dict[str, Any]:

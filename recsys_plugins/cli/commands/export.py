@@ -26,7 +26,7 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write a saved model as a bundle, which 'recsys serve' loads without torch."""
-    run = open_experiment(out, experiment).run(model)
+    run = open_experiment(out, experiment, strict=True).run(model)
     from recsys_plugins.retrieval import export as exporting
 
     manifest = exporting.export(run, to, refit, index, depth)

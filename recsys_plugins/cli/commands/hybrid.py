@@ -22,7 +22,8 @@ from recsys_plugins.console import say
 from recsys_plugins.errors import UserError
 from recsys_plugins.hybrid import running, tuning
 from recsys_plugins.hybrid.choice import DEFAULT_CONFIG, Choice, require_free
-from recsys_plugins.report.tables import difference_text, hybrid_tables, metric_label
+from recsys_plugins.report.commands import command
+from recsys_plugins.report.tables import as_frames, difference_text, hybrid_tables, metric_label
 from recsys_plugins.store.experiment import DEFAULT_OUT
 from recsys_plugins.workflows.tracking import Tracker
 
@@ -37,6 +38,9 @@ def tune_hybrid(
     trials: Annotated[
         int, typer.Option(help="Of hyperopt: for fusion, and for shares that are too many to try all.")
     ] = tuning.DEFAULT_TRIALS,
+    keep_mix: Annotated[
+        bool, typer.Option("--keep-mix", help="Save the best mix even if, cross-fitted, it gains nothing.")
+    ] = False,
     config: HybridConfigOption = DEFAULT_CONFIG,
     out: OutOption = DEFAULT_OUT,
     experiment: ExperimentOption = None,
@@ -48,7 +52,7 @@ def tune_hybrid(
     opened = open_experiment(out, experiment)
     tracker = Tracker(tracking_uri or track, opened.path.parent)
     require_free(config)
-    tuned = tuning.tune(opened, models or [], method, trials)
+    tuned = tuning.tune(opened, models or [], method, trials, keep_mix=keep_mix)
     tuned.choice.save(config)
     tables = hybrid_tables(tuned, opened.split.protocol.lead_k)
     if as_json:
@@ -56,9 +60,15 @@ def tune_hybrid(
     else:
         print_line(opened.split.describe())
         print_tables(tables)
-    say(f"Saved the best to {config}.")
-    metrics = {"valid": tuned.tried[0].valid, "cross_fitted": tuned.cross_fitted}
-    tracker.log(opened, f"tune-hybrid {method}", tuned.choice.mixer.model_dump(), metrics, tables=tables)
+    if tuned.choice.mixer == tuned.tried[0].mixer:
+        say(f"Saved the best to {config}.")
+    else:
+        place = ["--config", config, "--experiment", opened.path]
+        again = command("tune-hybrid", *tuned.choice.runs, "--method", method, "--trials", trials, "--keep-mix", *place)
+        say(f"Saved {tuned.best_member} alone to {config}. To run the mix anyway:")
+        say(f"  {again}\n  {command('run-hybrid', *place)}")
+    metrics = {"valid": tuned.chosen.valid, "cross_fitted": tuned.cross_fitted}
+    tracker.log(opened, f"tune-hybrid {method}", tuned.choice.mixer.model_dump(), metrics, tables=as_frames(tables))
 
 
 @app.command()
@@ -78,6 +88,7 @@ def run_hybrid(
     tracker = Tracker(tracking_uri or track, opened.path.parent)
     if shares is None:
         results = running.run_hybrid(opened, Choice.load(config))
+        say(f"Read the mix from {config}.")
     else:
         results = running.run_fixed_shares(opened, _parse_shares(shares))
     best, gain = running.gain_on_test(results)

@@ -44,8 +44,12 @@ def models(
     )
     if model:
         (entry,) = entries
-        rows = [[key, _as_typed(v), _searched(entry["search_space"].get(key))] for key, v in entry["settings"].items()]
-        print_table(f"Settings, for --set {entry['model']}.KEY=VALUE", ["Key", "Value", "Tuned over"], rows, left=3)
+        rows = [
+            [key, _as_typed(value), _searched(entry["search_space"].get(key)), entry["descriptions"].get(key)]
+            for key, value in entry["settings"].items()
+        ]
+        header = ["Key", "Value", "Tuned over", "Meaning"]
+        print_table(f"Settings, for --set {entry['model']}.KEY=VALUE", header, rows, left=4)
 
 
 def _outline(spec: "ModelSpec") -> dict[str, Any]:
@@ -54,7 +58,10 @@ def _outline(spec: "ModelSpec") -> dict[str, Any]:
 
 
 def _settings(spec: "ModelSpec") -> dict[str, Any]:
+    if file := spec.settings_file():
+        say(f"Read {spec.name}'s settings from {file}.")
     return {
+        "descriptions": {field.alias or key: field.description for key, field in spec.schema.model_fields.items()},
         "settings": spec.settings({}).model_dump(mode="json", by_alias=True),
         "search_space": {key: v.model_dump() if isinstance(v, Range) else v for key, v in spec.search_space.items()},
     }

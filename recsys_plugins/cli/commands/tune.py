@@ -61,5 +61,5 @@ def tune(
         print_json(tuned.to_json())
     else:
         print_results(tuned.results)
-        print_tables([trials_table(tuned.history.plan, tuned.trials)])
+        print_tables([trials_table(tuned.search.plan, tuned.trials)])
     say(f"To use the winner's settings: recsys run {shlex.quote(model)} --config {shlex.quote(str(tuned.config))}")

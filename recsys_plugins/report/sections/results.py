@@ -35,17 +35,7 @@ def blocks(study: Study) -> Blocks:
 
 
 def verdict(study: Study) -> str:
-    """The leader is chosen on validation, so test may contradict it."""
-    leader, *others = study.comparison.standings
-    sentences = [
-        f"{leader.name} {'is best on validation' if others else 'is the only model'}, "
-        f"and has a test {study.metric_label} of {leader.test[study.metric]:.4f}."
-    ]
-    phrases = {"better": "Clearly better on test", "unclear": "Not clearly different", "worse": "Clearly worse"}
-    for outcome, phrase in phrases.items():
-        if names := [s.name for s in others if s.difference and s.difference.verdict == outcome]:
-            sentences.append(f"{phrase}: {', '.join(names)}.")
-    return " ".join(sentences)
+    return str(study.comparison.verdict)
 
 
 def accuracy_chart(study: Study, title: str) -> Chart:

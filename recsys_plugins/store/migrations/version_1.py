@@ -1,6 +1,9 @@
 """From format version 1, which release 0.1.0 wrote, to version 2."""
 
+from pathlib import Path
 from typing import Any
+
+from recsys_plugins.store.documents import read_document
 
 # Settings that version 1 did not have, each with the value under which things work as they did then.
 # A setting that version 1 had needs no entry when its default changes, since every run saved its own value.
@@ -17,20 +20,32 @@ _GRADIENT_KEYS = {"epochs", "train_batch_size", "learner", "learning_rate", "cli
 
 
 def upgrade_split(content: dict[str, Any]) -> dict[str, Any]:
-    """`split.json`."""
-    return content | {"protocol": ADDED_PROTOCOL_KEYS | content["protocol"]}
+    """`split.json`. Its files have no checksums, but those that it must have are named."""
+    files = ["train", "valid", "test", "low_rated", "users", "items", "user_ids", "item_ids"]
+    if content["protocol"]["negatives"]:
+        files += ["valid_negatives", "test_negatives"]
+    checksums = dict.fromkeys(f"{name}.parquet" for name in files)
+    return content | {"protocol": ADDED_PROTOCOL_KEYS | content["protocol"], "checksums": checksums}
 
 
 def upgrade_run(content: dict[str, Any]) -> dict[str, Any]:
     """`run.json`. It gets no `resolved` settings, since those take the split: see `version_1_formulas`."""
     if content["source"]:
-        return content | {"kind": "model", "settings": _with_added(content["source"], content["settings"])}
+        settings = _with_added(content["source"], content["settings"])
+        tuned = any(note.startswith("tuned on validation") for note in content["notes"])
+        return content | {"kind": "model", "settings": settings, "tuned": tuned}
     return content | {"kind": "hybrid" if "mixer" in content["settings"] else "imported"}
 
 
 def upgrade_plan(content: dict[str, Any]) -> dict[str, Any]:
     """A search's `plan.json`."""
     return content | {"settings": _with_added(content["model"], content["settings"])}
+
+
+def cross_fitted(settings: dict[str, Any], experiment: Path) -> dict[str, float]:
+    """A hybrid's run did not hold this figure, but the tuning that chose its `settings` does."""
+    tunings = map(read_document, sorted(experiment.glob("hybrids/*.json"), reverse=True))
+    return next((tuning["cross_fitted"] for tuning in tunings if tuning["choice"] == settings), {})
 
 
 def _with_added(model: str, settings: dict[str, Any]) -> dict[str, Any]:

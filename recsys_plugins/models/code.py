@@ -1,0 +1,113 @@
+"""The source files that decide a model, so that a saved run or search can tell when they have changed."""
+
+import ast
+import sysconfig
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec, resolve_name
+from pathlib import Path
+from typing import Self
+
+import psutil
+
+from recsys_plugins.storage import fingerprint
+
+_PACKAGE = Path(__file__).parents[1]
+_TRAINING_PACKAGES = ("core", "bridge", "models")
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    module: str
+    path: Path
+    content: bytes
+
+    @property
+    def name(self) -> str:
+        """Its path below the folder that it is imported from, which is the same on every machine."""
+        packages = self.module.split(".")[: None if self.path.name == "__init__.py" else -1]
+        return "/".join([*packages, self.path.name])
+
+
+@dataclass(frozen=True)
+class Code:
+    """An outside plugin's file and the local modules that it imports, as they were when it was loaded."""
+
+    files: tuple[SourceFile, ...] = ()
+
+    @classmethod
+    def of(cls, module: str, path: Path) -> Self:
+        """Follows import statements, also inside functions, into all but installed libraries."""
+        own_package = module.partition(".")[0]
+        found = {path: SourceFile(module, path, path.read_bytes())}
+        unread = [found[path]]
+        while unread:
+            for imported in _imported_names(unread.pop()):
+                for name, file in _local_files(imported, own_package):
+                    if file not in found:
+                        found[file] = SourceFile(name, file, file.read_bytes())
+                        unread.append(found[file])
+        return cls(tuple(found.values()))
+
+    @property
+    def digests(self) -> dict[str, str]:
+        return {file.name: _digest(file.content) for file in self.files}
+
+    def is_newer_than_process(self) -> bool:
+        """If so, what this process imported may be an earlier state of the files."""
+        started = psutil.Process().create_time()
+        return any(file.path.stat().st_mtime > started for file in self.files if file.path.is_file())
+
+    def is_on_disk(self) -> bool:
+        return all(file.path.is_file() and file.path.read_bytes() == file.content for file in self.files)
+
+
+@cache
+def own_digest() -> str:
+    """Of the code in this package that trains and scores models."""
+    files = sorted(file for package in _TRAINING_PACKAGES for file in (_PACKAGE / package).rglob("*.py"))
+    return fingerprint([_digest(file.read_bytes()) for file in files])
+
+
+def _digest(content: bytes) -> str:
+    # Git may change the ends of lines when it checks a file out.
+    return fingerprint(content.replace(b"\r\n", b"\n").hex())
+
+
+def _imported_names(file: SourceFile) -> Iterator[str]:
+    """`from a import b` gives `a.b`, since `b` may be a module."""
+    package = file.module if file.path.name == "__init__.py" else file.module.rpartition(".")[0]
+    yield package
+    # A module with such a mistake cannot have been imported, so the model does not use it.
+    with suppress(SyntaxError):
+        for node in ast.walk(ast.parse(file.content)):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                with suppress(ImportError):
+                    parent = resolve_name("." * node.level + (node.module or ""), package)
+                    yield from (f"{parent}.{alias.name}" for alias in node.names)
+
+
+def _local_files(imported: str, own_package: str) -> Iterator[tuple[str, Path]]:
+    """The module and file of each part of a dotted name. Nothing is imported to find them."""
+    module, *parts = imported.split(".")
+    spec = find_spec(module) if module not in ("", "__main__", _PACKAGE.name) else None
+    if spec is None:
+        return
+    folders = [Path(folder).resolve() for folder in spec.submodule_search_locations or ()]
+    files = [Path(spec.origin).resolve()] if spec.origin and spec.origin.endswith(".py") else []
+    if module != own_package and any(map(_is_installed, files + folders)):
+        return
+    yield from ((module, file) for file in files if file.is_file())
+    for part in parts:
+        module, folders = f"{module}.{part}", [folder / part for folder in folders]
+        files = [file for folder in folders for file in (folder / "__init__.py", folder.with_suffix(".py"))]
+        yield from ((module, file) for file in files if file.is_file())
+
+
+def _is_installed(path: Path) -> bool:
+    standard_library = Path(sysconfig.get_path("stdlib")).resolve()
+    return path.is_relative_to(standard_library) or not {"site-packages", "dist-packages"}.isdisjoint(path.parts)

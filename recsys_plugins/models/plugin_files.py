@@ -1,0 +1,56 @@
+"""Import a plugin's file by its path, and again whenever it or a module that it imports has changed."""
+
+import sys
+from importlib import invalidate_caches, util
+from pathlib import Path
+from types import ModuleType
+
+from recsys_plugins.errors import UserError
+from recsys_plugins.models.code import Code
+from recsys_plugins.storage import fingerprint
+
+# Of one folder at a time, since two plugins may each have a module of the same name beside them.
+_loaded: dict[Path, tuple[ModuleType, Code]] = {}
+_added_to_path: list[str] = []
+
+
+def load_file(path: Path, imported: ModuleType | None = None) -> tuple[ModuleType, Code]:
+    """The file's module and code. `imported` is its module, if the user has imported it already."""
+    if not path.is_file():
+        raise UserError(f"The model file {path} does not exist.")
+    if any(other.parent != path.parent or not code.is_on_disk() for other, (_, code) in _loaded.items()):
+        _forget_loaded()
+    _import_from(path.parent)
+    if path not in _loaded or imported not in (None, _loaded[path][0]):
+        module = imported or _execute(path)
+        _loaded[path] = module, Code.of("__plugin__", path)
+    return _loaded[path]
+
+
+def _forget_loaded() -> None:
+    for _, code in _loaded.values():
+        for file in code.files[1:]:
+            sys.modules.pop(file.module, None)
+    _loaded.clear()
+
+
+def _import_from(folder: Path) -> None:
+    """Let a plugin import the modules beside it. They come last, so that none hides a library."""
+    sys.path[:] = [entry for entry in sys.path if entry not in _added_to_path]
+    _added_to_path[:] = [] if str(folder) in sys.path else [str(folder)]
+    sys.path.extend(_added_to_path)
+
+
+def _execute(path: Path) -> ModuleType:
+    name = f"recsys_plugin_{fingerprint(str(path))}"
+    spec = util.spec_from_file_location(name, path)
+    assert spec is not None
+    module = sys.modules[name] = util.module_from_spec(spec)
+    invalidate_caches()
+    try:
+        # Not by the loader, whose cache of compiled files misses an edit within the same second.
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    except Exception as error:
+        del sys.modules[name]
+        raise UserError(f"{path} could not be imported: {type(error).__name__}: {error}") from error
+    return module

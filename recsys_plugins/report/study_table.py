@@ -1,0 +1,61 @@
+"""A study as one table: models by datasets."""
+
+from collections.abc import Iterator
+
+from recsys_plugins.evaluation.statistics import CONFIDENCE
+from recsys_plugins.report.tables import Table, metric_label
+from recsys_plugins.store.studies import Cell, Column, StudyResults
+
+_WORSE = "†"
+_LEVEL = 1 - CONFIDENCE
+
+
+def study_table(study: StudyResults) -> Table:
+    """Its notes are the caption: what the figures are, the budget, and each column's protocol."""
+    cells = {(cell.model, cell.dataset): cell for cell in study.results}
+    grid = [[cells.get((model, column.name)) for column in study.datasets] for model in study.models]
+    metrics = list(dict.fromkeys(metric_label(column.metric) for column in study.datasets if column.metric))
+    header = [
+        f"{column.name}, {metric_label(column.metric)}" if len(metrics) > 1 and column.metric else column.name
+        for column in study.datasets
+    ]
+    seeds = f"mean ± sd over {len(study.seeds)} seeds" if len(study.seeds) > 1 else "one seed"
+    return Table(
+        "study",
+        f"Test {' or '.join(metrics) or 'figures'}, {seeds}",
+        ["Model", *header],
+        [[model, *map(_text, row, study.datasets)] for model, row in zip(study.models, grid, strict=True)],
+        list(_caption(study)),
+        bold={(r, c) for r, row in enumerate(grid) for c, cell in enumerate(row, start=1) if cell and cell.best},
+    )
+
+
+def _text(cell: Cell | None, column: Column) -> str:
+    if cell is None or column.metric is None:
+        return "failed"
+    sd, worse = cell.sd[column.metric], cell.p_value is not None and cell.p_value < _LEVEL
+    return f"{cell.test[column.metric]:.4f}" + ("" if sd is None else f" ± {sd:.4f}") + _WORSE * worse
+
+
+def _caption(study: StudyResults) -> Iterator[str]:
+    yield (
+        f"The best of each column is bold. {_WORSE} marks a model that is worse than it, by a paired t-test on each "
+        f"user's mean over the seeds, with Holm's correction in the column, at p < {_LEVEL:.2f}."
+    )
+    if study.trials <= 1:
+        yield "No model was tuned."
+    else:
+        yield f"Each model was tuned on each dataset's validation set, with {study.trials} trials."
+        if fixed := dict.fromkeys(cell.model for cell in study.results if not cell.trials):
+            yield f"With nothing to tune: {', '.join(fixed)}."
+        if short := [cell for cell in study.results if 0 < cell.trials < study.trials]:
+            counts = ", ".join(f"{cell.model} on {cell.dataset} ({cell.trials})" for cell in short)
+            yield f"Fewer trials were finished for {counts}."
+    for column in study.datasets:
+        if column.protocol:
+            heading = "" if column.protocol.startswith(f"{column.name},") else f"{column.name}: "
+            yield " ".join([heading + column.protocol, *column.notes])
+    by_cause: dict[tuple[str, str], list[str]] = {}
+    for cell in study.failed:
+        by_cause.setdefault((cell.dataset, cell.error), []).append(cell.model)
+    yield from (f"{', '.join(models)} failed on {dataset}: {error}" for (dataset, error), models in by_cause.items())

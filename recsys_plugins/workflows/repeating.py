@@ -1,0 +1,77 @@
+"""Train, test and save models under their seeds. `run`, `tune` and `study` all end here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from recsys_plugins.console import say
+from recsys_plugins.store.experiment import Experiment, Run
+from recsys_plugins.store.records import RunOutput
+from recsys_plugins.workflows.jobs import Job
+from recsys_plugins.workflows.tasks import Execute, Failure
+from recsys_plugins.workflows.tracking import Tracker
+
+
+@dataclass(eq=False)
+class Repeats:
+    """One model's trainings. The first seed gives the model's run, and the others are saved beside it."""
+
+    job: Job
+    seeds: Sequence[int]
+    tuning_note: str | None = None  # if a search chose the settings
+    runs: dict[int, Run] = field(default_factory=dict)  # by seed
+    failed: dict[str, str] = field(default_factory=dict)  # the training's name: the reason
+    _unsaved: dict[int, RunOutput] = field(default_factory=dict)
+
+    @property
+    def first(self) -> Run | None:
+        return self.runs.get(self.seeds[0])
+
+    def reuse(self, saved: Sequence[Run]) -> None:
+        """Take the last of `saved` that this job would only repeat, with those of its seeds that are wanted."""
+        wanted = (self.job.model, self.job.implementation, self.job.settings, self.seeds[0])
+        for run in saved:
+            if (run.record.model, run.record.implementation, run.record.settings, run.record.seed) == wanted:
+                by_seed = {own.record.seed: own for own in run.seed_runs()}
+                self.runs = {seed: by_seed[seed] for seed in self.seeds if seed in by_seed}
+
+    def finish(self, seed: int, outcome: RunOutput | Failure, experiment: Experiment, tracker: Tracker) -> None:
+        if isinstance(outcome, Failure):
+            self._fail(seed, outcome.reason)
+            return
+        self._unsaved[seed] = outcome
+        # A seed that finishes before the first has to wait for the folder that it is kept beside.
+        for ready in self.seeds:
+            if ready in self._unsaved and (self.first or ready == self.seeds[0]):
+                self._save(ready, experiment, tracker)
+
+    def _save(self, seed: int, experiment: Experiment, tracker: Tracker) -> None:
+        output, name = self._unsaved.pop(seed), self._name(seed)
+        if self.tuning_note:
+            tuned = {"tuned": True, "notes": [*output.record.notes, self.tuning_note]}
+            output = replace(output, record=output.record.model_copy(update=tuned))
+        try:
+            run = experiment.save(output, self.first.seeds_group) if self.first else experiment.save(output)
+        except OSError as error:
+            self._fail(seed, f"It could not be saved in {experiment.path}: {error}")
+            return
+        self.runs[seed] = run
+        say(f"{name}: {run.progress()}")
+        tracker.log_run(run, f"{name} tuned" if self.tuning_note else name)
+
+    def _fail(self, seed: int, reason: str) -> None:
+        self.failed[self._name(seed)] = reason
+        say(f"{self._name(seed)} failed: {reason}")
+
+    def _name(self, seed: int) -> str:
+        return self.job.model if seed == self.seeds[0] else f"{self.job.model} (seed {seed})"
+
+
+def train_all(models: Sequence[Repeats], experiment: Experiment, execute: Execute, tracker: Tracker) -> None:
+    """Fill in each model's `runs` and `failed`. Every model's first seed is started before any second one."""
+    from recsys_plugins.workflows.training import train_and_test  # imports torch
+
+    planned = [(model, seed) for model in models for seed in model.seeds if seed not in model.runs]
+    planned.sort(key=lambda pair: pair[1] != pair[0].seeds[0])
+    for place, outcome in execute(train_and_test, [replace(model.job, seed=seed) for model, seed in planned]):
+        model, seed = planned[place]
+        model.finish(seed, outcome, experiment, tracker)

@@ -1,0 +1,111 @@
+"""What a study's YAML file says."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import pandas as pd
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from recsys_plugins.console import say
+from recsys_plugins.data.loading import DEFAULT_DATASET
+from recsys_plugins.data.protocols import DEFAULT_PROTOCOL, PRESETS
+from recsys_plugins.errors import UserError
+from recsys_plugins.settings import DEFAULT_SEED, MAX_SEED, CommaList, Settings, read_yaml, validate
+from recsys_plugins.workflows.jobs import MAX_JOBS, Model
+from recsys_plugins.workflows.tuning import DEFAULT_TRIALS
+
+
+def _dotted(values: Any) -> Any:
+    """`{"BPR": {"epochs": 5}}` means `{"BPR.epochs": 5}`."""
+    if not isinstance(values, Mapping):
+        return {} if values is None else values
+    dotted: dict[str, Any] = {}
+    for key, value in values.items():
+        nested = "." not in str(key) and isinstance(value, Mapping)
+        dotted |= {f"{key}.{inner}": own for inner, own in value.items()} if nested else {key: value}
+    return dotted
+
+
+Assignments = Annotated[dict[str, Any], BeforeValidator(_dotted)]
+
+
+class StudyDataset(Settings):
+    """One column of the table. A bare name or path stands for `dataset`."""
+
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    dataset: str | Path | pd.DataFrame = Field(description="As for --dataset.")
+    name: str | None = Field(None, description="The column's heading. By default, the dataset's name.")
+    protocol: str | None = Field(None, description="In place of the study's.")
+    settings: Assignments = Field({}, description="Laid over the study's.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return value if isinstance(value, Mapping) else {"dataset": value}
+
+    @property
+    def heading(self) -> str:
+        if self.name:
+            return self.name
+        name = "dataframe" if isinstance(self.dataset, pd.DataFrame) else Path(self.dataset).stem
+        # Shops keep their description as `shop/dataset.yaml`.
+        name = Path(str(self.dataset)).resolve().parent.name if name == "dataset" else name
+        return f"{name} {Path(self.protocol).stem}" if self.protocol else name
+
+
+class StudyFile(Settings):
+    datasets: Annotated[list[StudyDataset], CommaList] = Field(
+        [StudyDataset(dataset=DEFAULT_DATASET)], min_length=1, description="The table's columns."
+    )
+    protocol: str = Field(DEFAULT_PROTOCOL, description="As for --protocol.")
+    models: Annotated[list[Model], CommaList] = Field(min_length=1, description="The table's rows.")
+    trials: int = Field(DEFAULT_TRIALS, ge=0, le=MAX_JOBS, description="For each model. 0 or 1 keeps the defaults.")
+    seeds: list[Annotated[int, Field(ge=0, le=MAX_SEED)]] = Field(
+        [DEFAULT_SEED], min_length=1, max_length=MAX_JOBS, description="How many seeds, or a list of them."
+    )
+    settings: Assignments = Field({}, description="The keys of --set. A model's setting is then not searched.")
+
+    @field_validator("seeds", mode="before")
+    @classmethod
+    def _counted(cls, seeds: Any) -> Any:
+        if type(seeds) is not int:
+            return seeds
+        if not 1 <= seeds <= MAX_JOBS:
+            raise ValueError(f"give a number of seeds from 1 to {MAX_JOBS:,}, or a list such as [1, 2, 3]")
+        return list(range(DEFAULT_SEED, DEFAULT_SEED + seeds))
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        if len(set(self.seeds)) < len(self.seeds):
+            raise ValueError("a seed is listed twice")
+        headings = [dataset.heading for dataset in self.datasets]
+        if twice := [heading for heading in headings if headings.count(heading) > 1]:
+            raise ValueError(f"two datasets are called '{twice[0]}'. Write one as {{dataset: ..., name: ...}}")
+        return self
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """A relative path in the file counts from the file's folder, or else from the working directory."""
+        if not path.is_file():
+            raise UserError(f"The study file {path} does not exist.")
+        plan = validate(cls, read_yaml(path), "study")
+        say(f"Read the study from {path}.")
+
+        def beside(name: Any) -> str:
+            return str(path.parent / name) if (path.parent / name).exists() else str(name)
+
+        def protocol(name: str) -> str:
+            return name if name.lower() in PRESETS else beside(name)
+
+        def model(name: str) -> str:
+            file, _, class_name = name.rpartition(":")
+            return f"{beside(file)}:{class_name}" if file.endswith(".py") else name
+
+        datasets = [
+            own.model_copy(update={"dataset": beside(own.dataset), "protocol": own.protocol and protocol(own.protocol)})
+            for own in plan.datasets
+        ]
+        models = [model(str(name)) for name in plan.models]
+        return plan.model_copy(update={"datasets": datasets, "protocol": protocol(plan.protocol), "models": models})

@@ -1,0 +1,140 @@
+"""The trials of searches over models' settings: proposed in batches, saved one by one, and resumed."""
+
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+from time import perf_counter
+from typing import Any
+
+from recsys_plugins.console import say
+from recsys_plugins.data.split import Split
+from recsys_plugins.errors import UserError, unknown
+from recsys_plugins.evaluation.metrics import METRICS
+from recsys_plugins.models.settings import SearchSpace
+from recsys_plugins.store.experiment import Experiment
+from recsys_plugins.store.trials import Plan, SavedSearch, Trial
+from recsys_plugins.workflows.jobs import Job, describe_values
+from recsys_plugins.workflows.repeating import Repeats
+from recsys_plugins.workflows.search import Search, Values
+from recsys_plugins.workflows.tasks import Execute, Failure
+from recsys_plugins.workflows.tracking import Tracker
+
+DEFAULT_BATCH = 4
+_RANDOM_TRIALS = 8
+
+
+class ModelSearch:
+    """One model's search for `wanted` trials in all, of which the first has the settings of `base`."""
+
+    def __init__(
+        self, experiment: Experiment, base: Job, space: SearchSpace, wanted: int, metric: str | None, batch: int
+    ) -> None:
+        self.experiment, self.base, self.wanted = experiment, base, wanted
+        self.plan = Plan(
+            model=base.model,
+            code=base.implementation,
+            settings=base.settings,
+            seed=base.seed,
+            space=space,
+            metric=_checked_metric(base, experiment.split, metric),
+            batch=batch,
+        )
+        self.saved = SavedSearch.open(experiment, self.plan)
+        self._trials = {trial.number: trial for trial in self.saved.trials() if trial.number <= wanted}
+
+    @property
+    def trials(self) -> list[Trial]:
+        return [self._trials[number] for number in sorted(self._trials)]
+
+    @property
+    def finished(self) -> int:
+        """The number of trials that resuming would not try again."""
+        return sum(not trial.transient for trial in self.trials)
+
+    def best(self) -> Trial:
+        best = min(self.trials, key=self.plan.loss)
+        if best.error is not None:
+            raise UserError(f"Every trial failed, the first with: {best.error}")
+        return best
+
+    def winner(self, seeds: Sequence[int]) -> Repeats:
+        """The best trial's settings, to be tested under these seeds."""
+        note = f"tuned on validation, the best of {self.finished} trials."
+        if lost := len(self.trials) - self.finished:
+            note += f" {lost} more were cut off; repeat the command to try them again."
+        return Repeats(self.base.with_settings(self.best().values), seeds, note)
+
+    def batches(self) -> Iterator[dict[int, Values]]:
+        """The trials to run, by number. Each must be `add`ed before the next batch is asked for.
+
+        Resuming replays the suggestions and skips the trainings.
+        """
+        plan, trials = self.plan, self._trials
+        # If none has succeeded, the cause may have been the machine, and there is nothing to lose by trying again.
+        hopeless = all(trial.error for trial in trials.values())
+        done = {number for number, trial in trials.items() if not (trial.transient or hopeless)}
+        if done:
+            say(f"Resuming {plan.model} after {len(done)} finished trials in {self.saved.path}.")
+        search = Search(plan.space, plan.seed, _RANDOM_TRIALS)
+        defaults = {key: self.base.setting(key) for key in plan.space}
+        search.exclude(defaults)
+        for start in range(1, self.wanted + 1, plan.batch):
+            numbers = range(start, min(start + plan.batch, self.wanted + 1))
+            asked = {number: defaults if number == 1 else search.ask() for number in numbers}
+            asked |= {number: trials[number].values for number in numbers if number in trials}
+            batch = {number: values for number, values in asked.items() if values is not None}
+            yield {number: values for number, values in batch.items() if number not in done}
+            for number, values in batch.items():
+                search.exclude(values)
+                search.tell(values, plan.loss(trials[number]))
+            if len(batch) < len(asked):
+                say(f"The search for {plan.model} ends early: it finds no settings left to try.")
+                return
+
+    def add(self, trial: Trial, tracker: Tracker) -> None:
+        self.saved.add(trial)
+        self._trials[trial.number], metric = trial, self.plan.metric
+        outcome = f"failed: {trial.error}" if trial.error else f"{metric} {trial.valid[metric]:.4f}"
+        say(f"{self.plan.model}, trial {trial.number} of {self.wanted}, {describe_values(trial.values)}: {outcome}")
+        tracker.log_trial(self.experiment, self.plan, trial)
+
+
+def run_searches(searches: Sequence[ModelSearch], execute: Execute, tracker: Tracker) -> None:
+    """A batch of every search at a time, so that several models' trials can run side by side."""
+    for batches in zip_longest(*(search.batches() for search in searches)):
+        planned: list[tuple[ModelSearch, dict[str, Any]]] = []
+        jobs: list[Job] = []
+        for search, batch in zip(searches, batches, strict=True):
+            for number, values in (batch or {}).items():
+                try:
+                    jobs.append(search.base.with_settings(values))
+                    planned.append((search, {"number": number, "values": values}))
+                except UserError as mistake:
+                    search.add(Trial(number=number, values=values, error=str(mistake)), tracker)
+        for place, outcome in execute(_validate, jobs):
+            search, asked = planned[place]
+            if isinstance(outcome, Failure):
+                search.add(Trial(**asked, error=outcome.reason, transient=outcome.transient), tracker)
+            else:
+                search.add(Trial(**asked, **outcome), tracker)
+
+
+def _validate(split: Split, job: Job) -> dict[str, Any]:
+    from recsys_plugins.workflows.training import train_and_validate  # imports torch
+
+    started = perf_counter()
+    validated = train_and_validate(split, job)
+    return {"valid": validated.metrics, "curve": validated.trainer.curve, "seconds": perf_counter() - started}
+
+
+def _checked_metric(job: Job, split: Split, metric: str | None) -> str:
+    from recsys_plugins.models.registry import find_model  # imports torch
+
+    protocol = split.protocol
+    choices = [f"{name}@{k}" for name in METRICS for k in protocol.topk]
+    if find_model(job.source).capabilities.ratings and "rating" in split.parts["valid"]:
+        choices.append("rmse")
+    name = (metric or protocol.lead_metric).lower()
+    name = f"{name}@{protocol.lead_k}" if name in METRICS else name
+    if name not in choices:
+        raise unknown("metric", name, choices)
+    return name
