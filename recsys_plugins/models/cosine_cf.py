@@ -11,8 +11,8 @@ from recsys_plugins.errors import UserError
 from recsys_plugins.models.base import FittedPlugin
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.models.settings import Range, SearchSpace
-from recsys_plugins.pipeline.scorers.base import LAST_RESORT, Scorer
-from recsys_plugins.pipeline.scorers.item_matrix import HistoryWeights, ItemMatrixScorer, Strength
+from recsys_plugins.pipeline.scorers.base import Scorer
+from recsys_plugins.pipeline.scorers.item_matrix import HistoryWeights, ItemMatrixScorer, Strength, popularity_bias
 from recsys_plugins.pipeline.scorers.neighbours import Neighbours
 from recsys_plugins.pipeline.scorers.user_neighbours import UserNeighbourScorer
 from recsys_plugins.pipeline.similarity import SHARED_USERS, InteractionSimilarity, Similarity
@@ -63,8 +63,7 @@ class CosineCF(FittedPlugin):
 
     @cached_property
     def _scorer(self) -> Scorer:
-        # Popularity orders the items that no neighbour speaks for.
-        bias = self.dataset.popularity * (LAST_RESORT / self.dataset.popularity.max())
+        bias = popularity_bias(self.dataset.popularity)
         if self.item_weights is None:
             return UserNeighbourScorer(self._trained, self._weights, self.settings.k, self.settings.shrink, bias)
         return ItemMatrixScorer(self.item_weights, self._weights, bias)

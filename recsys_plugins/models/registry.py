@@ -32,6 +32,7 @@ BUILT_IN = {
     "CosineCF": "cosine_cf",
     "ContentBased": "content_based",
     "ALS": "als",
+    "Transitions": "transitions",
     "BayesianPMF": "bayesian_pmf.model",
 }
 

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from recsys_plugins.core.histories import Histories
 from recsys_plugins.core.query import Query
-from recsys_plugins.pipeline.scorers.base import Contributions, Scorer
+from recsys_plugins.pipeline.scorers.base import LAST_RESORT, Contributions, Scorer
 from recsys_plugins.settings import Settings
 
 Strength = Literal["damped", "raw", "binary"]
@@ -32,10 +32,15 @@ class HistoryWeights(Settings):
         if self.window:
             ends = histories.offsets[1:]
             histories = histories.between(np.maximum(histories.offsets[:-1], ends - self.window), ends)
+        return histories.matrix(n_items, self.values(histories))
+
+    def values(self, histories: Histories) -> np.ndarray:
+        """The weight of each event, whatever the window. float32, shape (events,)."""
         values = self._strengths(histories)
         if self.decay < 1:
-            values = values * self.decay ** (histories.offsets[1:][histories.owners] - 1 - np.arange(len(values)))
-        return histories.matrix(n_items, values.astype(np.float32, copy=False))
+            later_events = np.repeat(histories.offsets[1:] - 1, histories.lengths) - np.arange(len(values))
+            values = values * (self.decay ** np.arange(histories.lengths.max(initial=0)))[later_events]
+        return values.astype(np.float32, copy=False)
 
     def _strengths(self, histories: Histories) -> np.ndarray:
         if self.strength == "binary":
@@ -77,6 +82,11 @@ class ItemMatrixScorer(Scorer):
     def contributions(self, query: Query, items: np.ndarray) -> Contributions:
         weights = self.weights.matrix(query.history, self.matrix.shape[0])
         return Contributions.of_product("items", weights, self.matrix, items)
+
+
+def popularity_bias(counts: np.ndarray) -> np.ndarray:
+    """A bias that puts the items which would score 0 in order of popularity, and moves no other."""
+    return counts * (LAST_RESORT / counts.max())
 
 
 def dense_product(weights: sparse.csr_matrix, matrix: sparse.csr_matrix | np.ndarray) -> np.ndarray:

@@ -25,9 +25,8 @@ class Neighbours:
 
     def blocks(self, queries: sparse.csr_matrix, own: np.ndarray) -> Iterator[sparse.csr_matrix]:
         """The similarities of successive queries to their neighbours. `own` is the row that each must skip."""
-        cuts = np.flatnonzero(np.diff(np.cumsum(self.reach(queries)) // _BLOCK_PAIRS)) + 1
-        for start, stop in pairwise([0, *cuts, len(own)]):
-            yield self._block(queries[start:stop], own[start:stop])
+        for block in bounded_slices(self.reach(queries)):
+            yield self._block(queries[block], own[block])
 
     def _block(self, queries: sparse.csr_matrix, own: np.ndarray) -> sparse.csr_matrix:
         found = queries @ self.columns
@@ -37,13 +36,19 @@ class Neighbours:
             values /= length * self.lengths[others] + self.shrink
             values[others == own[row]] = 0
             if self.k is not None:
-                _keep_highest(values, others, self.k)
+                keep_highest(values, others, self.k)
         found.eliminate_zeros()
         # A copy lets go of the room that the dropped pairs took.
         return found.copy()
 
 
-def _keep_highest(values: np.ndarray, numbers: np.ndarray, k: int) -> None:
+def bounded_slices(sizes: np.ndarray) -> list[slice]:
+    """Consecutive slices whose `sizes`, in matrix entries, add up to a few megabytes each."""
+    cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // _BLOCK_PAIRS)) + 1
+    return [slice(start, stop) for start, stop in pairwise([0, *cuts, len(sizes)])]
+
+
+def keep_highest(values: np.ndarray, numbers: np.ndarray, k: int) -> None:
     """Zero all but the k highest positive values. As in ranking, a tie goes to the lower number."""
     threshold = max(np.partition(values, -k)[-k], 0) if len(values) > k else 0
     values[values < threshold] = 0

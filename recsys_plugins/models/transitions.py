@@ -1,0 +1,180 @@
+"""Transitions: a ridge regression from a user's latest items to their next one, kept as a sparse matrix."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+from pydantic import Field, PositiveFloat, PositiveInt
+from scipy import linalg, sparse
+
+from recsys_plugins.core.histories import Histories
+from recsys_plugins.models.base import FittedPlugin
+from recsys_plugins.models.capabilities import Capabilities
+from recsys_plugins.models.settings import Range, SearchSpace
+from recsys_plugins.pipeline.scorers.item_matrix import HistoryWeights, ItemMatrixScorer, popularity_bias
+from recsys_plugins.pipeline.scorers.neighbours import bounded_slices, keep_highest
+from recsys_plugins.pipeline.similarity import MatrixSimilarity
+from recsys_plugins.settings import Settings
+
+_WINDOW_HALF_LIVES = 6.5  # by then an event weighs about 1%
+_MAX_WINDOW = 200
+
+
+class TransitionsSettings(Settings):
+    half_life: PositiveFloat | None = Field(
+        None,
+        description="An event counts half after this many later ones. Default: 3 if the next event is graded, else 20.",
+    )
+    window: PositiveInt | None = Field(
+        None, description="How many of the latest events count. By default, those that weigh over 1%, up to 200."
+    )
+    regularization: PositiveFloat = Field(300.0, description="The ridge penalty on the weights.")
+    joint_items: int = Field(
+        2048,
+        ge=0,
+        le=16_384,
+        description="The weights from this many of the commonest items are solved together, and the rest one by one.",
+    )
+    k: PositiveInt = Field(500, description="The most weights that are kept towards each item.")
+
+
+class Transitions(FittedPlugin):
+    """What tends to come next after the latest items, by ridge regression."""
+
+    Settings = TransitionsSettings
+    settings: TransitionsSettings
+    capabilities = Capabilities(history=True)
+    search_space: ClassVar[SearchSpace] = {
+        "half_life": Range(low=1.0, high=30.0, log=True),
+        "regularization": Range(low=10.0, high=3000.0, log=True),
+    }
+    other_parameter_name: ClassVar[list[str]] = ["item_weights"]
+    item_weights: sparse.csr_matrix  # row i holds what item i adds to the score of each item
+
+    def fit(self) -> None:
+        grades = self.dataset.task.grades
+        # The very next event follows from the last few. A basket or a period reflects a longer past.
+        half_life = self.settings.half_life or (3.0 if grades == "event" else 20.0)
+        window = self.settings.window or min(math.ceil(_WINDOW_HALF_LIVES * half_life), _MAX_WINDOW)
+        self.settings = settings = self.settings.model_copy(update={"half_life": half_life, "window": window})
+        orders = _tie_orders(self.dataset.histories, np.random.default_rng(self.config["seed"]))
+        examples = [_Examples(order, self._recency, self.n_items, grades in ("basket", "period")) for order in orders]
+        joint = np.argsort(-self.dataset.popularity, kind="stable")[: settings.joint_items]
+        self.item_weights = _solve(examples, joint, settings.regularization, settings.k)
+
+    def export(self) -> ItemMatrixScorer:
+        return ItemMatrixScorer(self.item_weights, self._recency, popularity_bias(self.dataset.popularity))
+
+    def similarity_measure(self) -> MatrixSimilarity:
+        return MatrixSimilarity("how strongly they tend to come next", self.item_weights)
+
+    @property
+    def _recency(self) -> HistoryWeights:
+        assert self.settings.half_life, "fit resolves it"
+        return HistoryWeights(window=self.settings.window, decay=0.5 ** (1 / self.settings.half_life))
+
+
+def _tie_orders(histories: Histories, rng: np.random.Generator) -> list[Histories]:
+    """The histories to learn from. Events that share a time come in a new order and in its reverse.
+
+    So neither of two such events leads to the other more than the other to it, and the split's order leaves no trace.
+    """
+    starts = histories.instant_starts()
+    if histories.ties_ordered or starts.all():
+        return [histories]
+    instants = np.cumsum(starts) - 1
+    by_item = np.argsort(instants << 32 | histories.items, kind="stable")
+    shuffled = replace(histories, items=histories.items[by_item]).shuffled_ties(rng)
+    firsts = np.flatnonzero(starts)
+    lasts = np.append(firsts[1:], len(starts)) - 1
+    return [shuffled, replace(shuffled, items=shuffled.items[(firsts + lasts)[instants] - np.arange(len(starts))])]
+
+
+@dataclass(frozen=True, eq=False)
+class _Examples:
+    """The regression's data: inputs X, the weighted events before each step, and targets Y, the step's items.
+
+    A step is an event, or with `by_basket` all of a user's events at one time. X is only ever built in blocks.
+    """
+
+    histories: Histories
+    recency: HistoryWeights
+    n_items: int
+    by_basket: bool
+
+    def gram(self, joint: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of X.T @ X: the square block of the items `joint`, and the whole diagonal."""
+        block, diagonal = np.zeros((len(joint), len(joint)), np.float32), np.zeros(self.n_items)
+        steps = np.flatnonzero(self._ends == np.arange(len(self._ends)))
+        for part in bounded_slices(self._ends[steps] - self._starts[steps]):
+            inputs = self._inputs(steps[part]).tocsc()
+            inputs.sum_duplicates()
+            diagonal += inputs.power(2).sum(axis=0).A1
+            inputs = inputs[:, joint]
+            block += (inputs.T @ inputs.tocsr()).toarray()
+        return block, diagonal
+
+    def moments(self, targets: slice) -> sparse.csr_matrix:
+        """The rows `targets` of Y.T @ X."""
+        events = self._events_by_item[targets]
+        sums = sparse.csr_matrix((events.data, np.arange(events.nnz), events.indptr), (events.shape[0], events.nnz))
+        return sums @ self._inputs(events.indices)
+
+    def _inputs(self, events: np.ndarray) -> sparse.csr_matrix:
+        """The rows of X for these events."""
+        before = replace(self.histories, times=None).between(self._starts[events], self._ends[events])
+        weights = self.recency.values(before)
+        return sparse.csr_matrix((weights, before.items, before.offsets), (len(events), self.n_items))
+
+    @cached_property
+    def _ends(self) -> np.ndarray:
+        """For each event, where its step begins, and so its input ends."""
+        places = np.arange(len(self.histories.items))
+        return np.maximum.accumulate(places * self.histories.instant_starts()) if self.by_basket else places
+
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        return np.maximum(self.histories.offsets[self.histories.owners], self._ends - self.recency.window)
+
+    @cached_property
+    def _events_by_item(self) -> sparse.csr_matrix:
+        """Y.T, with a column for each event."""
+        events = np.arange(len(self.histories.items))
+        ones = np.ones(len(events), np.float32)
+        return sparse.csr_matrix((ones, (self.histories.items, events)), (self.n_items, len(events)))
+
+
+def _solve(examples: list[_Examples], joint: np.ndarray, regularization: float, k: int) -> sparse.csr_matrix:
+    """The ridge regression's weights, with X.T @ X taken to be diagonal outside the items `joint`.
+
+    Little is lost by that: for a rare item, the penalty outweighs how often it occurs beside any other.
+    """
+    first = examples[0]
+    penalty = regularization * len(examples)
+    gram, diagonal = map(sum, zip(*(order.gram(joint) for order in examples), strict=True))
+    gram[np.diag_indices(len(joint))] += penalty
+    inverse = linalg.inv(gram, assume_a="pos") if len(joint) else gram
+    alone = (1 / (diagonal + penalty)).astype(np.float32)
+    alone[joint] = 0
+    blocks = []
+    counts = np.bincount(first.histories.items, minlength=first.n_items)
+    for targets in bounded_slices(counts * first.recency.window + len(joint)):
+        moments = sum(order.moments(targets) for order in examples)
+        together = sparse.csr_matrix(moments[:, joint].toarray() @ inverse)
+        moments.data *= alone[moments.indices]
+        weights = moments + sparse.csr_matrix((together.data, joint[together.indices], together.indptr), moments.shape)
+        blocks.append(_largest(weights, k))
+    return sparse.vstack(blocks).T.tocsr()
+
+
+def _largest(weights: sparse.csr_matrix, k: int) -> sparse.csr_matrix:
+    """The k entries of each row that are furthest from zero."""
+    sizes = np.abs(weights.data)
+    for row in np.flatnonzero(np.diff(weights.indptr) > k):
+        span = slice(weights.indptr[row], weights.indptr[row + 1])
+        keep_highest(sizes[span], weights.indices[span], k)
+    weights.data[sizes == 0] = 0
+    weights.eliminate_zeros()
+    return weights.copy()  # which lets go of the room that the dropped entries took
