@@ -14,7 +14,10 @@ from recsys_plugins.bridge.config import Config
 from recsys_plugins.bridge.sampling import NegativeSampler
 from recsys_plugins.core.ids import Ids
 from recsys_plugins.core.query import Query
+from recsys_plugins.core.trends import decayed_counts
 from recsys_plugins.data.split import Split
+from recsys_plugins.pipeline.scorers.base import LAST_RESORT
+from recsys_plugins.pipeline.scorers.baselines import Popularity
 
 
 class TrainingSet(Dataset):
@@ -31,7 +34,7 @@ class TrainingSet(Dataset):
 
         self.histories = split.histories(*parts)
         self.users, self.items = split.users, split.items
-        self.task = split.task
+        self.task, self.fallback_half_life = split.task, split.info.fallback_half_life
         self.ordered = split.info.ordered
         self.ranks_new_items = split.protocol.split == "cold-items"
 
@@ -72,6 +75,14 @@ class TrainingSet(Dataset):
     def popularity(self) -> np.ndarray:
         """Training interactions by item number."""
         return np.bincount(self.histories.items, minlength=self.item_num).astype(np.float32)
+
+    def popular_items(self, half_life: float | None = None) -> Popularity:
+        """A scorer of the training interactions. With a `half_life`, in the unit of `Histories.ages`, they fade."""
+        if half_life is None:
+            return Popularity(self.popularity, "events" if self.task.repeats else "users")
+        # All-time counts order the items whose events have all faded to nothing.
+        counts = decayed_counts(self.histories, self.item_num, half_life) + LAST_RESORT * self.popularity
+        return Popularity(counts, "recent events")
 
     @cached_property
     def trained_users(self) -> np.ndarray:

@@ -26,5 +26,6 @@ class Data:
     dropped: dict[str, int] = field(default_factory=dict)  # rows read but not in `events`, by reason
     caveat: str = ""  # shown with every figure from this data
     low_rated: pd.DataFrame | None = None  # rows that the dataset's `min_rating` dropped, never to be recommended
+    rare_items: list[str] = field(default_factory=list)  # dropped for too few interactions, so not without any
     event_weights: dict[str, float] = field(default_factory=dict)  # by event name, if the ratings are such weights
     times_are_positions: bool = False  # `timestamp` counts each user's events, so users' times cannot be compared

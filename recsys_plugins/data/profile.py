@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from recsys_plugins.data.features import FeatureTable
-from recsys_plugins.data.split import STAGES, Split
+from recsys_plugins.data.split import PARTS, STAGES, Split
 
 _MOST_RATING_VALUES = 20
 
@@ -18,13 +18,14 @@ def profile(split: Split) -> dict[str, Any]:
     def column(name: str) -> pd.Series:
         return pd.concat([rows[name] for rows in split.parts.values()], ignore_index=True)
 
+    pairs = split.histories(*PARTS).matrix(split.item_ids.size).nnz if split.protocol.repeats else summary.interactions
     rated, timed = (name in split.parts["train"] for name in ("rating", "timestamp"))
     ends = column("timestamp").agg(["min", "max"]).to_frame() if timed else None
     return {
         "dataset": split.info.dataset,
         "protocol": split.describe(),
         **summary.model_dump(),
-        "sparsity": 1 - summary.interactions / (summary.users * summary.items),
+        "sparsity": 1 - pairs / (summary.users * summary.items),
         "per_user": _spread(column("user").value_counts()),
         "per_item": _spread(column("item").value_counts()),
         "ratings": _ratings(column("rating")) if rated else None,
@@ -32,6 +33,8 @@ def profile(split: Split) -> dict[str, Any]:
         "span": None if ends is None else _span(split, ends),
         "parts": {part: len(held) for part, held in split.parts.items()},
         "evaluated_users": {stage: split.parts[stage]["user"].nunique() for stage in STAGES},
+        "items_without_interactions": len(split.unsold.frame),
+        "events": _events(split, column("rating")) if split.info.event_weights and rated else None,
         "spans": {part: _span(split, rows) for part, rows in split.parts.items() if timed and len(rows)},
         "cuts": _cuts(split),
         "ungraded_share": split.info.ungraded_share,
@@ -53,6 +56,11 @@ def _ratings(ratings: pd.Series) -> dict[str, Any] | None:
     counts = given.value_counts().sort_index()
     listed = {f"{value:g}": int(rows) for value, rows in counts.items()} if len(counts) <= _MOST_RATING_VALUES else {}
     return {**_spread(given), "std": float(given.std(ddof=0)), "unrated": len(ratings) - len(given), "counts": listed}
+
+
+def _events(split: Split, weights: pd.Series) -> dict[str, int]:
+    """The rows of each kind of event, where the ratings are event weights."""
+    return {split.rating_text(weight): int(rows) for weight, rows in weights.value_counts().sort_index().items()}
 
 
 def _first_and_last(times: pd.Series) -> dict[str, Any]:

@@ -15,15 +15,13 @@ def interaction_facts(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "users", f"{facts['users']:,}"
     yield "users evaluated", _counts(facts["evaluated_users"])
     yield "items", f"{facts['items']:,}"
+    if unsold := facts["items_without_interactions"]:
+        yield "items without interactions", f"{unsold:,}: not evaluated, but served by models that can score them"
     yield "sparsity", f"{facts['sparsity']:.3%}"
     yield "per user", _spread(facts["per_user"])
     yield "per item", _spread(facts["per_item"])
-    ratings, times = facts["ratings"], facts["span"]
-    yield "ratings", f"{_spread(ratings)}, standard deviation {ratings['std']:.2f}" if ratings else "none"
-    if ratings and ratings["counts"]:
-        yield "by rating", _counts(ratings["counts"])
-    if ratings and ratings["unrated"]:
-        yield "without a rating", f"{ratings['unrated']:,}"
+    yield from [("events", _counts(facts["events"]))] if facts["events"] else _rating_facts(facts["ratings"])
+    times = facts["span"]
     yield "times", _span(times) if times else "none"
     yield from ((f"  {part}", _span(span)) for part, span in facts["spans"].items())
     if facts["cuts"]:
@@ -32,6 +30,14 @@ def interaction_facts(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "repeats", f"{facts['repeat_share']:.1%} of the returning users' test targets"
     for side, known in facts["features"].items():
         yield f"{side} with features", _counts(known) or "none"
+
+
+def _rating_facts(ratings: dict[str, Any] | None) -> Iterator[tuple[str, str]]:
+    yield "ratings", f"{_spread(ratings)}, standard deviation {ratings['std']:.2f}" if ratings else "none"
+    if ratings and ratings["counts"]:
+        yield "by rating", _counts(ratings["counts"])
+    if ratings and ratings["unrated"]:
+        yield "without a rating", f"{ratings['unrated']:,}"
 
 
 def _span(span: dict[str, Any]) -> str:

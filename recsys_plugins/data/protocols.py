@@ -61,6 +61,7 @@ class Protocol(Settings):
         "seeded", description="The order of a user's rows of equal time. With `file` and no times, row order is time."
     )
     repeats: bool = Field(False, description="Keep every event, so that targets and lists may hold a user's own items.")
+    exclude_self: bool = Field(False, description="Where users and items are the same people: list nobody to themself.")
     valid_fraction: float = Field(_FRACTION, gt=0, lt=1, description="The share that is held out for validation.")
     test_fraction: float = Field(_FRACTION, gt=0, lt=1, description="The share that is held out for test.")
     valid_from: Cut = Field(None, description="In a split by time: when validation starts, in place of its fraction.")

@@ -1,6 +1,6 @@
 """The one split that all models of an experiment share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from typing import Literal
 
@@ -10,9 +10,9 @@ from scipy import sparse
 
 from recsys_plugins.core.histories import Histories, elapsed
 from recsys_plugins.core.ids import Ids
+from recsys_plugins.data.dates import as_dates
 from recsys_plugins.data.features import FeatureTable
 from recsys_plugins.data.protocols import Protocol
-from recsys_plugins.data.reading.times import as_dates
 from recsys_plugins.data.splitting.ordering import instant_keys, user_groups
 from recsys_plugins.data.task import Task
 from recsys_plugins.settings import Settings
@@ -42,6 +42,7 @@ class SplitInfo(Settings):
     ordered: bool  # times are known, and no user has a training row after a held-out one
     ungraded_share: float | None = None  # of the events from the start of test on: repeats that were dropped
     event_weights: dict[str, float] = {}  # by event name, if the ratings are such weights
+    fallback_half_life: float | None = None  # of the popularity that new users get; None counts all time alike
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +54,7 @@ class Stage:
     targets: sparse.csr_matrix
     history: Histories  # what a model that takes a history is given
     had: sparse.csr_matrix  # each user's items before this stage
-    seen: sparse.csr_matrix  # never listed: `had`, or nothing where the protocol allows repeats
+    seen: sparse.csr_matrix  # never listed: `had` unless the protocol allows repeats, and any excluded self
     candidates: sparse.csr_matrix | None  # if sampled, all that each user's list may hold
     pool: np.ndarray | None  # if not the whole catalogue, a mask of the items that may be listed
 
@@ -75,6 +76,7 @@ class Split:
     parts: dict[str, pd.DataFrame]
     negatives: dict[str, pd.DataFrame]  # by stage; empty under full ranking
     low_rated: pd.DataFrame  # pairs that `min_rating` dropped: no part of evaluation, but never recommended
+    unsold: FeatureTable = field(default_factory=FeatureTable)  # items without any row: served, but not evaluated
 
     @property
     def protocol(self) -> Protocol:
@@ -183,6 +185,11 @@ class Split:
                 f"{self.info.ungraded_share:.1%} of the held-out events repeat an item that their user had before, "
                 "and went ungraded. --set protocol.repeats=true grades them."
             )
+        if half_life := self.info.fallback_half_life:
+            notes.append(
+                f"Where a model falls back to popularity, that has a half-life of {half_life:g}{' days' * self._dated} "
+                "as in Trending, which did better on validation than all-time counts."
+            )
         return notes
 
     def stage(self, name: StageName) -> Stage:
@@ -206,7 +213,20 @@ class Split:
         pool = targets.getnnz(axis=0) > 0 if self.protocol.split == "cold-items" else None
         had = earlier.matrix(self.item_ids.size)
         seen = sparse.csr_matrix(had.shape, dtype=had.dtype) if self.protocol.repeats else had
+        seen = self.with_selves(seen)
         return Stage(name, users, targets, history, had, seen, candidates, pool)
+
+    def with_selves(self, matrix: sparse.csr_matrix) -> sparse.csr_matrix:
+        """A matrix of users by items, with each user's own id marked among the items under `protocol.exclude_self`."""
+        if not self.protocol.exclude_self:
+            return matrix
+        selves = np.append(0, self.item_ids.numbers(self.user_ids.index.tolist()))
+        return matrix + self._matrix(pd.DataFrame({"user": np.flatnonzero(selves), "item": selves[selves > 0]}))
+
+    def rating_text(self, rating: float) -> str:
+        """For people: "rated 3", or the event that has this weight, such as "purchase". Empty for NaN."""
+        events = [name for name, weight in self.info.event_weights.items() if np.float32(weight) == np.float32(rating)]
+        return " or ".join(events) or ("" if np.isnan(rating) else f"rated {rating:g}")
 
     def _matrix(self, rows: pd.DataFrame) -> sparse.csr_matrix:
         return Histories.of_users(rows, self.user_ids.size).matrix(self.item_ids.size)
@@ -222,6 +242,8 @@ class Split:
         facts += [f"{key.replace('_', ' ')} {cut}" for key, cut in protocol.cuts.items()]
         if protocol.repeats:
             facts.append("repeats graded")
+        if protocol.exclude_self:
+            facts.append("nobody listed to themself")
         if "timestamp" not in self.parts["train"]:
             if protocol.split in ("leave-one-out", "cold-users"):
                 facts.append("no times, so seeded random order")

@@ -14,6 +14,7 @@ from recsys_plugins.bridge.config import Config
 from recsys_plugins.bridge.dataset import TrainingSet
 from recsys_plugins.bridge.loaders import standard_batches
 from recsys_plugins.core.query import Query
+from recsys_plugins.data.features import FeatureTable
 from recsys_plugins.errors import UserError
 from recsys_plugins.evaluation.ratings import INTERVAL_LEVEL
 from recsys_plugins.models.capabilities import Capabilities
@@ -91,6 +92,17 @@ class Embeddings(Scoring):
             items = require_finite(np.ascontiguousarray(as_array(self.item_vectors()), np.float32))
         current = defined_with(self, "query_encoder", "user_vectors")
         return VectorScorer(ItemVectors(items), self.query_encoder() if current else Embeddings.query_encoder(self))
+
+    def new_item_vectors(self, items: FeatureTable) -> torch.Tensor | None:
+        """Vectors for items that have no interaction at all, so that they can be served. Needs `new_items`.
+
+        Args:
+            items: Their features, with the columns of `dataset.items`.
+
+        Returns:
+            Shape (len(items.frame), dimensions), without a padding row; or None if the model cannot make them.
+        """
+        return None
 
     def query_encoder(self) -> Encoder:
         """What gives the vectors of `user_vectors` in a pipeline."""

@@ -18,7 +18,7 @@ class Pop(_Baseline):
     """Ranks by the number of training interactions."""
 
     def export(self) -> Popularity:
-        return Popularity(self.dataset.popularity)
+        return self.dataset.popular_items()
 
 
 class Random(_Baseline):

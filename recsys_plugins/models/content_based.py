@@ -3,10 +3,13 @@
 from typing import ClassVar
 
 import numpy as np
+import torch
 from pydantic import Field, PositiveFloat, PositiveInt
+from scipy.linalg import orthogonal_procrustes
 
 from recsys_plugins.bridge.config import Config
 from recsys_plugins.bridge.dataset import TrainingSet
+from recsys_plugins.data.features import FeatureTable
 from recsys_plugins.errors import UserError
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.models.fold_in import FoldIn
@@ -54,3 +57,11 @@ class ContentBased(FoldIn):
             ]
         mean_eigenvalue = trained / factors.shape[1]
         self.use_factors(factors, self.settings.regularization * mean_eigenvalue)
+
+    def new_item_vectors(self, items: FeatureTable) -> torch.Tensor:
+        texts, size = [*self.dataset.items.texts, *items.texts[1:]], self.item_factors.shape[1] - 1
+        vectors = text_vectors(texts, self.settings.text_encoder)
+        known, new = np.split(centred(vectors, size, vectors[: self.n_items]), [self.n_items])
+        # Main directions are fixed only up to a rotation, so these are turned to match the saved ones.
+        rotation = orthogonal_procrustes(known, self.item_factors[:, :size])[0]
+        return torch.from_numpy(np.pad(new @ rotation, ((0, 0), (0, 1))))

@@ -11,7 +11,6 @@ from recsys_plugins.models.trained import TrainedModel
 from recsys_plugins.pipeline.directory import Directory
 from recsys_plugins.pipeline.members import Member
 from recsys_plugins.pipeline.scorers.base import Columns, Contributions, Scorer
-from recsys_plugins.pipeline.scorers.baselines import Popularity
 from recsys_plugins.pipeline.scorers.vectors import ItemVectors
 from recsys_plugins.pipeline.similarity import Similarity, VectorSimilarity, unit_vectors
 
@@ -51,7 +50,7 @@ def as_member(name: str, trained: TrainedModel, directory: Directory) -> Member:
         scorer=trained.exported or LiveScorer(trained),
         audience=trained.capabilities,
         user_sources=trained.sources(everyone).astype(np.int8),
-        fallback=Popularity(trained.dataset.popularity),
+        fallback=trained.fallback,
         measure=partial(similarity_of, trained),
     )
 
@@ -62,12 +61,16 @@ def similarity_of(trained: TrainedModel) -> Similarity | None:
     if isinstance(model, Scoring) and (own := model.similarity_measure()):
         return own
     if isinstance(model, Embeddings):
-        basis = f"nearness (cosine) in the model's embedding space of {model.embeddings_of}"
-        return VectorSimilarity(basis, ItemVectors(unit_embeddings(trained)))
+        return embedding_similarity(model, unit_embeddings(trained))
     if (profiles := _score_profiles(trained)) is None:
         return None
     basis = f"how alike the model scores them, over up to {_SAMPLED_USERS} users (correlation)"
     return VectorSimilarity(basis, ItemVectors(unit_vectors(profiles * _known_items(trained)[:, None])))
+
+
+def embedding_similarity(model: Embeddings, units: np.ndarray) -> VectorSimilarity:
+    basis = f"nearness (cosine) in the model's embedding space of {model.embeddings_of}"
+    return VectorSimilarity(basis, ItemVectors(units))
 
 
 def unit_embeddings(trained: TrainedModel) -> np.ndarray:

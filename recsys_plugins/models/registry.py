@@ -28,6 +28,8 @@ _IN_PROCESS = "in-process-"
 BUILT_IN = {
     "Pop": "baselines",
     "Random": "baselines",
+    "Trending": "trending",
+    "BuyAgain": "buy_again",
     "TwoTower": "two_tower.model",
     "CosineCF": "cosine_cf",
     "ContentBased": "content_based",

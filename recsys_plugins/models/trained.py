@@ -15,6 +15,7 @@ from recsys_plugins.data.split import Stage
 from recsys_plugins.models.base import Scoring, as_array, export_is_current
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.pipeline.scorers.base import Scorer
+from recsys_plugins.pipeline.scorers.baselines import Popularity
 from recsys_plugins.pipeline.sources import Source
 
 _PAIRS_AT_ONCE = 1024
@@ -41,6 +42,12 @@ class TrainedModel:
         faithful = isinstance(self.model, Scoring) and export_is_current(self.model)
         return self.model.export() if faithful and self.capabilities == self._natural else None
 
+    @cached_property
+    def fallback(self) -> Popularity:
+        """For whoever the model cannot serve. A model that is a kind of popularity serves them itself."""
+        own = None if self.capabilities.embeddings else self.exported
+        return own if isinstance(own, Popularity) else self.dataset.popular_items(self.dataset.fallback_half_life)
+
     def as_model_sees(self, query: Query) -> Query:
         """Users without training rows lose their number, since nothing was learnt for it."""
         users = query.users if self.capabilities.anyone else self.dataset.trained_users[query.users]
@@ -60,7 +67,7 @@ class TrainedModel:
         query = self.as_model_sees(query)
         if len(served) == len(query):
             return self._model_scores(query, wanted)
-        scores = np.tile(self.dataset.popularity, (len(query), 1))
+        scores = self.fallback.scores(query)
         if len(served):
             scores[served] = self._model_scores(query.take(served), wanted[served])
         return scores

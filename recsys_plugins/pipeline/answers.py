@@ -24,7 +24,7 @@ class Answer:
         items: Best first. Each has `item_id`, `title` and `score`, and more where the model or the request gives more.
         source: "model", "history", "features" or "popularity".
         basis: The same in words.
-        unknown_items: Ids in the request that the catalogue lacks. They were left out.
+        unknown_items: Ids in the request that the catalogue lacks, or that the model cannot score. They were left out.
         notes: What the model could not do for this request.
         unknown_features: Values in the request that the data lacks, by feature. They count as missing.
     """

@@ -29,6 +29,13 @@ class Eligible:
     def take(self, rows: np.ndarray) -> Self:
         return replace(self, hidden=self.hidden.take(rows))
 
+    def within(self, n_items: int | None) -> Self:
+        """For a scorer that knows only the item numbers below `n_items`. None stands for all."""
+        if n_items is None:
+            return self
+        hidden = ItemSets(self.hidden.indptr, self.hidden.indices * (self.hidden.indices < n_items))
+        return replace(self, hidden=hidden, allowed=None if self.allowed is None else self.allowed[:n_items])
+
     def mask(self, row: int, n_items: int) -> np.ndarray:
         """By item number, whether this row's list may hold the item. The caller may change the array."""
         mask = np.ones(n_items, bool) if self.allowed is None else self.allowed.copy()

@@ -1,7 +1,7 @@
 """One model in a pipeline: its scorer, and popularity for whoever it cannot serve."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -26,6 +26,8 @@ class Member:
         audience: Whom the scorer can serve, beside the users that it was trained on.
         user_sources: The `Source` of each stored user's list. Shape (user numbers,).
         measure: Its similarity of items, or a function that works that out when it is first needed.
+        n_items: If it cannot score the directory's items without interactions, the first of their numbers.
+        stand_ins: If it cannot read those in a history: by item number, the item that it reads instead, or 0 for none.
     """
 
     name: str
@@ -34,6 +36,8 @@ class Member:
     user_sources: np.ndarray
     fallback: Popularity
     measure: Similarity | Callable[[], Similarity | None] | None
+    n_items: int | None = None
+    stand_ins: np.ndarray | None = None
 
     @cached_property
     def similarity(self) -> Similarity | None:
@@ -41,7 +45,16 @@ class Member:
 
     def as_scorer_sees(self, query: Query) -> Query:
         """Users without training rows lose their number, since nothing was learnt for it."""
-        return Query(self._trained_users[query.users], query.history, query.features, query.stored)
+        history = query.history
+        if self.stand_ins is not None and query.stored is None:
+            history = replace(history, items=self.stand_ins[history.items])
+            kept = np.flatnonzero(history.items)
+            history = history.regrouped(np.searchsorted(kept, history.offsets), kept)
+        return Query(self._trained_users[query.users], history, query.features, query.stored)
+
+    def knows(self, item: int) -> bool:
+        """Whether it can score this item number."""
+        return self.n_items is None or item < self.n_items
 
     def sources(self, query: Query) -> np.ndarray:
         """The `Source` of each row's list."""
@@ -52,7 +65,7 @@ class Member:
     def best(self, query: Query, k: int, eligible: Eligible) -> tuple[Lists, np.ndarray]:
         """Each row's list, which only stored lists leave short of min(k, eligible), and its `Source`."""
         sources, query = self.sources(query), self.as_scorer_sees(query)
-        unserved = sources == _POPULARITY
+        unserved, eligible = sources == _POPULARITY, eligible.within(self.n_items)
         if (count := np.count_nonzero(unserved)) in (0, len(query)):
             return (self.fallback if count else self.scorer).best(query, k, eligible), sources
         lists = Lists.empty(len(query), k)

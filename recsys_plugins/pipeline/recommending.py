@@ -1,7 +1,7 @@
 """The one way from a request to a list, for Python, the command line, the demo and the server."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from recsys_plugins.console import say, track
 from recsys_plugins.core.query import Query
 from recsys_plugins.core.ranking import NO_ITEMS, ItemSets, rows_at_once
 from recsys_plugins.errors import UserError
+from recsys_plugins.pipeline import unsold
 from recsys_plugins.pipeline.answers import Answer, Explanation
 from recsys_plugins.pipeline.batches import ListTables
 from recsys_plugins.pipeline.directory import Directory
@@ -21,7 +22,7 @@ from recsys_plugins.pipeline.filters import Caps, Eligible
 from recsys_plugins.pipeline.listing import FALLBACK, Slots, capped, make_lists
 from recsys_plugins.pipeline.members import Member
 from recsys_plugins.pipeline.mixers import Mixer
-from recsys_plugins.pipeline.requests import Event, Id, RequestError, RequestReader, Rules, id_text
+from recsys_plugins.pipeline.requests import Event, Id, Only, RequestError, RequestReader, Rules, id_text
 from recsys_plugins.pipeline.sources import Source
 from recsys_plugins.settings import DEFAULT_K
 
@@ -64,13 +65,17 @@ class Pipeline:
         candidates: Iterable[Id] | None = None,
         where: Mapping[str, Any] | None = None,
         max_per: Mapping[str, int] | None = None,
+        only: Only | None = None,
     ) -> Answer:
-        """A list of min(k, eligible) items. Nothing that the user has touched is listed, held-out rows included.
+        """A list of min(k, eligible) items.
+
+        Nothing that the user has touched is listed, held-out rows included, unless the protocol allows repeats.
 
         Args:
             user: A user in the data. An unknown one counts as a visitor.
             history: A visitor's events or, with `user`, their events since the data ends. Oldest first, each an
-                item's id, a pair `(id, rating)` or `{"item_id": id, "rating": rating}`.
+                item's id, a pair `(id, rating)` or `{"item_id": id, "rating": rating, "time": time}`.
+                The rating and the time are optional.
             features: Values of the dataset's user features, such as `{"age": 30}`.
             k: The length of the list.
             explain: Give each item an `explanation`.
@@ -79,12 +84,14 @@ class Pipeline:
             candidates: List only from these items.
             where: List only items with one of these values of each categorical feature: `{"genre": ["Drama"]}`.
             max_per: The most items with any one value of a categorical feature: `{"brand": 2}`.
+            only: Where the protocol allows repeats, list only items that are "new" to the user, or "known" ones.
         """
         if user is None and history is None and features is None:
             raise UserError("Give a user (--user), a --history, a --feature, or several of them.")
         k, reader, rules = self.length(k), RequestReader(self.directory), Rules(exclude, candidates, where, max_per)
         query = reader.query(user, history, features)
-        eligible, caps = reader.eligible(self.directory.hidden(query), rules, self.available), reader.caps(rules)
+        filters, caps = reader.eligible(NO_ITEMS, rules, self.available), reader.caps(rules)
+        eligible = reader.for_users(filters, query, ["" if user is None else id_text(user)], only)
         if explore is not None and self._can_explore(query, caps):
             entries, source = self._explored(query, k, eligible, explore, explain), self._asked[0].sources(query)[0]
         else:
@@ -92,9 +99,12 @@ class Pipeline:
             entries = self._described(query, slots, explain)
             source = min(slots.sources[0].tolist() or [member.sources(query)[0] for member in self._asked])
         source, notes = Source(source), [*_unknown_notes(reader), *self._notes(query, user, bool(features))]
+        unknown_items = list(reader.unknown_items)
+        if self.directory.n_unsold:
+            unknown_items += unsold.left_out(self._asked, self.directory, query, reader.candidates)
+            notes += unsold.notes(self._asked, self.directory, query, reader.candidates)
         if len(entries) < k:
             notes.append(f"Only {len(entries):,} items are left to recommend.")
-        unknown_items = list(reader.unknown_items)
         return Answer(self.name, entries, source.label, _BASES[source], unknown_items, notes, reader.unknown_features)
 
     def similar(
@@ -111,13 +121,15 @@ class Pipeline:
 
         The other arguments are those of `recommend`.
         """
-        member = next((member for member in self.members if member.similarity), None)
-        if member is None or (similarity := member.similarity) is None:
+        if not any(member.similarity for member in self.members):
             raise UserError(f"{self.name} has no notion of similar items. Ask a model that learns tastes, like ALS.")
         k, number, reader = self.length(k), self.directory.item(id_text(item)), RequestReader(self.directory)
+        member = next((member for member in self.members if member.knows(number) and member.similarity), None)
+        if member is None or (similarity := member.similarity) is None:
+            raise UserError(unsold.cannot_score(self.name, self.directory, [number]))
 
         def ask(length: int, eligible: Eligible) -> Slots:
-            lists = similarity.best(number, length, eligible)
+            lists = similarity.best(number, length, eligible.within(member.n_items))
             return Slots.of_one(lists, np.array([Source.MODEL])).row(0, slice(np.count_nonzero(lists.scores > 0)))
 
         rules = Rules(exclude, candidates, where, max_per)
@@ -136,7 +148,7 @@ class Pipeline:
         Args:
             users: By default, all in the data. An unknown one gets popularity.
             k: The length of each list.
-            **rules: `exclude`, `candidates`, `where` and `max_per`, as for `recommend`.
+            **rules: `exclude`, `candidates`, `where`, `max_per` and `only`, as for `recommend`.
 
         Returns:
             A row for each slot: `user_id`, `item_id`, `rank` (from 1), `score`, the slot's `source`
@@ -151,11 +163,11 @@ class Pipeline:
         filters, caps = reader.eligible(NO_ITEMS, rules, self.available), reader.caps(rules)
         for note in _unknown_notes(reader):
             say(note)
-        step = rows_at_once(directory.item_ids.size)
+        step = 1 if rules.only == "known" else rows_at_once(directory.item_ids.size)
         for start in track(range(0, len(user_ids), step), "Lists"):
             block = user_ids[start : start + step]
             query = directory.query(np.array([directory.user_ids.number(user_id) for user_id in block]))
-            yield self.tables.of(block, self.lists(query, k, replace(filters, hidden=directory.hidden(query)), caps))
+            yield self.tables.of(block, self.lists(query, k, reader.for_users(filters, query, block, rules.only), caps))
 
     def set_unavailable(self, items: Iterable[Id]) -> list[str]:
         """Keep these items, and no earlier ones, out of every list. Returns the ids that the catalogue lacks."""
@@ -209,8 +221,10 @@ class Pipeline:
         return self._asked[0].sources(query)[0] != Source.POPULARITY
 
     def _explored(self, query: Query, k: int, eligible: Eligible, factor: float, explain: bool) -> list[dict[str, Any]]:
-        (member,), hidden = self._asked, np.flatnonzero(~eligible.mask(0, self.directory.item_ids.size))
-        columns = member.scorer.explore(member.as_scorer_sees(query), k, factor, hidden)
+        (member,), hidden = self._asked, ~eligible.mask(0, self.directory.item_ids.size)
+        columns = member.scorer.explore(
+            member.as_scorer_sees(query), k, factor, np.flatnonzero(hidden[: member.n_items])
+        )
         reasons = {"explanation": exploration_reasons(columns)} if explain else {}
         entries = self._entries(columns.pop("item"), columns.pop("score"))
         _add_columns(entries, {**columns, **reasons})

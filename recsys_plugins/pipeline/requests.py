@@ -1,9 +1,8 @@
 """From a request in the data's own ids and values to a query and its filters."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, Literal, NoReturn, TypeAlias, get_args
 
 import numpy as np
 
@@ -13,13 +12,14 @@ from recsys_plugins.core.ranking import NO_ITEMS, ItemSets
 from recsys_plugins.data.features import Feature
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.pipeline.directory import Directory
+from recsys_plugins.pipeline.events import event_times, in_time_order, once_each, read_event
 from recsys_plugins.pipeline.filters import Eligible, holders
 
 Id: TypeAlias = str | int
-# An item's id, a pair of an id and a rating, or a mapping with `item_id` and optionally `rating`.
+# An item's id, a pair of an id and a rating, or a mapping with `item_id` and optionally `rating` and `time`.
 Event: TypeAlias = Id | tuple[Id, float | None] | Mapping[str, Any]
 
-_MAX_RATING = float(np.finfo(np.float32).max)
+Only: TypeAlias = Literal["new", "known"]
 
 
 class RequestError(UserError):
@@ -38,6 +38,7 @@ class Rules:
     candidates: Iterable[Id] | None = None
     where: Mapping[str, Any] | None = None
     max_per: Mapping[str, int] | None = None
+    only: Only | None = None
 
 
 class RequestReader:
@@ -47,7 +48,7 @@ class RequestReader:
         self.directory = directory
         self.unknown_items: dict[str, None] = {}  # a set that keeps its order
         self.unknown_features: dict[str, list[str]] = {}
-        self._low_rated = NO_ITEMS.indices
+        self.candidates = self._low_rated = NO_ITEMS.indices
 
     def query(self, user: Id | None, history: Iterable[Event] | None, features: Mapping[str, Any] | None) -> Query:
         """The user as stored, or else a visitor, with `history` and `features` added."""
@@ -72,12 +73,33 @@ class RequestReader:
             allowed = np.ones(size, bool) if available is None else available.copy()
             allowed[self._numbers(exclude)] = allowed[self._low_rated] = False
             if rules.candidates is not None:
-                allowed &= np.bincount(self._numbers(_as_list(rules.candidates)), minlength=size) > 0
+                self.candidates = self._numbers(_as_list(rules.candidates))
+                allowed &= np.bincount(self.candidates, minlength=size) > 0
             for name, values in (rules.where or {}).items():
                 feature = self._item_feature("where", name)
                 codes = [code for value in _as_list(values) for code in self._encoded(feature, value)]
                 allowed &= holders(self.directory.item_values[feature.name], codes)
         return Eligible(hidden, allowed, exact=narrowed or bool(rules.max_per))
+
+    def for_users(self, filters: Eligible, query: Query, user_ids: list[str], only: Only | None) -> Eligible:
+        """`filters`, with what must not be listed to the query's users. With only="known" it takes a single user."""
+        directory = self.directory
+        if only not in (None, *get_args(Only)):
+            raise RequestError("only", f"only must be 'new' or 'known', but got {only!r}.")
+        hidden = directory.hidden(query, new_only=only == "new")
+        if directory.exclude_self:
+            selves = np.array([directory.item_ids.number(user_id) for user_id in user_ids])
+            hidden = hidden.union(ItemSets(np.arange(len(selves) + 1), selves))
+        if only != "known":
+            return Eligible(hidden, filters.allowed, filters.exact)
+        if not directory.repeats:
+            raise RequestError(
+                "only",
+                "This model never lists a user's own items. For one that does, run it with --protocol next-basket "
+                "or --set protocol.repeats=true.",
+            )
+        known = np.bincount(query.history.items, minlength=directory.item_ids.size) > 0
+        return Eligible(hidden, known if filters.allowed is None else known & filters.allowed, exact=True)
 
     def caps(self, rules: Rules) -> dict[str, int]:
         """`max_per`, under the features' own names."""
@@ -97,15 +119,26 @@ class RequestReader:
         return numbers
 
     def _extended(self, stored: Histories, events: list[Any]) -> Histories:
-        ratings = np.full(len(events), np.nan, np.float32)
-        if set(map(type, events)) != {str}:
-            events, ratings[:] = map(list, zip(*map(_item_and_rating, events), strict=True))
+        ratings, given, times = np.full(len(events), np.nan, np.float32), [None] * len(events), None
+        try:
+            if set(map(type, events)) != {str}:
+                events, ratings[:], given = map(list, zip(*map(read_event, events), strict=True))
+            timed = len(stored.items) or given.count(None) < len(given)
+            if timed and (data_end := self.directory.last_time) is not None:
+                times = event_times(given, data_end)
+        except ValueError as mistake:
+            raise RequestError("history", str(mistake)) from None
         items = self._numbers(events)
         if self.directory.min_rating is not None:
             low = ratings < self.directory.min_rating
             self._low_rated, items = items[low], items * ~low
         known = items > 0
-        return _once_each(np.concatenate([stored.items, items[known]]), np.append(stored.ratings, ratings[known]))
+        history = Histories.single(items[known], ratings[known], None if times is None else times[known])
+        history = in_time_order(stored.followed_by(history) if len(stored.items) else history)
+        if not self.directory.repeats:
+            return once_each(history)
+        self._low_rated = np.setdiff1d(self._low_rated, history.items) if len(self._low_rated) else self._low_rated
+        return history
 
     def _codes(self, given: Mapping[str, Any]) -> Codes:
         codes = {}
@@ -148,27 +181,3 @@ def _as_list(values: Any) -> list[Any]:
 def id_text(id_: Any) -> str:
     # pandas turns whole numbers into floats wherever a row or column also holds a rating or a gap.
     return str(int(id_)) if isinstance(id_, float | np.floating) and id_.is_integer() else str(id_)
-
-
-def _item_and_rating(event: Any) -> tuple[Id, float]:
-    try:
-        if isinstance(event, Mapping):
-            event = event["item_id"], event.get("rating")
-        item_id, rating = event if isinstance(event, tuple | list | np.ndarray) else (event, None)
-        if not abs(rating := math.nan if rating is None else float(rating)) > _MAX_RATING:
-            return item_id, rating
-    except (KeyError, TypeError, ValueError, OverflowError):
-        pass
-    raise RequestError(
-        "history", f"{event!r} is no event. Give an item's id, or its id and a number, as in ('50', 4.5)."
-    )
-
-
-def _once_each(items: np.ndarray, ratings: np.ndarray) -> Histories:
-    """As in the split, a repeated item counts once: at its first place, with its highest rating."""
-    if len(set(items.tolist())) == len(items):
-        return Histories.single(items, ratings)
-    _, first, of_event = np.unique(items, return_index=True, return_inverse=True)
-    np.fmax.at(ratings, first[of_event], ratings.copy())
-    first.sort()
-    return Histories.single(items[first], ratings[first])

@@ -29,6 +29,7 @@ from recsys_plugins.pipeline.recommending import Pipeline
 from recsys_plugins.pipeline.scorers.baselines import Popularity, Shuffled
 from recsys_plugins.pipeline.scorers.item_matrix import HistoryWeights, ItemMatrixScorer
 from recsys_plugins.pipeline.scorers.onnx_encoder import OnnxEncoder
+from recsys_plugins.pipeline.scorers.repurchases import Repurchases
 from recsys_plugins.pipeline.scorers.ridge import Ridge
 from recsys_plugins.pipeline.scorers.stored_lists import StoredLists
 from recsys_plugins.pipeline.scorers.user_neighbours import UserNeighbourScorer
@@ -46,7 +47,7 @@ _CLASSES: dict[str, Any] = {
         *(VectorScorer, ItemVectors, OnnxEncoder, Ridge),
         *(ItemMatrixScorer, UserNeighbourScorer, HistoryWeights),
         *(BayesianScorer, BayesianSettings),
-        *(StoredLists, Popularity, Shuffled),
+        *(StoredLists, Popularity, Shuffled, Repurchases),
         *(VectorSimilarity, MatrixSimilarity, InteractionSimilarity),
         *get_args(get_args(Mixer)[0]),
     )

@@ -35,8 +35,10 @@ class Recommender(Pipeline):
 
 def assemble(run: Run, split: Split, train: Callable[[Run], "TrainedModel"]) -> Pipeline:
     """A run's pipeline over the users and items of `split`. `train` gives the model of each member's run."""
-    from recsys_plugins.models.exporting import as_member  # imports torch
+    from recsys_plugins.models.exporting import as_member  # these import torch
+    from recsys_plugins.models.unsold import with_unsold
 
-    (mixer, runs), directory = saved_members(run), Directory.of(split)
-    members = [as_member(member.model, train(member), directory) for member in runs]
+    (mixer, runs), directory = saved_members(run), Directory.of(split, with_unsold=True)
+    models = ((member.model, train(member)) for member in runs)
+    members = [with_unsold(as_member(name, model, directory), model, split.unsold) for name, model in models]
     return Pipeline(run.model, directory, members, mixer, split.protocol.list_depth)

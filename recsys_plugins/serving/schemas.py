@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field, WithJsonSchema, with_config
 from typing_extensions import TypedDict
 
 from recsys_plugins.pipeline.index import IndexKind
+from recsys_plugins.pipeline.requests import Only
 from recsys_plugins.retrieval.settings import MAX_K
 from recsys_plugins.settings import DEFAULT_K, Settings
 
@@ -22,6 +23,9 @@ ItemIds = Annotated[list[TextOrNumber], Field(max_length=MAX_ITEMS)]
 K = Annotated[int, Field(ge=1, le=MAX_K, description="The most items to list.")]
 Pair = Annotated[Text, Field(pattern=":")]
 Explain = Annotated[bool, Field(description="Give the reason for each item.")]
+OnlyItems = Annotated[
+    Only | None, Field(description="For a model that lists repeats: only items new to the user, or only known ones.")
+]
 
 
 class Rules(Settings):
@@ -50,6 +54,10 @@ class QueryRules(Rules):
 class UserQuery(QueryRules):
     user_id: Text = Field(description="A user in the bundle. An unknown one gets popularity.")
     explain: Explain = False
+    only: OnlyItems = None
+
+    def rules(self) -> dict[str, Any]:
+        return super().rules() | {"only": self.only}
 
 
 class ItemQuery(QueryRules):
@@ -58,10 +66,11 @@ class ItemQuery(QueryRules):
 
 @with_config(Settings.model_config)
 class RatedEvent(TypedDict):
-    """An item with the rating that it was given."""
+    """An item with the rating that it was given, and when: an ISO date, an epoch, or the data's own counter."""
 
     item_id: TextOrNumber
     rating: NotRequired[float | None]
+    time: NotRequired[TextOrNumber | None]
 
 
 Event = Annotated[TextOrNumber | RatedEvent, Field(union_mode="left_to_right")]
@@ -83,6 +92,7 @@ class RecommendRequest(Rules):
     max_per: dict[Text, Annotated[int, Field(ge=1, strict=True)]] = Field(
         {}, max_length=MAX_FEATURES, description="For each feature of the items, the most items with any one value."
     )
+    only: OnlyItems = None
     k: K = Field(DEFAULT_K, strict=True)
     explain: Explain = Field(False, strict=True)
 
@@ -105,7 +115,7 @@ class Item(BaseModel):
 class Reply(BaseModel):
     items: list[Item]
     source: Literal["model", "history", "features", "popularity"] = Field(description="What the list rests on.")
-    unknown_items: list[str] = Field(description="Ids in the request that the catalogue lacks. They were left out.")
+    unknown_items: list[str] = Field(description="Ids in the request that the model does not know, so left out.")
     unknown_features: dict[str, list[str]] = Field(description="Values in the request that the data lacks, likewise.")
 
 

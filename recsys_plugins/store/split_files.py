@@ -29,7 +29,9 @@ def split_fingerprint(split: Split) -> str:
     """Changes with anything that could change a figure."""
     frames = [*split.parts.values(), *split.negatives.values(), split.low_rated]
     columns = [frame[name].values for frame in frames for name in frame]
-    features = [[table.columns.model_dump(), table.frame.to_csv()] for table in (split.users, split.items)]
+    features = [
+        [table.columns.model_dump(), table.frame.to_csv()] for table in (split.users, split.items, split.unsold)
+    ]
     ids = [split.user_ids.index.tolist(), split.item_ids.index.tolist()]
     return fingerprint(split.info.model_dump(), ids, features, *columns)
 
@@ -40,7 +42,7 @@ def save_split(split: Split, folder: Path) -> None:
     frames = split.parts | {f"{stage}_negatives": rows for stage, rows in split.negatives.items()}
     for name, rows in (frames | {"low_rated": split.low_rated}).items():
         write_rows(folder / f"{name}.parquet", rows, split.user_ids, split.item_ids)
-    tables = {"users": split.users, "items": split.items}
+    tables = {"users": split.users, "items": split.items, "unsold": split.unsold}
     for name, table in tables.items():
         table.frame.to_parquet(folder / f"{name}.parquet", index=True)
     columns = {name: table.columns.model_dump() for name, table in tables.items()}
@@ -117,4 +119,5 @@ def load_split(folder: Path) -> Split:
         parts,
         negatives,
         low_rated,
+        read_features("unsold") if "unsold" in columns else FeatureTable(),
     )

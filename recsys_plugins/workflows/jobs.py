@@ -12,6 +12,7 @@ from recsys_plugins.data.protocols import PRESETS, load_protocol
 from recsys_plugins.data.split import Split
 from recsys_plugins.data.splitting.making import make_split, require_all_stages
 from recsys_plugins.errors import UserError, unknown
+from recsys_plugins.evaluation.fallback import with_chosen_fallback
 from recsys_plugins.models.code import own_digest
 from recsys_plugins.settings import MAX_SEED, merge, nest, read_yaml, validate
 from recsys_plugins.storage import fingerprint
@@ -147,7 +148,7 @@ def split_dataset(dataset: Source, protocol: str | Path, settings: Mapping[str, 
     rules = load_protocol(protocol, by_scope.get("protocol", {}))
     if str(protocol).lower() not in PRESETS:
         say(f"Read the protocol from {protocol}.")
-    return make_split(load_data(dataset, by_scope.get("dataset", {})), rules)
+    return with_chosen_fallback(make_split(load_data(dataset, by_scope.get("dataset", {})), rules))
 
 
 def prepare_experiment(

@@ -14,6 +14,8 @@ from tests.helpers import ROOT
 
 EXAMPLES = ROOT / "examples" / "plugins"
 QUICK = {"TwoTower": {"epochs": 4, "train_batch_size": 256}, "BayesianPMF": {"epochs": 20, "draws": 8}}
+# The planted data has neither trends nor repeats.
+AT_CHANCE = {"Random", "Trending", "BuyAgain"}
 
 
 class Registered(ModelContract):
@@ -24,7 +26,7 @@ class Registered(ModelContract):
 
 
 for name in plugin_names():
-    attributes = {"model": name, "settings": QUICK.get(name, {}), "learns": name != "Random"}
+    attributes = {"model": name, "settings": QUICK.get(name, {}), "learns": name not in AT_CHANCE}
     globals()[f"Test{name}"] = type(f"Test{name}", (Registered,), attributes)
 
 

@@ -1,6 +1,7 @@
 """recsys recommend, recsys similar"""
 
 import csv
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +13,7 @@ from recsys_plugins.console import say
 from recsys_plugins.errors import UserError
 from recsys_plugins.pipeline.answers import Answer
 from recsys_plugins.pipeline.recommending import Pipeline
-from recsys_plugins.pipeline.requests import Event, Rules
+from recsys_plugins.pipeline.requests import Event, Only, Rules
 from recsys_plugins.retrieval.id_files import read_ids
 from recsys_plugins.retrieval.list_files import require_list_file, write_lists
 from recsys_plugins.retrieval.recommender import Recommender
@@ -47,6 +48,9 @@ def recommend(
     ratings: Annotated[
         Texts, typer.Option(metavar="N,N", help="One for each item of --history. Leave a place empty for none.")
     ] = None,
+    times: Annotated[
+        Texts, typer.Option(metavar="DATE,DATE", help="Likewise, when each item was chosen, such as 2011-12-01.")
+    ] = None,
     feature: Annotated[Texts, typer.Option(metavar="KEY=VALUE", help="Repeatable. What is known of a visitor.")] = None,
     everyone: Annotated[bool, typer.Option("--all", help="Every user's list, written to --to.")] = False,
     users: Annotated[Path | None, typer.Option(metavar="FILE", help="As --all, for the ids in this file.")] = None,
@@ -57,6 +61,9 @@ def recommend(
     where: WhereOption = None,
     max_per: MaxPerOption = None,
     unavailable: UnavailableOption = None,
+    only: Annotated[
+        Only | None, typer.Option(help="Where repeats are allowed: list only items new to the user, or known ones.")
+    ] = None,
     explain: Annotated[bool, typer.Option("--explain", help="Give the reason for each item.")] = False,
     explore: Annotated[
         float | None, typer.Option(metavar="FACTOR", help="Rank by rating plus FACTOR times its uncertainty.")
@@ -66,8 +73,8 @@ def recommend(
     as_json: JsonOption = False,
 ) -> None:
     """One list for a user, a history or features, or every user's list as a file."""
-    events, features = _parse_history(history, ratings), _parse_pairs("--feature", feature, "age=30")
-    rules = _parse_rules(exclude, candidates, where, max_per)
+    events, features = _parse_history(history, ratings, times), _parse_pairs("--feature", feature, "age=30")
+    rules = replace(_parse_rules(exclude, candidates, where, max_per), only=only)
     if not (everyone or users or to):
         pipeline = _open(model, out, experiment, unavailable)
         answer = pipeline.recommend(user, events, features, k, explain, explore, **vars(rules))
@@ -104,7 +111,7 @@ def similar(
     """The items that a saved model holds most like one item."""
     rules = _parse_rules(exclude, candidates, where, max_per)
     pipeline = _open(model, out, experiment, unavailable)
-    answer = pipeline.similar(item, k, **vars(rules))
+    answer = pipeline.similar(item, k, **{name: rule for name, rule in vars(rules).items() if name != "only"})
     title = pipeline.directory.titles[pipeline.directory.item(item)] or f"item {item}"
     _print_answer(answer, f"{answer.model}: similar to {title}, by {answer.basis}", as_json)
 
@@ -135,16 +142,16 @@ def _parse_rules(exclude: Texts, candidates: Texts, where: Texts, max_per: Texts
     return Rules(_parse_list(exclude or []), None if candidates is None else _parse_list(candidates), values, caps)
 
 
-def _parse_history(history: Texts, ratings: Texts) -> list[Event] | None:
-    items = _parse_list(history or [])
-    if not ratings:
-        return list(items) if history else None
-    given = [text.strip() or None for text in ",".join(ratings).split(",")]
-    if len(given) != len(items):
-        raise UserError(
-            f"--ratings has {len(given)} places for the {len(items)} items of --history. Give one for each."
-        )
-    return [{"item_id": item, "rating": rating} for item, rating in zip(items, given, strict=True)]
+def _parse_history(history: Texts, ratings: Texts, times: Texts) -> list[Event] | None:
+    events: list[Any] = [{"item_id": item} for item in _parse_list(history or [])]
+    for key, texts in {"rating": ratings, "time": times}.items():
+        given = [text.strip() or None for text in ",".join(texts).split(",")] if texts else [None] * len(events)
+        if len(given) != len(events):
+            raise UserError(
+                f"--{key}s has {len(given)} places for the {len(events)} items of --history. Give one for each."
+            )
+        events = [event | {key: value} for event, value in zip(events, given, strict=True)]
+    return events if history else None
 
 
 def _parse_list(texts: list[str]) -> list[str]:

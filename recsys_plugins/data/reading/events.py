@@ -60,8 +60,10 @@ def read_events(interactions: list[Opened], spec: DatasetSpec) -> Data:
         low = events["rating"] < spec.min_rating
         events, low_rated = events[~low], events[low]
         dropped[f"rating below {spec.min_rating:g}"] = len(low_rated)
+    rare_items = []
     if max(spec.min_user_interactions, spec.min_item_interactions) > 1:
-        events = active_core(events, spec, dropped)
+        items, events = set(events["item_id"].unique()), active_core(events, spec, dropped)
+        rare_items = sorted(items - set(events["item_id"].unique()))
     for column in events.columns.intersection([*ID_COLUMNS.values(), "basket"]):
         events[column] = without_unused(events[column])
     if spec.check_plausibility:
@@ -72,6 +74,7 @@ def read_events(interactions: list[Opened], spec: DatasetSpec) -> Data:
         dropped=dict(+dropped),
         caveat=spec.caveat,
         low_rated=low_rated,
+        rare_items=rare_items,
         event_weights=weights,
         times_are_positions=spec.layout == "lists",
     )

@@ -7,9 +7,10 @@ from datetime import date, datetime
 import numpy as np
 import pandas as pd
 
+from recsys_plugins.data.dates import as_dates
 from recsys_plugins.data.reading.spec import ID_COLUMNS, DatasetSpec, Filter
 from recsys_plugins.data.reading.table import Table
-from recsys_plugins.data.reading.times import as_dates, times
+from recsys_plugins.data.reading.times import times
 from recsys_plugins.data.reading.values import numbers, texts, values_as_text
 from recsys_plugins.errors import UserError
 

@@ -4,6 +4,7 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api.types import is_datetime64_any_dtype, is_integer_dtype, is_numeric_dtype
 
+from recsys_plugins.data.dates import EPOCH_SECONDS
 from recsys_plugins.data.reading.spec import DatasetSpec
 from recsys_plugins.data.reading.table import Table
 from recsys_plugins.data.reading.values import as_text, cast, numbers, values_as_text
@@ -24,7 +25,6 @@ _FORMATS = ("ISO8601", "%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p", "mixed")
 _ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 _DATE_LIKE_NUMBER = r"[0-9]{2}\.?(?:19|20)[0-9]{2}|(?:0[1-9]|[12][0-9]|3[01]){2}[0-9]{2}"
 _SAMPLE = 10_000
-_EPOCH_SECONDS = (1e8, 5e9)  # 1973 to 2128
 
 
 def times(table: Table, column: str, spec: DatasetSpec) -> pd.Series | None:
@@ -52,20 +52,7 @@ def unit(read: pd.Series) -> str:
     """What kind of times these are. Different kinds cannot be put in one order."""
     if not is_numeric_dtype(read):
         return "written dates"
-    return "fractions of a second" if read.min() > _EPOCH_SECONDS[1] else "seconds"
-
-
-def as_dates(read: pd.Series) -> pd.Series | None:
-    """Times as dates in UTC. Numbers are epochs in any unit, or YYYYMMDD. None if they are mere counters."""
-    if not is_numeric_dtype(read):
-        return read
-    if read.between(1900_01_01, 2100_01_01).all():
-        dates = pd.to_datetime(read.astype("int64").astype("str"), format="%Y%m%d", errors="coerce")
-        return None if dates.hasnans else dates
-    for power, epoch_unit in enumerate(("s", "ms", "us", "ns")):
-        if _EPOCH_SECONDS[0] <= read.max() / 1000**power <= _EPOCH_SECONDS[1]:
-            return pd.to_datetime(read, unit=epoch_unit)
-    return None
+    return "fractions of a second" if read.min() > EPOCH_SECONDS[1] else "seconds"
 
 
 def _refuse_dates_like_numbers(table: Table, column: str) -> None:
@@ -78,8 +65,8 @@ def _refuse_dates_like_numbers(table: Table, column: str) -> None:
 
 def _refuse_disorder(table: Table, column: str, read: pd.Series) -> None:
     """Numbers whose size is not their order."""
-    seconds = read.between(*_EPOCH_SECONDS)
-    finer = read > _EPOCH_SECONDS[0] * 1000
+    seconds = read.between(*EPOCH_SECONDS)
+    finer = read > EPOCH_SECONDS[0] * 1000
     if seconds.any() and finer.any() and (seconds | finer).all():
         odd = min(seconds, finer, key=lambda rows: rows.sum())
         table.refuse(column, odd, "is in another unit than the other times: seconds and milliseconds are mixed.")

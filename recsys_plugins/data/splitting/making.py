@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from recsys_plugins.core.ids import Ids
 from recsys_plugins.data.dataset import Data
+from recsys_plugins.data.features import FeatureTable
 from recsys_plugins.data.protocols import Protocol
 from recsys_plugins.data.split import PARTS, Split, SplitInfo, Summary
 from recsys_plugins.data.splitting.baskets import basket_numbers
@@ -27,6 +28,7 @@ def make_split(data: Data, protocol: Protocol) -> Split:
     dropped = dict(data.dropped)
     events, low_rated = _usable_events(data, protocol, dropped)
     user_ids, item_ids = Ids.shuffled(events["user_id"]), Ids.shuffled(events["item_id"])
+    unsold = _unsold(data)
     rng = np.random.default_rng(protocol.seed)
     rows = _numbered(events, user_ids, item_ids)
     if protocol.hold_out == "last-basket" and "basket" in events:
@@ -77,7 +79,7 @@ def make_split(data: Data, protocol: Protocol) -> Split:
     low_rated = _numbered(pd.concat([low_rated, data.low_rated])[["user_id", "item_id"]], user_ids, item_ids)
     low_rated = low_rated[low_rated.all(axis=1)].drop_duplicates().sort_values(["user", "item"], ignore_index=True)
     users, items = data.users.aligned(user_ids), data.items.aligned(item_ids)
-    split = Split(info, user_ids, item_ids, users, items, parts, {}, low_rated)
+    split = Split(info, user_ids, item_ids, users, items, parts, {}, low_rated, unsold)
     return with_negatives(split, data.candidates, rng) if VALID in part and TEST in part else split
 
 
@@ -102,6 +104,9 @@ def _usable_events(data: Data, protocol: Protocol, dropped: dict[str, int]) -> t
     if protocol.test_until is not None and len(events):
         late = reached(events["timestamp"], protocol, "test_until")
         events, dropped[f"at or after {protocol.test_until}"] = events[~late], int(late.sum())
+    if protocol.exclude_self:
+        own = _with_self(events)
+        events, dropped["user and item are the same"] = events[~own], int(own.sum())
     if protocol.min_rating is not None and "rating" in events:
         # An interaction without a rating is not a low one.
         low = events["rating"] < protocol.min_rating
@@ -111,6 +116,22 @@ def _usable_events(data: Data, protocol: Protocol, dropped: dict[str, int]) -> t
         reasons = "".join(f" Dropped {rows} rows: {reason}." for reason, rows in dropped.items() if rows)
         raise UserError(f"{data.name} has no interactions to split.{reasons}")
     return events, low_rated
+
+
+def _with_self(events: pd.DataFrame) -> np.ndarray:
+    """A mask of the rows whose item is their user."""
+    items = Ids.shuffled(events["item_id"])
+    as_items = items.numbers(events["user_id"])
+    if len(events) and not as_items.any():
+        raise UserError("protocol.exclude_self is for users who are also items, and no user has an item's id here.")
+    return as_items == items.numbers(events["item_id"])
+
+
+def _unsold(data: Data) -> FeatureTable:
+    """The described items that have no row at all, in the order of their hashes."""
+    frame, touched = data.items.frame, [*data.events["item_id"].unique(), *data.rare_items]
+    touched += [] if data.low_rated is None else list(data.low_rated["item_id"].unique())
+    return data.items.aligned(Ids.shuffled(frame.index.difference(touched).to_series()))
 
 
 def _require_times(data: Data, events: pd.DataFrame, protocol: Protocol) -> None:

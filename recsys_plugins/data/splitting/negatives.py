@@ -30,11 +30,8 @@ def _draw(split: Split, stage: StageName, count: int, rng: np.random.Generator) 
     cold_items = split.protocol.split == "cold-items"
     pool = np.unique(split.parts[stage]["item"]) if cold_items else np.arange(1, split.item_ids.size)
     # With repeats, a target would stand out as the only candidate that the user has had.
-    touched = (
-        split.histories(*([stage] if split.protocol.repeats else PARTS))
-        .matrix(split.item_ids.size)[:, pool]
-        .sorted_indices()
-    )
+    touched = split.histories(*([stage] if split.protocol.repeats else PARTS)).matrix(split.item_ids.size)
+    touched = split.with_selves(touched)[:, pool].sorted_indices()
     users, drawn = np.unique(split.parts[stage]["user"]), []
     for user in users:
         taken = touched.indices[touched.indptr[user] : touched.indptr[user + 1]]

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from recsys_plugins.data.dates import as_dates
 from recsys_plugins.data.protocols import Protocol
-from recsys_plugins.data.reading.times import as_dates
 from recsys_plugins.errors import UserError
 
 

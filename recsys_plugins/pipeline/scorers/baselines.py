@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -12,14 +13,21 @@ from recsys_plugins.pipeline.answers import Explanation, explanation
 from recsys_plugins.pipeline.filters import Eligible
 from recsys_plugins.pipeline.scorers.base import Scorer
 
+_REASONS = {
+    "users": "Popular: chosen by {n:,.0f} user{s}.",
+    "events": "Popular: chosen {n:,.0f} time{s}.",
+    "recent events": "Popular of late: chosen {n:,.1f} times, with older events counting less.",
+}
+
 
 @dataclass(frozen=True, eq=False)
 class Popularity(Scorer):
-    """`counts` holds each item's number of users. Shape (item numbers,)."""
+    """`counts` holds each item's number of what is `counted`. Shape (item numbers,)."""
 
     form = "counts"
 
     counts: np.ndarray
+    counted: Literal["users", "events", "recent events"] = "users"
 
     def scores(self, query: Query) -> np.ndarray:
         return np.tile(self.counts, (len(query), 1))
@@ -34,8 +42,8 @@ class Popularity(Scorer):
         return Lists.of_rows(found)
 
     def reasons(self, query: Query, items: np.ndarray) -> list[Explanation]:
-        counts = self.counts[items]
-        return [explanation("popularity", f"Popular: chosen by {n:,.0f} user{'s' * int(n != 1)}.") for n in counts]
+        text = _REASONS[self.counted]
+        return [explanation("popularity", text.format(n=n, s="s" * (n != 1))) for n in self.counts[items].tolist()]
 
     @cached_property
     def _ranked(self) -> np.ndarray:

@@ -1,0 +1,47 @@
+"""Whether users whom a model cannot serve should get what is popular of late, or of all time."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from recsys_plugins.core.histories import Histories
+from recsys_plugins.core.ranking import rank, rows_at_once
+from recsys_plugins.core.trends import TRENDING_DAYS, decayed_counts, in_own_unit
+from recsys_plugins.data.split import Split
+from recsys_plugins.evaluation.metrics import find_hits, user_metrics
+from recsys_plugins.evaluation.statistics import paired_difference
+
+_FEWEST_NEW_USERS = 100
+_MOST_USERS = 2000
+
+
+def with_chosen_fallback(split: Split) -> Split:
+    """The split, with Trending's default half-life as its fallback's if that is significantly better on validation.
+
+    The users who decide are those without training rows or, if there are few of them, all of validation's.
+    """
+    if not split.info.ordered or split.parts["train"].empty or split.parts["valid"].empty:
+        return split
+    train, n_items = split.histories("train"), split.item_ids.size
+    users = np.unique(split.parts["valid"]["user"])
+    new = users[train.lengths[users] == 0]
+    # Users are numbered by a hash of their id, so the first ones are a fair sample.
+    users = (new if len(new) >= _FEWEST_NEW_USERS else users)[:_MOST_USERS]
+    half_life = in_own_unit(TRENDING_DAYS, train)
+    recent, all_time = (_lead_metric(split, users, decayed_counts(train, n_items, h)) for h in (half_life, np.inf))
+    if recent.mean() <= all_time.mean() or not paired_difference(recent, all_time).significant:
+        return split
+    return replace(split, info=split.info.model_copy(update={"fallback_half_life": half_life}))
+
+
+def _lead_metric(split: Split, users: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """For each of `users`, on validation, if all get the same `scores`."""
+    protocol, n_items = split.protocol, len(scores)
+    valid = Histories.of_users(split.parts["valid"], split.user_ids.size)
+    values, step = [], rows_at_once(n_items)
+    for block in np.split(users, range(step, len(users), step)):
+        seen = None if protocol.repeats else split.histories("train").take(block).matrix(n_items)
+        lists = rank(np.broadcast_to(scores, (len(block), n_items)), protocol.lead_k, seen)
+        hits = find_hits(lists.items, valid.take(block).matrix(n_items), protocol.lead_k)
+        values.append(user_metrics(*hits)[protocol.lead_metric])
+    return np.concatenate(values)

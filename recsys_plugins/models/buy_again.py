@@ -1,0 +1,81 @@
+"""BuyAgain: a user's own items, by how often and how lately they bought them."""
+
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+
+from recsys_plugins.core.trends import in_own_unit
+from recsys_plugins.models.base import FittedPlugin
+from recsys_plugins.models.capabilities import Capabilities
+from recsys_plugins.models.settings import Range, SearchSpace
+from recsys_plugins.pipeline.scorers.repurchases import Repurchases
+from recsys_plugins.settings import Settings
+
+_DEFAULT_DAYS = {"half_life": 180.0, "popularity_half_life": 14.0}
+# An item's rebuy rate starts from this many purchases at the overall rate, so that a few do not decide it.
+_PRIOR_PURCHASES = 20
+
+
+class BuyAgainSettings(Settings):
+    half_life: PositiveFloat | None = Field(
+        default=None,
+        description="The age at which one of the user's own purchases counts a half: by default 180 days. "
+        "For times that are mere counters, see Trending.",
+    )
+    rebuy_power: NonNegativeFloat = Field(
+        default=0.5, description="The power of an item's rebuy rate, relative to all items'. 0 treats all alike."
+    )
+    popularity_weight: PositiveFloat = Field(
+        default=7.0, description="How many own purchases it is worth if an item is in every recent basket of everyone."
+    )
+    popularity_half_life: PositiveFloat | None = Field(
+        default=None, description="The half-life of that popularity: by default 14 days."
+    )
+
+
+class BuyAgain(FittedPlugin):
+    """The user's own items, by faded frequency and how often each is rebought, filled with what is popular."""
+
+    Settings = BuyAgainSettings
+    settings: BuyAgainSettings
+    capabilities = Capabilities(history=True)
+    search_space: ClassVar[SearchSpace] = {
+        "half_life": Range(low=7.0, high=2000.0, log=True),
+        "rebuy_power": Range(low=0.0, high=1.5),
+        "popularity_weight": Range(low=0.1, high=50.0, log=True),
+        "popularity_half_life": Range(low=1.0, high=365.0, log=True),
+    }
+
+    def fit(self) -> None:
+        self.settings = self.settings.model_copy(update={name: self._half_life(name) for name in _DEFAULT_DAYS})
+        if not self.dataset.task.repeats:
+            self.notes = [
+                "may not list a user's own items here, which leaves only popularity. "
+                "Use --protocol next-basket or --set protocol.repeats=true."
+            ]
+
+    def export(self) -> Repurchases:
+        return self._scorer
+
+    @cached_property
+    def _scorer(self) -> Repurchases:
+        histories = self.dataset.histories
+        popularity = self.dataset.popular_items(self._half_life("popularity_half_life"))
+        basket_size = len(histories.items) / np.count_nonzero(histories.instant_starts())
+        # This scale turns an item's count into the share of recent baskets that hold it.
+        scale = self.settings.popularity_weight * basket_size / float(popularity.counts.sum())
+        weights = (self._relative_rebuy_rates() ** self.settings.rebuy_power).astype(np.float32)
+        return Repurchases(self._half_life("half_life"), weights, popularity, scale)
+
+    def _relative_rebuy_rates(self) -> np.ndarray:
+        """By item number: the share of its purchases that were not the buyer's first, over that share for all items."""
+        purchases = self.dataset.popularity
+        rebought = purchases - self.dataset.histories.matrix(self.n_items).getnnz(axis=0)
+        if not (overall := rebought.sum() / purchases.sum()):
+            return np.ones(self.n_items)
+        return (rebought / overall + _PRIOR_PURCHASES) / (purchases + _PRIOR_PURCHASES)
+
+    def _half_life(self, name: str) -> float:
+        return getattr(self.settings, name) or in_own_unit(_DEFAULT_DAYS[name], self.dataset.histories)
