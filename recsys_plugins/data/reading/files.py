@@ -130,24 +130,33 @@ def _from_frame(name: str, frame: pd.DataFrame, form: Format, scope: str) -> Tab
 def _read_parquet(path: Path) -> pd.DataFrame:
     if (path / "_delta_log").exists():
         raise UserError(f"{path} is a Delta table, whose files may hold deleted rows. Export it as plain Parquet.")
-    schema = pa.dataset.dataset(path, partitioning="hive").schema
-    # Text is read as codes, so that a long table holds each id once.
-    text = [field.name for field in schema if field.type in (pa.string(), pa.large_string(), pa.binary())]
-    files = pa.dataset.dataset(path, format=pa.dataset.ParquetFileFormat(dictionary_columns=text), partitioning="hive")
+    plain_files = pa.dataset.dataset(path)
+    # Text is read as codes, so that a long table holds each id once. Values in folders' names stay text, as ids must.
+    text = [field.name for field in plain_files.schema if field.type in (pa.string(), pa.large_string(), pa.binary())]
+    keys = re.findall(r"([^/=]+)=[^/]*/", "".join(plain_files.files[:1]).removeprefix(path.as_posix()))
+    codes = pa.dictionary(pa.int32(), pa.string())
+    in_folders = pa.schema((key, codes) for key in keys if key not in plain_files.schema.names)
+    files = pa.dataset.dataset(
+        path,
+        format=pa.dataset.ParquetFileFormat(dictionary_columns=text),
+        partitioning=pa.dataset.partitioning(in_folders, flavor="hive", dictionaries="infer"),
+    )
     columns = {}
-    for name in schema.names:
+    for name in files.schema.names:
         # Large batches, since each brings its own dictionary of ids.
         columns[name] = files.to_table([name], batch_size=1 << 24)[name]
         if columns[name].type == pa.int64():
             with suppress(pa.ArrowInvalid):  # half the memory, if the numbers fit
                 columns[name] = columns[name].cast(pa.int32())
         pa.default_memory_pool().release_unused()
-    return _to_frame(pa.table(columns, metadata=schema.metadata))
+    return _to_frame(pa.table(columns, metadata=plain_files.schema.metadata))
 
 
 def _read_json(path: Path, form: Format) -> pd.DataFrame:
     with pa.transcoding_input_stream(pa.input_stream(path), form.encoding or DEFAULT_ENCODING, "utf-8") as file:
-        return _to_frame(pa.json.read_json(file, pa.json.ReadOptions(block_size=1 << 24)).flatten())
+        table = pa.json.read_json(file, pa.json.ReadOptions(block_size=1 << 24))
+    table.validate(full=True)  # the parser itself accepts text that is not UTF-8
+    return _to_frame(table.flatten())
 
 
 def _to_frame(table: pa.Table) -> pd.DataFrame:
@@ -180,9 +189,9 @@ def _read_sheet(path: Path, form: Format, known: set[str], scope: str) -> Table:
             raise UserError(f"{path} has the sheets {', '.join(sheets)}. Choose one with --set {scope}.sheet=NAME.")
         say(f"{path}: reading the sheet '{tables[0]}' only.")
         sheets = {tables[0]: sheets[tables[0]]}
-    rows = next(iter(sheets.values()), [])
-    layout = find_layout(str(path), rows[:SAMPLE_ROWS], form, known)
-    return to_table(str(path), pd.DataFrame(rows, dtype="str"), layout, form, scope)
+    cells = next(iter(sheets.values()), [])
+    layout = find_layout(str(path), cells[:SAMPLE_ROWS], form, known)
+    return to_table(str(path), pd.DataFrame(cells, dtype="str"), layout, form, scope)
 
 
 def _sheet_text(cell: Any) -> str:

@@ -59,7 +59,7 @@ class Format(Settings):
     """How a file is written. What is not given is taken from the file, but for the encoding."""
 
     encoding: str | None = Field(None, description="The text encoding, if it is not UTF-8.")
-    separator: str | None = Field(None, min_length=1, description="The text between values, or `tab` or `space`.")
+    separator: str | None = Field(None, pattern="^.+$", description="The text between values, or `tab` or `space`.")
     quoted: bool = Field(True, description="If false, a quotation mark is a character like any other.")
     escape: str | None = Field(None, min_length=1, max_length=1, description="What stands before an inner quote.")
     header: bool | None = Field(None, description="Whether the first row holds the names of the columns.")

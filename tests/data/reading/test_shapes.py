@@ -31,6 +31,8 @@ def test_json_lines(write, rows, name):
 def test_a_folder_of_parquet_parts_is_one_table_but_named_tables_are_not(rows, refusal):
     EVENTS.to_parquet("by_rating", partition_cols=["rating"])
     assert sorted(rows(Path("by_rating"))) == sorted(map(list, ROWS))
+    pd.DataFrame({"user": ["007", "7"], "item": "a"}).to_parquet("run=1/by_user", partition_cols=["user"])
+    assert rows(Path("run=1/by_user")) == [["007", "a"], ["7", "a"]]
     for folder, names in {"parts": ["part-0.snappy", "part-1.snappy"], "split": ["1_train", "2_test"]}.items():
         Path(folder).mkdir()
         Path(folder, "_SUCCESS").touch()
@@ -109,6 +111,7 @@ REFUSED = {
     "matrix with names": (MATRIX.add_prefix("film ").rename(columns={"film 0": "user"}), "user-by-item matrix"),
     "order lines": ("order_id,product_id\n1,36\n", "join the two on 'order_id' first"),
     "JSON array": ('[{"user": 1, "item": 2}]', "one object on each line"),
+    "JSON in another encoding": (b'{"user": "\xe9", "item": 2}', "UTF8"),
     "rows' own ids": (EVENTS.assign(item_id=range(60)), "has a different item"),
     "every pair": (pd.DataFrame({"user": n // 10, "item": n % 10} for n in range(60)), "every one of the 10 items"),
 }
