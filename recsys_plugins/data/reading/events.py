@@ -43,6 +43,9 @@ def read_events(interactions: list[Opened], spec: DatasetSpec) -> Data:
     events = _concatenated(parts)
     if spec.layout == "lists":
         events["timestamp"] = events.groupby("user_id").cumcount() + 1
+    elif "basket" in events and not spec.columns.is_given("basket") and 1 < len(events) == events["basket"].nunique():
+        say("Baskets are not read, since every row has another id for one.")
+        del events["basket"]
 
     weights, low_rated = _weigh_events(events, spec), events[:0].copy()
     if (

@@ -19,9 +19,9 @@ def failing_rows(table: Table, column: str, rule: Filter, spec: DatasetSpec) -> 
     """For each condition of `rule`, which rows fail it, and the reason under which they are counted."""
     if isinstance(rule.min, date) or isinstance(rule.max, date):
         dates = _dates(table, column, spec)
-        if rule.min is not None:
+        if isinstance(rule.min, date):
             yield dates < np.datetime64(rule.min), f"{column} before {rule.min}"
-        if rule.max is not None:
+        if isinstance(rule.max, date):
             # A last day without a time of day is meant to be included whole.
             dates = dates if isinstance(rule.max, datetime) else dates.astype("datetime64[D]")
             yield dates > np.datetime64(rule.max), f"{column} after {rule.max}"

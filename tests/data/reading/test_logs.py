@@ -64,6 +64,10 @@ def test_baskets(load, name):
     assert "basket" not in load(content, columns__basket="none").events
 
 
+def test_an_id_for_each_row_is_no_basket(load):
+    assert "basket" not in load("user,item,transaction_id\na,x,1\na,y,2\n").events
+
+
 def test_damaged_baskets_stop_the_run_only_if_they_were_asked_for(load, refusal):
     content = "user,item,order_id\na,x,1.23457E+12\n"
     assert "basket" not in load(content).events
