@@ -9,7 +9,9 @@ services:
   api:
     <<: *confined
     build: {context: ., target: api}
+    command: recsys serve /bundle --host 0.0.0.0 --port 8000 --forwarded
     read_only: true
+    tmpfs: [/tmp]
     restart: unless-stopped
     environment: [RECSYS_API_KEY]
     ports: ["127.0.0.1:8000:8000"]
@@ -23,7 +25,7 @@ services:
   demo:
     <<: *confined
     build: {context: ., target: full}
-    command: recsys demo --out /saved --host 0.0.0.0 --port 8501
+    command: recsys demo --out /saved --host 0.0.0.0 --port 8501 --forwarded
     ports: ["127.0.0.1:8501:8501"]
     volumes:
       - type: bind

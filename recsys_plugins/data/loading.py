@@ -18,7 +18,7 @@ from recsys_plugins.data.reading.spec import DatasetSpec, Source, read_dataset_y
 from recsys_plugins.errors import UserError
 from recsys_plugins.settings import merge, validate
 
-__all__ = ["DEFAULT_DATASET", "Source", "load_data"]
+__all__ = ["DEFAULT_DATASET", "Source", "describe_source", "is_table", "load_data"]
 
 
 def load_data(source: Source, overrides: Mapping[str, Any]) -> Data:
@@ -29,7 +29,7 @@ def load_data(source: Source, overrides: Mapping[str, Any]) -> Data:
             pattern, such as `logs/*.csv`.
         overrides: Keys of a dataset YAML, which win over those in `source`.
     """
-    spec = validate(DatasetSpec, merge(_describe(source), overrides), "dataset")
+    spec = validate(DatasetSpec, merge(describe_source(source), overrides), "dataset")
     interactions = open_interactions(spec.interactions, spec)
     data = read_events(interactions, spec)
     data = replace(
@@ -44,7 +44,17 @@ def load_data(source: Source, overrides: Mapping[str, Any]) -> Data:
     return data
 
 
-def _describe(source: Source) -> dict[str, Any]:
+def is_table(source: Source) -> bool:
+    """Whether `source` is only rows, with nothing to say how they are read. A file need not exist."""
+    if isinstance(source, pd.DataFrame) or is_pattern(path := Path(source).expanduser()):
+        return True
+    if path.is_dir():
+        return is_parquet(path)
+    return path.suffix.lower() not in YAML_SUFFIXES if path.suffix else path.is_file()
+
+
+def describe_source(source: Source) -> dict[str, Any]:
+    """The keys of a dataset YAML that say the same as `source`."""
     if isinstance(source, pd.DataFrame):
         return {"name": "dataframe", "interactions": source}
     if not isinstance(source, str | Path) or not str(source).strip():

@@ -1,15 +1,18 @@
 """From a saved run to a bundle."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from recsys_plugins.console import say
+from recsys_plugins.data.loading import Source
 from recsys_plugins.data.split import Split
+from recsys_plugins.errors import UserError
 from recsys_plugins.hybrid.choice import saved_members
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.pipeline.members import Member
@@ -20,13 +23,21 @@ from recsys_plugins.retrieval.pipeline_files import save_pipeline
 from recsys_plugins.retrieval.recommender import assemble
 from recsys_plugins.retrieval.settings import DEFAULT_STORED_DEPTH, IndexChoice
 from recsys_plugins.store.experiment import Run
+from recsys_plugins.workflows.refreshing import newer_split
 
 if TYPE_CHECKING:
     from recsys_plugins.models.trained import TrainedModel
 
 
 def export(
-    run: Run, target: Path | str, refit: bool = True, index: IndexChoice = "auto", depth: int = DEFAULT_STORED_DEPTH
+    run: Run,
+    target: Path | str,
+    refit: bool = True,
+    index: IndexChoice = "auto",
+    depth: int = DEFAULT_STORED_DEPTH,
+    *,
+    dataset: Source | None = None,
+    settings: Mapping[str, Any] | None = None,
 ) -> Manifest:
     """Write a saved model or hybrid as a bundle. All that `recsys export` does.
 
@@ -36,15 +47,21 @@ def export(
         refit: Train anew on all interactions, with the evaluated settings and epochs. Otherwise keep its weights.
         index: "flat", "ivf", "hnsw", or "auto" to choose by the size of the catalogue.
         depth: The length of stored lists, for a model that exports no scorer.
+        dataset: Newer data to train on, in place of the evaluated data. It is read as that was.
+        settings: `dataset.*` keys for reading it, as for `--set`.
 
     Returns:
         What the bundle holds.
     """
     from recsys_plugins.retrieval.portable import portable  # imports torch
 
-    split = run.experiment.split
+    if dataset is None and settings:
+        raise UserError("--set says how to read newer data. Name that with --dataset.")
+    if dataset is not None and not refit:
+        raise UserError("--dataset trains on the newer data, and --no-refit trains nothing. Give one of them.")
+    split = run.experiment.split if dataset is None else newer_split(run.experiment, dataset, settings or {})
     with data_folder(Path(target)) as folder:
-        live = assemble(run, split, partial(_trained, refit=refit))
+        live = assemble(run, split, partial(_trained, refit_on=split if refit else None))
         depth = max(depth, live.depth) if live.mixer else depth
         members, recalls = zip(*(portable(m, live.directory, index, depth) for m in live.members), strict=True)
         pipeline = replace(live, members=list(members))
@@ -54,11 +71,11 @@ def export(
     return manifest
 
 
-def _trained(run: Run, refit: bool) -> "TrainedModel":
+def _trained(run: Run, refit_on: Split | None) -> "TrainedModel":
     from recsys_plugins.workflows.training import refit_on_everything, reopen  # imports torch
 
-    say(f"Refitting {run.model} on all interactions." if refit else f"Reading {run.model}.")
-    return refit_on_everything(run) if refit else reopen(run)
+    say(f"Refitting {run.model} on all interactions." if refit_on else f"Reading {run.model}.")
+    return refit_on_everything(run, refit_on) if refit_on else reopen(run)
 
 
 def _member_info(member: Member, run: Run, recall: float | None) -> MemberInfo:

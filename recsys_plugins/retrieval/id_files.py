@@ -7,6 +7,7 @@ from typing import Literal
 
 import pyarrow.parquet as pq
 
+from recsys_plugins.console import say
 from recsys_plugins.core.ids import Ids
 from recsys_plugins.errors import UserError
 
@@ -25,10 +26,12 @@ def read_ids(path: Path, side: Side, known: Ids) -> list[str]:
         raise UserError(f"{path} cannot be read: {reason}. Give a UTF-8 file with one id on each line.") from None
     ids = [id_.strip() for id_ in ids if id_.strip()]
     if ids and not any(map(known.number, ids)):
-        raise UserError(
-            f"{path} names no known {side}; its first entry is '{ids[0][:80]}'. Give one id on each line, or a table "
-            f"with a column '{side}_id'."
-        )
+        if any(separator in ids[0] for separator in _SEPARATORS):
+            raise UserError(
+                f"{path} has several values on a line, as in '{ids[0][:80]}'. Give one id on each line, or a table "
+                f"with a column '{side}_id'."
+            )
+        say(f"{path} names no known {side}.")
     return ids
 
 
@@ -48,7 +51,7 @@ def _text_column(path: Path, side: Side) -> list[str]:
         if (place := _id_column(header, side)) is not None:
             return [row[place] for row in rows if len(row) > place]
     # Only the quotes that a spreadsheet adds are taken off, so that an id may hold a comma.
-    return [row[0] for row in csv.reader(lines, delimiter="\t", skipinitialspace=True) if row]
+    return [row[0] for row in csv.reader(lines, delimiter="\0", skipinitialspace=True) if row]
 
 
 def _id_column(header: list[str], side: Side) -> int | None:

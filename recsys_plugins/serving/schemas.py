@@ -132,7 +132,8 @@ class MemberHealth(BaseModel):
 
 
 class Health(BaseModel):
-    status: Literal["ok"]
+    status: Literal["ok", "degraded"]
+    problems: list[str] = Field(description="Why it is degraded. Requests are still answered.")
     model: str
     exported: str
     refit: bool

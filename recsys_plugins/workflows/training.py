@@ -104,12 +104,12 @@ def reopen(run: Run) -> TrainedModel:
     return trained
 
 
-def refit_on_everything(run: Run) -> TrainedModel:
-    """A saved model trained anew on all interactions, for the epochs that validation chose."""
+def refit_on_everything(run: Run, split: Split | None = None) -> TrainedModel:
+    """A saved model trained anew on all rows of `split` or its own, for the epochs that validation chose."""
     if _saved_spec(run).code:
         reopen(run)  # for its check of the saved lists
     with _prints_to_stderr():
-        scorer, _ = _saved_recipe(run, PARTS).fit(run.split, PARTS, epochs=run.record.best_epoch)
+        scorer, _ = _saved_recipe(run, PARTS).fit(split or run.split, PARTS, epochs=run.record.best_epoch)
     for note in _fit_notes(scorer):
         say(f"{run.model}: {note}")
     return scorer

@@ -52,6 +52,11 @@ class TestNextItem(ModelContract):
     model = f"{EXAMPLES}/next_item.py:NextItem"
 
 
+class TestHistoryEncoder(ModelContract):
+    model = f"{EXAMPLES}/history_encoder.py:HistoryEncoder"
+    settings = {"epochs": 8, "train_batch_size": 256, "embedding_size": 8, "eval_step": 4}
+
+
 class TestPlainMF(ModelContract):
     model = f"{EXAMPLES}/plain_mf.py:PlainMF"
     settings = {"epochs": 12, "learning_rate": 0.03, "eval_step": 4}

@@ -9,7 +9,7 @@ from recsys_plugins.pipeline.scorers.vectors import ItemVectors
 from recsys_plugins.retrieval import check
 from recsys_plugins.retrieval.check import export_and_check
 from recsys_plugins.workflows.training import reopen
-from tests.helpers import clustered_events, recsys
+from tests.helpers import clustered_events, python, recsys
 
 
 @pytest.mark.parametrize("model", ["BPR", "TwoTower", "ALS"])
@@ -47,3 +47,25 @@ def test_a_model_that_serves_no_test_user_has_no_report(tmp_path):
 def test_run_hybrid_times_every_member_that_has_embeddings(shop):
     document = recsys("run-hybrid", "--shares", "ItemKNN=5,BPR=5", "--experiment", shop.path, "--json").json
     assert [report["model"] for report in document["faiss"]] == ["BPR"]
+
+
+def test_no_process_has_both_faiss_and_torch(shop):
+    script = """
+import sys
+from recsys_plugins import Experiment, Recommender, export
+from recsys_plugins.retrieval.check import export_and_check
+from recsys_plugins.retrieval.isolation import in_own_process
+
+run = Experiment(sys.argv[1]).run("BPR")
+export(run, "bundle", refit=False, index="ivf")
+Recommender(run).similar("i1")
+assert export_and_check(run) and "torch" in sys.modules and "faiss" not in sys.modules
+
+def imports_torch():
+    import recsys_plugins.retrieval.calibration, recsys_plugins.retrieval.check
+    return "torch" in sys.modules
+
+assert not in_own_process(imports_torch)
+"""
+    outcome = python("-c", script, shop.path)
+    assert outcome.code == 0, outcome.stderr

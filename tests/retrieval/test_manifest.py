@@ -7,10 +7,13 @@ from pathlib import Path
 
 import pytest
 
+from recsys_plugins import Experiment, run_fixed_shares
 from recsys_plugins.errors import UserError
 from recsys_plugins.retrieval import export as exporting
+from recsys_plugins.retrieval import pipeline_files
 from recsys_plugins.retrieval.bundle import Bundle
 from recsys_plugins.retrieval.export import export
+from recsys_plugins.retrieval.manifest import data_folder
 from tests.helpers import ROOT, recsys
 
 
@@ -94,3 +97,37 @@ def test_other_files_are_never_overwritten(shop, target, message):
 def test_a_folder_that_is_no_bundle_is_named(shop):
     outcome = recsys("serve", shop.path, "--port", 0)
     assert outcome.code == 1 and "is not a bundle" in outcome.stderr and "recsys export" in outcome.stderr
+
+
+def test_an_export_clears_what_a_killed_one_left_and_replaces_a_bundle_without_its_data(shop, bundle):
+    shutil.rmtree(next(bundle.glob("data-*")))
+    export(shop.run("Pop"), bundle)
+    (bundle / "data-0123456789ab").mkdir()
+    export(shop.run("BPR"), bundle, refit=False)
+    assert Bundle(bundle).manifest.model == "BPR" and len(list(bundle.glob("data-*"))) == 1
+
+
+def test_a_second_export_at_the_same_time_is_refused_and_harms_nothing(shop):
+    with data_folder(Path("new")) as first:
+        outcome = recsys("export", "Pop", "--to", "new", "--experiment", shop.path)
+        assert outcome.code == 1 and "Another export" in outcome.stderr and first.is_dir()
+
+
+def test_a_full_disk_is_named_and_leaves_the_bundle(shop, bundle, monkeypatch):
+    monkeypatch.setattr(pipeline_files, "save_file", lambda arrays, path: Path("/dev/full").write_bytes(b"full"))
+    before = files_of(bundle)
+    outcome = recsys("export", "Pop", "--to", bundle, "--experiment", shop.path)
+    assert outcome.code == 1 and "No space left" in outcome.stderr and "unchanged" in outcome.stderr
+    assert files_of(bundle) == before
+
+
+def test_a_member_without_a_share_is_not_exported(shop, tmp_path):
+    experiment = Experiment(shutil.copytree(shop.path, tmp_path / shop.path.name))
+    hybrid = run_fixed_shares(experiment, {"ALS": 0, "ItemKNN": 1}).runs[-1]
+    shutil.rmtree(experiment.run("ALS").path)
+    assert [member.model for member in export(hybrid, "bundle").members] == ["ItemKNN"]
+
+
+def test_mapped_arrays_give_the_same_lists(bundle_of):
+    for model in ("TwoTower", "CosineCF", "ALS"):
+        assert Bundle(bundle_of(model), mapped=True).for_visitor(["i1"]) == Bundle(bundle_of(model)).for_visitor(["i1"])

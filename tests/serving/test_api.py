@@ -1,13 +1,14 @@
 import json
+import re
 
 import pytest
 from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
-from recsys_plugins.retrieval.bundle import Bundle
 from recsys_plugins.retrieval.settings import MAX_K
 from recsys_plugins.serving import schemas
 from recsys_plugins.serving.api import create_app
+from recsys_plugins.serving.watching import Served
 from tests.helpers import recsys
 from tests.retrieval.shop import HYBRID, ODD_ID, ODD_TITLE, ids
 
@@ -15,13 +16,13 @@ JSON = {"Content-Type": "application/json"}
 
 
 @pytest.fixture(scope="module")
-def bundle(bundle_of):
-    return Bundle(bundle_of("TwoTower"))
+def served(bundle_of):
+    return Served(bundle_of("TwoTower"))
 
 
 @pytest.fixture(scope="module")
-def client(bundle):
-    with TestClient(create_app(bundle)) as client:
+def client(served):
+    with TestClient(create_app(served)) as client:
         yield client
 
 
@@ -44,7 +45,7 @@ def test_the_api_and_the_command_line_agree(client, shop):
 
 @pytest.mark.parametrize("model", ["TwoTower", "ItemKNN", HYBRID])
 def test_replies_are_what_the_docs_describe(bundle_of, model):
-    client = TestClient(create_app(Bundle(bundle_of(model))))
+    client = TestClient(create_app(Served(bundle_of(model))))
     replies = [
         (schemas.Reply, client.get("/recommend?user_id=u1")),
         (schemas.Reply, client.get("/similar?item_id=i1")),
@@ -146,12 +147,12 @@ def test_the_body_limit_holds_with_or_without_a_stated_length(client):
 
 
 def test_a_model_without_likeness_says_so(bundle_of):
-    response = TestClient(create_app(Bundle(bundle_of("Pop")))).get("/similar?item_id=i1")
+    response = TestClient(create_app(Served(bundle_of("Pop")))).get("/similar?item_id=i1")
     assert response.status_code == 404 and "no notion of similar items" in response.text
 
 
-def test_a_key_guards_all_but_health_and_the_docs(bundle):
-    client = TestClient(create_app(bundle, api_key="sesame"))
+def test_a_key_guards_all_but_health_and_the_docs(served):
+    client = TestClient(create_app(served, api_key="sesame"))
     documented = client.get("/openapi.json").json()["paths"]
     for path, methods in documented.items():
         for method, operation in methods.items():
@@ -167,13 +168,13 @@ def test_a_key_guards_all_but_health_and_the_docs(bundle):
     ("host", "status"),
     [("localhost:80", 200), ("127.0.0.1", 200), ("[::1]:80", 200), ("shop.example", 403), ("localhost.example", 403)],
 )
-def test_without_a_key_a_local_server_answers_only_to_local_names(bundle, host, status):
-    client = TestClient(create_app(bundle, local_names_only=True))
+def test_without_a_key_a_local_server_answers_only_to_local_names(served, host, status):
+    client = TestClient(create_app(served, local_names_only=True))
     assert client.get("/recommend?user_id=u1", headers={"Host": host}).status_code == status
 
 
-def test_metrics_count_requests_and_sources_under_a_fixed_set_of_labels(bundle):
-    client = TestClient(create_app(bundle))
+def test_metrics_count_requests_and_sources_under_a_fixed_set_of_labels(served):
+    client = TestClient(create_app(served))
     for url in ("/recommend?user_id=u1", "/recommend?user_id=u2", "/recommend?user_id=x", "/recommend", "/a", "/b"):
         client.get(url)
     samples = [s for family in text_string_to_metric_families(client.get("/metrics").text) for s in family.samples]
@@ -183,3 +184,32 @@ def test_metrics_count_requests_and_sources_under_a_fixed_set_of_labels(bundle):
     )
     assert requests == {"/recommend 200": 3, "/recommend 422": 1, "other 404": 2}
     assert lists == {"model": 2, "history": 0, "features": 0, "popularity": 1}
+
+
+def test_rules_and_new_events_reach_the_pipeline_from_every_route(served, client):
+    rules = {"where": {"brand": ["Birch", "Cove"]}, "max_per": {"colours": 1}, "exclude": ["i2"]}
+    query = "where=brand:Birch&where=brand:Cove&max_per=colours:1&exclude=i2"
+    assert client.get(f"/recommend?user_id=u1&{query}").json() == served.bundle.for_user("u1", **rules)
+    assert client.get(f"/similar?item_id=i1&{query}").json() == served.bundle.similar("i1", **rules)
+    body = {"user_id": "u1", "history": ["i3", {"item_id": "i9", "rating": 2}], "explain": True, **rules}
+    reply = client.post("/recommend", json=body).json()
+    assert reply == served.bundle.for_user("u1", history=["i3", ("i9", 2)], explain=True, **rules)
+    assert reply["items"][0]["explanation"]["kind"] == "removal"
+
+
+def test_the_docs_need_no_network_and_their_examples_work_and_name_no_user(served):
+    client, key = TestClient(create_app(served, api_key="sesame")), {"X-API-Key": "sesame"}
+    page = client.get("/")
+    files = re.findall(r'(?:src|href)="([^"]+)"', page.text)
+    assert page.url.path == "/docs" and len(files) == 3
+    assert all(file.startswith("/") and client.get(file).status_code == 200 for file in files)
+    document = client.get("/openapi.json")
+    assert not set(re.findall(r'"(u\d+)"', document.text))
+    paths, bodies = document.json()["paths"], document.json()["components"]["schemas"]
+    for path in ("/recommend", "/similar"):
+        query = {own["name"]: own["example"] for own in paths[path]["get"]["parameters"] if own["required"]}
+        assert len(client.get(path, params=query, headers=key).json()["items"]) == 10
+    for path, name in {"/recommend": "RecommendRequest", "/recommend/batch": "BatchRequest"}.items():
+        reply = client.post(path, json=bodies[name]["examples"][0], headers=key).json()
+        first = reply.get("results", [reply])[0]
+        assert (first["source"], first["unknown_items"]) == ("history", [])

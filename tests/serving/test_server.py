@@ -2,9 +2,11 @@
 
 import json
 import re
+import shutil
 import socket
 import subprocess
 import sys
+import time
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -16,7 +18,10 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from recsys_plugins import UserError, export
+from recsys_plugins.listening import Exposure
 from recsys_plugins.retrieval.bundle import Bundle
+from recsys_plugins.settings import read_yaml
 from tests.helpers import ROOT, python, recsys
 from tests.retrieval.shop import HYBRID
 
@@ -25,12 +30,15 @@ SLIM = [line for line in (ROOT / "requirements-serving.txt").read_text().splitli
 START = """
 import json, sys
 sys.modules.update({name: None for name in json.loads(sys.argv[1]) if name not in sys.modules})
+sys.modules.update(dict.fromkeys(["recsys_plugins.workflows", "recsys_plugins.hybrid", "recsys_plugins.data.reading"]))
 from recsys_plugins.cli.main import main
-main(sys.argv[2:])
+from recsys_plugins.serving import guard, server
+guard.BODY_SECONDS, server.SILENCE_SECONDS, server.SHUTDOWN_SECONDS = json.loads(sys.argv[2])
+main(sys.argv[3:])
 """
 SCHEMATHESIS = """
 [checks]
-# Which features exist, and that a request is about one person, is more than the schema can say.
+# Which features exist is more than the schema can say.
 positive_data_acceptance.enabled = false
 negative_data_rejection.expected-statuses = ["4xx"]
 """
@@ -50,10 +58,11 @@ def modules_outside_the_image():
 
 
 @contextmanager
-def serving(bundle):
+def serving(bundle, *options, deadlines=(15, 60, 1)):
     absent = modules_outside_the_image()
     assert {"torch", "recbole", "sklearn"} <= set(absent)
-    command = [sys.executable, "-c", START, json.dumps(absent), "serve", bundle, "--port", "0"]
+    command = [sys.executable, "-c", START, json.dumps(absent), json.dumps(deadlines), "serve", bundle, "--port", "0"]
+    command += options
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, cwd=ROOT) as server:
         try:
             said = ""
@@ -64,6 +73,7 @@ def serving(bundle):
                 yield client
         finally:
             server.terminate()
+            server.wait(60)
         assert "Traceback" not in server.stderr.read()
 
 
@@ -94,6 +104,72 @@ def test_schemathesis_finds_no_fault(client):
     assert outcome.code == 0 and "Tested: 6" in outcome.stdout, outcome.stdout
 
 
+HALF_A_BODY = b"POST /recommend HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{"
+
+
+def stalled(client, sent):
+    connection = socket.create_connection((client.base_url.host, client.base_url.port), timeout=30)
+    connection.sendall(sent)
+    return connection
+
+
+def test_clients_that_stop_halfway_are_let_go(bundle_of):
+    with serving(bundle_of("Pop"), "--forwarded", deadlines=(0.2, 2, 1)) as client:
+        assert client.get("/recommend?user_id=u1", headers={"Host": "shop.example"}).status_code == 403
+        with stalled(client, HALF_A_BODY) as in_body, stalled(client, HALF_A_BODY[:20]) as in_headers:
+            assert in_body.makefile("rb").read().startswith(b"HTTP/1.1 408")
+            assert in_headers.recv(1) == b""
+
+
+def test_such_a_client_does_not_block_the_shutdown(bundle_of):
+    with serving(bundle_of("Pop"), deadlines=(600, 600, 1)) as client:
+        connection = stalled(client, HALF_A_BODY)
+        assert client.get("/health").status_code == 200
+    connection.close()
+
+
+def test_workers_take_up_a_new_export_under_load_and_add_up_their_metrics(shop, bundle_of):
+    folder = shutil.copytree(bundle_of("ALS"), Path("bundle").resolve())
+    with serving(folder, "--workers", "2") as client, ThreadPoolExecutor(3) as pool:
+        old, new = (Bundle(bundle_of(model)).for_user("u1") for model in ("ALS", "BPR"))
+
+        def ask_until_it_is_new():
+            """Each request has a connection of its own, so that both workers get some."""
+            replies = []
+            while replies[-20:] != [new] * 20 and len(replies) < 3000:
+                replies.append(client.get("/recommend?user_id=u1", headers={"Connection": "close"}).json())
+                time.sleep(0.02)
+            return replies
+
+        assert client.get("/recommend?user_id=u1").json() == old
+        asking = [pool.submit(ask_until_it_is_new) for _ in range(3)]
+        export(shop.run("BPR"), folder, refit=False)
+        replies = [reply for future in asking for reply in future.result()]
+        assert replies[-1] == new and all(reply in (old, new) for reply in replies)
+        assert f'recsys_lists_total{{source="model"}} {len(replies) + 1}.0' in client.get("/metrics").text
+
+
+def test_an_empty_key_in_the_environment_is_no_way_to_serve_without_one(bundle_of, monkeypatch):
+    monkeypatch.setenv("RECSYS_API_KEY", "")
+    outcome = recsys("serve", bundle_of("Pop"), "--port", 0)
+    assert outcome.code == 1 and "unset RECSYS_API_KEY" in outcome.stderr
+
+
+def test_beyond_loopback_a_server_without_a_key_needs_a_flag():
+    with socket.socket() as unbound:  # its address is 0.0.0.0, and it accepts nothing
+        with pytest.raises(UserError, match="add --open"):
+            Exposure().local_names_only(unbound, "Set a key")
+        assert Exposure(forwarded=True).local_names_only(unbound, "")
+        assert not Exposure(open=True).local_names_only(unbound, "")
+
+
+def test_compose_keeps_the_check_of_the_host_name():
+    services = read_yaml(ROOT / "compose.yaml")["services"]
+    for name in ("api", "demo"):
+        assert "--forwarded" in services[name]["command"].split()
+        assert all(port.startswith("127.0.0.1:") for port in services[name]["ports"])
+
+
 def test_a_hybrid_is_served_with_a_key_from_the_environment(bundle_of, monkeypatch):
     monkeypatch.setenv("RECSYS_API_KEY", "sesame")
     with serving(bundle_of(HYBRID)) as client:
@@ -121,5 +197,5 @@ def test_onnx_runtime_reports_nothing_home(bundle_of, tmp_path):
     # With its telemetry on, it keeps a device id and a queue of events in the user's cache.
     (home := tmp_path / "home").mkdir()
     load = "import sys; from recsys_plugins.retrieval.bundle import Bundle; Bundle(sys.argv[1])"
-    assert python("-c", load, bundle_of("TwoTower"), env={"HOME": str(home)}).code == 0
+    assert python("-c", load, bundle_of("TwoTower"), env={"HOME": str(home), "PYTHONPATH": str(ROOT)}).code == 0
     assert not list(home.iterdir())

@@ -9,6 +9,7 @@ from recsys_plugins.cli.app import ExperimentOption, JsonOption, OutOption, app,
 from recsys_plugins.cli.output import print_json, print_table
 from recsys_plugins.console import say
 from recsys_plugins.retrieval.settings import DEFAULT_STORED_DEPTH, FLAT_UP_TO, MAX_K, IndexChoice
+from recsys_plugins.settings import parse_assignments
 from recsys_plugins.store.experiment import DEFAULT_OUT
 
 
@@ -21,6 +22,10 @@ def export(
     depth: Annotated[
         int, typer.Option(min=1, max=MAX_K, help="The length of stored lists, for a model that exports no scorer.")
     ] = DEFAULT_STORED_DEPTH,
+    dataset: Annotated[str | None, typer.Option(help="Newer data to train on, without evaluating again.")] = None,
+    assignments: Annotated[
+        list[str] | None, typer.Option("--set", metavar="dataset.KEY=VALUE", help="Repeatable. How --dataset is read.")
+    ] = None,
     out: OutOption = DEFAULT_OUT,
     experiment: ExperimentOption = None,
     as_json: JsonOption = False,
@@ -29,7 +34,9 @@ def export(
     run = open_experiment(out, experiment, strict=True).run(model)
     from recsys_plugins.retrieval import export as exporting
 
-    manifest = exporting.export(run, to, refit, index, depth)
+    manifest = exporting.export(
+        run, to, refit, index, depth, dataset=dataset, settings=parse_assignments(assignments or [])
+    )
     if as_json:
         print_json({"bundle": str(to.resolve()), **manifest.summary()})
     else:

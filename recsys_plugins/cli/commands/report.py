@@ -6,10 +6,11 @@ from typing import Annotated
 import typer
 
 from recsys_plugins.cli.app import ExperimentOption, JsonOption, OutOption, app, open_experiment
+from recsys_plugins.cli.exposure import ForwardedOption, OpenOption
 from recsys_plugins.cli.output import print_json
 from recsys_plugins.console import say
 from recsys_plugins.errors import require_extra
-from recsys_plugins.listening import LOOPBACK
+from recsys_plugins.listening import LOOPBACK, Exposure
 from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment
 
 
@@ -35,12 +36,14 @@ def report(
 def demo(
     out: OutOption = DEFAULT_OUT,
     experiment: ExperimentOption = None,
-    host: Annotated[str, typer.Option(help="0.0.0.0 shows users' histories to other machines too.")] = LOOPBACK,
+    host: Annotated[str, typer.Option(help="0.0.0.0 serves other machines too, and needs --open.")] = LOOPBACK,
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8501,
+    is_open: OpenOption = False,
+    forwarded: ForwardedOption = False,
 ) -> None:
     """Browse saved models' lists, reasons and results in a web page."""
     require_extra("demo", "streamlit")
     from recsys_plugins.report.demo.launch import launch
 
     first = Experiment(experiment).path if experiment else None
-    launch(first.parent if first else out, first, host, port)
+    launch(first.parent if first else out, first, host, port, Exposure(is_open, forwarded))

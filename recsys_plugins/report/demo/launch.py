@@ -5,7 +5,7 @@ from pathlib import Path
 from streamlit.web import cli
 
 from recsys_plugins.console import say
-from recsys_plugins.listening import is_local, listen, url_of
+from recsys_plugins.listening import LOOPBACK, Exposure, listen, url_of
 from recsys_plugins.report.charts import MAIN
 
 _OPTIONS = {
@@ -23,19 +23,17 @@ _OPTIONS = {
 }
 
 
-def launch(out: Path, first: Path | None, host: str, port: int) -> None:
+def launch(out: Path, first: Path | None, host: str, port: int, exposure: Exposure) -> None:
     """Serve the experiments in `out` until interrupted, starting with `first` or else the one last run."""
     with listen(host, port) as probe:
-        (address, port), local, url = probe.getsockname()[:2], is_local(probe), url_of(probe)
+        (address, port), url = probe.getsockname()[:2], url_of(probe)
+        local_names_only = exposure.local_names_only(probe, "Leave out --host")
     flags = [f"--{name}={value}" for name, value in _OPTIONS.items()]
     flags += [f"--server.address={address}", f"--server.port={port}"]
-    if local:
-        # Any web page can point a name of its own at this machine, and would then read users' histories.
-        flags += [
-            f"--server.allowedHosts={name}" for name in ("localhost", f"[{address}]" if ":" in address else address)
-        ]
-    else:
-        say("Warning: whoever reaches this port can read any user's history.")
+    if local_names_only:
+        own = [address] if address.startswith("127.") else []
+        names = {"localhost", LOOPBACK, "[::1]", *own}
+        flags += [f"--server.allowedHosts={name}" for name in sorted(names)]
     say(f"The demo starts at {url}. Stop it with Ctrl+C.")
     script, arguments = Path(__file__).with_name("app.py"), [out.resolve(), *filter(None, [first])]
     cli.main(["run", str(script), *flags, "--", *map(str, arguments)], prog_name="streamlit")

@@ -1,0 +1,65 @@
+"""A running server takes up new exports and unavailable items, and survives damaged ones."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from fastapi.testclient import TestClient
+
+from recsys_plugins import export
+from recsys_plugins.serving.api import create_app
+from recsys_plugins.serving.watching import Served
+from tests.retrieval.shop import ids
+
+
+@pytest.fixture
+def served(bundle_of):
+    Path("gone.txt").touch()
+    return Served(shutil.copytree(bundle_of("ALS"), "bundle"), Path("gone.txt"))
+
+
+def settle(served):
+    for _ in range(2):
+        served.refresh()
+
+
+def test_a_damaged_export_leaves_the_old_one_serving_until_it_is_whole(shop, served):
+    client = TestClient(create_app(served))
+    before = client.get("/recommend?user_id=u1").json()
+    export(shop.run("Pop"), "bundle")
+    (arrays,) = Path("bundle").glob("data-*/arrays.safetensors")
+    whole = arrays.read_bytes()
+    arrays.write_bytes(whole[:-1])
+    settle(served)
+    health = client.get("/health").json()
+    assert (health["status"], health["model"]) == ("degraded", "ALS") and "damaged" in health["problems"][0]
+    assert 'recsys_reload_failed{part="bundle"} 1.0' in client.get("/metrics").text
+    assert client.get("/recommend?user_id=u1").json() == before
+
+    arrays.write_bytes(whole)
+    settle(served)
+    health = client.get("/health").json()
+    assert (health["status"], health["model"], health["problems"]) == ("ok", "Pop", [])
+    assert 'recsys_reload_failed{part="bundle"} 0.0' in client.get("/metrics").text
+
+
+def test_unavailable_items_leave_every_route_and_stay_out(shop, served):
+    client = TestClient(create_app(served))
+
+    def listed():
+        replies = [client.get(url).json() for url in ("/recommend?user_id=u1", "/similar?item_id=i1")]
+        replies += client.post("/recommend/batch", json={"requests": [{"history": ["i1"]}, {}]}).json()["results"]
+        assert all(len(reply["items"]) == 10 for reply in replies)
+        return [ids(reply) for reply in replies]
+
+    gone = {own[0] for own in listed()}
+    Path("gone.txt").write_text("\n".join(gone))
+    settle(served)
+    assert not gone & set().union(*listed())
+    export(shop.run("ALS"), "bundle", refit=False)
+    Path("gone.txt").unlink()
+    settle(served)
+    assert not gone & set().union(*listed()) and client.get("/health").json()["status"] == "degraded"
+    Path("gone.txt").touch()
+    settle(served)
+    assert gone <= set().union(*listed()) and client.get("/health").json()["status"] == "ok"
