@@ -1,12 +1,18 @@
-"""A bundle's latency beside bare FAISS and an empty FastAPI route, and a soak of its server on loopback.
+"""A bundle's latency beside bare FAISS and an empty FastAPI route, its server on loopback, and every user's list.
 
 python benchmarks/serving.py latency BUNDLE
 python benchmarks/serving.py soak BUNDLE
+python benchmarks/serving.py workers BUNDLE
+python benchmarks/serving.py batch BUNDLE
 """
 
 import argparse
 import json
 import multiprocessing
+import re
+import subprocess
+import sys
+import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -14,27 +20,33 @@ from functools import partial
 from http.client import HTTPConnection, HTTPException
 from urllib.parse import urlencode
 
+import faiss
 import numpy as np
 import psutil
 from fastapi import FastAPI
-from recsys_plugins.retrieval.members import Eligible
+from threadpoolctl import threadpool_limits
 
 from recsys_plugins.listening import LOOPBACK, listen
+from recsys_plugins.pipeline.filters import Eligible
+from recsys_plugins.pipeline.requests import RequestReader
 from recsys_plugins.retrieval.bundle import Bundle
 from recsys_plugins.retrieval.calibration import sample
 from recsys_plugins.retrieval.timing import Latency, time_each
 from recsys_plugins.serving import server
 from recsys_plugins.serving.api import create_app
+from recsys_plugins.serving.watching import Served
 from recsys_plugins.settings import DEFAULT_K
 
 TURN = 200  # queries; few enough that no server closes a connection as idle meanwhile
 SESSION = 20
 SOAK_STAGES = 5
+BATCH = 32
+WORKERS_START_SECONDS = 8
 
 
 def run_server(bundle, listener):
     if bundle:
-        app = create_app(Bundle(bundle), local_names_only=True)
+        app = create_app(Served(bundle), local_names_only=True)
     else:
         app = FastAPI()
 
@@ -77,7 +89,7 @@ def post(path, **body):
 
 def real_users(bundle):
     """The numbers, ids and histories of a sample of users."""
-    directory = bundle.directory
+    directory = bundle.pipeline.directory
     users = sample(np.arange(1, directory.user_ids.size))
     offsets, items = directory.histories.offsets, directory.histories.items
     histories = [directory.item_ids.text(items[offsets[user] : offsets[user + 1]]) for user in users]
@@ -99,18 +111,21 @@ def compare(cases, queries):
 
 def latency(path, queries):
     bundle = Bundle(path)
-    (member, *others), (users, user_ids, histories) = bundle.members, real_users(bundle)
-    if others or member.info.index != "flat" or not member.info.tower:
+    pipeline, (users, user_ids, histories) = bundle.pipeline, real_users(bundle)
+    (member, *others), directory = pipeline.members, pipeline.directory
+    if others or bundle.manifest.members[0].index != "flat" or not member.audience.history:
         raise SystemExit("Give the bundle of one model with a user tower and a flat index, such as TwoTower's.")
     sessions = [history[-SESSION:] for history in histories]
-    vectors = list(member.arrays["user_vectors"][users, None])
-    visitors = [bundle.directory.visitor(history, {})[0] for history in histories]
+    vectors = list(member.scorer.user_vectors[users, None])
+    visitors = [RequestReader(directory).query(None, history, None) for history in histories]
+    bare = faiss.IndexFlatIP(vectors[0].shape[1])
+    bare.add(member.scorer.items.vectors[1:])
     manifest = bundle.manifest
     print(f"{manifest.model} on {manifest.dataset}: {manifest.items:,} items, {queries:,} queries a row\n")
     print("| Query | p50 ms | p95 ms | p99 ms | p99 / peer's |\n|---|--:|--:|--:|--:|")
     in_process = {
-        "**Bare FAISS flat search**": (lambda vector: member.index.index.search(vector, DEFAULT_K), vectors),
-        "Tower, search, filter": (lambda q: member.best(q, DEFAULT_K, Eligible(q.history.items)), visitors),
+        "**Bare FAISS flat search**": (lambda vector: bare.search(vector, DEFAULT_K), vectors),
+        "Tower, search, filter": (lambda q: member.best(q, DEFAULT_K, Eligible(directory.hidden(q))), visitors),
         "Known user, from id to titles": (bundle.for_user, user_ids),
         f"Last {SESSION} items, from ids to titles": (bundle.for_visitor, sessions),
         "Whole history, from ids to titles": (bundle.for_visitor, histories),
@@ -165,14 +180,70 @@ def soak(path, requests, clients):
             print(f"| {total.total():,} | {total['errors']} | {process.memory_info().rss / 1e6:.1f} |")
 
 
+def workers(path, requests, clients):
+    """The clients share the cores with the server, so they ask in batches, which cost them little."""
+    _, _, histories = real_users(Bundle(path))
+    batch = post("/recommend/batch", requests=[{"history": own[-SESSION:]} for own in histories[:BATCH]])
+
+    def client(count):
+        with closing(HTTPConnection(LOOPBACK, port, timeout=60)) as connection:
+            for _ in range(count):
+                send(connection, batch)
+
+    print("| Workers | Lists a second | Relative | Memory, MB (PSS) |\n|--:|--:|--:|--:|")
+    first = None
+    for count in (1, 2):
+        command = [sys.executable, "-m", "recsys_plugins", "serve", path, "--port", "0", "--workers", str(count)]
+        with (
+            subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process,
+            ThreadPoolExecutor(clients) as pool,
+        ):
+            try:
+                port = int(re.search(r":(\d+) ", process.stderr.readline())[1])
+                time.sleep(WORKERS_START_SECONDS)
+                each, started = max(requests // BATCH // clients, 1), time.perf_counter()
+                list(pool.map(client, [each] * clients))
+                rate = each * clients * BATCH / (time.perf_counter() - started)
+                tree = [psutil.Process(process.pid), *psutil.Process(process.pid).children()]
+                memory = sum(own.memory_full_info().pss for own in tree)
+            finally:
+                process.terminate()
+        first = first or rate
+        print(f"| {count} | {rate:,.0f} | {rate / first:.2f} | {memory / 1e6:.0f} |")
+
+
+def batch(path):
+    """The same vectors and seen items, through the batch `recommend` of the `implicit` library."""
+    from implicit.cpu.als import AlternatingLeastSquares
+
+    bundle = Bundle(path)
+    scorer, directory = bundle.pipeline.members[0].scorer, bundle.pipeline.directory
+    with threadpool_limits(1, "blas"):  # as the library asks
+        peer = AlternatingLeastSquares()
+    peer.user_factors, peer.item_factors = scorer.user_vectors.copy(), scorer.items.vectors.copy()
+    users = np.arange(1, directory.user_ids.size)
+    seen = directory.histories.matrix(directory.item_ids.size)[users]
+    sides = {"implicit": lambda: peer.recommend(users, seen, DEFAULT_K), "ours": bundle.recommend_all}
+    seconds = defaultdict(list)
+    for _ in range(7):
+        for name, lists in sides.items():
+            started = time.perf_counter()
+            lists()
+            seconds[name].append(time.perf_counter() - started)
+    theirs, ours = (np.median(own) for own in seconds.values())
+    print(f"{len(users):,} users: implicit {theirs:.3f} s, ours {ours:.3f} s, ours / theirs {ours / theirs:.2f}")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=["latency", "soak"])
+    parser.add_argument("what", choices=["latency", "soak", "workers", "batch"])
     parser.add_argument("bundle")
-    parser.add_argument("--requests", type=int, default=20_000, help="for each row of latency, or in all for soak")
-    parser.add_argument("--clients", type=int, default=32, help="for soak")
+    parser.add_argument("--requests", type=int, default=20_000, help="for each row of latency, or in all")
+    parser.add_argument("--clients", type=int, default=32, help="for soak and workers")
     arguments = parser.parse_args()
     if arguments.what == "latency":
         latency(arguments.bundle, arguments.requests)
+    elif arguments.what == "batch":
+        batch(arguments.bundle)
     else:
-        soak(arguments.bundle, arguments.requests, arguments.clients)
+        {"soak": soak, "workers": workers}[arguments.what](arguments.bundle, arguments.requests, arguments.clients)

@@ -2,12 +2,11 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 from typer.core import TyperCommand, TyperOption
 
-from recsys_plugins.cli.formats import Format
 from recsys_plugins.console import say
 from recsys_plugins.errors import UserError
 from recsys_plugins.store.experiment import Experiment
@@ -35,6 +34,8 @@ app = _Application(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+Format = Literal["markdown", "csv", "latex", "json"]
 
 DatasetOption = Annotated[
     str, typer.Option("--dataset", help="A known name, a table file, a folder or a dataset YAML.")

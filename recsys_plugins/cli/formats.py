@@ -5,17 +5,17 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import pandas as pd
 
+from recsys_plugins.cli.app import Format
 from recsys_plugins.cli.output import print_line, print_table
 from recsys_plugins.console import say
 from recsys_plugins.errors import UserError
 from recsys_plugins.report.tables import Table, cell_text
-from recsys_plugins.storage import atomic_file
+from recsys_plugins.storage import FORMULA_START, atomic_file
 
-Format = Literal["markdown", "csv", "latex", "json"]
 _SUFFIXES: dict[str, Format] = {".md": "markdown", ".csv": "csv", ".tex": "latex", ".json": "json"}
 # LaTeX's smaller sizes, each with about how many characters then fit across a page of its article class.
 _LATEX_SIZES = {"": 62, r"\footnotesize": 88, r"\scriptsize": 100}
@@ -154,8 +154,7 @@ def csv(rows: Sequence[dict[str, Any]]) -> str:
     def inert(value: Any) -> Any:
         if not isinstance(value, str):
             return value
-        # A spreadsheet would take these for the start of a formula.
         text = cell_text(value)
-        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+        return f"'{text}" if re.match(FORMULA_START, text) else text
 
     return pd.json_normalize(list(rows)).map(inert).to_csv(index=False, lineterminator="\n")
