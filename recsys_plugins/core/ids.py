@@ -1,6 +1,7 @@
 """Users' own ids and the numbers that stand for them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
@@ -14,6 +15,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from recsys_plugins.storage import reading
+
+_ROWS_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,20 +79,36 @@ def _positions(numbers: np.ndarray | Sequence[int]) -> np.ndarray:
     return positions
 
 
-def write_rows(path: Path, rows: pd.DataFrame, users: Ids, items: Ids) -> None:
-    """Save rows that have `user` and `item` numbers, with `user_id` and `item_id` in their place."""
-    columns = {
-        "user_id": users.column(rows["user"].to_numpy()),
-        "item_id": items.column(rows["item"].to_numpy()),
-        **{name: pa.array(rows[name]) for name in rows.columns.drop(["user", "item"])},
-    }
-    # Without the stored schema, other programs read the ids as plain text.
-    pq.write_table(pa.table(columns), path, store_schema=False)
+def write_rows(path: Path, blocks: Iterable[pd.DataFrame], users: Ids, items: Ids) -> None:
+    """Save one or more blocks of rows with `user` and `item` numbers, and `user_id` and `item_id` in their place."""
+    with ExitStack() as stack:
+        writer = None
+        for rows in blocks:
+            columns = {
+                "user_id": users.column(rows["user"].to_numpy()),
+                "item_id": items.column(rows["item"].to_numpy()),
+                **{name: pa.array(rows[name]) for name in rows.columns.drop(["user", "item"])},
+            }
+            table = pa.table(columns)
+            # Without the stored schema, other programs read the ids as plain text.
+            writer = writer or stack.enter_context(pq.ParquetWriter(path, table.schema, store_schema=False))
+            writer.write_table(table)
+    pa.default_memory_pool().release_unused()  # Arrow would keep what it has freed
+
+
+def read_blocks(path: Path, users: Ids, items: Ids) -> Iterator[pd.DataFrame]:
+    """What `write_rows` saved, in one or more blocks of bounded size."""
+    with reading(path):
+        file = pq.ParquetFile(path, read_dictionary=["user_id", "item_id"])
+        for batch in file.iter_batches(_ROWS_AT_ONCE) if file.metadata.num_rows else [file.read()]:
+            rows = batch.to_pandas()
+            rows.insert(0, "user", users.numbers(rows.pop("user_id")))
+            rows.insert(1, "item", items.numbers(rows.pop("item_id")))
+            yield rows
 
 
 def read_rows(path: Path, users: Ids, items: Ids) -> pd.DataFrame:
-    with reading(path):
-        rows = pq.ParquetFile(path, read_dictionary=["user_id", "item_id"]).read().to_pandas()
-    rows.insert(0, "user", users.numbers(rows.pop("user_id")))
-    rows.insert(1, "item", items.numbers(rows.pop("item_id")))
+    """What `write_rows` saved, as one table."""
+    rows = pd.concat(read_blocks(path, users, items), ignore_index=True)
+    pa.default_memory_pool().release_unused()
     return rows

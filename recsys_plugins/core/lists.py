@@ -1,13 +1,16 @@
 """Top-K lists, which hybrids, metrics and reports all read."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from recsys_plugins.core.ids import Ids, read_rows, write_rows
+from recsys_plugins.core.ids import Ids, read_blocks, write_rows
+
+_SLOTS_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +50,15 @@ class Lists:
         )
 
     def save(self, path: Path, users: Ids, items: Ids) -> None:
-        write_rows(path, self.frame(), users, items)
+        write_rows(path, self._frames(), users, items)
+
+    def _frames(self) -> Iterator[pd.DataFrame]:
+        """`frame` in blocks, since a table takes several times the memory of the lists."""
+        arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        step = _SLOTS_AT_ONCE // max(self.items.shape[1], 1)
+        for start in range(0, len(self.items), step):
+            rows = replace(self, **{name: array[start : start + step] for name, array in arrays.items()}).frame()
+            yield rows.assign(user=rows["user"] + start)
 
     @classmethod
     def from_frame(cls, rows: pd.DataFrame, n_users: int) -> Self:
@@ -59,7 +70,13 @@ class Lists:
 
     @classmethod
     def load(cls, path: Path, users: Ids, items: Ids) -> Self:
-        return cls.from_frame(read_rows(path, users, items), users.size)
+        lists = cls.empty(users.size, 1)
+        for rows in read_blocks(path, users, items):
+            places = rows["rank"].to_numpy() - 1
+            if (missing := places.max(initial=0) + 1 - lists.items.shape[1]) > 0:
+                lists = cls(*(np.pad(array, ((0, 0), (0, missing))) for array in (lists.items, lists.scores)))
+            lists.items[rows["user"], places], lists.scores[rows["user"], places] = rows["item"], rows["score"]
+        return lists
 
 
 @dataclass(frozen=True, eq=False)

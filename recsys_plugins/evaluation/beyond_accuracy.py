@@ -32,7 +32,7 @@ class Catalogue:
         # Items as popular as the last of the head all belong to it.
         ranked = np.sort(self.popularity[1:])[::-1]
         self.head = self.popularity >= max(ranked[int(np.ceil(HEAD_FRACTION * len(ranked))) - 1], 1)
-        users_of.data = np.repeat(1 / np.sqrt(np.maximum(self.popularity, 1)), self.popularity)
+        users_of.data = np.repeat(np.maximum(self.popularity, 1).astype(np.float32) ** -0.5, self.popularity)
         self._directions = users_of
 
     def measure(self, items: np.ndarray) -> dict[str, float | None]:
@@ -55,7 +55,9 @@ class Catalogue:
     def _diversity(self, items: np.ndarray) -> float | None:
         """One minus the mean cosine between a list's items, each seen as the set of its users."""
         rows, places = np.nonzero(self.popularity[items])
-        lists = sparse.csr_matrix((np.ones(len(rows)), (rows, items[rows, places])), (len(items), len(self.head)))
+        lists = sparse.csr_matrix(
+            (np.ones(len(rows), np.float32), (rows, items[rows, places])), (len(items), len(self.head))
+        )
         lists = lists[lists.getnnz(axis=1) > 1]
         if not len(sizes := lists.getnnz(axis=1)):
             return None

@@ -41,7 +41,7 @@ def save_split(split: Split, folder: Path) -> None:
     save_ids(split, folder)
     frames = split.parts | {f"{stage}_negatives": rows for stage, rows in split.negatives.items()}
     for name, rows in (frames | {"low_rated": split.low_rated}).items():
-        write_rows(folder / f"{name}.parquet", rows, split.user_ids, split.item_ids)
+        write_rows(folder / f"{name}.parquet", [rows], split.user_ids, split.item_ids)
     tables = {"users": split.users, "items": split.items, "unsold": split.unsold}
     for name, table in tables.items():
         table.frame.to_parquet(folder / f"{name}.parquet", index=True)
