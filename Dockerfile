@@ -2,6 +2,8 @@
 
 FROM python:3.11-slim AS base
 ENV PYTHONUNBUFFERED=1 PIP_NO_CACHE_DIR=1
+# LightGBM's wheel leaves its OpenMP runtime to the system.
+RUN apt-get update && apt-get install --yes --no-install-recommends libgomp1 && rm -r /var/lib/apt/lists
 RUN useradd --create-home --uid 10001 recsys
 WORKDIR /src
 

@@ -86,5 +86,9 @@ class MixedLists(Lists):
     sources: np.ndarray
     members: list[str]
 
+    @classmethod
+    def blank(cls, rows: int, depth: int, members: list[str]) -> Self:
+        return cls(*vars(Lists.empty(rows, depth)).values(), np.zeros((rows, depth), np.int16), members)
+
     def frame(self) -> pd.DataFrame:
         return super().frame().assign(model=np.array(self.members)[self.sources[self.items > 0]])

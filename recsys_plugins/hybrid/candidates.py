@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from math import comb
 
+from recsys_plugins.hybrid import boosting
 from recsys_plugins.hybrid.judging import Judge
 from recsys_plugins.models.settings import Range, SearchSpace
 from recsys_plugins.pipeline.mixers import Mixer
+from recsys_plugins.pipeline.mixers.boosted import Boosted
 from recsys_plugins.pipeline.mixers.fusion import Fusion
 from recsys_plugins.pipeline.mixers.logistic import Coefficients, Examples, Logistic
 from recsys_plugins.pipeline.mixers.shares import Shares, all_splits
@@ -73,6 +75,19 @@ def logistic(judge: Judge, trials: int) -> Candidates:
             yield Logistic(coefficients=coefficients, depth=judge.depth)
         if fitted := examples.fit(judge.pool_rows(left_out)):
             yield fitted
+
+    return candidates
+
+
+def boosted(judge: Judge, trials: int) -> Candidates:
+    names = judge.members
+    examples = boosting.Examples(judge.lists, judge.targets, judge.context, judge.depth, judge.task)
+
+    def candidates(left_out: int | None) -> Iterator[Mixer]:
+        for alone in names:
+            yield Boosted(members=[alone, *(name for name in names if name != alone)], depth=judge.depth)
+        if ranker := examples.fit(judge.pool_rows(left_out)):
+            yield Boosted(members=names, depth=judge.depth, ranker=ranker)
 
     return candidates
 

@@ -6,6 +6,7 @@ from typing import Self
 
 from pydantic import model_validator
 from ruamel.yaml import YAML
+from ruamel.yaml.scalarstring import walk_tree
 
 from recsys_plugins.errors import UserError
 from recsys_plugins.pipeline.mixers import Mixer
@@ -32,8 +33,10 @@ class Choice(Settings):
 
     def save(self, path: Path) -> None:
         require_free(path)
+        content = {"format_version": FORMAT_VERSION, **self.model_dump(mode="json")}
+        walk_tree(content)  # so that a boosted mix's trees keep their lines
         with atomic_file(path) as draft:
-            YAML().dump({"format_version": FORMAT_VERSION, **self.model_dump(mode="json")}, draft)
+            YAML().dump(content, draft)
 
     @classmethod
     def load(cls, path: Path) -> Self:

@@ -5,7 +5,10 @@ from functools import cached_property
 import numpy as np
 
 from recsys_plugins.evaluation.metrics import DECIMALS, find_hits, user_metrics
+from recsys_plugins.hybrid.stages import stage_context
 from recsys_plugins.pipeline.mixers import Mixer
+from recsys_plugins.pipeline.mixers.boosted import Boosted
+from recsys_plugins.pipeline.mixers.context import Context
 from recsys_plugins.pipeline.mixers.pool import Pool, Voting
 from recsys_plugins.settings import DEFAULT_SEED
 from recsys_plugins.store.experiment import Run
@@ -27,16 +30,22 @@ class Judge:
         self._hopeful = np.flatnonzero(
             sum(find_hits(own.items, targets, depth)[0].any(axis=1) for own in lists.values())
         )
-        self._lists = {model: own.take(self._hopeful) for model, own in lists.items()}
-        self._targets = targets[self._hopeful]
+        self.lists = {model: own.take(self._hopeful) for model, own in lists.items()}
+        self.targets, self.task, self._runs = targets[self._hopeful], split.task, members
+        self._users = stage.evaluated[self._hopeful]
+        self._boosted: dict[str, np.ndarray] = {}
         self._sums: dict[str, dict[str, np.ndarray]] = {}
 
     @cached_property
     def pool(self) -> Pool:
-        return Pool.of(self._lists, self.depth)
+        return Pool.of(self.lists, self.depth)
+
+    @cached_property
+    def context(self) -> Context:
+        return stage_context(self._runs, "valid").take(self._users)
 
     def pool_hits(self) -> np.ndarray:
-        return find_hits(self.pool.items, self._targets, self.pool.items.shape[1])[0]
+        return find_hits(self.pool.items, self.targets, self.pool.items.shape[1])[0]
 
     def pool_rows(self, left_out: int | None) -> np.ndarray:
         return self.folds[self._hopeful] != left_out
@@ -44,11 +53,7 @@ class Judge:
     def per_user(self, mixer: Mixer) -> dict[str, np.ndarray]:
         """Every metric, with one value for each user who has a validation target."""
         k = max(self.protocol.topk)
-        if isinstance(mixer, Voting):
-            items = self.pool.items_at(self.pool.best(mixer.votes(self.pool), k).items)
-        else:
-            items = mixer.mix(self._lists, k).items
-        hits, n_targets = find_hits(items, self._targets, k)
+        hits, n_targets = find_hits(self._mixed(mixer, k), self.targets, k)
         return {
             name: np.bincount(self._hopeful, values, len(self.folds))
             for cutoff in self.protocol.topk
@@ -64,6 +69,16 @@ class Judge:
         """The lead metric, summed over the users outside the fold `left_out`."""
         sums = self._by_fold(mixer)[self.protocol.lead_metric]
         return round(float(sums[np.arange(FOLDS) != left_out].sum()) / len(self.folds), DECIMALS)
+
+    def _mixed(self, mixer: Mixer, k: int) -> np.ndarray:
+        if isinstance(mixer, Voting):
+            return self.pool.items_at(self.pool.best(mixer.votes(self.pool), k).items)
+        if not isinstance(mixer, Boosted):
+            return mixer.mix(self.lists, k).items
+        # These are few, and slow enough to keep.
+        if (key := mixer.model_dump_json()) not in self._boosted:
+            self._boosted[key] = mixer.mix(self.lists, k, self.context).items
+        return self._boosted[key]
 
     def _by_fold(self, mixer: Mixer) -> dict[str, np.ndarray]:
         key = mixer.model_dump_json()

@@ -4,19 +4,13 @@ from collections.abc import Mapping
 from time import perf_counter
 from typing import Any
 
-import numpy as np
-
-from recsys_plugins.core.lists import MixedLists
-from recsys_plugins.core.query import Query
-from recsys_plugins.data.split import STAGES, StageName
+from recsys_plugins.data.split import STAGES
 from recsys_plugins.evaluation.metrics import mean_metrics, per_user
 from recsys_plugins.evaluation.statistics import Difference, paired_difference
 from recsys_plugins.hybrid.choice import Choice
+from recsys_plugins.hybrid.stages import mix_saved
 from recsys_plugins.hybrid.tuning import cross_fitted_metrics, require_mixable, strongest_first
-from recsys_plugins.pipeline.listing import Slots
-from recsys_plugins.pipeline.mixers import Mixer
 from recsys_plugins.pipeline.mixers.shares import Shares
-from recsys_plugins.pipeline.sources import Source
 from recsys_plugins.settings import validate
 from recsys_plugins.store.experiment import Experiment, Run
 from recsys_plugins.store.records import HYBRID, RunOutput, RunRecord, library_versions
@@ -27,9 +21,8 @@ def run_hybrid(experiment: Experiment, choice: Choice, name: str = HYBRID) -> Re
     """The members' runs, and after them the hybrid's, whose settings are `choice`."""
     started = perf_counter()
     split, members = experiment.split, choice.current_members(experiment)
-    cutoffs, depth = split.protocol.topk, split.protocol.list_depth
-    lists = {stage: _mixed(choice.mixer, members, stage, depth) for stage in STAGES}
-    valid, test = (mean_metrics(lists[stage], split.stage(stage), cutoffs) for stage in STAGES)
+    lists = {stage: mix_saved(choice.mixer, members, stage) for stage in STAGES}
+    valid, test = (mean_metrics(lists[stage], split.stage(stage), split.protocol.topk) for stage in STAGES)
     record = RunRecord(
         model=name,
         kind="hybrid",
@@ -43,25 +36,6 @@ def run_hybrid(experiment: Experiment, choice: Choice, name: str = HYBRID) -> Re
         versions=library_versions(),
     )
     return Results(experiment, [*members, experiment.save(RunOutput(record, lists["valid"], lists["test"]))])
-
-
-def _mixed(mixer: Mixer, members: list[Run], stage: StageName, depth: int) -> MixedLists:
-    """The members' saved lists, mixed and credited as a pipeline does it."""
-    mixed = mixer.mix({run.model: run.lists(stage) for run in members}, depth)
-    slots = Slots.of_mix(mixed, {run.model: _sources(run, stage) for run in members})
-    # The filler FALLBACK is -1, so it points at the last name.
-    return MixedLists(slots.items, slots.scores, slots.fillers, [*mixed.members, Source.POPULARITY.label])
-
-
-def _sources(run: Run, stage: StageName) -> np.ndarray:
-    """By user number, what the run's saved list rests on. Of imported lists, nothing else is known."""
-    split = run.experiment.split
-    if run.kind != "model":
-        return np.full(split.user_ids.size, Source.MODEL)
-    users = np.zeros(split.user_ids.size, int)
-    for part in run.record.trained_on if stage == "test" else ("train",):
-        users[split.parts[part]["user"]] = split.parts[part]["user"]
-    return run.record.capabilities.sources(Query(users, split.stage(stage).history, split.users.codes))
 
 
 def gain_on_test(results: Results) -> tuple[Run, Difference]:

@@ -9,7 +9,7 @@ from recsys_plugins.console import track
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.evaluation.metrics import DECIMALS, per_user
 from recsys_plugins.evaluation.statistics import Difference, paired_difference
-from recsys_plugins.hybrid import candidates
+from recsys_plugins.hybrid import boosting, candidates
 from recsys_plugins.hybrid.choice import Choice
 from recsys_plugins.hybrid.judging import FOLDS, Judge
 from recsys_plugins.pipeline.mixers import Mixer
@@ -20,9 +20,14 @@ from recsys_plugins.workflows.jobs import MAX_JOBS
 
 DEFAULT_TRIALS = 120
 
-Method = Literal["shares", "fusion", "logistic"]
+Method = Literal["shares", "fusion", "logistic", "boosted"]
 DEFAULT_METHOD: Method = "shares"
-_METHODS = {"shares": candidates.shares, "fusion": candidates.fusion, "logistic": candidates.logistic}
+_METHODS = {
+    "shares": candidates.shares,
+    "fusion": candidates.fusion,
+    "logistic": candidates.logistic,
+    "boosted": candidates.boosted,
+}
 
 
 class Trial(Settings):
@@ -30,7 +35,11 @@ class Trial(Settings):
     valid: dict[str, float]
 
     def to_json(self) -> dict[str, Any]:
-        return {**self.mixer.model_dump(mode="json"), "valid": self.valid}
+        return {**self.settings(), "valid": self.valid}
+
+    def settings(self) -> dict[str, Any]:
+        """The mixer's, but for a boosted mix's trees, which are too long to show."""
+        return self.mixer.model_dump(mode="json", exclude={"ranker": {"trees"}})
 
 
 class Tuning(Settings):
@@ -97,7 +106,8 @@ def tune(
     if not 1 <= trials <= MAX_JOBS:
         raise UserError(f"--trials must be from 1 to {MAX_JOBS:,}.")
     members, protocol = choose_members(experiment, models), experiment.split.protocol
-    judge = Judge(members, max(protocol.topk) if method == "shares" else protocol.list_depth)
+    depths = {"shares": max(protocol.topk), "boosted": min(max(boosting.DEPTH, *protocol.topk), protocol.list_depth)}
+    judge = Judge(members, depths.get(method, protocol.list_depth))
     propose = _METHODS[method](judge, trials)
 
     def ranked(left_out: int | None) -> list[Mixer]:

@@ -1,6 +1,6 @@
 """The users and items that a pipeline knows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from typing import Self
@@ -35,6 +35,7 @@ class Directory:
         repeats: Whether histories keep every event, and lists may hold a user's own items.
         exclude_self: Whether the item that has a user's own id is never listed to them.
         n_unsold: How many of the items, the last ones, have no interactions.
+        item_quantities: The values of the items' numeric features, and NaN where one is missing.
     """
 
     user_ids: Ids
@@ -50,6 +51,7 @@ class Directory:
     repeats: bool = False
     exclude_self: bool = False
     n_unsold: int = 0
+    item_quantities: dict[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def of(cls, split: Split, with_unsold: bool = False) -> Self:
@@ -77,6 +79,7 @@ class Directory:
             repeats=split.protocol.repeats,
             exclude_self=split.protocol.exclude_self,
             n_unsold=len(item_ids) - len(split.item_ids),
+            item_quantities={n: np.append(np.nan, items.frame[n].to_numpy(float)) for n in items.columns.numeric},
         )
 
     def query(self, users: np.ndarray) -> Query:

@@ -11,6 +11,7 @@ from recsys_plugins.core.ranking import ItemSets
 from recsys_plugins.pipeline.filters import Caps, Eligible
 from recsys_plugins.pipeline.members import Member
 from recsys_plugins.pipeline.mixers import Mixer
+from recsys_plugins.pipeline.mixers.context import Context, Statistics
 from recsys_plugins.pipeline.sources import Source
 
 # In `Slots.fillers`: popularity filled the slot, and no member is named for it.
@@ -67,7 +68,13 @@ _FILLER_OF_SOURCE = np.array([FALLBACK if source == Source.POPULARITY else 0 for
 
 
 def make_lists(
-    members: list[Member], mixer: Mixer | None, depth: int, query: Query, k: int, eligible: Eligible
+    members: list[Member],
+    mixer: Mixer | None,
+    depth: int,
+    statistics: Statistics,
+    query: Query,
+    k: int,
+    eligible: Eligible,
 ) -> Slots:
     """Exactly min(k, eligible) items for each row. A mixer reads its `members`' lists down to `depth`."""
     if mixer is None:
@@ -75,8 +82,9 @@ def make_lists(
     else:
         reach = max(k, depth)
         offers = {member.name: member.best(query, reach, eligible) for member in members}
-        mixed = mixer.mix({name: lists.resized(reach) for name, (lists, _) in offers.items()}, k)
-        slots = Slots.of_mix(mixed, {name: sources for name, (_, sources) in offers.items()})
+        context = Context(query, {name: sources for name, (_, sources) in offers.items()}, statistics)
+        mixed = mixer.mix({name: lists.resized(reach) for name, (lists, _) in offers.items()}, k, context)
+        slots = Slots.of_mix(mixed, context.sources)
     if slots.items.shape[1] == k and np.count_nonzero(slots.items[:, -1]) == len(query):
         return slots
     rows = np.arange(len(query))[:, None]

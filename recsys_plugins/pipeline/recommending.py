@@ -22,6 +22,7 @@ from recsys_plugins.pipeline.filters import Caps, Eligible
 from recsys_plugins.pipeline.listing import FALLBACK, Slots, capped, make_lists
 from recsys_plugins.pipeline.members import Member
 from recsys_plugins.pipeline.mixers import Mixer
+from recsys_plugins.pipeline.mixers.context import Statistics
 from recsys_plugins.pipeline.requests import Event, Id, Only, RequestError, RequestReader, Rules, id_text
 from recsys_plugins.pipeline.sources import Source
 from recsys_plugins.settings import DEFAULT_K
@@ -177,7 +178,7 @@ class Pipeline:
 
     def lists(self, query: Query, k: int, eligible: Eligible, caps: Mapping[str, int]) -> Slots:
         """The lists of a query's rows, in item numbers."""
-        ask = partial(make_lists, self._asked, self.mixer, self.depth)
+        ask = partial(make_lists, self._asked, self.mixer, self.depth, self._statistics)
         if not caps:
             return ask(query, k, eligible)
         rows = np.arange(len(query))[:, None]
@@ -206,6 +207,10 @@ class Pipeline:
     def _asked(self) -> list[Member]:
         by_name = {member.name: member for member in self.members}
         return [by_name[name] for name in self.mixer.members] if self.mixer else self.members
+
+    @cached_property
+    def _statistics(self) -> Statistics:
+        return Statistics(self.directory)
 
     def _capped(
         self, ask: Callable[[int, Eligible], Slots], k: int, eligible: Eligible, caps: Mapping[str, int]

@@ -14,6 +14,7 @@ from recsys_plugins.evaluation.statistics import CONFIDENCE, Difference, Interva
 
 if TYPE_CHECKING:
     from recsys_plugins.hybrid.tuning import Tuning
+    from recsys_plugins.pipeline.mixers import Mixer
     from recsys_plugins.store.experiment import Run
     from recsys_plugins.store.trials import Plan, Trial
     from recsys_plugins.workflows.comparing import Comparison
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 INTERVAL = f"{CONFIDENCE:.0%} interval"
 _BEST_SHOWN = 5
+_FEATURES_SHOWN = 10
 _SMALLEST_P = 0.001
 _BREAKDOWNS = {
     "activity": "by the items a user had before",
@@ -223,7 +225,17 @@ def hybrid_tables(tuning: Tuning, k: int) -> list[Table]:
             [[name, valid[lead], *_difference_cells(gap)] for name, (valid, gap) in gains.items()],
             notes,
         ),
+        *_importance_tables(best.mixer),
     ]
+
+
+def _importance_tables(mixer: Mixer) -> list[Table]:
+    if mixer.method != "boosted" or mixer.ranker is None:
+        return []
+    largest = sorted(mixer.ranker.importances.items(), key=lambda pair: -pair[1])[:_FEATURES_SHOWN]
+    rows = [[name, share] for name, share in largest if share]
+    note = "Each feature's share of what the trees gain over the members' plain agreement."
+    return [Table("importances", "The features that matter most", ["Feature", "Share"], rows, [note])]
 
 
 def _difference_cells(gap: Difference) -> list[str]:

@@ -11,11 +11,12 @@ from recsys_plugins.hybrid import candidates
 from recsys_plugins.hybrid.choice import DEFAULT_CONFIG, Choice
 from recsys_plugins.hybrid.judging import FOLDS, Judge
 from recsys_plugins.hybrid.running import run_hybrid
+from recsys_plugins.hybrid.stages import mix_saved
 from recsys_plugins.hybrid.tuning import choose_members, saved_tunings, tune
 from tests.helpers import python, recsys
 from tests.workflows.made_up import add_run, experiment_in
 
-METHODS = ["shares", "fusion", "logistic"]
+METHODS = ["shares", "fusion", "logistic", "boosted"]
 LEAD = "ndcg@10"
 TRIALS = 22
 
@@ -75,8 +76,8 @@ def test_a_mix_is_never_below_its_best_member_and_does_not_win_by_a_tie(method):
     add_run(experiment, "Perfect", 20, 1)
     tuning = tune(experiment, method=method, trials=5)
     assert tuning.tried[0].valid[LEAD] == 1
-    lists = {name: run.lists("test") for name, run in experiment.current().items()}
-    assert np.array_equal(tuning.choice.mixer.mix(lists, 10).items, lists["Perfect"].items[:, :10])
+    mixed = mix_saved(tuning.choice.mixer, choose_members(experiment, []), "test")
+    assert np.array_equal(mixed.items[:, :10], experiment.run("Perfect").lists("test").items[:, :10])
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -97,12 +98,12 @@ def test_the_cross_fitted_figure_equals_a_plain_calculation(experiment):
     assert tuning.cross_fitted[LEAD] <= tuning.tried[0].valid[LEAD]
 
 
-@pytest.mark.parametrize("method", [candidates.fusion, candidates.logistic])
+@pytest.mark.parametrize("method", [candidates.fusion, candidates.logistic, candidates.boosted])
 def test_a_fold_has_no_say_in_the_mixers_that_are_tried_for_it(experiment, method):
     def proposals(scramble, left_out):
         judge = Judge(choose_members(experiment, []), 30)
         if scramble:
-            items, rows = judge._lists["Good"].items, ~judge.pool_rows(0)
+            items, rows = judge.lists["Good"].items, ~judge.pool_rows(0)
             items[rows] = items[rows, ::-1]
         return list(method(judge, TRIALS + 8)(left_out))
 

@@ -68,7 +68,7 @@ def tune_hybrid(
         say(f"Saved {tuned.best_member} alone to {config}. To run the mix anyway:")
         say(f"  {again}\n  {command('run-hybrid', *place)}")
     metrics = {"valid": tuned.chosen.valid, "cross_fitted": tuned.cross_fitted}
-    tracker.log(opened, f"tune-hybrid {method}", tuned.choice.mixer.model_dump(), metrics, tables=as_frames(tables))
+    tracker.log(opened, f"tune-hybrid {method}", tuned.chosen.settings(), metrics, tables=as_frames(tables))
 
 
 @app.command()

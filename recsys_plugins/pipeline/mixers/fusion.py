@@ -3,7 +3,7 @@
 from typing import Literal, Self
 
 import numpy as np
-from pydantic import NonNegativeFloat, model_validator
+from pydantic import Field, NonNegativeFloat, model_validator
 
 from recsys_plugins.pipeline.mixers.pool import Pool, Votes, Voting
 
@@ -12,8 +12,8 @@ class Fusion(Voting):
     """An item scores the sum of weight / (constant + rank) over the members that list it."""
 
     method: Literal["fusion"] = "fusion"
-    weights: dict[str, NonNegativeFloat]
-    constant: NonNegativeFloat = 60  # the higher, the more agreement counts against a place at the top
+    weights: dict[str, NonNegativeFloat] = Field(description="How much each member counts.")
+    constant: NonNegativeFloat = Field(60, description="The higher, the more agreement outweighs a place at the top.")
 
     @model_validator(mode="after")
     def _someone_has_a_weight(self) -> Self:

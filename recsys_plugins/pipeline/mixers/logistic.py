@@ -3,7 +3,7 @@
 from typing import Literal, Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from recsys_plugins.core.lists import Lists
 from recsys_plugins.pipeline.mixers.pool import Pool, Votes, Voting
@@ -17,9 +17,9 @@ INVERSE_PENALTY = 0.1
 class Coefficients(Settings):
     """Of what one member says about an item. All three features are 0 for an item that it does not list."""
 
-    listed: float = 0  # 1
-    rank: float = 0  # log(depth / rank)
-    score: float = 0  # the score above the list's last, in the list's standard deviations
+    listed: float = Field(0, description="Of a constant 1.")
+    rank: float = Field(0, description="Of log(depth / rank).")
+    score: float = Field(0, description="Of the score above the list's last, in the list's standard deviations.")
 
     @property
     def vector(self) -> list[float]:
@@ -30,7 +30,7 @@ class Logistic(Voting):
     """An item's score is its log-odds of being the user's target, up to a constant."""
 
     method: Literal["logistic"] = "logistic"
-    coefficients: dict[str, Coefficients]
+    coefficients: dict[str, Coefficients] = Field(description="By member.")
 
     @model_validator(mode="after")
     def _someone_has_a_say(self) -> Self:

@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from pydantic import Field
 
 from recsys_plugins.core.lists import Lists, MixedLists
 from recsys_plugins.core.ranking import rank
 from recsys_plugins.data.protocols import Depth
+from recsys_plugins.pipeline.mixers.context import Context
 from recsys_plugins.settings import Settings
 
 _ROWS_AT_ONCE = 2048
@@ -63,7 +65,7 @@ class Pool:
 class Voting(Settings):
     """Base of the mixers that rank a `Pool`."""
 
-    depth: Depth  # how far down each member's list is read, unless more items than that are asked for
+    depth: Depth = Field(description="How far down each member's list is read, unless more items are asked for.")
 
     @property
     def members(self) -> list[str]:
@@ -72,13 +74,10 @@ class Voting(Settings):
     def votes(self, pool: Pool) -> Votes:
         raise NotImplementedError
 
-    def mix(self, lists: Mapping[str, Lists], k: int) -> MixedLists:
+    def mix(self, lists: Mapping[str, Lists], k: int, context: Context | None = None) -> MixedLists:
         """Row by row. A slot's source is the member that gave its item most."""
-        shape = len(lists[self.members[0]].items), k
-        mixed = MixedLists(
-            np.zeros(shape, np.int32), np.zeros(shape, np.float32), np.zeros(shape, np.int16), self.members
-        )
-        for start in range(0, shape[0], _ROWS_AT_ONCE):
+        mixed = MixedLists.blank(len(lists[self.members[0]].items), k, self.members)
+        for start in range(0, len(mixed.items), _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
             pool = Pool.of({model: lists[model].take(rows) for model in self.members}, max(self.depth, k))
             votes = self.votes(pool)

@@ -5,9 +5,10 @@ from itertools import combinations, cycle, pairwise
 from typing import Literal, Self
 
 import numpy as np
-from pydantic import NonNegativeInt, model_validator
+from pydantic import Field, NonNegativeInt, model_validator
 
 from recsys_plugins.core.lists import Lists, MixedLists
+from recsys_plugins.pipeline.mixers.context import Context
 from recsys_plugins.settings import Settings
 
 
@@ -15,7 +16,7 @@ class Shares(Settings):
     """In each round, each member in turn adds its share of items that are not yet in the list."""
 
     method: Literal["shares"] = "shares"
-    shares: dict[str, NonNegativeInt]  # in the order of their turns
+    shares: dict[str, NonNegativeInt] = Field(description="Each member's slots in a round, in the order of turns.")
 
     @model_validator(mode="after")
     def _someone_has_a_share(self) -> Self:
@@ -34,7 +35,7 @@ class Shares(Settings):
     def describe(self) -> str:
         return ", ".join(f"{model} {share}" for model, share in self.shares.items())
 
-    def mix(self, lists: Mapping[str, Lists], k: int) -> MixedLists:
+    def mix(self, lists: Mapping[str, Lists], k: int, context: Context | None = None) -> MixedLists:
         """Row by row, from each member's first k items. The score is 1 / rank, since members' do not compare."""
         unused = {
             place: lists[model].items[:, :k].copy() for place, model in enumerate(self.shares) if self.shares[model]

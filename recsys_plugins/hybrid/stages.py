@@ -1,0 +1,40 @@
+"""Saved lists, with all that a pipeline would have known when they were made."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from recsys_plugins.core.lists import MixedLists
+from recsys_plugins.core.query import Query
+from recsys_plugins.data.split import StageName
+from recsys_plugins.pipeline.directory import Directory
+from recsys_plugins.pipeline.listing import Slots
+from recsys_plugins.pipeline.mixers import Mixer
+from recsys_plugins.pipeline.mixers.context import Context, Statistics
+from recsys_plugins.pipeline.sources import Source
+from recsys_plugins.store.experiment import Run
+
+
+def stage_context(members: list[Run], stage: StageName) -> Context:
+    """With a row for each user number. It holds no row of that stage or a later one."""
+    split = members[0].split
+    directory = replace(Directory.of(split), histories=split.stage(stage).history)
+    everyone = Query(np.arange(split.user_ids.size), directory.histories, directory.codes)
+    return Context(everyone, {run.model: _sources(run, stage, everyone) for run in members}, Statistics(directory))
+
+
+def mix_saved(mixer: Mixer, members: list[Run], stage: StageName) -> MixedLists:
+    """The members' saved lists mixed. As when served, "popularity" is named where a member could offer no more."""
+    context = stage_context(members, stage)
+    mixed = mixer.mix({run.model: run.lists(stage) for run in members}, members[0].split.protocol.list_depth, context)
+    # The filler FALLBACK is -1, so it points at the last name.
+    names = [*mixed.members, Source.POPULARITY.label]
+    return replace(mixed, sources=Slots.of_mix(mixed, context.sources).fillers, members=names)
+
+
+def _sources(run: Run, stage: StageName, everyone: Query) -> np.ndarray:
+    """What each user's saved list rests on. Of imported lists, nothing else is known."""
+    if run.kind == "imported":
+        return np.full(len(everyone), Source.MODEL.value)
+    trained = run.split.histories(*(run.record.trained_on if stage == "test" else ["train"])).lengths > 0
+    return run.record.capabilities.sources(replace(everyone, users=everyone.users * trained))
