@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, NotRequired
 
-from pydantic import BaseModel, Field, WithJsonSchema, with_config
+from pydantic import BaseModel, Field, StrictFloat, WithJsonSchema, with_config
 from typing_extensions import TypedDict
 
 from recsys_plugins.pipeline.index import IndexKind
@@ -11,36 +11,38 @@ from recsys_plugins.retrieval.settings import MAX_K
 from recsys_plugins.settings import DEFAULT_K, Settings
 
 MAX_ITEMS = 20_000
+MAX_IN_ADDRESS = 500  # servers and proxies refuse a long address
 MAX_TEXT = 2000
 MAX_FEATURES = 200
+MAX_VALUES = 2000
 MAX_BATCH = 256
 MAX_BODY_BYTES = 4 * 2**20
+
+_EXCLUDE = "More items never to list."
+_CANDIDATES = "List only from these items."
 
 Text = Annotated[str, Field(max_length=MAX_TEXT)]
 # Ids are text, but people write 50 for "50".
 TextOrNumber = Annotated[Text, WithJsonSchema({"type": ["string", "number"], "maxLength": MAX_TEXT})]
 ItemIds = Annotated[list[TextOrNumber], Field(max_length=MAX_ITEMS)]
+Values = Annotated[list[TextOrNumber], Field(max_length=MAX_VALUES)]
 K = Annotated[int, Field(ge=1, le=MAX_K, description="The most items to list.")]
-Pair = Annotated[Text, Field(pattern=":")]
+InAddress = Field(max_length=MAX_IN_ADDRESS)
+Pairs = Annotated[list[Annotated[Text, Field(pattern=":")]], InAddress]
 Explain = Annotated[bool, Field(description="Give the reason for each item.")]
 OnlyItems = Annotated[
     Only | None, Field(description="For a model that lists repeats: only items new to the user, or only known ones.")
 ]
 
 
-class Rules(Settings):
-    """What any list can be held to."""
+class QueryRules(Settings):
+    """What any list can be held to. In an address, a list is given by repeating its name."""
 
     k: K = DEFAULT_K
-    exclude: ItemIds = Field([], description="More items never to list.")
-    candidates: ItemIds | None = Field(None, description="List only from these items.")
-
-
-class QueryRules(Rules):
-    """In an address, each list is given by repeating its name."""
-
-    where: list[Pair] = Field([], description="FEATURE:VALUE. List only items with one of a feature's given values.")
-    max_per: list[Pair] = Field([], description="FEATURE:N. The most items with any one value of the feature.")
+    exclude: Annotated[list[Text], InAddress] = Field([], description=_EXCLUDE)
+    candidates: Annotated[list[Text], InAddress] | None = Field(None, description=_CANDIDATES)
+    where: Pairs = Field([], description="FEATURE:VALUE. List only items with one of a feature's given values.")
+    max_per: Pairs = Field([], description="FEATURE:N. The most items with any one value of the feature.")
 
     def rules(self) -> dict[str, Any]:
         where: dict[str, list[str]] = {}
@@ -69,14 +71,14 @@ class RatedEvent(TypedDict):
     """An item with the rating that it was given, and when: an ISO date, an epoch, or the data's own counter."""
 
     item_id: TextOrNumber
-    rating: NotRequired[float | None]
+    rating: NotRequired[StrictFloat | None]
     time: NotRequired[TextOrNumber | None]
 
 
 Event = Annotated[TextOrNumber | RatedEvent, Field(union_mode="left_to_right")]
 
 
-class RecommendRequest(Rules):
+class RecommendRequest(Settings):
     """A known user, a history, features, or several of them. With none, the list is by popularity."""
 
     user_id: TextOrNumber | None = Field(None, description="A user in the bundle. An unknown one counts as a visitor.")
@@ -86,7 +88,9 @@ class RecommendRequest(Rules):
     features: dict[Text, TextOrNumber | None] = Field(
         {}, max_length=MAX_FEATURES, description="Values of the users' features. An unseen one counts as missing."
     )
-    where: dict[Text, Annotated[ItemIds | TextOrNumber, Field(union_mode="left_to_right")]] = Field(
+    exclude: ItemIds = Field([], description=_EXCLUDE)
+    candidates: ItemIds | None = Field(None, description=_CANDIDATES)
+    where: dict[Text, Annotated[Values | TextOrNumber, Field(union_mode="left_to_right")]] = Field(
         {}, max_length=MAX_FEATURES, description="For each feature of the items, the values that may be listed."
     )
     max_per: dict[Text, Annotated[int, Field(ge=1, strict=True)]] = Field(
