@@ -12,8 +12,8 @@ from recsys_plugins.core.histories import Histories, elapsed
 from recsys_plugins.core.ids import Ids
 from recsys_plugins.data.dates import as_dates
 from recsys_plugins.data.features import FeatureTable
+from recsys_plugins.data.ordering import instant_keys, share_an_instant, user_groups
 from recsys_plugins.data.protocols import Protocol
-from recsys_plugins.data.splitting.ordering import instant_keys, user_groups
 from recsys_plugins.data.task import Task
 from recsys_plugins.settings import Settings
 
@@ -158,16 +158,8 @@ class Split:
         test = self.parts["test"]
         if "timestamp" not in test or test.empty:
             return None
-        instants = pd.MultiIndex.from_frame(test[["user", "timestamp"]])
-        tied = np.zeros(len(test), bool)
-        earliest = np.full(self.user_ids.size, test["timestamp"].to_numpy().max())
-        np.minimum.at(earliest, test["user"].to_numpy(), test["timestamp"].to_numpy())
-        for part in self.parts.keys() & {"train", "known", "valid"}:
-            users, times = (self.parts[part][name].to_numpy() for name in ("user", "timestamp"))
-            for group in user_groups(users):
-                if len(late := group[times[group] >= earliest[users[group]]]):
-                    tied |= instants.isin(pd.MultiIndex.from_arrays([users[late], times[late]]))
-        return float(tied.mean())
+        earlier = [self.parts[part] for part in ("train", "known", "valid") if part in self.parts]
+        return float(share_an_instant(test, earlier).mean())
 
     def notes(self) -> list[str]:
         """What a reader must know about every figure on this split."""

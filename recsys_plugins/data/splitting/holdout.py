@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from recsys_plugins.data.ordering import user_groups
 from recsys_plugins.data.protocols import Protocol
 from recsys_plugins.data.split import PARTS
-from recsys_plugins.data.splitting.ordering import user_groups
 from recsys_plugins.data.splitting.periods import period_starts
 from recsys_plugins.errors import UserError
 

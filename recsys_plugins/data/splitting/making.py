@@ -9,12 +9,12 @@ import pyarrow as pa
 from recsys_plugins.core.ids import Ids
 from recsys_plugins.data.dataset import Data
 from recsys_plugins.data.features import FeatureTable
+from recsys_plugins.data.ordering import row_order, select_rows
 from recsys_plugins.data.protocols import Protocol
 from recsys_plugins.data.split import PARTS, Split, SplitInfo, Summary
 from recsys_plugins.data.splitting.baskets import basket_numbers
 from recsys_plugins.data.splitting.holdout import TEST, TRAIN, VALID, assign_parts
 from recsys_plugins.data.splitting.negatives import with_negatives
-from recsys_plugins.data.splitting.ordering import row_order, select_rows
 from recsys_plugins.data.splitting.periods import reached
 from recsys_plugins.data.splitting.repeats import count_overlap, first_of_each_pair, highest_ratings, ungraded_share
 from recsys_plugins.errors import UserError

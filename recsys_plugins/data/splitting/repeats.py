@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
+from recsys_plugins.data.ordering import pair_keys, select_rows, user_groups
 from recsys_plugins.data.protocols import Protocol
 from recsys_plugins.data.split import PARTS
 from recsys_plugins.data.splitting.holdout import TEST, VALID
-from recsys_plugins.data.splitting.ordering import pair_keys, select_rows, user_groups
 from recsys_plugins.data.splitting.periods import reached
 from recsys_plugins.errors import UserError
 

@@ -66,6 +66,21 @@ def _order_ties(positions: np.ndarray, instants: np.ndarray, rows: pd.DataFrame,
     positions[tied] = positions[tied][np.lexsort(keys)]
 
 
+def share_an_instant(rows: pd.DataFrame, others: list[pd.DataFrame]) -> np.ndarray:
+    """A mask of the `rows` whose user has a row at the same time in one of the `others`."""
+    instants, tied = pd.MultiIndex.from_frame(rows[["user", "timestamp"]]), np.zeros(len(rows), bool)
+    n_users = max(own["user"].to_numpy().max(initial=0) for own in (rows, *others)) + 1
+    earliest = np.full(n_users, rows["timestamp"].to_numpy().max())
+    np.minimum.at(earliest, rows["user"].to_numpy(), rows["timestamp"].to_numpy())
+    for other in others:
+        users, times = other["user"].to_numpy(), other["timestamp"].to_numpy()
+        for group in user_groups(users):
+            # Most rows are before all of their user's `rows`, and need not be looked up.
+            if len(late := group[times[group] >= earliest[users[group]]]):
+                tied |= instants.isin(pd.MultiIndex.from_arrays([users[late], times[late]]))
+    return tied
+
+
 def select_rows(rows: pd.DataFrame, chosen: np.ndarray, consume: bool = False) -> pd.DataFrame:
     """The rows at these positions or under this mask, numbered anew.
 
