@@ -1,6 +1,7 @@
 """Newer data, read and prepared as an experiment's data was."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,7 @@ def newer_split(experiment: Experiment, dataset: Source, settings: Mapping[str, 
     data = load_data(dataset, merge(_inherited(experiment, dataset), by_scope.get("dataset", {})))
     protocol = evaluated.protocol.model_copy(update={"negatives": 0, **dict.fromkeys(evaluated.protocol.cuts)})
     newer = make_split(data, protocol)
+    newer = replace(newer, info=newer.info.model_copy(update=evaluated.info.model_dump(include={"fallback_half_life"})))
     _require_related(newer, evaluated)
     summary = newer.info.summary
     say(f"{data.name}: {summary.interactions:,} interactions of {summary.users:,} users with {summary.items:,} items.")

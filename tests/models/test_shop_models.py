@@ -8,6 +8,7 @@ import pytest
 
 from recsys_plugins import Experiment, Recommender, UserError
 from recsys_plugins.workflows.jobs import plan_jobs, split_dataset
+from recsys_plugins.workflows.refreshing import newer_split
 from recsys_plugins.workflows.training import reopen, train_and_test
 from tests.helpers import purchases, split_of
 
@@ -82,3 +83,4 @@ def test_new_users_get_what_is_trending_only_where_validation_prefers_it():
         listed = [item["item_id"] for item in answer.items]
         assert answer.source == "popularity" and all(item.endswith(str(in_season)) for item in listed)
         assert split.item_ids.text(run.lists("test").items[split.user_ids.number("new"), :10]) == listed
+    assert newer_split(run.experiment, steady, {}).info.fallback_half_life == 7
