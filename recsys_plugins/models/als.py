@@ -13,11 +13,15 @@ from recsys_plugins.settings import Settings
 
 
 class ALSSettings(Settings):
-    embedding_size: PositiveInt = 128
-    epochs: PositiveInt = 10
-    # No fixed value of these two suits both dense and sparse data, so by default they follow its shape.
-    alpha: float | None = Field(None, ge=1)  # the weight of an interaction, where a blank has 1
-    regularization: PositiveFloat | None = None
+    embedding_size: PositiveInt = Field(128, description="The dimensions of a user's or item's vector.")
+    epochs: PositiveInt = Field(10, description="Rounds of solving for all users and then all items.")
+    # No fixed value of these two suits both dense and sparse data.
+    alpha: float | None = Field(
+        None, ge=1, description="The weight of an event, where a missing pair has 1. By default it follows the density."
+    )
+    regularization: PositiveFloat | None = Field(
+        None, description="The ridge penalty on the vectors. By default it follows the data's size and `alpha`."
+    )
 
 
 class ALS(FoldIn):
@@ -33,9 +37,9 @@ class ALS(FoldIn):
     }
 
     def fit(self) -> None:
-        settings, matrix = self.settings, self.dataset.histories.matrix(self.n_items)
+        settings, matrix = self.settings, self.dataset.histories.counts(self.n_items)
         users, items = (np.count_nonzero(matrix.getnnz(axis)) for axis in (1, 0))
-        # The sparser the data, the less a blank says.
+        # In sparser data a missing pair is weaker evidence, so observed pairs weigh more.
         alpha = settings.alpha or np.clip(0.45 * np.sqrt(users * items / matrix.nnz), 2, 40)
         # The largest singular value that chance alone would give. Weaker patterns are shrunk away.
         noise = np.sqrt(matrix.nnz / users) + np.sqrt(matrix.nnz / items)

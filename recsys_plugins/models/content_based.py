@@ -19,9 +19,15 @@ from recsys_plugins.settings import Settings
 
 
 class ContentBasedSettings(Settings):
-    text_encoder: str = Field(DEFAULT_ENCODER, min_length=1)
-    embedding_size: PositiveInt = 256  # the main directions of the text vectors that are kept
-    regularization: PositiveFloat = 1.0  # in units of the mean eigenvalue, so that it suits any catalogue
+    text_encoder: str = Field(
+        DEFAULT_ENCODER,
+        min_length=1,
+        description="A transformers or sentence-transformers model, as NAME or NAME@revision, or its folder.",
+    )
+    embedding_size: PositiveInt = Field(256, description="How many of the text vectors' main directions are kept.")
+    regularization: PositiveFloat = Field(
+        1.0, description="The ridge penalty, in units of the mean eigenvalue so that it suits any catalogue."
+    )
 
 
 class ContentBased(FoldIn):

@@ -4,7 +4,8 @@ from functools import cached_property
 from typing import ClassVar, Literal
 
 import numpy as np
-from pydantic import NonNegativeFloat, PositiveInt
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveInt
 from scipy import sparse
 
 from recsys_plugins.errors import UserError
@@ -19,14 +20,22 @@ from recsys_plugins.pipeline.similarity import SHARED_USERS, InteractionSimilari
 from recsys_plugins.settings import Settings
 
 MAX_STORED_PAIRS = 200_000_000
+# With fewer multiplications than this, SciPy is done before the compiled search has loaded.
+_COMPILED_FROM = 100_000_000
 
 
 class CosineCFSettings(Settings):
-    knn_method: Literal["item", "user"] = "item"
-    k: PositiveInt | None = 100  # null: all neighbours
-    shrink: NonNegativeFloat = 10.0
-    strength: Strength = "damped"
-    mean_centring: bool = False
+    knn_method: Literal["item", "user"] = Field("item", description="Whether neighbours are items or users.")
+    k: PositiveInt | None = Field(100, description="The number of neighbours, or null for all.")
+    shrink: NonNegativeFloat = Field(10.0, description="Lowers similarities that rest on few interactions.")
+    strength: Strength = Field("damped", description="What an event's rating becomes: a damped form, itself, or 1.")
+    mean_centring: bool = Field(False, description="Subtract each user's mean strength.")
+    max_user_events: PositiveInt | None = Field(
+        5000, description="Item form: only this many of a user's latest events shape the similarities; null is all."
+    )
+    repeat_weight: NonNegativeFloat = Field(
+        4.0, description="Item form, with `protocol.repeats`: an item's similarity to itself."
+    )
 
 
 class CosineCF(FittedPlugin):
@@ -50,16 +59,28 @@ class CosineCF(FittedPlugin):
         if self.settings.mean_centring and (unrated or not self._trained.count_nonzero()):
             raise UserError("CosineCF.mean_centring needs ratings that differ within a user. Turn it off.")
         if self.settings.knn_method == "item":
-            items = Neighbours(self._trained.T.tocsr(), self.settings.k, self.settings.shrink)
-            if items.reach(items.rows).clip(max=self.settings.k or self.n_items).sum() > MAX_STORED_PAIRS:
-                raise UserError(f"CosineCF would store over {MAX_STORED_PAIRS:,} similarities. Lower CosineCF.k.")
-            self.item_weights = sparse.vstack(list(items.blocks(items.rows, np.arange(self.n_items)))).T.tocsr()
+            self.item_weights = self._similarities().T.tocsr()
+            if self.dataset.task.repeats:
+                self.item_weights += self.settings.repeat_weight * sparse.eye(self.n_items, dtype=np.float32)
+            limit = self.settings.max_user_events
+            if limit and (cut := np.count_nonzero(self.dataset.histories.lengths > limit)):
+                self.notes = [f"similarities use only the latest {limit:,} events of {cut:,} user{'s' * int(cut > 1)}."]
 
     def export(self) -> Scorer:
         return self._scorer
 
     def similarity_measure(self) -> Similarity:
         return InteractionSimilarity(SHARED_USERS, self._trained, self.settings.shrink)
+
+    def _similarities(self) -> sparse.csr_matrix:
+        items = Neighbours(self._trained.T.tocsr(), self.settings.k, self.settings.shrink)
+        if items.reach(items.rows).clip(max=items.k or self.n_items).sum() > MAX_STORED_PAIRS:
+            raise UserError(f"CosineCF would store over {MAX_STORED_PAIRS:,} similarities. Lower CosineCF.k.")
+        if items.k and np.square(self._trained.getnnz(axis=1), dtype=float).sum() > _COMPILED_FROM:
+            from recsys_plugins.models.item_neighbours import all_neighbours  # imports numba
+
+            return all_neighbours(items, torch.get_num_threads())
+        return sparse.vstack(list(items.blocks(items.rows, np.arange(self.n_items))))
 
     @cached_property
     def _scorer(self) -> Scorer:
@@ -70,7 +91,9 @@ class CosineCF(FittedPlugin):
 
     @cached_property
     def _trained(self) -> sparse.csr_matrix:
-        return self._weights.matrix(self.dataset.histories, self.n_items)
+        # A user adds a pair for every two of their items, so one robot could cost more than everyone else.
+        window = self.settings.max_user_events if self.settings.knn_method == "item" else None
+        return self._weights.model_copy(update={"window": window}).matrix(self.dataset.histories, self.n_items)
 
     @cached_property
     def _weights(self) -> HistoryWeights:

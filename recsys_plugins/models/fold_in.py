@@ -27,7 +27,7 @@ class FoldIn(Embeddings, FittedPlugin):
         Args:
             factors: Item vectors, of shape (n_items, dimensions).
             regularization: The ridge penalty on a user's vector.
-            confidence: The weight of an item of the history, where any other has 1.
+            confidence: The weight of an event of the history, where an item outside it has 1.
         """
         popularity = self.dataset.popularity
         # That nobody has chosen a new item says nothing about anyone's taste.
@@ -50,4 +50,4 @@ class FoldIn(Embeddings, FittedPlugin):
 
     @cached_property
     def _ridge(self) -> Ridge:
-        return Ridge(self.item_factors, self.gram, self.confidence)
+        return Ridge(self.item_factors, self.gram, self.confidence, self.dataset.task.repeats)

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 from implicit.cpu.als import AlternatingLeastSquares
+from scipy import sparse
 from sklearn.linear_model import Ridge
 
 from recsys_plugins.testing import planted_data
-from tests.helpers import split_of
+from tests.helpers import purchases, split_of
 from tests.models.fitting import fit, valid_ndcg
 
 
@@ -25,6 +26,20 @@ def test_scores_are_those_of_the_library():
     peer.fit(matrix, show_progress=False)
     expected = peer.item_factors @ peer.recalculate_user(7, matrix[[7]])
     np.testing.assert_allclose(scorer.scores(scorer.dataset.query(np.array([7])))[0], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("alpha", [1, 3])
+def test_with_repeats_the_fit_and_the_fold_in_weigh_an_item_by_its_count(alpha):
+    trained = fit("ALS", split_of(purchases(), "next-basket"), embedding_size=8, alpha=alpha, regularization=2)
+    histories, query = trained.dataset.histories, trained.dataset.query(np.array([7]))
+    counts = sparse.csr_matrix((np.ones(len(histories.items), "f"), (histories.owners, histories.items)))
+    peer = AlternatingLeastSquares(factors=8, regularization=2, alpha=alpha, iterations=10, random_state=0)
+    peer.fit(counts, show_progress=False)
+    expected = peer.item_factors @ peer.recalculate_user(7, counts[[7]])
+    assert counts[7].max() > 1
+    np.testing.assert_allclose(trained.scores(query)[0], expected, atol=1e-4)
+    terms = trained.model.contributions(query, np.arange(len(expected))).terms
+    np.testing.assert_allclose(terms.sum(axis=0), expected, atol=1e-4)
 
 
 def test_the_defaults_suit_sparse_data():

@@ -11,9 +11,10 @@ from sklearn.metrics.pairwise import cosine_similarity
 
 from recsys_plugins.errors import UserError
 from recsys_plugins.models import cosine_cf
+from recsys_plugins.models.item_neighbours import all_neighbours
 from recsys_plugins.pipeline.scorers import item_matrix, neighbours
 from recsys_plugins.pipeline.scorers.neighbours import Neighbours
-from tests.helpers import clustered_events, query_of, split_of
+from tests.helpers import clustered_events, purchases, query_of, split_of
 from tests.models.fitting import fit, fit_on_all, valid_ndcg
 
 TEXTBOOK = {"k": None, "shrink": 0, "strength": "raw"}
@@ -46,10 +47,10 @@ def test_the_item_form_by_hand():
 
 @pytest.mark.parametrize("mean_centring", [False, True])
 @pytest.mark.parametrize("form", ["user", "item"])
-@pytest.mark.parametrize("heavy_row", [0, 10**9])
-def test_agrees_with_scikit_learn(form, mean_centring, heavy_row, monkeypatch):
+@pytest.mark.parametrize("heavy_product", [0, 10**9])
+def test_agrees_with_scikit_learn(form, mean_centring, heavy_product, monkeypatch):
     monkeypatch.setattr(neighbours, "_BLOCK_PAIRS", 200)
-    monkeypatch.setattr(item_matrix, "_HEAVY_ROW", heavy_row)
+    monkeypatch.setattr(item_matrix, "_HEAVY_PRODUCT", heavy_product)
     events = clustered_events()
     rows = events[["user_id", "item_id", "rating"]].to_numpy()
     scorer, split = fit_on_all("CosineCF", rows, knn_method=form, mean_centring=mean_centring, **TEXTBOOK)
@@ -88,6 +89,44 @@ def test_memory_stays_far_below_a_dense_matrix(form):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 0.15 * size * size * 4
+
+
+@pytest.mark.parametrize("density", [0.02, 0.5])
+@pytest.mark.parametrize(("k", "shrink"), [(1, 0), (4, 0), (7, 2.5), (1000, 1)])
+def test_the_compiled_search_finds_the_same_neighbours(density, k, shrink):
+    rng = np.random.default_rng(0)
+    dense = rng.choice(np.float32([-1, 1, 1, 2]), (80, 60)) * (rng.random((80, 60)) < density)
+    items = Neighbours(sparse.csr_matrix(dense), k, shrink)
+    expected = sparse.vstack(list(items.blocks(items.rows, np.arange(80))))
+    np.testing.assert_array_equal(all_neighbours(items, threads=2).toarray(), expected.toarray())
+
+
+def test_large_data_gets_the_same_similarities(monkeypatch):
+    split = split_of(clustered_events())
+    expected = fit("CosineCF", split, k=5).model.item_weights.toarray()
+    monkeypatch.setattr(cosine_cf, "_COMPILED_FROM", 0)
+    np.testing.assert_array_equal(fit("CosineCF", split, k=5).model.item_weights.toarray(), expected)
+
+
+def test_only_the_latest_events_of_a_huge_history_shape_similarities():
+    rows = [("robot", f"i{time}", time) for time in range(12)]
+    split = split_of(pd.DataFrame(rows, columns=["user_id", "item_id", "timestamp"]))
+    model = fit("CosineCF", split, max_user_events=3).model
+    assert set(split.item_ids.text(model.item_weights.indices)) == {"i7", "i8", "i9"}
+    assert model.notes == ["similarities use only the latest 3 events of 1 user."]
+
+
+@pytest.mark.parametrize("form", ["user", "item"])
+def test_with_repeats_an_item_counts_once_for_each_event(form):
+    trained = fit("CosineCF", split_of(purchases(), "next-basket"), knn_method=form, repeat_weight=2, **TEXTBOOK)
+    histories = trained.dataset.histories
+    counts = np.zeros((len(histories), trained.dataset.item_num))
+    np.add.at(counts, (histories.owners, histories.items), 1)
+    similarity = cosine_similarity(counts if form == "user" else counts.T)
+    np.fill_diagonal(similarity, 0 if form == "user" else 2)
+    expected = similarity[7] @ counts / similarity[7].sum() if form == "user" else counts[7] @ similarity
+    assert counts[7].max() > 1
+    np.testing.assert_allclose(trained.scores(trained.dataset.query(np.array([7])))[0], expected, atol=1e-4)
 
 
 def test_an_item_without_neighbours_is_ordered_by_popularity():

@@ -30,7 +30,8 @@ def shop(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shop")
     SHOP.to_csv(folder / "shop.csv", index=False)
     place = ["--dataset", folder / "shop.csv", "--protocol", "next-basket", "--out", folder]
-    assert recsys("run", "BuyAgain", "CosineCF", "ALS", "Trending", *place, "--set", "ALS.embedding_size=8").code == 0
+    models = ["BuyAgain", "CosineCF", "ALS", "Trending", "Transitions"]
+    assert recsys("run", *models, *place, "--set", "ALS.embedding_size=8").code == 0
     assert recsys("run-hybrid", "--shares", "BuyAgain=5,CosineCF=5", "--out", folder).code == 0
     return Experiment.latest(folder)
 
@@ -43,7 +44,7 @@ def client(shop):
 
 
 def test_lists_with_repeats_are_served_as_they_were_evaluated(shop, tmp_path):
-    assert len(shop.runs()) == 5
+    assert len(shop.runs()) == 6
     for place, run in enumerate(shop.runs()):
         check_serving(run, tmp_path / str(place))
 

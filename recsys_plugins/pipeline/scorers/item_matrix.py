@@ -1,7 +1,6 @@
 """Scores that are a weighted sum of rows of an item-to-item matrix, one row for each item of the history."""
 
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Literal
 
 import numpy as np
@@ -11,11 +10,12 @@ from scipy import sparse
 from recsys_plugins.core.histories import Histories
 from recsys_plugins.core.query import Query
 from recsys_plugins.pipeline.scorers.base import LAST_RESORT, Contributions, Scorer
+from recsys_plugins.pipeline.scorers.neighbours import bounded_slices
 from recsys_plugins.settings import Settings
 
 Strength = Literal["damped", "raw", "binary"]
 
-_HEAVY_ROW = 50_000  # multiplications
+_HEAVY_PRODUCT = 100_000  # multiplications
 
 
 class HistoryWeights(Settings):
@@ -29,7 +29,7 @@ class HistoryWeights(Settings):
 
     def matrix(self, histories: Histories, n_items: int) -> sparse.csr_matrix:
         """The weights, of shape (rows, n_items)."""
-        if self.window:
+        if self.window and histories.lengths.max(initial=0) > self.window:
             ends = histories.offsets[1:]
             histories = histories.between(np.maximum(histories.offsets[:-1], ends - self.window), ends)
         return histories.matrix(n_items, self.values(histories))
@@ -93,7 +93,17 @@ def dense_product(weights: sparse.csr_matrix, matrix: sparse.csr_matrix | np.nda
     """`weights @ matrix` as an array."""
     if isinstance(matrix, np.ndarray):
         return np.asarray(weights @ matrix)
-    if np.diff(matrix.indptr)[weights.indices].sum() < _HEAVY_ROW * weights.shape[0]:
+    sizes = matrix.indptr[weights.indices + 1] - matrix.indptr[weights.indices]
+    if sizes.sum() < _HEAVY_PRODUCT:
         return (weights @ matrix).toarray()
-    # Where each row is much work, a sparse product spends most of its time on the result's structure.
-    return np.stack([weights.data[a:b] @ matrix[weights.indices[a:b]] for a, b in pairwise(weights.indptr)])
+    # A sparse product spends most of its time on the result's structure. Here each row is instead the weighted rows
+    # of `matrix` laid end to end, and `toarray` adds up the entries that share a column.
+    product = np.empty((weights.shape[0], matrix.shape[1]), np.result_type(weights.dtype, matrix.dtype))
+    offsets = np.concatenate([[0], np.cumsum(sizes)])[weights.indptr]
+    for rows in bounded_slices(np.diff(offsets)):
+        entries = slice(weights.indptr[rows.start], weights.indptr[rows.stop])
+        terms = matrix[weights.indices[entries]].astype(product.dtype, copy=False)
+        terms.data *= np.repeat(weights.data[entries], sizes[entries])
+        starts = offsets[rows.start : rows.stop + 1] - offsets[rows.start]
+        sparse.csr_matrix((terms.data, terms.indices, starts), product[rows].shape).toarray(out=product[rows])
+    return product

@@ -17,15 +17,23 @@ _THREADS = ThreadpoolController()
 
 @dataclass(frozen=True, eq=False)
 class Ridge(Encoder):
-    """A user's vector predicts 1 for the history's items, each with the weight `confidence`, and 0 for the other
-    trained items. With `H = item_factors[history]`, it solves
+    """A user's vector predicts 1 for the history's items and 0 for the other trained items, which weigh 1 each.
 
-        (gram + (confidence - 1) * H.T @ H) @ vector = confidence * H.sum(axis=0)
+    With `H = item_factors[history]`, and the weights `c` of its items, it solves
+
+        (gram + H.T @ diag(c - 1) @ H) @ vector = H.T @ c
+
+    Attributes:
+        item_factors: float32, of shape (item numbers, dimensions). Row 0 is zeros.
+        gram: The trained items' Gram matrix, with the regularisation on its diagonal. float64.
+        confidence: The weight of one event, at least 1.
+        repeats: Whether a history may hold an item several times. The item then has the weight of all its events.
     """
 
-    item_factors: np.ndarray  # float32, by item number; row 0 is zeros
-    gram: np.ndarray  # float64: the trained items' Gram matrix, with the regularisation on its diagonal
-    confidence: float  # at least 1
+    item_factors: np.ndarray
+    gram: np.ndarray
+    confidence: float
+    repeats: bool = False
 
     def vectors(self, query: Query) -> np.ndarray:
         history = query.history
@@ -35,10 +43,11 @@ class Ridge(Encoder):
             return (solved @ self._whitening.T).astype(np.float32)
 
     def contributions(self, query: Query, items: np.ndarray) -> Contributions:
-        known = self.item_factors[query.history.items].astype(np.float64)
-        system = self.gram + (self.confidence - 1) * known.T @ known
-        terms = self.confidence * known @ np.linalg.solve(system, self.item_factors[items].T)
-        return Contributions("items", query.history.items, terms)
+        distinct, counts = np.unique(query.history.items, return_counts=True)
+        known, weights = self.item_factors[distinct].astype(np.float64), self.confidence * counts[:, None]
+        system = self.gram + known.T @ ((weights - 1) * known)
+        terms = weights * known @ np.linalg.solve(system, self.item_factors[items].T)
+        return Contributions("items", distinct, terms)
 
     @cached_property
     def _whitening(self) -> np.ndarray:
@@ -50,6 +59,10 @@ class Ridge(Encoder):
         return (self.item_factors @ self._whitening).astype(np.float32)
 
     def _solve(self, items: np.ndarray) -> np.ndarray:
+        if self.repeats:
+            distinct, counts = np.unique(items, return_counts=True)
+            if len(distinct) < len(items):
+                return self._solve_weighted(distinct, self.confidence * counts)
         known = self._white_factors[items]
         if self.confidence == 1 or not len(known):
             return known.sum(axis=0)
@@ -60,3 +73,10 @@ class Ridge(Encoder):
         sums = np.ones(len(known), np.float32) if short else known.sum(axis=0)
         _, solution, _ = lapack.sposv(system, sums, lower=True, overwrite_a=True)
         return self.confidence * (solution @ known if short else solution)
+
+    def _solve_weighted(self, items: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        # In float64, since weights can differ by many orders of magnitude.
+        known = self._white_factors[items].astype(np.float64)
+        system = blas.dsyrk(1.0, known.T * np.sqrt(weights - 1), lower=True)
+        system.flat[:: len(system) + 1] += 1
+        return lapack.dposv(system, weights @ known, lower=True, overwrite_a=True)[1].astype(np.float32)

@@ -11,7 +11,9 @@ from recsys_plugins.store.documents import read_document
 ADDED_PROTOCOL_KEYS: dict[str, Any] = {"ties": "file"}
 
 # By the model's name, as in {"TwoTower": {"encoder": "pools"}}.
-ADDED_MODEL_SETTINGS: dict[str, dict[str, Any]] = {}
+ADDED_MODEL_SETTINGS: dict[str, dict[str, Any]] = {
+    "CosineCF": {"max_user_events": None, "repeat_weight": 0.0},
+}
 
 # For every model whose settings derive from `GradientSettings`, outside plugins included.
 ADDED_GRADIENT_SETTINGS: dict[str, Any] = {}

@@ -1,0 +1,82 @@
+"""Every item's nearest neighbours at once, in a compiled loop that never holds more than one item's similarities."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numba
+import numpy as np
+from scipy import sparse
+
+from recsys_plugins.pipeline.scorers.neighbours import Neighbours
+
+_LAST_NUMBER = 2**31 - 1
+
+
+def all_neighbours(neighbours: Neighbours, threads: int) -> sparse.csr_matrix:
+    """What `neighbours.blocks` gives for its own rows, several times faster. Its `k` must be set."""
+    assert neighbours.k is not None
+    rows, columns, reach = neighbours.rows, neighbours.columns, neighbours.reach(neighbours.rows)
+    offsets = np.concatenate([[0], np.cumsum(reach.clip(max=min(neighbours.k, rows.shape[0])))])
+    keys = np.zeros(offsets[-1], np.int64)
+    # Unsigned indices spare the loop a check for negative ones.
+    arrays = [(m.indptr.astype(np.int64), m.indices.astype(np.uint32), m.data) for m in (rows, columns)]
+    shared = *arrays, neighbours.lengths, np.float32(neighbours.shrink), reach, offsets, keys
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(lambda first: _search(first, threads, *shared), range(threads)))
+    similarities, numbers = (keys >> 32).astype(np.int32).view(np.float32), _LAST_NUMBER - (keys & _LAST_NUMBER)
+    found = sparse.csr_matrix((similarities, numbers * (keys > 0), offsets), (rows.shape[0], rows.shape[0]))
+    found.eliminate_zeros()
+    return found
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def _search(
+    first: int,
+    step: int,
+    rows: tuple[np.ndarray, np.ndarray, np.ndarray],
+    columns: tuple[np.ndarray, np.ndarray, np.ndarray],
+    lengths: np.ndarray,
+    shrink: float,
+    reach: np.ndarray,
+    offsets: np.ndarray,
+    keys: np.ndarray,
+) -> None:
+    """Fill the stretch of `keys` of every `step`th row. The matrices are CSR arrays: offsets, indices and values.
+
+    A key holds a positive similarity's bits above the reversed number, so the higher key is the better neighbour.
+    """
+    (row_offsets, row_columns, row_values), (column_offsets, column_rows, column_values) = rows, columns
+    products = np.zeros(len(lengths), np.float32)
+    everyone = np.arange(len(lengths)).astype(np.uint32)
+    for row in range(first, len(lengths), step):
+        for entry in range(row_offsets[row], row_offsets[row + 1]):
+            start, end = column_offsets[row_columns[entry]], column_offsets[row_columns[entry] + 1]
+            others, values, value = column_rows[start:end], column_values[start:end], row_values[entry]
+            for place in range(len(others)):
+                products[others[place]] += value * values[place]
+        products[row] = 0
+        best = keys[offsets[row] : offsets[row + 1]]
+        if reach[row] == len(lengths):
+            _collect(everyone, products, lengths, lengths[row], shrink, best)
+            continue
+        for column in row_columns[row_offsets[row] : row_offsets[row + 1]]:
+            others = column_rows[column_offsets[column] : column_offsets[column + 1]]
+            _collect(others, products, lengths, lengths[row], shrink, best)
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def _collect(
+    others: np.ndarray, products: np.ndarray, lengths: np.ndarray, length: float, shrink: float, best: np.ndarray
+) -> None:
+    """Offer `others` to `best`, a heap with its lowest key first, and clear their products."""
+    for other in others:
+        similarity = np.float32(products[other] / (length * lengths[other] + shrink))
+        products[other] = 0
+        key = np.int64(similarity.view(np.int32)) << 32 | (_LAST_NUMBER - np.int64(other))
+        if key > best[0] and similarity > 0:
+            place, child = 0, 1
+            while child < len(best):
+                child += child + 1 < len(best) and best[child + 1] < best[child]
+                if best[child] > key:
+                    break
+                best[place], place, child = best[child], child, 2 * child + 1
+            best[place] = key
