@@ -15,12 +15,19 @@ from processes import Process, measure, recsys
 
 from recsys_plugins import Experiment
 from recsys_plugins.data.loading import load_data
+from recsys_plugins.settings import parse_assignments
 from recsys_plugins.workflows.jobs import split_dataset
 
-WORKS = ["load", "ml-100k", "bpr", "cosine", "two-tower"]
+WORKS = ["load", "ml-100k", "bpr", "cosine", "two-tower", "lightgcn", "neumf", "sasrec", "gru4rec"]
 STOCK = Path(__file__).with_name("stock_recbole.py")
 BPR_EPOCHS = 10
 TURNS = 3
+SAME_TASK = ["protocol.refit=false", "protocol.ties=file"]
+# Stock RecBole is timed on this many batches, and its epoch is scaled up from them.
+STOCK_BATCHES = {"LightGCN": 30, "NeuMF": 300, "SASRec": 4, "GRU4Rec": 8}
+# An epoch of these takes stock RecBole minutes. So its validation NDCG@10 after this many was measured once.
+STOCK_SCORES: dict[str, tuple[int, float]] = {}
+OUR_EPOCHS = 30
 
 
 class Bench:
@@ -33,12 +40,12 @@ class Bench:
         header = ["user_id:token", "item_id:token", "timestamp:float"]
         events.to_csv(scratch / "data" / "data.inter", sep="\t", header=header, index=False)
 
-    def stock(self, model: str, epochs: int) -> Process:
-        return measure(STOCK, self.scratch, model, epochs)
+    def stock(self, model: str, epochs: int, batches: int = 0) -> Process:
+        return measure(STOCK, self.scratch, model, epochs, batches)
 
     def ours(self, models: list[str], *settings: str) -> Process:
         options = [f"--dataset={self.dataset}", f"--out={self.out}"]
-        return recsys("run", *models, *options, *(f"--set={s}" for s in settings))
+        return recsys("run", *models, *options, *(f"--set={s}" for s in [*SAME_TASK, *settings]))
 
 
 def in_turns(*sides: Callable[[], Process]) -> list[Process]:
@@ -63,16 +70,44 @@ def evaluation_seconds(run: Process) -> float:
     return median(repeat(lambda: grade(scorer.lists(stage, stage.users, 10), stage, [10]), number=1))
 
 
-def main(ml_1m: str, works: list[str], scratch: Path, out: Path) -> None:
+def curve(run: Process, model: str) -> list[dict[str, float]]:
+    return Experiment(run.output["experiment"]).run(model).record.curve
+
+
+def one_epoch(bench: Bench, model: str) -> None:
+    stock = bench.stock(model, 1, STOCK_BATCHES[model]).output
+    ours = bench.ours([model], f"{model}.epochs=1")
+    scaled = f"stock's scaled from {STOCK_BATCHES[model]} of {stock['batches']} batches"
+    row(f"ML-1M: an epoch of {model} ({scaled}), seconds", stock["epoch"], curve(ours, model)[0]["seconds"])
+
+
+def time_to_stocks_score(bench: Bench, model: str, whole: bool) -> None:
+    """Stock's time is the epochs that it needs for its score, at the pace of its first batches in this run."""
+    epochs, target = STOCK_SCORES[model]
+    if whole:
+        scores = bench.stock(model, epochs).output["valid"]
+        epochs, target = scores.index(max(scores)) + 1, max(scores)
+    stock = bench.stock(model, 1, STOCK_BATCHES[model]).output
+    ours = curve(bench.ours([model], f"{model}.epochs={OUR_EPOCHS}", f"{model}.stopping_step={OUR_EPOCHS}"), model)
+    reached = next((int(epoch["epoch"]) for epoch in ours if epoch["valid"] >= target), None)
+    work = f"ML-100K: training {model} to stock's validation NDCG@10 of {target}"
+    if reached is None:
+        print(f"| {work}: not reached in {OUR_EPOCHS} epochs | | | | | |")
+        return
+    scaled = f"stock: {epochs} epochs, scaled from {STOCK_BATCHES[model]} batches; ours: {reached} epochs"
+    row(f"{work} ({scaled}), seconds", epochs * stock["epoch"], sum(epoch["seconds"] for epoch in ours[:reached]))
+
+
+def main(ml_1m: str, works: list[str], scratch: Path, out: Path, whole: bool) -> None:
     large = Bench(ml_1m, scratch / "large", out)
+    small = Bench("ml-100k", scratch / "small", out)
     print("| Work | Stock | Ours | Ratio | Stock NDCG@10 | Our NDCG@10 |\n|---|--:|--:|--:|--:|--:|")
     if "load" in works:
         started = perf_counter()
-        Experiment.create(split_dataset(ml_1m, "loo", {}), scratch / "split")
+        Experiment.create(split_dataset(ml_1m, "loo", parse_assignments(SAME_TASK)), scratch / "split")
         seconds = perf_counter() - started
         row("ML-1M: load and split, seconds", large.stock("BPR", 0).output["load"], seconds)
     if "ml-100k" in works:
-        small = Bench("ml-100k", scratch / "small", out)
         knn, bpr, ours = in_turns(
             lambda: small.stock("ItemKNN", 1),
             lambda: small.stock("BPR", 60),
@@ -86,15 +121,19 @@ def main(ml_1m: str, works: list[str], scratch: Path, out: Path) -> None:
         row("ML-1M: ItemKNN against CosineCF, seconds", knn.seconds, ours.seconds, knn.output["ndcg"], ours)
         row("The same, peak GB", knn.gigabytes, ours.gigabytes)
     if "bpr" in works or "two-tower" in works:
-        bpr, ours = in_turns(
-            lambda: large.stock("BPR", BPR_EPOCHS), lambda: large.ours(["BPR"], f"BPR.epochs={BPR_EPOCHS}")
-        )
+        # One turn, since stock RecBole takes a minute and a half.
+        bpr, ours = large.stock("BPR", BPR_EPOCHS), large.ours(["BPR"], f"BPR.epochs={BPR_EPOCHS}")
         row(f"ML-1M: {BPR_EPOCHS} epochs of BPR, seconds", bpr.seconds, ours.seconds, bpr.output["ndcg"], ours)
         row("ML-1M: one full-ranking evaluation, seconds", bpr.output["evaluate"], evaluation_seconds(ours))
     if "two-tower" in works:
         ours = large.ours(["TwoTower"])
         work = f"ML-1M: 60 epochs of BPR (scaled up from {BPR_EPOCHS}) against TwoTower, seconds"
         row(work, bpr.output["fit"] * 60 / BPR_EPOCHS, ours.output["results"][0]["seconds"], None, ours)
+    for model in STOCK_BATCHES:
+        if model.lower() in works and model in STOCK_SCORES:
+            time_to_stocks_score(small, model, whole)
+        elif model.lower() in works:
+            one_epoch(large, model)
 
 
 if __name__ == "__main__":
@@ -102,6 +141,7 @@ if __name__ == "__main__":
     parser.add_argument("ml_1m")
     parser.add_argument("works", nargs="*", default=WORKS, help=", ".join(WORKS))
     parser.add_argument("--out", type=Path, help="keep our runs here")
+    parser.add_argument("--whole", action="store_true", help="measure STOCK_SCORES again, which takes long")
     arguments = parser.parse_args()
     with TemporaryDirectory() as folder:
-        main(arguments.ml_1m, arguments.works, Path(folder), arguments.out or Path(folder) / "saved")
+        main(arguments.ml_1m, arguments.works, Path(folder), arguments.out or Path(folder) / "saved", arguments.whole)

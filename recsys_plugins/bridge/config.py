@@ -30,6 +30,16 @@ def stock_descriptions(name: str) -> dict[str, str]:
     return {key: words.partition(") ")[2] or words for key in stock_defaults(name) if (words := commented.get(key))}
 
 
+def negative_settings(arguments: Any) -> Any:
+    """RecBole's `train_neg_sample_args` without the keys that it adds for features that are off, or None."""
+    if not isinstance(arguments, dict):
+        return None if arguments == "None" else arguments
+    if str(arguments.get("distribution", "uniform")).lower() == "none":
+        return None
+    off = () if arguments.get("dynamic") else ("dynamic", "candidate_num")
+    return {key: value for key, value in arguments.items() if key not in off}
+
+
 class Config(StockConfig):
     """Skips the stock constructor, which evaluates text, reads `sys.argv` and sets CUDA_VISIBLE_DEVICES."""
 

@@ -9,6 +9,7 @@ from recbole.utils import InputType
 
 from recsys_plugins.bridge.config import Config
 from recsys_plugins.bridge.dataset import TrainingSet
+from recsys_plugins.errors import UserError
 
 
 def standard_batches(config: Config, dataset: TrainingSet, rng: np.random.Generator) -> Iterator[Interaction]:
@@ -24,12 +25,7 @@ def standard_batches(config: Config, dataset: TrainingSet, rng: np.random.Genera
     # Nothing can be a negative for a user who has every item.
     usable = np.flatnonzero(sampler.free[users])
     owners = np.repeat(users[usable], count)
-    if sampling["distribution"] == "popularity":
-        weights = dataset.popularity.astype(np.float64) ** sampling["alpha"] * (dataset.popularity > 0)
-        drawn = sampler.weighted(owners, weights, rng)
-    else:
-        drawn = sampler.uniform(owners, rng)
-    negatives = drawn.reshape(-1, count)
+    negatives = draw_negatives(config, dataset, owners, rng).reshape(-1, count)
 
     pointwise = config["MODEL_INPUT_TYPE"] == InputType.POINTWISE
     copies = count + pointwise
@@ -49,6 +45,20 @@ def standard_batches(config: Config, dataset: TrainingSet, rng: np.random.Genera
         else:
             batch[config["NEG_PREFIX"] + dataset.iid_field] = sampled
         yield Interaction(batch)
+
+
+def draw_negatives(config: Config, dataset: TrainingSet, users: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """One item for each of `users` that they have no training row with. Each must have such an item."""
+    sampling = config["train_neg_sample_args"]
+    if sampling["distribution"] == "uniform":
+        return dataset.negative_sampler.uniform(users, rng)
+    weights = dataset.popularity.astype(np.float64) ** sampling["alpha"] * (dataset.popularity > 0)
+    return dataset.negative_sampler.weighted(users, weights, rng)
+
+
+def require_negatives(config: Config) -> None:
+    if config["train_neg_sample_args"]["distribution"] == "none":
+        raise UserError(f"{config['model']} learns from sampled negatives, so train_neg_sample_args cannot be null.")
 
 
 def rows_per_epoch(config: Config, dataset: TrainingSet) -> int:

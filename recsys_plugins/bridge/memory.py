@@ -1,12 +1,22 @@
-"""Refuse at once a stock model whose dense matrices cannot fit."""
+"""Refuse a model that cannot fit in memory, with the setting to blame and an estimate."""
 
+import math
+import re
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
+import torch
+from recbole.utils import ModelType
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
+from recsys_plugins.bridge.config import Config
+from recsys_plugins.bridge.stock_classes import stock_name
 from recsys_plugins.errors import UserError
+from recsys_plugins.settings import Settings
 
 # Peak bytes for each item-item cell and for each user-item cell, counted from the arrays that the model makes.
 _BYTES_PER_CELL = {
@@ -17,17 +27,94 @@ _BYTES_PER_CELL = {
     "NNCF": (0, 1),
     "SLIMElastic": (4, 0),
 }
+# Training holds a weight, its gradient, Adam's two moments and the best epoch's copy.
+_COPIES_IN_TRAINING = 5
+_USUAL_SIZE = 64
+_NO_SIZES = {"epochs", "eval_step", "stopping_step", "total_anneal_steps"}
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
-def require_memory(model: str, users: int, items: int) -> None:
-    per_item_pair, per_user_item = _BYTES_PER_CELL.get(model, (0, 0))
-    needed, available = (per_item_pair * items + per_user_item * users) * items, _available_bytes()
-    if needed > available:
-        raise UserError(
-            f"{model} needs about {needed / 1e9:,.1f} GB for {users:,} users and {items:,} items, and "
-            f"{available / 1e9:,.1f} GB is available. CosineCF, ALS, BPR and TwoTower need far less."
+@contextmanager
+def memory_guard(config: Config, users: int, items: int) -> Iterator[None]:
+    """Around building and training a model. It refuses as early as it can tell.
+
+    Sizes that follow from the settings are checked first, then the weights as the constructor declares them, before
+    they are filled. An allocation that fails all the same gets the same message.
+    """
+    model, available = config["model"], _available_bytes()
+
+    def refusal(needed: float | None, advice: str = "") -> UserError:
+        amount = "more memory" if needed is None else f"about {needed / 1e9:,.1f} GB"
+        return UserError(
+            f"{model} needs {amount} for {users:,} users and {items:,} items, and {available / 1e9:,.1f} GB is "
+            f"available. {advice or _advice(config)}"
         )
+
+    per_item_pair, per_user_item = _BYTES_PER_CELL.get(stock_name(config.model_class), (0, 0))
+    if (needed := (per_item_pair * items + per_user_item * users) * items) > available:
+        raise refusal(needed, "CosineCF, ALS, BPR and TwoTower need far less.")
+    descends = config["MODEL_TYPE"] != ModelType.TRADITIONAL
+    copies = _COPIES_IN_TRAINING if descends and config["device"].type == "cpu" else 1
+    if (needed := _least_bytes(config, users, items, descends) * copies) > available:
+        raise refusal(needed)
+
+    declared = 0
+
+    def count(_module: Any, _name: str, parameter: torch.Tensor) -> None:
+        nonlocal declared
+        declared += parameter.numel() * parameter.element_size() * copies
+        if declared > available:
+            raise refusal(declared)
+
+    try:
+        with register_module_parameter_registration_hook(count):
+            yield
+    except MemoryError as error:
+        shape: Any = getattr(error, "shape", None)  # NumPy says what it was asked for
+        raise refusal(shape and math.prod(shape) * error.dtype.itemsize) from None  # type: ignore[attr-defined]
+    except RuntimeError as error:
+        asked = re.search(r"tried to allocate (\d+) bytes", str(error))
+        if not (asked or isinstance(error, torch.OutOfMemoryError) or "size calculation overflowed" in str(error)):
+            raise
+        raise refusal(int(asked[1]) if asked else None) from None
+
+
+def _sizes(settings: Any, prefix: str = "") -> dict[str, tuple[int, int]]:
+    """Each whole-number setting's value and default. A list counts by its largest."""
+
+    def size(value: Any) -> int:
+        return max((one for one in (value if isinstance(value, list) else [value]) if type(one) is int), default=0)
+
+    sizes: dict[str, tuple[int, int]] = {}
+    for name, field in type(settings).model_fields.items():
+        key, value = prefix + (field.alias or name), getattr(settings, name)
+        if isinstance(value, Settings):
+            sizes |= _sizes(value, f"{key}.")
+        elif size(value) and key not in _NO_SIZES:
+            sizes[key] = size(value), size(field.default) or _USUAL_SIZE
+    return sizes
+
+
+def _least_bytes(config: Config, users: int, items: int, descends: bool) -> int:
+    """What any model with these sizes needs for one copy of its weights."""
+    cells = 0
+    for name, (size, _) in _sizes(config.settings).items():
+        if name.endswith("embedding_size"):
+            # A sequential model may have no vectors for users. A solver also holds a square matrix of that size.
+            rows = items + users * (config["MODEL_TYPE"] != ModelType.SEQUENTIAL) if descends else items + 2 * size
+            cells = max(cells, rows * size)
+        elif name.endswith("hidden_size"):
+            cells = max(cells, size * _USUAL_SIZE // 4)
+    return 4 * cells
+
+
+def _advice(config: Config) -> str:
+    sizes = _sizes(config.settings)
+    if raised := {name: value / usual for name, (value, usual) in sizes.items() if value > usual}:
+        name = max(raised, key=lambda name: raised[name])
+        return f"Lower {config['model']}.{name}, which is {sizes[name][0]}."
+    lowerable = [name for name in sizes if name.endswith("_size")]
+    return f"Lower {' or '.join(lowerable)}, or use less data." if lowerable else "Use less data."
 
 
 def _available_bytes() -> int:

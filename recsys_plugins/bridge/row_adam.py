@@ -6,6 +6,7 @@ import torch
 
 # After this many steps without a gradient, a row's momentum has fallen below float32's precision.
 _HORIZON = 160
+_TINY = float(np.finfo(np.float32).tiny)
 
 
 class RowAdam:
@@ -23,16 +24,18 @@ class RowAdam:
         self.steps, self.last_visits = 0, np.zeros(len(table), np.int64)
         # By step: the log of all weight decay up to it, and how far momentum has carried a row last visited in it.
         self.log_decays, self.drifts = np.zeros(_HORIZON), np.zeros(_HORIZON)
+        # Most rows were visited lately, and looking up their factors is faster than working them out.
+        self.powers = np.array([[beta1], [beta2]]) ** np.arange(_HORIZON)
         self.fading = (beta1 / np.sqrt(beta2)) ** np.arange(_HORIZON, 0, -1)
 
     def step(self, gradient: torch.Tensor, lr: float, weight_decay: float) -> None:
-        gradient = gradient.to_sparse(1).coalesce()
+        gradient = (gradient if gradient.is_sparse else gradient.to_sparse(1)).coalesce()
         rows, values = gradient.indices()[0].numpy(), gradient.values().numpy()
         beta1, beta2, epsilon = self.constants
         step = self.steps + 1
         correction = np.sqrt(1 - beta2**step)
         size = lr * correction / (1 - beta1**step)
-        decay = max(1 - lr * weight_decay, np.finfo(np.float32).tiny)
+        decay = max(1 - lr * weight_decay, _TINY)
         gradients = values.reshape(len(rows), self.table.shape[1])
         _visit(rows, gradients, *self._state(), size, decay, beta1, beta2, epsilon * correction)
 
@@ -42,7 +45,7 @@ class RowAdam:
         recent = slice(max(step - _HORIZON, 0), step)
         decayed = np.exp(self.log_decays[step] - self.log_decays[recent])
         # A drift is held in the units of its own step, as all of it is later multiplied by the decay since then.
-        self.drifts[recent] += size * self.fading[-len(decayed) :] / np.maximum(decayed, np.finfo(np.float32).tiny)
+        self.drifts[recent] += size * self.fading[-len(decayed) :] / np.maximum(decayed, _TINY)
         self.steps = step
 
     def settle(self) -> None:
@@ -52,7 +55,8 @@ class RowAdam:
         _visit(rows, no_gradients, *self._state(), 0.0, 1.0, beta1, beta2, epsilon * np.sqrt(1 - beta2**self.steps))
 
     def _state(self) -> tuple:
-        return self.table, self.means, self.squares, self.last_visits, self.log_decays, self.drifts, self.steps
+        by_row = self.table, self.means, self.squares, self.last_visits
+        return *by_row, self.log_decays, self.drifts, self.powers, self.steps
 
 
 @numba.njit(cache=True, fastmath=True, error_model="numpy")
@@ -65,6 +69,7 @@ def _visit(
     last_visits: np.ndarray,
     log_decays: np.ndarray,
     drifts: np.ndarray,
+    powers: np.ndarray,
     steps: int,
     size: float,
     decay: float,
@@ -74,23 +79,24 @@ def _visit(
 ) -> None:
     """Catch `rows` up to `steps`. If there are `gradients`, one for each row, then take the next step."""
     single = np.float32  # a float64 factor would halve the speed of the inner loops
+    width, tiny, log_beta2 = table.shape[1], single(epsilon), np.log(beta2)
     for place, row in enumerate(rows):
-        weights, mean, square, last = table[row], means[row], squares[row], last_visits[row]
-        missed = steps - last
-        if missed > 0:
-            drift, decayed = single(drifts[last]), single(np.exp(log_decays[steps] - log_decays[last]))
-            kept1, kept2 = single(beta1**missed if missed < _HORIZON else 0), single(beta2**missed)
-            for column in range(len(weights)):
-                direction = mean[column] / (np.sqrt(square[column]) + single(epsilon))
-                weights[column] = (weights[column] - drift * direction) * decayed
-                mean[column] *= kept1
-                square[column] *= kept2
+        last = last_visits[row]
+        missed, log_decay = steps - last, log_decays[steps] - log_decays[last]
+        kept1 = single(powers[0, missed] if missed < _HORIZON else 0)
+        kept2 = single(powers[1, missed] if missed < _HORIZON else np.exp(missed * log_beta2))
+        drift, decayed = single(drifts[last] if missed else 0), single(np.exp(log_decay) if log_decay else 1)
+        if missed:
+            for column in range(width):
+                mean, square = means[row, column], squares[row, column]
+                table[row, column] = (table[row, column] - drift * mean / (np.sqrt(square) + tiny)) * decayed
+                means[row, column], squares[row, column] = mean * kept1, square * kept2
         last_visits[row] = steps
         if len(gradients):
-            gradient = gradients[place]
-            for column in range(len(weights)):
-                mean[column] += single(1 - beta1) * (gradient[column] - mean[column])
-                square[column] += single(1 - beta2) * (gradient[column] * gradient[column] - square[column])
-                direction = mean[column] / (np.sqrt(square[column]) + single(epsilon))
-                weights[column] = weights[column] * single(decay) - single(size) * direction
+            for column in range(width):
+                gradient = gradients[place, column]
+                mean = single(beta1) * means[row, column] + single(1 - beta1) * gradient
+                square = single(beta2) * squares[row, column] + single(1 - beta2) * gradient * gradient
+                table[row, column] = table[row, column] * single(decay) - single(size) * mean / (np.sqrt(square) + tiny)
+                means[row, column], squares[row, column] = mean, square
             last_visits[row] += 1

@@ -1,10 +1,10 @@
 """RecBole's Trainer, for every model alike. Its `fit` drives the epochs, and we override its hooks."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from logging import getLogger
 from time import perf_counter
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, cast, runtime_checkable
 
 import numpy as np
 import torch
@@ -73,6 +73,8 @@ class Trainer(StockTrainer):
         self.best_epoch = 0
         self.curve: list[dict[str, float]] = []  # epoch, loss, seconds and, if measured, valid
         self._best_weights: Weights | None = None
+        # Such a model has `set_gradients(batch)`, which fills each parameter's `grad` and returns the loss.
+        self._own_gradients = vars(model).get("sets_gradients", False)
         self._estimate = TimeEstimate(config["model"], self.epochs, may_stop_early=True)
 
     def fit(self, train_data: TrainingSet, valid_data: Callable[[], float] | None = None) -> None:
@@ -84,7 +86,7 @@ class Trainer(StockTrainer):
         """
         self._validates = valid_data is not None
         self._estimate.may_stop_early = self._validates and self.epochs > self.stopping_step + 2
-        self._progress_bar: Any = track(range(self.epochs), f"Training {self.config['model']}")
+        self._progress_bar = cast(Generator, track(range(self.epochs), f"Training {self.config['model']}"))
         try:
             # A user's file that imports RecBole's sequential models turns anomaly detection on.
             with torch.autograd.set_detect_anomaly(False):
@@ -161,11 +163,9 @@ class Trainer(StockTrainer):
             return user_batches(self.config, dataset, self.rng), int(np.count_nonzero(dataset.trained_users))
         return standard_batches(self.config, dataset, self.rng), rows_per_epoch(self.config, dataset)
 
-    def _step(self, batch: Interaction) -> torch.Tensor:
+    def _step(self, batch: Interaction) -> torch.Tensor | float:
         self.optimizer.zero_grad()
-        losses = self._losses(batch)
-        loss = torch.stack([part.sum() for part in losses]).sum() if isinstance(losses, tuple) else losses.sum()
-        loss.backward()
+        loss = self.model.set_gradients(batch) if self._own_gradients else self._backward(batch)
         if self.config["clip_grad_norm"] or not isinstance(self.optimizer, Adam):
             for parameter in self.model.parameters():
                 if parameter.grad is not None:  # clipping and torch's optimisers need dense gradients
@@ -173,6 +173,12 @@ class Trainer(StockTrainer):
         if self.config["clip_grad_norm"]:
             torch.nn.utils.clip_grad_norm_(self.model.parameters(), **self.config["clip_grad_norm"])
         self.optimizer.step()
+        return loss
+
+    def _backward(self, batch: Interaction) -> torch.Tensor:
+        losses = self._losses(batch)
+        loss = torch.stack([part.sum() for part in losses]).sum() if isinstance(losses, tuple) else losses.sum()
+        loss.backward()
         return loss.detach()
 
     def _losses(self, batch: Interaction) -> torch.Tensor | tuple[torch.Tensor, ...]:

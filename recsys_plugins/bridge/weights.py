@@ -30,6 +30,8 @@ def capture(model: Any, copy: bool = True) -> Weights:
     """The state dict and the attributes in `other_parameter_name`. A key is `kind/name`."""
     weights = {f"state/{name}": _array(tensor) for name, tensor in model.state_dict().items()}
     for name, value in model.other_parameter().items():
+        if isinstance(value, torch.nn.Module):
+            continue  # its weights are in the state dict
         if isinstance(value, torch.Tensor):
             weights[f"tensor/{name}"] = _array(value)
         elif isinstance(value, np.ndarray):

@@ -9,7 +9,7 @@ from recbole.utils import init_seed
 
 from recsys_plugins.bridge.config import Config
 from recsys_plugins.bridge.dataset import TrainingSet
-from recsys_plugins.bridge.memory import require_memory
+from recsys_plugins.bridge.memory import memory_guard
 from recsys_plugins.bridge.special_trainers import SPECIAL_TRAINERS
 from recsys_plugins.bridge.stock_classes import stock_name
 from recsys_plugins.bridge.trainer import Trainer
@@ -34,12 +34,11 @@ class Recipe:
         validate: Callable[[TrainedModel], float] | None = None,
         epochs: int | None = None,
     ) -> tuple[TrainedModel, Trainer]:
-        original = stock_name(self.model_class)
-        require_memory(original, len(split.user_ids), len(split.item_ids))
         dataset = self._training_set(split, parts)
-        model = self._build(dataset)
-        trainer = SPECIAL_TRAINERS.get(original, Trainer)(dataset.config, model, epochs)
-        trainer.fit(dataset, (lambda: validate(TrainedModel(model, dataset))) if validate else None)
+        with memory_guard(dataset.config, len(split.user_ids), len(split.item_ids)):
+            model = self._build(dataset)
+            trainer = SPECIAL_TRAINERS.get(stock_name(self.model_class), Trainer)(dataset.config, model, epochs)
+            trainer.fit(dataset, (lambda: validate(TrainedModel(model, dataset))) if validate else None)
         return TrainedModel(model, dataset), trainer
 
     def reopen(self, split: Split, parts: tuple[str, ...], weights: Weights) -> TrainedModel:

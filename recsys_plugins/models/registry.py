@@ -17,7 +17,6 @@ from recsys_plugins.models.code import Code
 from recsys_plugins.models.plugin_files import load_file
 from recsys_plugins.models.settings import SearchSpace
 from recsys_plugins.models.stock import catalogue as stock
-from recsys_plugins.models.stock.spaces import STOCK_SPACES
 from recsys_plugins.settings import CONFIGS, Settings, merge, read_yaml, validate
 
 ENTRY_POINT_GROUP = "recsys_plugins.models"
@@ -57,7 +56,7 @@ class ModelSpec:
 
     @property
     def schema(self) -> type[Settings]:
-        return getattr(self.model_class, "Settings", None) or stock.settings_schema(self.model_class)
+        return self.model_class.Settings
 
     @property
     def capabilities(self) -> Capabilities:
@@ -65,7 +64,7 @@ class ModelSpec:
 
     @property
     def search_space(self) -> SearchSpace:
-        return getattr(self.model_class, "search_space", None) or STOCK_SPACES.get(self.source, {})
+        return self.model_class.search_space
 
     def settings(self, overrides: Mapping[str, Any]) -> Settings:
         """The defaults, then the `settings_file`, then `overrides`."""
@@ -108,7 +107,7 @@ def find_model(model: str | type[Any]) -> ModelSpec:
         return _in_package(class_name, model, EntryPoint(class_name, model, ENTRY_POINT_GROUP))
     name = {name.lower(): name for name in model_names()}.get(model.lower())
     if name is None:
-        stock.refuse_other_families(model)
+        stock.refuse_unsupported(model)
         raise unknown("model", model, model_names())
     if name in BUILT_IN:
         return ModelSpec(name, name, getattr(import_module(f"recsys_plugins.models.{BUILT_IN[name]}"), name))
@@ -174,9 +173,10 @@ def _imported_code(module: str, model: type[Any]) -> Code:
 
 
 def _checked(spec: ModelSpec) -> ModelSpec:
-    if not stock.is_general(spec.model_class):
+    if not stock.is_model(spec.model_class):
         raise UserError(
             f"{spec.name} is not a model. Derive it from recsys_plugins.models.base.Plugin "
-            "or from RecBole's GeneralRecommender."
+            "or from RecBole's GeneralRecommender, SequentialRecommender or ContextRecommender."
         )
-    return spec
+    given: Any = spec.model_class
+    return replace(spec, model_class=stock.adapted(given))

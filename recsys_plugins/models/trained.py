@@ -19,6 +19,7 @@ from recsys_plugins.pipeline.scorers.baselines import Popularity
 from recsys_plugins.pipeline.sources import Source
 
 _PAIRS_AT_ONCE = 1024
+_SHARE_WORTH_ALL = 0.1  # of the items: with more candidates, scoring all at once is faster than scoring their pairs
 
 
 class TrainedModel:
@@ -104,18 +105,24 @@ class TrainedModel:
         elif isinstance(self.model, Scoring):
             scores = self.model.score(query)
         else:
-            scores = self._stock_scores(torch.tensor(query.users, device=self.dataset.config["device"]), wanted)
+            scores = self._stock_scores(query, wanted)
         return as_array(scores).reshape(len(query), self.dataset.item_num)
 
-    def _stock_scores(self, users: torch.Tensor, wanted: np.ndarray) -> torch.Tensor:
-        user_field, item_field = self.dataset.uid_field, self.dataset.iid_field
+    def _stock_scores(self, query: Query, wanted: np.ndarray) -> torch.Tensor:
+        if hasattr(self.model, "query_inputs"):  # a sequential model
+            users = self.model.query_inputs(query)
+        else:
+            users = Interaction({self.dataset.uid_field: torch.tensor(query.users)})
+        users = users.to(device := self.dataset.config["device"])
+        if getattr(self.model, "scores_all_items", False) and wanted.mean() > _SHARE_WORTH_ALL:
+            return self.model.all_item_scores(users[self.dataset.uid_field])
         try:
-            return self.model.full_sort_predict(Interaction({user_field: users}))
+            return self.model.full_sort_predict(users)
         except NotImplementedError:
             # Such a model runs a network for each pair, so only the pairs that can be listed are scored.
-            scores = torch.zeros(wanted.shape, device=users.device)
-            for pairs in torch.tensor(np.argwhere(wanted), device=users.device).split(_PAIRS_AT_ONCE):
+            scores = torch.zeros(wanted.shape, device=device)
+            for pairs in torch.tensor(np.argwhere(wanted), device=device).split(_PAIRS_AT_ONCE):
                 rows, items = pairs.T
-                block = Interaction({user_field: users[rows], item_field: items})
+                block = Interaction({name: users[name][rows] for name in users} | {self.dataset.iid_field: items})
                 scores[rows, items] = self.model.predict(block).reshape(-1).float()
             return scores

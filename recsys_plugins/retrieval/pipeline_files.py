@@ -27,6 +27,7 @@ from recsys_plugins.pipeline.members import Member
 from recsys_plugins.pipeline.mixers import Mixer
 from recsys_plugins.pipeline.recommending import Pipeline
 from recsys_plugins.pipeline.scorers.baselines import Popularity, Shuffled
+from recsys_plugins.pipeline.scorers.history_sum import HistorySum
 from recsys_plugins.pipeline.scorers.item_matrix import HistoryWeights, ItemMatrixScorer
 from recsys_plugins.pipeline.scorers.onnx_encoder import OnnxEncoder
 from recsys_plugins.pipeline.scorers.repurchases import Repurchases
@@ -44,7 +45,7 @@ _CLASSES: dict[str, Any] = {
     cls.__name__: cls
     for cls in (
         *(Pipeline, Directory, Member, Capabilities, Feature, Histories, ItemSets, Lists),
-        *(VectorScorer, ItemVectors, OnnxEncoder, Ridge),
+        *(VectorScorer, ItemVectors, OnnxEncoder, Ridge, HistorySum),
         *(ItemMatrixScorer, UserNeighbourScorer, HistoryWeights),
         *(BayesianScorer, BayesianSettings),
         *(StoredLists, Popularity, Shuffled, Repurchases),

@@ -1,12 +1,14 @@
 """A member of a live pipeline, made independent of its model, of torch and of a plugin's code."""
 
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 
 import numpy as np
 
 from recsys_plugins.console import say, track
 from recsys_plugins.core.lists import Lists
 from recsys_plugins.core.ranking import rows_at_once
+from recsys_plugins.errors import UserError
 from recsys_plugins.models.base import TorchEncoder, require_finite
 from recsys_plugins.pipeline.directory import Directory
 from recsys_plugins.pipeline.filters import Eligible
@@ -87,7 +89,12 @@ def portable(member: Member, directory: Directory, index: IndexChoice, depth: in
 
 def _encoder(member: Member, encoder: Encoder | None, directory: Directory) -> Encoder | None:
     if isinstance(encoder, TorchEncoder) and encoder.network is not None:
-        return to_onnx(member, encoder, directory)
+        try:
+            return to_onnx(member, encoder, directory)
+        except UserError as error:
+            if not getattr(encoder.network, "optional", False) or find_spec("onnxscript") is None:
+                raise
+            say(str(error))
     return encoder if can_hold(encoder) else None
 
 

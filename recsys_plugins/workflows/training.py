@@ -16,7 +16,7 @@ from recsys_plugins.console import say
 from recsys_plugins.core.lists import Lists
 from recsys_plugins.data.split import PARTS, Split, StageName
 from recsys_plugins.errors import UserError
-from recsys_plugins.evaluation.metrics import mean_metrics
+from recsys_plugins.evaluation.metrics import DECIMALS, find_hits, user_metrics
 from recsys_plugins.models.fitting import Recipe
 from recsys_plugins.models.registry import ModelSpec, find_model
 from recsys_plugins.models.trained import TrainedModel
@@ -27,6 +27,9 @@ from recsys_plugins.store.records import RunOutput, RunRecord, library_versions
 from recsys_plugins.workflows.jobs import Job
 from recsys_plugins.workflows.rating_checks import RatingChecks
 from recsys_plugins.workflows.saved_code import changed_files, changed_model, require_saved_lists
+
+# Early stopping scores this many user-item pairs after an epoch, but at least this many users.
+_VALIDATED_CELLS, _VALIDATED_USERS = 500_000_000, 5_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,10 +44,13 @@ class Validated:
 
 def train_and_validate(split: Split, job: Job) -> Validated:
     stage, protocol = split.stage("valid"), split.protocol
+    # User numbers follow a hash of the id, so the first users are a sample, and the same one for every model.
+    users = stage.evaluated[: max(_VALIDATED_CELLS // split.item_ids.size, _VALIDATED_USERS)]
 
     def lead_metric(scorer: TrainedModel) -> float:
-        lists = scorer.lists(stage, stage.evaluated, protocol.lead_k)
-        return mean_metrics(lists, stage, [protocol.lead_k])[protocol.lead_metric]
+        items = scorer.lists(stage, users, protocol.lead_k).items[users]
+        by_user = user_metrics(*find_hits(items, stage.targets[users], protocol.lead_k))[protocol.lead_metric]
+        return round(float(by_user.mean()), DECIMALS)
 
     with _prints_to_stderr():
         scorer, trainer = _planned_recipe(job).fit(split, ("train",), lead_metric)

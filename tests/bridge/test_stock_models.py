@@ -4,10 +4,10 @@ import pytest
 import torch
 from recbole.utils import get_model
 
-from recsys_plugins import UserError, run
-from recsys_plugins.bridge.loaders import standard_batches
+from recsys_plugins import run
 from recsys_plugins.models.registry import find_model
 from recsys_plugins.models.stock import catalogue as stock
+from recsys_plugins.testing import check_serving
 from recsys_plugins.workflows.training import reopen
 from tests.helpers import clustered_events, python
 
@@ -16,10 +16,10 @@ EVENTS = clustered_events(users=12, items=16, per_user=6)
 
 def test_all_general_models_are_offered():
     # Random has no file of defaults in RecBole, and is offered as our own.
-    assert len({*stock.model_names(), "Random"}) == 33 + 3
+    assert len({*stock.model_names("general"), "Random"}) == 33
 
 
-@pytest.mark.parametrize("name", stock.model_names())
+@pytest.mark.parametrize("name", [*stock.model_names("general"), "GRU4Rec", "FM"])
 def test_runs_by_name_and_reopens_with_the_same_lists(name):
     results = run(name, EVENTS, settings={f"{name}.epochs": 2})
     assert results.failed == {}
@@ -39,16 +39,30 @@ def test_mended_models_give_the_stock_scores(name):
     assert np.allclose(scorer.scores(scorer.dataset.query(users)), stock_scores, atol=1e-6)
 
 
-def test_bpr_has_the_stock_loss_and_gradients():
-    scorer = reopen(run("BPR", EVENTS, settings={"BPR.epochs": 1}).runs[0])
-    model, batch = scorer.model, next(standard_batches(scorer.dataset.config, scorer.dataset, np.random.default_rng(0)))
-    losses = model.calculate_loss(batch), get_model("BPR").calculate_loss(model, batch)
-    ours, theirs = ([loss, *torch.autograd.grad(loss, model.parameters())] for loss in losses)
-    torch.testing.assert_close(ours, theirs)
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("SLIMElastic", {"alpha": 0.01}),
+        ("AsymKNN", {"beta": 0.5, "q": 2}),
+        ("FISM", {"epochs": 1, "alpha": 0.5}),
+        ("NCEPLRec", {"rank": 4, "beta": 0.8}),
+    ],
+)
+def test_item_to_item_models_rank_as_stock_and_serve_a_history(name, settings, tmp_path):
+    (saved,) = run(name, EVENTS, settings={f"{name}.{key}": value for key, value in settings.items()}).runs
+    scorer, users = reopen(saved), np.arange(1, 13)
+    theirs = get_model(name)(scorer.dataset.config, scorer.dataset).to(scorer.model.device)
+    theirs.load_state_dict(scorer.model.state_dict(), strict=False)
+    expected = theirs.full_sort_predict({"user_id": torch.tensor(users)}).detach().cpu().view(12, -1)
+    for ours, stock_scores in zip(scorer.scores(scorer.dataset.query(users)), expected.numpy(), strict=True):
+        assert np.diff(stock_scores[np.argsort(ours)]).min() > -1e-3 * stock_scores.std()
+    assert saved.record.capabilities.history
+    check_serving(saved, tmp_path / "bundle")
 
 
 def test_a_model_that_scores_pairs_is_asked_only_for_the_candidates():
-    results = run("NeuMF", EVENTS, settings={"NeuMF.epochs": 1, "protocol.negatives": 3})
+    results = run("FM", EVENTS, settings={"FM.epochs": 1, "protocol.negatives": 3})
     stage, scorer = results.experiment.split.stage("test"), reopen(results.runs[0])
     lists, everything = results.runs[0].lists("test"), scorer.scores(scorer.stage_query(stage, stage.users))
     assert np.allclose(lists.scores[1:], np.take_along_axis(everything, lists.items[1:], axis=1))
@@ -60,7 +74,8 @@ def test_a_model_that_scores_pairs_is_asked_only_for_the_candidates():
 
 
 def test_a_sequential_target_follows_exactly_its_earlier_items():
-    scorer = reopen(run("SASRec", EVENTS, settings={"SASRec.epochs": 1, "SASRec.MAX_ITEM_LIST_LENGTH": 2}).runs[0])
+    settings = {"NARM.epochs": 1, "NARM.MAX_ITEM_LIST_LENGTH": 2}
+    scorer = reopen(run("NARM", EVENTS, settings=settings).runs[0])
     histories, targets = scorer.dataset.histories, 0
     for batch in scorer.model.batches(np.random.default_rng(0)):
         for row in range(len(batch)):
@@ -85,15 +100,9 @@ def test_line_ends_when_every_user_has_an_item():
     assert run("LINE", pd.concat([EVENTS, everyone]), settings={"LINE.epochs": 6}).failed == {}
 
 
-@pytest.mark.parametrize(("name", "family"), [("DeepFM", "context-aware"), ("KGAT", "knowledge-aware")])
-def test_other_families_are_refused(name, family):
-    with pytest.raises(UserError, match=family):
-        find_model(name)
-
-
 def test_a_huge_catalogue_is_refused_at_once_and_the_other_models_go_on(capsys):
     events = pd.DataFrame({"user": np.arange(200_000) % 20, "item": np.arange(200_000)})
-    results = run(["EASE", "ItemKNN", "Pop"], events)
+    results = run(["EASE", "ItemKNN", "Pop"], events, settings={"dataset.check_plausibility": False})
     assert [saved.model for saved in results.runs] == ["Pop"]
     assert all("CosineCF" in reason for reason in results.failed.values())
     said = capsys.readouterr().err

@@ -1,3 +1,4 @@
+import inspect
 import os
 import sys
 import threading
@@ -19,7 +20,9 @@ from recsys_plugins.bridge.dataset import TrainingSet
 from recsys_plugins.bridge.loaders import standard_batches
 from recsys_plugins.bridge.sampling import NegativeSampler
 from recsys_plugins.bridge.trainer import Trainer
+from recsys_plugins.evaluation.metrics import per_user
 from recsys_plugins.models.registry import find_model
+from recsys_plugins.workflows import training
 from recsys_plugins.workflows.training import reopen
 from tests.helpers import clustered_events, split_of
 
@@ -48,7 +51,16 @@ def test_recboles_fit_drives_every_epoch(name, epochs, monkeypatch):
     monkeypatch.setattr(Trainer, "_train_epoch", watched)
     settings = {f"{name}.epochs": epochs} if epochs > 1 else {}
     assert run(name, EVENTS, settings=settings | {"protocol.refit": False}).failed == {}
-    assert callers == [StockTrainer.fit.__code__] * epochs
+    assert callers == [inspect.unwrap(StockTrainer.fit).__code__] * epochs
+
+
+def test_early_stopping_on_large_data_follows_a_fixed_sample_and_figures_cover_everyone(monkeypatch):
+    monkeypatch.setattr(training, "_VALIDATED_CELLS", 0)
+    monkeypatch.setattr(training, "_VALIDATED_USERS", 20)
+    (saved,) = run("BPR", EVENTS, settings={"BPR.epochs": 3, "BPR.learning_rate": 0.05}).runs
+    by_user = per_user(saved.lists("valid"), saved.experiment.split.stage("valid"), [10])["ndcg@10"]
+    assert max(epoch["valid"] for epoch in saved.record.curve) == pytest.approx(by_user[:20].mean())
+    assert saved.record.valid["ndcg@10"] == pytest.approx(by_user.mean()) != by_user[:20].mean()
 
 
 def test_the_last_epoch_is_validated_whatever_the_step():

@@ -43,6 +43,12 @@ class TestEASE(ModelContract):
     model = "EASE"
 
 
+class TestSASRec(ModelContract):
+    model = "SASRec"
+    settings = {"epochs": 4, "learning_rate": 0.02, "hidden_size": 16, "inner_size": 16, "n_layers": 1}
+    settings |= {"train_batch_size": 256, "MAX_ITEM_LIST_LENGTH": 5, "hidden_dropout_prob": 0.1}
+
+
 class TestPureSVD(ModelContract):
     model = f"{EXAMPLES}/pure_svd.py:PureSVD"
     settings = {"embedding_size": 4}

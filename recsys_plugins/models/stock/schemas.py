@@ -3,26 +3,60 @@
 import ast
 import inspect
 from functools import cache
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, create_model
-from recbole.model.abstract_recommender import SequentialRecommender
+from recbole.model.abstract_recommender import GeneralRecommender, SequentialRecommender
 
 from recsys_plugins.bridge.config import stock_defaults, stock_descriptions
-from recsys_plugins.bridge.stock_classes import stock_name
+from recsys_plugins.bridge.stock_classes import is_stock, stock_name
 from recsys_plugins.models.settings import TrainingSettings
 from recsys_plugins.settings import CommaList, Settings, parse_yaml
 
 # RecBole writes these defaults as whole numbers, but they need not be.
-_FRACTIONAL = {"w_max", "negative_weight", "resolution"}
+_FRACTIONAL = {"w_max", "negative_weight", "resolution", "global_ratio", "spatial_ratio"}
 _SEQUENCE_LENGTH = "MAX_ITEM_LIST_LENGTH"
 _NOT_THE_MODELS = {"device", "seed", "model", *TrainingSettings.model_fields}
 # Keys that a stock model reads, and that its file of defaults leaves out.
 _UNLISTED = {
+    "AutoInt": ["has_residual"],
     "DiffRec": ["norm"],
+    "FEARec": ["contrast", "sim", "tau", "use_filter"],
     "LDiffRec": ["norm"],
     "LightGCN": ["require_pow"],
     "SimpleX": ["require_pow"],
+}
+
+
+def _switch(description: str) -> tuple[type, Any]:
+    return bool, Field(True, description=description)
+
+
+def _only(default: str, *others: str, description: str) -> tuple[Any, Any]:
+    return Literal[default, *others], Field(default, description=description)
+
+
+_EVERY_POSITION = _switch("Learn from every place of a sequence in one pass. If false, each target has its own pass.")
+_FAST_STEPS = _switch("Take the faster gradient steps of docs/recbole.md. If false, train by RecBole's own code.")
+_SELECTED_FEATURES = (
+    Annotated[list[str], CommaList] | None,
+    Field(None, description="The item features that the model reads. By default, all."),
+)
+# Settings that we add, or whose values we narrow.
+_OURS: dict[str, dict[str, Any]] = {
+    "BERT4Rec": {"keep_first_item": _switch("If false, a history's first item is ignored, as it is in RecBole.")},
+    "KD_DAGFM": {
+        # RecBole evaluates this text as Python.
+        "teacher": _only("CrossNet", "CIN", description="The teacher network."),
+        "phase": _only("teacher_training", description="The later phases need RecBole's pickled checkpoints."),
+    },
+    **{name: {"loss_type": _only("CE", description="The loss.")} for name in ("GRU4RecCPR", "SASRecCPR")},
+    **{name: {"fast_steps": _FAST_STEPS} for name in ("BPR", "LightGCN", "NeuMF")},
+    **{name: {"every_position": _EVERY_POSITION} for name in ("GRU4Rec", "SASRec")},
+    **{
+        name: {"every_position": _EVERY_POSITION, "selected_features": _SELECTED_FEATURES}
+        for name in ("FDSA", "GRU4RecF", "SASRecF")
+    },
 }
 
 
@@ -44,6 +78,8 @@ def settings_schema(model: type[Any]) -> type[Settings]:
         )
         for key, value in sorted(defaults.items())
     }
+    # A subclass of a general model gets no adapter, and so none of an adapter's settings.
+    fields |= _OURS.get(name, {}) if is_stock(model) or not issubclass(model, GeneralRecommender) else {}
     return create_model(f"{model.__name__}Settings", __base__=TrainingSettings, **fields)
 
 
@@ -67,10 +103,12 @@ def _keys_read(model: type[Any]) -> set[str]:
 def _type_of(key: str, default: Any) -> Any:
     if default is None:
         return Annotated[Any, BeforeValidator(lambda v: parse_yaml(v, key) if isinstance(v, str) else v)]
+    if key in _FRACTIONAL or (type(default) is int and key.endswith(("_prob", "_weight"))):
+        return float
     if isinstance(default, list):
         return Annotated[list[float] if any(isinstance(v, float) for v in default) else list[int], CommaList]
-    if key in _FRACTIONAL:
-        return float
+    if type(default) is int and default < 0:
+        return int
     if type(default) is int:
-        return PositiveInt if key == "k" or key.endswith("_size") else NonNegativeInt
+        return PositiveInt if key in ("k", _SEQUENCE_LENGTH) or key.endswith("_size") else NonNegativeInt
     return type(default)

@@ -7,49 +7,99 @@ import numpy as np
 import torch
 from recbole.data.interaction import Interaction
 from recbole.data.transform import construct_transform
-from recbole.utils import InputType
+from recbole.utils import FeatureSource, FeatureType, InputType
 
 from recsys_plugins.bridge.config import Config
 from recsys_plugins.bridge.dataset import TrainingSet
-from recsys_plugins.bridge.loaders import standard_batches
-from recsys_plugins.core.histories import Histories
+from recsys_plugins.bridge.dropout import use_fast_dropout
+from recsys_plugins.bridge.features import declare_features
+from recsys_plugins.bridge.loaders import require_negatives
+from recsys_plugins.bridge.sequences import TARGET_PLACES, items_before, prefix_batches, window_batches
+from recsys_plugins.bridge.stock_classes import stock_name
 from recsys_plugins.core.query import Query
-from recsys_plugins.models.base import Scoring
+from recsys_plugins.errors import unknown
 from recsys_plugins.models.capabilities import Capabilities
 
-SEQUENTIAL_MODELS = ("BERT4Rec", "GRU4Rec", "SASRec")
+# At each place, these read only the items up to it, and then pick the last place's output by `gather_indexes`.
+CAUSAL = ("FDSA", "GRU4Rec", "GRU4RecF", "SASRec", "SASRecF")
 
 
-class Sequential(Scoring):
+class Sequential:
+    """Trains on each user's items in order, and scores any history."""
+
     capabilities = Capabilities(history=True)
-    input_type = InputType.PAIRWISE
 
     def __init__(self: Any, config: Config, dataset: TrainingSet) -> None:
-        # BERT4Rec reads field names that its transform writes into the config.
+        # A model may read field names that its transform writes into the config.
         transform = construct_transform(config)
+        items_field = dataset.iid_field + config["LIST_SUFFIX"]
+        length = config["MAX_ITEM_LIST_LENGTH"]
+        dataset.set_field_property(items_field, FeatureType.TOKEN_SEQ, FeatureSource.INTERACTION, length)
+        # A model with labels takes all features, and others those that they select.
+        labelled = config["MODEL_INPUT_TYPE"] == InputType.POINTWISE
+        fields = declare_features(dataset) if labelled or "selected_features" in config else {}
+        if "selected_features" in config:
+            config["selected_features"] = _selected(config.settings.selected_features, fields) or [dataset.iid_field]
+        if labelled or config["loss_type"] in ("BPR", None):
+            require_negatives(config)
         super().__init__(config, dataset)  # type: ignore[call-arg]
         self.config, self.dataset, self.transform = config, dataset, transform
+        if config["selected_features"] == [dataset.iid_field]:
+            self.notes = ["This data has no item features, so the item's id stood in for them."]
+        # DIEN learns to tell each item of a sequence from a negative.
+        self.negatives_field = config["NEG_PREFIX"] + items_field if stock_name(type(self)) == "DIEN" else None
 
     def batches(self: Any, rng: np.random.Generator) -> Iterator[Interaction]:
-        """Every row but a user's first is a target for the rows before it."""
-        dataset = self.dataset
-        for batch in standard_batches(self.config, dataset, rng):
-            batch = batch[torch.nonzero(batch[dataset.time_field]).flatten()]
-            if len(batch):
-                users, places = batch[self.USER_ID].numpy(), batch[dataset.time_field].long().numpy()
-                batch.update(self._sequences(dataset.histories, users, places))
-                batch = self.transform(dataset, batch)
-                # BERT4Rec divides its loss by the number of masked places, and small data may draw none.
-                if self.config["transform"] != "mask_itemseq" or batch[self.config["MASK_INDEX"]].any():
-                    yield batch
+        for batch in prefix_batches(self.config, self.dataset, rng):
+            if self.negatives_field:
+                negatives = torch.from_numpy(rng.integers(1, self.n_items, batch[self.ITEM_SEQ].shape))
+                batch[self.negatives_field] = negatives * (batch[self.ITEM_SEQ] > 0)
+            batch = self.transform(self.dataset, batch)
+            # BERT4Rec divides its loss by the number of masked places, and small data may draw none.
+            if self.config["transform"] != "mask_itemseq" or batch[self.config["MASK_INDEX"]].any():
+                yield batch
 
-    def score(self: Any, query: Query) -> torch.Tensor:
-        sequences = self._sequences(query.history, np.arange(len(query)), query.history.lengths)
-        return self.full_sort_predict(sequences.to(self.device))
+    def query_inputs(self: Any, query: Query) -> Interaction:
+        """What the stock `full_sort_predict` or `predict` needs to know of these users."""
+        inputs = items_before(self.config, query.history, np.arange(len(query)), query.history.lengths)
+        inputs[self.USER_ID] = torch.tensor(query.users, dtype=torch.long)
+        # Some models work out their loss on the way to their scores, and so read a target or negatives.
+        inputs[self.ITEM_ID] = torch.zeros(len(query), dtype=torch.long)
+        if self.negatives_field:
+            inputs[self.negatives_field] = inputs[self.ITEM_SEQ]
+        return self.transform(self.dataset, inputs) if self.config["transform"] == "inverse_itemseq" else inputs
 
-    def _sequences(self: Any, histories: Histories, rows: np.ndarray, places: np.ndarray) -> Interaction:
-        """The latest items before each place, padded on the right as RecBole expects."""
-        lengths, steps = np.minimum(places, self.max_seq_length), np.arange(self.max_seq_length)
-        starts = histories.offsets[rows] + places - lengths
-        items = histories.items.take(starts[:, None] + steps, mode="clip") * (steps < lengths[:, None])
-        return Interaction({self.ITEM_SEQ: torch.tensor(items).long(), self.ITEM_SEQ_LEN: torch.tensor(lengths)})
+
+class EveryPosition:
+    """A causal model learns from every place of a sequence in one pass, by the stock `forward` and loss."""
+
+    target_places: torch.Tensor | None = None
+
+    def __init__(self: Any, config: Config, dataset: TrainingSet) -> None:
+        super().__init__(config, dataset)  # type: ignore[call-arg]
+        one_negative = config["loss_type"] != "BPR" or config["train_neg_sample_args"]["sample_num"] == 1
+        self.in_windows = config["every_position"] and config["transform"] is None and one_negative
+        if self.in_windows:
+            use_fast_dropout(self, config["seed"])
+
+    def batches(self: Any, rng: np.random.Generator) -> Iterator[Interaction]:
+        return window_batches(self.config, self.dataset, rng) if self.in_windows else super().batches(rng)  # type: ignore[misc]
+
+    def calculate_loss(self, interaction: Interaction) -> torch.Tensor:
+        self.target_places = interaction.interaction.get(TARGET_PLACES)
+        try:
+            return super().calculate_loss(interaction)  # type: ignore[misc]
+        finally:
+            self.target_places = None
+
+    def gather_indexes(self, output: torch.Tensor, gather_index: torch.Tensor) -> torch.Tensor:
+        if self.target_places is None:
+            return super().gather_indexes(output, gather_index)  # type: ignore[misc]
+        return output.flatten(0, 1).index_select(0, self.target_places.flatten().nonzero().flatten())
+
+
+def _selected(names: list[str] | None, fields: dict[str, str]) -> list[str]:
+    for name in names or []:
+        if name not in fields:
+            raise unknown("item feature in selected_features", name, fields)
+    return [fields[name] for name in names or fields]

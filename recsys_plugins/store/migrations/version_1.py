@@ -13,6 +13,9 @@ ADDED_PROTOCOL_KEYS: dict[str, Any] = {"ties": "file"}
 # By the model's name, as in {"TwoTower": {"encoder": "pools"}}.
 ADDED_MODEL_SETTINGS: dict[str, dict[str, Any]] = {
     "CosineCF": {"max_user_events": None, "repeat_weight": 0.0},
+    **{name: {"fast_steps": False} for name in ("BPR", "LightGCN", "NeuMF")},
+    **{name: {"every_position": False} for name in ("GRU4Rec", "SASRec")},
+    "BERT4Rec": {"keep_first_item": False},
 }
 
 # For every model whose settings derive from `GradientSettings`, outside plugins included.
