@@ -19,6 +19,7 @@ _HOMES = {
     "compare": "workflows.comparing:compare",
     "export": "retrieval.export:export",
     "import_lists": "workflows.importing:import_lists",
+    "register": "models.registration:register",
     "run": "workflows.running:run",
     "run_fixed_shares": "hybrid.running:run_fixed_shares",
     "run_hybrid": "hybrid.running:run_hybrid",

@@ -1,11 +1,13 @@
 """Base classes of plugins."""
 
+from abc import ABCMeta
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from recbole.config import Config as StockConfig
 from recbole.data.interaction import Interaction
 from recbole.model.abstract_recommender import GeneralRecommender
 from recbole.utils import InputType, ModelType
@@ -139,7 +141,18 @@ class Ratings(Scoring):
         raise NotImplementedError
 
 
-class Plugin(Scoring, GeneralRecommender):
+class _BuiltEitherWay(ABCMeta):
+    """A plugin's constructor is given our Config and TrainingSet, even if its caller is stock RecBole."""
+
+    def __call__(cls: Any, config: Any, dataset: Any, *others: Any, **options: Any) -> Any:
+        if isinstance(config, StockConfig) and not isinstance(config, Config):
+            from recsys_plugins.bridge.stock_runs.conversion import from_stock  # imports the file readers
+
+            config, dataset = from_stock(cls, config, dataset)
+        return super().__call__(config, dataset, *others, **options)
+
+
+class Plugin(Scoring, GeneralRecommender, metaclass=_BuiltEitherWay):
     """A RecBole model that learns by `calculate_loss` and gradient steps.
 
     The constructor also runs when a saved model is opened, so it should only allocate. Parameters and buffers
@@ -166,7 +179,8 @@ class Plugin(Scoring, GeneralRecommender):
 
     def full_sort_predict(self, interaction: Interaction) -> torch.Tensor:
         query = self.dataset.query(interaction[self.USER_ID].cpu().numpy())
-        return torch.as_tensor(self.score(query), device=self.device).reshape(-1)
+        # A copy, since RecBole writes its mask into the scores.
+        return torch.as_tensor(self.score(query), device=self.device).to(torch.float32, copy=True).reshape(-1)
 
     def predict(self, interaction: Interaction) -> torch.Tensor:
         users, rows = interaction[self.USER_ID].unique(return_inverse=True)

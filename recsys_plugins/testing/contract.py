@@ -12,7 +12,8 @@ from recsys_plugins.data.dataset import Data
 from recsys_plugins.data.protocols import load_protocol
 from recsys_plugins.data.split import STAGES, Split
 from recsys_plugins.data.splitting.making import make_split
-from recsys_plugins.models.base import Embeddings, Ratings, Scoring
+from recsys_plugins.evaluation.metrics import per_user
+from recsys_plugins.models.base import Embeddings, Plugin, Ratings, Scoring
 from recsys_plugins.models.fitting import Recipe
 from recsys_plugins.models.registry import find_model
 from recsys_plugins.models.trained import TrainedModel
@@ -23,6 +24,7 @@ from recsys_plugins.store.experiment import Experiment
 from recsys_plugins.store.records import RunOutput
 from recsys_plugins.testing.planted import planted_data
 from recsys_plugins.testing.serving import check_serving
+from recsys_plugins.testing.stock import run_in_stock
 from recsys_plugins.workflows.jobs import Job
 from recsys_plugins.workflows.training import reopen, train_and_test
 
@@ -98,6 +100,20 @@ class ModelContract:
 
     def test_what_is_served_is_what_was_evaluated(self, tmp_path: Path) -> None:
         check_serving(Experiment.create(_planted_split(), tmp_path).save(self._trained()), tmp_path / "bundle")
+
+    def test_it_runs_in_stock_recbole(self, tmp_path: Path) -> None:
+        recipe, split = self._recipe(), _planted_split()
+        if not issubclass(recipe.model_class, Plugin):
+            return  # a model that was written for RecBole alone
+        given = recipe.settings.model_dump(mode="json", by_alias=True, exclude_unset=True)
+        theirs = run_in_stock(recipe.model_class, given, split, tmp_path)
+        assert len(theirs["model"].dataset) == len(split.parts["train"]), "It was given more than the training rows."
+        # RecBole numbers the items otherwise, so random choices fall otherwise, and the planted data is small.
+        ours, stage = self._trained(), split.stage("valid")
+        by_user = per_user(ours.valid, stage, [DEFAULT_K])[split.protocol.lead_metric]
+        here, there = by_user.mean(), theirs["valid"][split.protocol.lead_metric]
+        margin = _STANDARD_ERRORS * by_user.std() / np.sqrt(len(by_user))
+        assert abs(there - here) <= margin, f"Validation NDCG is {there:.3f} in stock RecBole and {here:.3f} here."
 
     @classmethod
     def _recipe(cls) -> Recipe:
