@@ -8,7 +8,9 @@ import typer
 from typer.core import TyperCommand, TyperOption
 
 from recsys_plugins.console import say
+from recsys_plugins.data.protocols import DEFAULT_PROTOCOL
 from recsys_plugins.errors import UserError
+from recsys_plugins.settings import DEFAULT_SEED
 from recsys_plugins.store.experiment import Experiment
 
 
@@ -37,19 +39,25 @@ app = _Application(
 
 Format = Literal["markdown", "csv", "latex", "json"]
 
-DatasetOption = Annotated[
-    str, typer.Option("--dataset", help="A known name, a table file, a folder or a dataset YAML.")
+_DATASET = "A known name, a table file, a pattern such as 'logs/*.csv', a folder or a dataset YAML."
+_PROTOCOL = "loo, ratio, ncf, time, next-basket, ratings, cold-users, cold-items or a YAML file."
+_SEED = "The models' seed. The split's is protocol.seed."
+
+DatasetOption = Annotated[str, typer.Option("--dataset", help=_DATASET)]
+ProtocolOption = Annotated[str, typer.Option("--protocol", help=_PROTOCOL)]
+# Left open, these three may come from a RecBole file in --config.
+OpenDatasetOption = Annotated[str | None, typer.Option("--dataset", help=f"{_DATASET} By default ml-100k.")]
+OpenProtocolOption = Annotated[
+    str | None, typer.Option("--protocol", help=f"{_PROTOCOL} By default {DEFAULT_PROTOCOL}.")
 ]
-ProtocolOption = Annotated[
-    str, typer.Option("--protocol", help="loo, ratio, ncf, time, ratings, cold-users, cold-items or a YAML file.")
-]
+OpenSeedOption = Annotated[int | None, typer.Option("--seed", help=f"{_SEED} By default {DEFAULT_SEED}.")]
 SetOption = Annotated[
     list[str] | None,
     typer.Option(
         "--set", metavar="KEY=VALUE", help="Repeatable. KEY is <Model>.<parameter>, dataset.<key> or protocol.<key>."
     ),
 ]
-SeedOption = Annotated[int, typer.Option("--seed", help="The models' seed. The split's is protocol.seed.")]
+SeedOption = Annotated[int, typer.Option("--seed", help=_SEED)]
 OutOption = Annotated[Path, typer.Option("--out", help="Where experiments live.")]
 ExperimentOption = Annotated[
     Path | None, typer.Option("--experiment", help="An experiment's folder. By default, the one last run in --out.")
@@ -58,7 +66,7 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON documen
 ModelArgument = Annotated[str, typer.Argument(help="A model's name, or path/to/file.py:Class.")]
 ModelConfigOption = Annotated[
     list[Path] | None,
-    typer.Option("--config", help="Repeatable. A model's settings, such as the <Model>.yaml that 'recsys tune' saves."),
+    typer.Option("--config", help="Repeatable. A model's settings, as 'recsys tune' saves them, or RecBole's YAML."),
 ]
 JobsOption = Annotated[int, typer.Option("--jobs", help="Train this many at once, in processes that share the cores.")]
 SchedulerOption = Annotated[

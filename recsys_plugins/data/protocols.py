@@ -77,6 +77,11 @@ class Protocol(Settings):
         None, description="Train again with the validation rows before test. By default, where rivals would know them."
     )
     topk: Annotated[list[Depth], CommaList] = Field([DEFAULT_K], min_length=1, description="The metrics' cut-offs.")
+    valid_metric: str | None = Field(
+        None,
+        pattern=r"^(recall|mrr|ndcg|hit|precision|map)@[0-9]+$",
+        description="What early stopping, tuning and tests look at, such as `recall@20`. By default NDCG.",
+    )
     depth: Depth = Field(100, description="The length of the saved lists.")
     seed: int = Field(DEFAULT_SEED, ge=0, le=MAX_SEED, description="The seed of the split, which is not the models'.")
 
@@ -84,6 +89,8 @@ class Protocol(Settings):
     def _fits_together(self) -> Self:
         if self.valid_fraction + self.test_fraction >= 1:
             raise ValueError("valid_fraction and test_fraction leave nothing to train on")
+        if self.lead_k not in self.topk:
+            raise ValueError(f"valid_metric needs its cut-off, {self.lead_k}, in topk")
         if self.known_items and self.split != "cold-users":
             raise ValueError("known_items belongs to the cold-users protocol")
         if self.hold_out != "last" and self.split != "leave-one-out":
@@ -130,12 +137,14 @@ class Protocol(Settings):
 
     @property
     def lead_k(self) -> int:
+        if self.valid_metric:
+            return int(self.valid_metric.partition("@")[2])
         return DEFAULT_K if DEFAULT_K in self.topk else self.topk[0]
 
     @property
     def lead_metric(self) -> str:
         """What early stopping, tuning and significance tests look at."""
-        return f"ndcg@{self.lead_k}"
+        return f"{(self.valid_metric or 'ndcg').partition('@')[0]}@{self.lead_k}"
 
     @property
     def list_depth(self) -> int:

@@ -11,7 +11,8 @@ _FILE = "unfinished.json"
 def begin_attempt(out: Path | str, dataset: object) -> None:
     """Marked beforehand, since a command that is killed can mark nothing."""
     if any(Path(out).glob("*/runs")):
-        write_document(Path(out) / _FILE, {"dataset": str(dataset) if isinstance(dataset, str | Path) else "a table"})
+        named = "its dataset" if dataset is None else str(dataset) if isinstance(dataset, str | Path) else "a table"
+        write_document(Path(out) / _FILE, {"dataset": named})
 
 
 def end_attempt(out: Path | str) -> None:

@@ -7,19 +7,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from recsys_plugins.console import say
-from recsys_plugins.data.loading import Source, load_data
-from recsys_plugins.data.protocols import PRESETS, load_protocol
+from recsys_plugins.data.loading import DEFAULT_DATASET, Source, load_data
+from recsys_plugins.data.protocols import DEFAULT_PROTOCOL, PRESETS, load_protocol
 from recsys_plugins.data.split import Split
 from recsys_plugins.data.splitting.making import make_split, require_all_stages
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.evaluation.fallback import with_chosen_fallback
 from recsys_plugins.models.code import own_digest
-from recsys_plugins.settings import MAX_SEED, merge, nest, read_yaml, validate
+from recsys_plugins.settings import DEFAULT_SEED, MAX_SEED, merge, nest, read_yaml, validate
 from recsys_plugins.storage import fingerprint
 from recsys_plugins.store.attempts import end_attempt
 from recsys_plugins.store.experiment import Experiment, experiments_in
 from recsys_plugins.store.origin import save_origin
 from recsys_plugins.store.records import HYBRID, is_hybrid_name, library_versions
+from recsys_plugins.workflows.request import Request
 
 if TYPE_CHECKING:
     from recsys_plugins.models.registry import ModelSpec
@@ -165,3 +166,20 @@ def prepare_experiment(
     say(f"{summary.interactions:,} interactions of {summary.users:,} users with {summary.items:,} items{dropped}.")
     say(f"Experiment: {experiment.path}")
     return experiment
+
+
+def settle(
+    models: Sequence[Model], request: Request
+) -> tuple[Source, str | Path, Mapping[str, Any], int, Sequence[Path | str]]:
+    """The dataset, protocol, settings, seed and configs, after RecBole's files among the last and then the defaults."""
+    if request.configs:
+        from recsys_plugins.workflows.recbole_yaml.files import with_recbole_files  # imports torch
+
+        request = with_recbole_files(request, models)
+    return (
+        DEFAULT_DATASET if request.dataset is None else request.dataset,
+        DEFAULT_PROTOCOL if request.protocol is None else request.protocol,
+        request.settings,
+        DEFAULT_SEED if request.seed is None else request.seed,
+        request.configs,
+    )

@@ -8,14 +8,13 @@ from typing import Any
 import pandas as pd
 
 from recsys_plugins.console import say
-from recsys_plugins.data.loading import DEFAULT_DATASET, Source
-from recsys_plugins.data.protocols import DEFAULT_PROTOCOL
-from recsys_plugins.settings import DEFAULT_SEED
+from recsys_plugins.data.loading import Source
 from recsys_plugins.store.attempts import begin_attempt
 from recsys_plugins.store.experiment import DEFAULT_OUT, TUNED_SUFFIX, Experiment, Run
 from recsys_plugins.workflows.executors import Workers
-from recsys_plugins.workflows.jobs import Model, plan_jobs, prepare_experiment, seeds_from
+from recsys_plugins.workflows.jobs import Model, plan_jobs, prepare_experiment, seeds_from, settle
 from recsys_plugins.workflows.repeating import Repeats, train_all
+from recsys_plugins.workflows.request import Request
 from recsys_plugins.workflows.tracking import Tracker
 
 
@@ -48,10 +47,10 @@ class Results:
 
 def run(
     models: Model | Sequence[Model],
-    dataset: Source = DEFAULT_DATASET,
-    protocol: str | Path = DEFAULT_PROTOCOL,
+    dataset: Source | None = None,
+    protocol: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
-    seed: int = DEFAULT_SEED,
+    seed: int | None = None,
     out: Path | str = DEFAULT_OUT,
     *,
     seeds: int = 1,
@@ -65,22 +64,28 @@ def run(
     Args:
         models: Each a name, `path/to/file.py:Class` or a class. A class that is defined in a notebook or in the
             main script trains in this process, and only this process can open its model again.
-        dataset: A known name, a DataFrame, or the path of a table, a folder or a dataset YAML.
-        protocol: A preset's name or a YAML file.
+        dataset: A known name, a DataFrame, or the path of a table, a folder or a dataset YAML. By default ml-100k.
+        protocol: A preset's name or a YAML file. By default loo.
         settings: The keys of `--set`, such as `{"BPR.epochs": 20, "protocol.topk": [10, 20]}`.
-        seed: The models' seed. The split's is `protocol.seed`.
+        seed: The models' seed, by default 2020. The split's is `protocol.seed`.
         out: The folder in which experiments are saved.
         seeds: How many seeds to train under, counted up from `seed`. The first gives the model's run.
-        configs: Files of settings, each named after its model. `settings` wins over them.
+        configs: Files of settings, each named after its model, or RecBole's own YAML files, which may also give
+            the dataset, protocol and seed. The other arguments win over them.
         jobs: How many local processes train at once.
         scheduler: The address of a Dask scheduler, whose workers then train.
         track: True or a tracking URI, to log to MLflow.
     """
     begin_attempt(out, dataset)
+    models = [models] if isinstance(models, str | type) else models
+    dataset, protocol, settings, seed, configs = settle(
+        models, Request(dataset, protocol, settings or {}, seed, configs)
+    )
+    begin_attempt(out, dataset)  # again, now that the dataset has a name
     workers, tracker = Workers(jobs, scheduler), Tracker(track, out)
-    planned = plan_jobs([models] if isinstance(models, str | type) else models, settings or {}, seed, configs)
+    planned = plan_jobs(models, settings, seed, configs)
     trainings = [Repeats(job, seeds_from(seed, seeds)) for job in planned]
-    experiment = prepare_experiment(dataset, protocol, settings or {}, out)
+    experiment = prepare_experiment(dataset, protocol, settings, out)
     with workers.able_to_run(planned).start(experiment.split, len(planned) * seeds) as execute:
         train_all(trainings, experiment, execute, tracker)
     runs = [training.first for training in trainings if training.first]

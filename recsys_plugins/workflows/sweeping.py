@@ -11,16 +11,24 @@ from typing import Any
 import pandas as pd
 
 from recsys_plugins.console import say
-from recsys_plugins.data.loading import DEFAULT_DATASET, Source
-from recsys_plugins.data.protocols import DEFAULT_PROTOCOL
+from recsys_plugins.data.loading import Source
 from recsys_plugins.errors import UserError
 from recsys_plugins.evaluation.metrics import per_user
 from recsys_plugins.evaluation.statistics import Interval, bootstrap_interval
-from recsys_plugins.settings import DEFAULT_SEED
 from recsys_plugins.store.documents import read_document, write_document
 from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment, Run, dated_name
 from recsys_plugins.workflows.executors import Workers
-from recsys_plugins.workflows.jobs import MAX_JOBS, Job, Model, describe_values, own_key, plan_jobs, prepare_experiment
+from recsys_plugins.workflows.jobs import (
+    MAX_JOBS,
+    Job,
+    Model,
+    describe_values,
+    own_key,
+    plan_jobs,
+    prepare_experiment,
+    settle,
+)
+from recsys_plugins.workflows.request import Request
 from recsys_plugins.workflows.tasks import Failure
 from recsys_plugins.workflows.tracking import Tracker
 
@@ -102,10 +110,10 @@ def saved_sweeps(experiment: Experiment) -> list[Sweep]:
 def sweep(
     model: Model,
     over: Mapping[str, Sequence[Any]],
-    dataset: Source = DEFAULT_DATASET,
-    protocol: str | Path = DEFAULT_PROTOCOL,
+    dataset: Source | None = None,
+    protocol: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
-    seed: int = DEFAULT_SEED,
+    seed: int | None = None,
     out: Path | str = DEFAULT_OUT,
     *,
     together: bool = False,
@@ -123,15 +131,18 @@ def sweep(
 
     The other arguments are those of `run`.
     """
+    dataset, protocol, settings, seed, configs = settle(
+        [model], Request(dataset, protocol, settings or {}, seed, configs)
+    )
     workers, tracker = Workers(jobs, scheduler), Tracker(track, out)
-    (base,) = plan_jobs([model], settings or {}, seed, configs)
+    (base,) = plan_jobs([model], settings, seed, configs)
     keys = [own_key(base.model, key) for key in over]
     if len(set(keys)) < len(keys):
         raise UserError("Name each setting in only one --over.")
     planned = [base.with_settings(dict(zip(keys, row, strict=True))) for row in _rows(list(over.values()), together)]
     from recsys_plugins.workflows.training import train_and_test  # imports torch
 
-    experiment = prepare_experiment(dataset, protocol, settings or {}, out)
+    experiment = prepare_experiment(dataset, protocol, settings, out)
     group = f"sweeps/{dated_name(base.model)}"
     points: dict[int, SweepPoint] = {}
     with workers.able_to_run(planned).start(experiment.split, len(planned)) as execute:

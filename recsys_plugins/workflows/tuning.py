@@ -8,17 +8,16 @@ from typing import Any
 import pandas as pd
 from ruamel.yaml import YAML
 
-from recsys_plugins.data.loading import DEFAULT_DATASET, Source
-from recsys_plugins.data.protocols import DEFAULT_PROTOCOL
+from recsys_plugins.data.loading import Source
 from recsys_plugins.errors import UserError
-from recsys_plugins.settings import DEFAULT_SEED
 from recsys_plugins.storage import atomic_file
 from recsys_plugins.store.attempts import begin_attempt, end_attempt
 from recsys_plugins.store.experiment import DEFAULT_OUT, Run
 from recsys_plugins.store.trials import SavedSearch, Trial
 from recsys_plugins.workflows.executors import Workers
-from recsys_plugins.workflows.jobs import MAX_JOBS, Job, Model, describe_values, plan_jobs, prepare_experiment
+from recsys_plugins.workflows.jobs import MAX_JOBS, Job, Model, describe_values, plan_jobs, prepare_experiment, settle
 from recsys_plugins.workflows.repeating import train_all
+from recsys_plugins.workflows.request import Request
 from recsys_plugins.workflows.running import Results
 from recsys_plugins.workflows.spaces import pinned_keys, search_space
 from recsys_plugins.workflows.tracking import Tracker
@@ -68,10 +67,10 @@ class Tuned:
 def tune(
     model: Model,
     trials: int = DEFAULT_TRIALS,
-    dataset: Source = DEFAULT_DATASET,
-    protocol: str | Path = DEFAULT_PROTOCOL,
+    dataset: Source | None = None,
+    protocol: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
-    seed: int = DEFAULT_SEED,
+    seed: int | None = None,
     out: Path | str = DEFAULT_OUT,
     *,
     space: Mapping[str, Any] | Path | str | None = None,
@@ -95,10 +94,13 @@ def tune(
     The other arguments are those of `run`. A setting in `settings` is fixed, and leaves the search.
     """
     begin_attempt(out, dataset)
+    dataset, protocol, settings, seed, configs = settle(
+        [model], Request(dataset, protocol, settings or {}, seed, configs)
+    )
+    begin_attempt(out, dataset)  # again, now that the dataset has a name
     workers, tracker = Workers(jobs, scheduler), Tracker(track, out)
     if not 1 <= trials <= MAX_JOBS or batch < 1:
         raise UserError(f"--trials must be from 1 to {MAX_JOBS:,}, and --batch 1 or more.")
-    settings = settings or {}
     (base,) = plan_jobs([model], settings, seed, configs)
     searched = search_space(base, space, pinned_keys(base, settings))
     experiment = prepare_experiment(dataset, protocol, settings, out)

@@ -8,11 +8,9 @@ from recsys_plugins.cli import app as options
 from recsys_plugins.cli.formats import print_tables
 from recsys_plugins.cli.output import print_json
 from recsys_plugins.cli.results import print_results
-from recsys_plugins.data.loading import DEFAULT_DATASET
-from recsys_plugins.data.protocols import DEFAULT_PROTOCOL
 from recsys_plugins.errors import UserError
 from recsys_plugins.report.tables import seeds_table
-from recsys_plugins.settings import DEFAULT_SEED, parse_assignments
+from recsys_plugins.settings import parse_assignments
 from recsys_plugins.store.experiment import DEFAULT_OUT
 from recsys_plugins.workflows import running
 
@@ -20,11 +18,11 @@ from recsys_plugins.workflows import running
 @options.app.command()
 def run(
     models: Annotated[list[str], typer.Argument(help="Model names, or path/to/file.py:Class.")],
-    dataset: options.DatasetOption = DEFAULT_DATASET,
-    protocol: options.ProtocolOption = DEFAULT_PROTOCOL,
+    dataset: options.OpenDatasetOption = None,
+    protocol: options.OpenProtocolOption = None,
     assignments: options.SetOption = None,
     configs: options.ModelConfigOption = None,
-    seed: options.SeedOption = DEFAULT_SEED,
+    seed: options.OpenSeedOption = None,
     seeds: Annotated[int, typer.Option(help="Train under this many seeds, and show the spread.")] = 1,
     jobs: options.JobsOption = 1,
     scheduler: options.SchedulerOption = None,

@@ -9,11 +9,9 @@ from recsys_plugins.cli import app as options
 from recsys_plugins.cli.formats import print_tables
 from recsys_plugins.cli.output import print_json, print_line
 from recsys_plugins.console import say
-from recsys_plugins.data.loading import DEFAULT_DATASET
-from recsys_plugins.data.protocols import DEFAULT_PROTOCOL
 from recsys_plugins.errors import UserError
 from recsys_plugins.report.tables import sweep_table
-from recsys_plugins.settings import DEFAULT_SEED, parse_assignments, parse_value
+from recsys_plugins.settings import parse_assignments, parse_value
 from recsys_plugins.store.experiment import DEFAULT_OUT
 from recsys_plugins.workflows import sweeping
 
@@ -28,11 +26,11 @@ def sweep(
     together: Annotated[
         bool, typer.Option("--together", help="Run all first values, then all second ones, not every combination.")
     ] = False,
-    dataset: options.DatasetOption = DEFAULT_DATASET,
-    protocol: options.ProtocolOption = DEFAULT_PROTOCOL,
+    dataset: options.OpenDatasetOption = None,
+    protocol: options.OpenProtocolOption = None,
     assignments: options.SetOption = None,
     configs: options.ModelConfigOption = None,
-    seed: options.SeedOption = DEFAULT_SEED,
+    seed: options.OpenSeedOption = None,
     jobs: options.JobsOption = 1,
     scheduler: options.SchedulerOption = None,
     track: options.TrackOption = False,

@@ -11,10 +11,8 @@ from recsys_plugins.cli.formats import print_tables
 from recsys_plugins.cli.output import print_json
 from recsys_plugins.cli.results import print_results
 from recsys_plugins.console import say
-from recsys_plugins.data.loading import DEFAULT_DATASET
-from recsys_plugins.data.protocols import DEFAULT_PROTOCOL
 from recsys_plugins.report.tables import trials_table
-from recsys_plugins.settings import DEFAULT_SEED, parse_assignments
+from recsys_plugins.settings import parse_assignments
 from recsys_plugins.store.experiment import DEFAULT_OUT
 from recsys_plugins.workflows import tuning
 
@@ -28,11 +26,11 @@ def tune(
     batch: Annotated[
         int, typer.Option(help="Trials proposed together, and so the most that run at once.")
     ] = tuning.DEFAULT_BATCH,
-    dataset: options.DatasetOption = DEFAULT_DATASET,
-    protocol: options.ProtocolOption = DEFAULT_PROTOCOL,
+    dataset: options.OpenDatasetOption = None,
+    protocol: options.OpenProtocolOption = None,
     assignments: options.SetOption = None,
     configs: options.ModelConfigOption = None,
-    seed: options.SeedOption = DEFAULT_SEED,
+    seed: options.OpenSeedOption = None,
     jobs: options.JobsOption = 1,
     scheduler: options.SchedulerOption = None,
     track: options.TrackOption = False,

@@ -64,7 +64,7 @@ def read_events(interactions: list[Opened], spec: DatasetSpec) -> Data:
         events, low_rated = events[~low], events[low]
         dropped[f"rating below {spec.min_rating:g}"] = len(low_rated)
     rare_items = []
-    if max(spec.min_user_interactions, spec.min_item_interactions) > 1:
+    if max(spec.min_user_interactions, spec.min_item_interactions) > 1 or spec.user_counts or spec.item_counts:
         items, events = set(events["item_id"].unique()), active_core(events, spec, dropped)
         rare_items = sorted(items - set(events["item_id"].unique()))
     for column in events.columns.intersection([*ID_COLUMNS.values(), "basket"]):

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from recsys_plugins.data.dates import as_dates
+from recsys_plugins.data.reading.intervals import within
 from recsys_plugins.data.reading.spec import ID_COLUMNS, DatasetSpec, Filter
 from recsys_plugins.data.reading.table import Table
 from recsys_plugins.data.reading.times import times
@@ -30,6 +31,8 @@ def failing_rows(table: Table, column: str, rule: Filter, spec: DatasetSpec) -> 
             yield numbers(table, column).to_numpy() < rule.min, f"{column} below {rule.min:g}"
         if rule.max is not None:
             yield numbers(table, column).to_numpy() > rule.max, f"{column} above {rule.max:g}"
+    if rule.within:
+        yield ~within(numbers(table, column).to_numpy(), rule.within), f"{column} outside {rule.within}"
     if rule.one_of or rule.none_of or rule.not_starting_with:
         text = texts(table, column).fillna("")
         if rule.one_of:
@@ -53,7 +56,7 @@ def _dates(table: Table, column: str, spec: DatasetSpec) -> np.ndarray:
 
 
 def active_core(events: pd.DataFrame, spec: DatasetSpec, dropped: Counter[str]) -> pd.DataFrame:
-    """Drop users and items in turn until all have enough different partners."""
+    """Drop users and items in turn until all have enough different partners, and a number of rows in range."""
     codes = {role: events[name].cat.codes.to_numpy() for role, name in ID_COLUMNS.items()}
     first = ~events.duplicated(list(ID_COLUMNS.values())).to_numpy()
     least = {"user": spec.min_user_interactions, "item": spec.min_item_interactions}
@@ -64,4 +67,13 @@ def active_core(events: pd.DataFrame, spec: DatasetSpec, dropped: Counter[str]) 
             enough = np.bincount(owners[rows], first[rows])[owners[rows]] >= least[role]
             dropped[f"{role} with fewer than {least[role]} interactions"] += int((~enough).sum())
             rows = rows[enough]
+        # Both sides are counted before either is dropped, as in RecBole. With upper bounds the order matters.
+        kept = np.ones(len(rows), bool)
+        for role, owners in codes.items():
+            if interval := getattr(spec, f"{role}_counts"):
+                counts = np.bincount(owners[rows], None if spec.count_repeats else first[rows])
+                outside = kept & ~within(counts, interval)[owners[rows]]
+                dropped[f"{role} whose number of rows is outside {interval}"] += int(outside.sum())
+                kept &= ~outside
+        rows = rows[kept]
     return events.iloc[rows]

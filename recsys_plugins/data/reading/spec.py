@@ -10,6 +10,7 @@ import pandas as pd
 from pydantic import BeforeValidator, Field, PlainValidator, PositiveInt, field_validator, model_validator
 
 from recsys_plugins.data.features import FeatureColumns, Names
+from recsys_plugins.data.reading.intervals import Intervals
 from recsys_plugins.settings import Settings, read_yaml
 
 Source: TypeAlias = str | Path | pd.DataFrame
@@ -110,6 +111,7 @@ class Filter(Settings):
 
     min: Bound | None = Field(None, description="The lowest number or the earliest date.")
     max: Bound | None = Field(None, description="The highest number or the latest date, which is kept whole.")
+    within: Intervals | None = Field(None, description="The numbers that are kept, such as `(0,1];[4,5]`.")
     one_of: Names = Field([], description="The only values that are kept.")
     none_of: Names = Field([], description="Values that are dropped.")
     not_starting_with: Names = Field([], description="Values with these beginnings are dropped.")
@@ -143,6 +145,9 @@ class DatasetSpec(Format):
     min_user_interactions: PositiveInt = Field(1, description="Users with fewer different items are dropped.")
     min_item_interactions: PositiveInt = Field(1, description="Items with fewer different users are dropped.")
     check_plausibility: bool = Field(True, description="Refuse all-different items, or users who have every item.")
+    user_counts: Intervals | None = Field(None, description="Only users with so many rows are kept, as in `[5,100]`.")
+    item_counts: Intervals | None = Field(None, description="Only items with so many rows are kept.")
+    count_repeats: bool = Field(True, description="Whether those two count each row of a repeated pair, or only one.")
     users: Annotated[SideFile | None, BeforeValidator(_as_file)] = Field(None, description="The users' features.")
     items: Annotated[SideFile | None, BeforeValidator(_as_file)] = Field(None, description="The items' features.")
 
