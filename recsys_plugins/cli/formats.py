@@ -17,8 +17,8 @@ from recsys_plugins.report.tables import Table, cell_text
 from recsys_plugins.storage import FORMULA_START, atomic_file
 
 _SUFFIXES: dict[str, Format] = {".md": "markdown", ".csv": "csv", ".tex": "latex", ".json": "json"}
-# LaTeX's smaller sizes, each with about how many characters then fit across a page of its article class.
-_LATEX_SIZES = {"": 62, r"\footnotesize": 88, r"\scriptsize": 100}
+# Shrinks a wide table to the page. Without the graphicx package, it does nothing.
+_LATEX_FIT = r"\providecommand{\resizebox}[3]{#3}\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 
 _MARKDOWN_MARKUP = re.compile(r"[\\`*_<>|&~$#]|\](?=[(\[:])|(?<=\w):(?=\S)|(?<=www)\.|@(?=[^\d\s])|^[-+](?=\s)")
 _LATEX_ESCAPES = str.maketrans(
@@ -122,23 +122,14 @@ def latex(heading: str, tables: Sequence[Table]) -> str:
             r"\begin{table}",
             r"\centering",
             rf"\caption{{{escape(caption)}}}",
-            *_latex_size(table),
+            _LATEX_FIT,
             rf"\begin{{tabular}}{{{('l' * table.left).ljust(len(table.header), 'r')}}}",
             *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
-            r"\end{tabular}",
+            r"\end{tabular}}",
             r"\end{table}",
             "",
         ]
     return "\n".join(lines)
-
-
-def _latex_size(table: Table) -> list[str]:
-    """What makes a wide table fit the page."""
-    width = sum(
-        max(len(cell_text(cell)) for cell in column) + 2 for column in zip(table.header, *table.rows, strict=True)
-    )
-    size = next((size for size, fits in _LATEX_SIZES.items() if width <= fits), r"\tiny")
-    return [size + r"\setlength{\tabcolsep}{3pt}"] if size else []
 
 
 def _cells(table: Table, escape: Callable[[Any], str], bold_on: str, bold_off: str) -> list[list[str]]:

@@ -36,7 +36,8 @@ def _forget_loaded() -> None:
 
 def _import_from(folder: Path) -> None:
     """Let a plugin import the modules beside it. They come last, so that none hides a library."""
-    sys.path[:] = [entry for entry in sys.path if entry not in _added_to_path]
+    for added in set(_added_to_path) & set(sys.path):
+        del sys.path[-1 - sys.path[::-1].index(added)]  # an earlier entry is the user's own
     _added_to_path[:] = [] if str(folder) in sys.path else [str(folder)]
     sys.path.extend(_added_to_path)
 

@@ -1,5 +1,6 @@
 """The saved results of `recsys bench-index`, and their plot. Imports neither FAISS nor torch."""
 
+from os.path import getmtime
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 CROSSOVER_GAIN = 2
+_SUFFIX = "-benchmark.json"
 
 
 class Point(Latency):
@@ -84,7 +86,7 @@ class IndexBenchmark(Settings):
 
     def save(self, run: Run) -> tuple[Path, Path]:
         """The paths of the figures and of the plot."""
-        path = _path_of(run)
+        path = run.experiment.path / INDEX_FOLDER / f"{run.path.name}{_SUFFIX}"
         write_json(path, self.model_dump(), FORMAT_VERSION)
         with atomic_file(plot := path.with_suffix(".html")) as draft:
             self.figure().write_html(draft)
@@ -92,10 +94,7 @@ class IndexBenchmark(Settings):
 
     @classmethod
     def load(cls, run: Run) -> Self | None:
-        """The run's latest benchmark, if it has one."""
-        path = _path_of(run)
-        return cls(**read_json(path, FORMAT_VERSION)) if path.is_file() else None
-
-
-def _path_of(run: Run) -> Path:
-    return run.experiment.path / INDEX_FOLDER / f"{run.path.name}-benchmark.json"
+        """The latest benchmark of this run, or of an earlier one with the same settings, seed and lists."""
+        # A run's folder name ends in its identity.
+        paths = list((run.experiment.path / INDEX_FOLDER).glob(f"*-{run.identity}{_SUFFIX}"))
+        return cls(**read_json(max(paths, key=getmtime), FORMAT_VERSION)) if paths else None

@@ -138,8 +138,9 @@ def compare(
     }
     gaps = differences_from(values[base], {name: values[name] for name in order if name != base})
     winner, reason = choose_winner({name: runs[name] for name in order if name not in same_as}, figures, ranked_by)
-    rivals = {name: values[name] for name in order if name != winner and name not in same_as}
-    verdict = give_verdict(winner, reason, metric, tests[winner][metric], differences_from(values[winner], rivals))
+    from_winner = differences_from(values[winner], {name: values[name] for name in order if name != winner})
+    rivals = {name: gap for name, gap in from_winner.items() if name not in same_as}
+    verdict = give_verdict(winner, reason, metric, tests[winner][metric], rivals)
 
     catalogue = Catalogue(split)
     groups: dict[str, list[Group]] = {"activity": by_activity(stage), "items": by_popularity(stage, catalogue.head)}

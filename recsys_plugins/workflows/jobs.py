@@ -109,7 +109,8 @@ def seeds_from(seed: int, count: int) -> range:
 
 def _job(spec: "ModelSpec", overrides: Mapping[str, Any], seed: int) -> Job:
     _name_settings_files(spec)
-    settings, code = spec.settings(overrides).model_dump(mode="json", by_alias=True), spec.code and spec.code.digests
+    settings = spec.settings(overrides).model_dump(mode="json", by_alias=True)
+    code = spec.code.digests if spec.code else None
     implementation = fingerprint(code, spec.token, own_digest(), library_versions())
     return Job(spec.name, spec.source, settings, seed, code, implementation)
 

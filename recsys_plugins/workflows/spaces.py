@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from recsys_plugins.console import say
 from recsys_plugins.errors import UserError
 from recsys_plugins.models.settings import Range, SearchSpace
 from recsys_plugins.settings import read_yaml, validate
@@ -33,6 +34,7 @@ def search_space(job: Job, given: Mapping[str, Any] | Path | str | None, pinned:
     elif not isinstance(given, Mapping):
         if not Path(given).is_file():
             raise UserError(f"The search space {given} does not exist.")
+        say(f"Read the search space from {given}.")
         given = read_yaml(Path(given))
     entries = {own_key(job.model, str(key)): values for key, values in given.items()}
     space = {key: _checked(job, key, values) for key, values in sorted(entries.items()) if key not in pinned}

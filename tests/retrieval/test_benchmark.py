@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from recsys_plugins.retrieval.measurements import IndexBenchmark, Measurement
+from recsys_plugins.store.records import RunOutput
 from tests.helpers import recsys
 
 
@@ -24,6 +25,10 @@ def test_bench_index_measures_real_and_synthetic_catalogues_and_saves_them(shop)
     assert json.loads(Path(document["path"]).read_text())["format_version"] == 1
     assert shop.path in Path(document["plot"]).parents and "synthetic" in Path(document["plot"]).read_text("utf-8")
     assert IndexBenchmark.load(shop.run("ALS")).model_dump()["measurements"] == rows
+
+    first = shop.run("ALS")
+    again = RunOutput(first.record, first.lists("valid"), first.lists("test"), first.weights())
+    assert IndexBenchmark.load(shop.save(again, "again")) == IndexBenchmark.load(first)
 
 
 @pytest.mark.parametrize(
