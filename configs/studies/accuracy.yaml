@@ -5,7 +5,7 @@ datasets:
   - {name: ML-100K, dataset: ml-100k}
   - {name: Rebuilt ML-1M, dataset: ml-1m-rebuilt}  # `ml-1m` downloads the published one
   - {name: Rebuilt ML-1M in file order, dataset: ml-1m-rebuilt, settings: {protocol.ties: file}}
-  - {name: Online Retail, dataset: ../datasets/online-retail.yaml}
+  - {name: Online Retail, dataset: online-retail, settings: {dataset.items: {text: [Description]}}}
   - {name: Book-Crossing, dataset: book-crossing}
   - {name: Dense Book-Crossing, dataset: book-crossing-dense}
 protocol: loo

@@ -108,6 +108,7 @@ class Run:
         return Lists.load(self.path / f"{stage}_topk.parquet", self.split.user_ids, self.split.item_ids)
 
     def weights(self) -> dict[str, np.ndarray]:
+        """A model's learnt state, by the keys of `bridge.weights.capture`."""
         with reading(path := self.path / "weights.safetensors"):
             return load_file(path)
 
@@ -201,6 +202,7 @@ class Experiment:
 
     @cached_property
     def split(self) -> Split:
+        """The rows, ids and features that all runs share. Raises a `UserError` if its files are damaged."""
         return load_split(self.path / "split")
 
     @cached_property

@@ -46,12 +46,20 @@ def import_lists(
     valid: ListSource | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Run:
-    """Each table has a user, an item, and a rank or a score. Only a run with `valid` lists can be mixed."""
+    """Save another program's lists as a run of `experiment`, as `recsys import-lists` does.
+
+    Args:
+        experiment: The one whose split the lists were made from.
+        name: What tables call the run.
+        test: A DataFrame or file with a user, an item, and a rank or a score in each row.
+        valid: The same for validation. Only a run that has it can be mixed.
+        settings: How to read the files, such as `{"dataset.columns.score": "prediction"}`.
+    """
     name, split = name.strip(), experiment.split
     _check_name(experiment, name)
     by_scope = scopes(settings or {})
-    if strangers := sorted(by_scope.keys() - {_SCOPE}):
-        raise unknown("prefix of a setting", strangers[0], [_SCOPE])
+    if others := sorted(by_scope.keys() - {_SCOPE}):
+        raise unknown("prefix of a setting", others[0], [_SCOPE])
     form = validate(ListFormat, by_scope.get(_SCOPE, {}), _SCOPE)
 
     sources: dict[StageName, ListSource | None] = {"valid": valid, "test": test}
@@ -95,8 +103,8 @@ def _read_lists(source: ListSource, form: ListFormat, split: Split, stage: Stage
     rows = pd.DataFrame(index=table.frame.index)
     for role, catalogue in {"user": split.user_ids, "item": split.item_ids}.items():
         rows[role] = catalogue.numbers(ids(table, columns[role]))
-        mend = "Make the lists from this experiment's split/train.parquet, with the ids that it holds."
-        table.refuse(columns[role], rows[role] == 0, f"is no {role} of this split. {mend}")
+        advice = "Make the lists from this experiment's split/train.parquet, with the ids that it holds."
+        table.refuse(columns[role], rows[role] == 0, f"is no {role} of this split. {advice}")
     table.refuse(columns["item"], rows.duplicated(), "is in this user's list twice. Keep one row.")
     rows = _in_order(rows, table, form.columns)
 

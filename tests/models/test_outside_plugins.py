@@ -83,3 +83,17 @@ def test_a_models_settings_show_its_config_file():
     Path("configs/models/CosineCF.yaml").write_text("k: 7")
     assert recsys("models", "cosinecf", "--json").json["models"][0]["settings"]["k"] == 7
     assert "10 to 1000, log scale" in recsys("models", "CosineCF").stdout
+
+
+def test_a_models_settings_are_described():
+    described = (
+        EXAMPLE.read_text()
+        + """
+from pydantic import Field
+class Mine(PureSVD):
+    class Settings(PureSVD.Settings):
+        depth: int = Field(2, description="How deep it digs.")
+"""
+    )
+    Path("mine.py").write_text(described)
+    assert "How deep it digs." in recsys("models", "mine.py:Mine").stdout
