@@ -27,7 +27,7 @@ class Form:
 
     query: Callable[[Any, Inputs], Tensor] = lambda model, given: model(given.items, given.lengths)
     items: Callable[[Any], Tensor] = lambda model: model.item_embedding.weight
-    portable: bool = True  # false if `forward` leaves torch or loops over a tensor's values, which ONNX cannot hold
+    portable: bool = True  # false if `forward` leaves torch, loops over values or reads `.data`, which ONNX cannot hold
 
 
 def _masked_query(model: Any, given: Inputs) -> Tensor:
@@ -57,7 +57,7 @@ FORMS: dict[str, Form] = {
     "HRM": Form(lambda model, given: model(given.items, given.user, given.lengths), portable=False),
     "NextItNet": Form(lambda model, given: model(given.items)),
     "NPE": Form(lambda model, given: model(given.items, given.user), lambda model: model.item_embedding.weight.relu()),
-    "SHAN": Form(lambda model, given: model(given.latest, given.user)),
+    "SHAN": Form(lambda model, given: model(given.latest, given.user), portable=False),
 }
 
 
