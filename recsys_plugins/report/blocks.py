@@ -24,5 +24,13 @@ class Commands:
     lines: list[str]
 
 
-Block = str | Table | Chart | Commands
+@dataclass(frozen=True)
+class Headline:
+    """What a reader should take away, and the command that acts on it."""
+
+    text: str
+    command: str = ""
+
+
+Block = str | Headline | Table | Chart | Commands
 Blocks = Iterator[Block]

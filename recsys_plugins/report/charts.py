@@ -1,7 +1,7 @@
 """The look that all figures share."""
 
 import html
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import cycle
 from typing import Any
 
@@ -15,7 +15,6 @@ MAIN, GREY = PALETTE[0], "#b4b9c0"
 HEIGHT = 340
 # No button may send a figure, and with it users' titles, to another machine.
 CONFIG = {"displaylogo": False, "showSendToCloud": False, "modeBarButtonsToRemove": ["select2d", "lasso2d"]}
-LOG_AXIS = {"type": "log", "dtick": "D2", "minorloglabels": "complete"}
 
 
 def plain(text: str) -> str:
@@ -39,10 +38,33 @@ def styled(figure: Figure, height: int = HEIGHT) -> Figure:
         height=height,
         paper_bgcolor="white",
         plot_bgcolor="white",
-        margin={"l": 10, "r": 10, "t": 10, "b": 10},
+        # The toolbar stands in the right margin, where it covers nothing.
+        margin={"l": 10, "r": 34, "t": 10, "b": 10},
+        modebar={"orientation": "v"},
+        dragmode=False,  # so that a swipe scrolls the page; the toolbar still zooms
         legend={"orientation": "h", "yanchor": "bottom", "y": 1.02, "x": 0},
         hoverlabel={"namelength": -1},
     )
+
+
+def wide_axis(title: str, values: Iterable[float]) -> dict[str, Any]:
+    """An axis for positive `values`. It is logarithmic only if they span enough to have numbers on it."""
+    positive = [value for value in values if value > 0]
+    span = max(positive) / min(positive) if positive else 1
+    if span < 10:
+        return {"title": plain(title), "type": "linear", "rangemode": "tozero"}
+    ticks = {"dtick": "D2", "minorloglabels": "complete"} if span < 300 else {"dtick": 1}
+    return {"title": f"{plain(title)} (log scale)", "type": "log", **ticks}
+
+
+def bar_figure(names: Sequence[str], series: Mapping[str, Sequence[float]], axis: str) -> Figure:
+    """A row for each name, from the top, with a bar for each of one or two series."""
+    figure = new_figure(axis, "", 100 + (14 + 12 * len(series)) * len(names))
+    for (name, values), colour in zip(series.items(), PALETTE, strict=False):
+        figure.add_bar(
+            name=plain(name), x=list(values), y=list(map(plain, names)), orientation="h", marker_color=colour
+        )
+    return figure.update_yaxes(type="category", autorange="reversed")
 
 
 def error_bars(values: Sequence[float], intervals: Sequence[Interval]) -> dict[str, Any]:

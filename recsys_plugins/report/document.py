@@ -21,14 +21,16 @@ from recsys_plugins.report.sections import (
     item_map,
     reproduction,
     results,
+    studies,
     training,
 )
-from recsys_plugins.report.study import Study
+from recsys_plugins.report.view import ExperimentView
 from recsys_plugins.storage import atomic_file
 from recsys_plugins.store.experiment import Experiment
 
-SECTIONS: dict[str, Callable[[Study], Blocks]] = {
+SECTIONS: dict[str, Callable[[ExperimentView], Blocks]] = {
     "Results": results.blocks,
+    "Study": studies.blocks,
     "Data": data.blocks,
     "Learning curves": training.curves,
     "Sweeps": training.sweeps,
@@ -43,18 +45,22 @@ SECTIONS: dict[str, Callable[[Study], Blocks]] = {
 
 
 def write_report(experiment: Experiment, path: Path | str) -> None:
+    """Write all that the experiment holds to `path`, which must be an HTML file's."""
     path = Path(path)
-    if path.is_dir() or (path.exists() and path.suffix.lower() not in (".html", ".htm")):
-        raise UserError(f"{path} exists and is not an HTML file. Give --to a name such as report.html.")
-    study = Study(experiment)
-    summary = results.verdict(study)  # outside any section, since without results there is no report
+    if path.is_dir() or (path.suffix.lower() not in (".html", ".htm") and (path.suffix or path.exists())):
+        raise UserError(
+            f"The report is HTML, and {path} is not an HTML file. Give --to a name such as report.html. "
+            "For a PDF, print that from a browser."
+        )
+    view = ExperimentView(experiment)
+    headline = results.headline(view)
     # Entered first, so that a folder which cannot be made is found before the work.
     with atomic_file(path) as draft:
-        sections = {title: _section(study, title) for title in SECTIONS}
+        sections = {title: blocks for title in SECTIONS if (blocks := _section(view, title))}
         charts = [block for blocks in sections.values() for block in blocks if isinstance(block, Chart)]
         page = templates.get_template("report.html").render(
-            study=study,
-            summary=summary,
+            view=view,
+            headline=headline,
             sections=sections,
             figures=[json.loads(chart.figure.to_json()) for chart in charts],
             config=CONFIG | {"responsive": True},
@@ -64,11 +70,11 @@ def write_report(experiment: Experiment, path: Path | str) -> None:
         draft.write_text(page, encoding="utf-8")
 
 
-def _section(study: Study, title: str) -> list[Block]:
+def _section(view: ExperimentView, title: str) -> list[Block]:
     """What stops a section, such as a missing library or a plugin's lost file, costs only the rest of it."""
     blocks: list[Block] = []
     try:
-        for block in SECTIONS[title](study):
+        for block in SECTIONS[title](view):
             blocks.append(block)
     except UserError as mistake:
         say(f"{title}: {mistake}")

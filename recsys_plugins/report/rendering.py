@@ -15,3 +15,8 @@ templates.filters["kind"] = lambda block: type(block).__name__
 
 def render(template: str, macro: str, *arguments: Any) -> str:
     return str(getattr(templates.get_template(template).module, macro)(*arguments))
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 user" and "1,200 users"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

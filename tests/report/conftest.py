@@ -5,7 +5,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from recsys_plugins.store.experiment import Experiment
-from tests.report.odd_shop import fill, succeed
+from tests.report.odd_shop import fill, fill_with_baskets
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 # Only a failing test waits this long.
@@ -17,7 +17,13 @@ def shop(tmp_path_factory):
     """The experiment, with its report as `report.html`. This is the one place where UMAP runs."""
     folder = tmp_path_factory.mktemp("shop")
     fill(folder)
-    succeed("report", "--out", folder / "out")
+    return Experiment.latest(folder / "out")
+
+
+@pytest.fixture(scope="package")
+def baskets(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("baskets")
+    fill_with_baskets(folder)
     return Experiment.latest(folder / "out")
 
 
@@ -31,13 +37,22 @@ def browser():
 
 @pytest.fixture
 def page(browser):
+    yield from guarded_page(browser, viewport={"width": 1280, "height": 720})
+
+
+@pytest.fixture
+def phone(browser):
+    yield from guarded_page(browser, viewport={"width": 390, "height": 800}, is_mobile=True, has_touch=True)
+
+
+def guarded_page(browser, **device):
     """Fails the test if a script fails, a dialog opens, or anything is asked of another machine."""
     troubles = []
 
     def leaves_this_machine(url):
         return urlparse(url).hostname not in (None, "127.0.0.1")
 
-    with browser.new_context(viewport={"width": 1400, "height": 1200}) as context:
+    with browser.new_context(**device) as context:
         context.set_default_timeout(PATIENCE_MS)
         context.route(leaves_this_machine, lambda route: (troubles.append(route.request.url), route.abort()))
         page = context.new_page()

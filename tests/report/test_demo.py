@@ -10,6 +10,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote
 
 import httpx
 import pandas as pd
@@ -20,7 +21,8 @@ from streamlit.testing.v1 import AppTest
 from recsys_plugins import Experiment, Recommender
 from recsys_plugins.report.demo import widgets
 from recsys_plugins.report.demo.navigation import PAGES
-from tests.helpers import ROOT, recsys
+from tests.helpers import ROOT, clustered_events, recsys
+from tests.report.looking import shadowed_sides, swipe_up
 from tests.report.odd_shop import CATEGORIES, REGION, TITLES, succeed
 from tests.workflows.made_up import add_run, experiment_in
 
@@ -33,7 +35,7 @@ class Demo:
 
 
 @pytest.fixture(scope="module")
-def demo(tmp_path_factory):
+def server(tmp_path_factory):
     """Starts with an empty --out, and an empty folder as home and working directory."""
     home, out = tmp_path_factory.mktemp("home"), tmp_path_factory.mktemp("out")
     command = [sys.executable, "-m", "recsys_plugins", "demo", "--out", out, "--host", "127.0.0.1", "--port", "0"]
@@ -45,6 +47,13 @@ def demo(tmp_path_factory):
         finally:
             process.terminate()
     assert "Traceback" not in log.read_text()
+
+
+@pytest.fixture
+def demo(server):
+    yield server
+    for folder in server.out.iterdir():
+        shutil.rmtree(folder)
 
 
 def wait_until_up(process, log):
@@ -91,12 +100,12 @@ def test_every_page(demo, shop, page):
     expect(page.locator(".rs-commands code")).to_have_text(f"recsys run ItemKNN BPR TwoTower --out {demo.out}")
     shutil.copytree(shop.path.parent, demo.out, dirs_exist_ok=True)
     before = files_in(demo.out)
-    page.reload()
     user = known_user(page, shop)
     for visit in (new_user, similar_items, results_and_map):
         visit(page, shop)
     for visit in (hybrid, uncertainty):
         visit(page, shop, user)
+    choices_outlast_pages_and_reloads(page, shop, user)
     assert files_in(demo.out) == before and not files_in(demo.home)
 
 
@@ -104,13 +113,15 @@ def known_user(page, shop):
     lists = pd.read_parquet(shop.run("ALS").path / "test_topk.parquet").query("rank <= 10")
     hit = lists.merge(pd.read_parquet(shop.path / "split/test.parquet"), on=["user_id", "item_id"]).iloc[-1]
     choose(page, "User", user := hit["user_id"])
+    for model in shop.current():
+        expect(column(page, model).locator("li").nth(2)).to_be_in_viewport(ratio=0.9)
     for model, run in shop.current().items():
         saved = pd.read_parquet(run.path / "test_topk.parquet").query("rank <= 10 and user_id == @user")
         expect(column(page, model).locator(".rs-title")).to_have_text(titles(saved))
     expect(column(page, "ALS").locator(".rs-hit .rs-title")).to_have_text([TITLES[hit["item_id"]]])
     past = pd.concat(pd.read_parquet(shop.path / f"split/{part}.parquet") for part in ("train", "valid"))
     history = titles(past.query("user_id == @user").sort_values("timestamp", ascending=False))
-    assert page.locator(".rs-person .rs-list").first.locator(".rs-title").all_inner_texts() == history
+    expect(page.locator(".rs-person .rs-list").first.locator(".rs-title")).to_have_text(history)
     reasons = column(page, "ALS").locator("small").all_inner_texts()
     assert any(title in reasons[0] for title in history)
     assert not any(TITLES[hit["item_id"]] in re.split(r"Because of |; |\.$", reason) for reason in reasons)
@@ -132,6 +143,7 @@ def similar_items(page, shop):
     go_to(page, "Similar items")
     choose(page, "Item", "no. 45", f"{TITLES['i45']} · i45")
     expect_list(page, Recommender(shop.run("ALS")).similar("i45"))
+    expect(column(page, "Random")).to_have_count(0)
 
 
 def results_and_map(page, shop):
@@ -168,11 +180,89 @@ def uncertainty(page, shop, user):
     expect(page.locator(".ytick").first).to_contain_text(items[0]["title"][:20])
 
 
+def choices_outlast_pages_and_reloads(page, shop, user):
+    go_to(page, "New user")
+    expect_list(page, Recommender(shop.run("ALS")).recommend(history=["i44"]))
+    go_to(page, "Hybrid")
+    expect(page.locator(".rs-commands code")).to_contain_text("--shares Random=10 ")
+    menu = page.get_by_role("combobox", name="Experiment")
+    menu.click()
+    page.get_by_role("option", name=re.compile(r"odd shop · cold-users · 60 users, 48 items · 20\d\d-")).click()
+    expect(page).to_have_url(re.compile("/hybrid.*experiment=[^&]*cold-users"))
+    go_to(page, "Known user")
+    expect(page).to_have_url(re.compile(f"(?=.*experiment=[^&]*cold-users).*user={quote(user)}"))
+    page.goto(page.url.replace("/?", "/known-user?"))
+    expect(page.locator(".rs-note").first).to_contain_text("protocol cold-users")
+    expect(page.get_by_role("combobox", name="User")).to_have_value(user)
+    expect(page.get_by_text("Page not found")).to_have_count(0)
+
+
+def test_the_open_page_follows_what_is_saved_and_deleted(demo, page):
+    names = ["Aliens", "Alien 3", "Alien", "Titanic", *(f"Tale {n} of the Italian Atlantic" for n in range(44))]
+    ids = {f"i{n}": f"i{n}" if name != "Alien" else "a-long-id" for n, name in enumerate(names)}
+    events = clustered_events().replace({"item_id": ids})
+    events.to_csv("events.csv", index=False)
+    pd.DataFrame({"item_id": ids.values(), "title": names}).to_csv("items.csv", index=False)
+    data = ["--dataset", "events.csv", "--set", "dataset.items=items.csv", "--out", demo.out]
+    succeed("run", "Pop", "CosineCF", *data)
+    experiment = Experiment.latest(demo.out)
+    page.goto(f"{demo.url}/new-user")
+    for history in (["Titanic"], ["Titanic", "Alien"]):
+        box = page.get_by_role("combobox", name="Items that you liked")
+        box.click()
+        box.fill(history[-1])
+        expect(page.get_by_role("option").first).to_contain_text(f"{history[-1]} ·")
+        box.press("Enter")
+        box.press("Escape")
+        liked = [list(ids.values())[names.index(name)] for name in history]
+        expect_list(page, Recommender(experiment.run("CosineCF")).recommend(history=liked))
+    go_to(page, "Similar items")
+    expect(page.locator(".rs-lists h3")).to_have_text(["CosineCF"])
+
+    go_to(page, "Known user")
+    expect(page.locator(".rs-lists h3")).to_have_count(2)
+    succeed("run", "Random", "--seeds", 3, *data)
+    expect(column(page, "Random")).to_be_visible()
+    go_to(page, "Results")
+    expect(page.locator(".rs-table-seeds td").nth(1)).to_have_text("3")
+    shutil.rmtree(experiment.run("Random").seed_runs()[-1].path)
+    expect(page.locator(".rs-table-seeds td").nth(1)).to_have_text("2")
+    go_to(page, "Hybrid")
+    expect(page.locator(".rs-table-mix")).not_to_contain_text("Tuned")
+    succeed("tune-hybrid", "--out", demo.out)
+    expect(page.locator(".rs-table-mix")).to_contain_text("Tuned")
+    shutil.rmtree(experiment.run("Pop").path)
+    go_to(page, "Known user")
+    expect(page.locator(".rs-lists h3")).to_have_text(["CosineCF", "Random"])
+
+
+def test_baskets_and_repeats_on_a_phone(demo, baskets, phone):
+    shutil.copytree(baskets.path.parent, demo.out, dirs_exist_ok=True)
+    phone.goto(f"{demo.url}/known-user?user=u7")
+    past = pd.concat(pd.read_parquet(baskets.path / f"split/{part}.parquet") for part in ("train", "valid"))
+    past = past.query("user_id == 'u7'")
+    saved = pd.read_parquet(baskets.run("Pop").path / "test_topk.parquet").query("rank <= 10 and user_id == 'u7'")
+    repeats = [f"Item {item}" for item in saved["item_id"] if item in set(past["item_id"])]
+    assert 0 < len(repeats) < 10
+    expect(column(phone, "Pop").locator("li:has(.rs-repeat) .rs-title")).to_have_text(repeats)
+    assert shadowed_sides(phone.locator(".rs-lists")) == {"right"}
+    history = phone.locator(".rs-person .rs-list").first
+    days = sorted(set(pd.to_datetime(past["timestamp"], unit="s").dt.strftime("%Y-%m-%d")), reverse=True)
+    expect(history.locator(".rs-basket")).to_have_text(days)
+    expect(history.locator("li").last).to_be_hidden()
+    history.get_by_text(f"{len(past) - 12} more").click()
+    expect(history.locator("li").last).to_be_visible()
+    phone.goto(f"{demo.url}/results")
+    expect(phone.locator(".rs-table-study")).to_contain_text("BuyAgain")
+    expect(phone.locator(".rs-caption", has_text="Repeat and new items")).to_be_visible()
+    assert swipe_up(phone, phone.locator(".js-plotly-plot").first) > 50
+
+
 def one_page(path, title):
     from recsys_plugins import Experiment
-    from recsys_plugins.report.demo import navigation, showroom
+    from recsys_plugins.report.demo import navigation, view
 
-    navigation.PAGES[title](showroom.Showroom(Experiment(path)))
+    navigation.PAGES[title](view.DemoView(Experiment(path)))
 
 
 def run_page(experiment, title):
@@ -196,6 +286,17 @@ def test_a_large_catalogue_is_searched_on_the_server(monkeypatch):
     app.multiselect[0].select("Gooseneck kettle · P04").run()
     app.text_input[0].input("no such thing").run()
     assert app.multiselect[0].value == ["Gooseneck kettle · P04"] and not app.exception
+
+
+def test_any_user_of_many_can_be_typed(monkeypatch, tmp_path):
+    monkeypatch.setattr(widgets, "MENU_LENGTH", 3)
+    experiment = experiment_in(tmp_path, users=30)
+    add_run(experiment, "Imported", 1, 0)
+    app = run_page(experiment, "Known user")
+    outsider = next(f"u{n}" for n in range(30) if f"u{n}" not in app.selectbox[0].options)
+    assert app.text_input[0].input(outsider).run().selectbox[0].value == outsider
+    app.text_input[0].input("nobody").run()
+    assert any("is not in this data" in note.proto.body for note in app.get("html"))
 
 
 def test_mistakes(monkeypatch):

@@ -1,6 +1,7 @@
 """`recsys report` on real runs. Figures are checked against the saved Parquet files, read with pandas alone."""
 
 import html
+import json
 import re
 import shlex
 import shutil
@@ -12,23 +13,18 @@ import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
-from recsys_plugins.report import layout
-from recsys_plugins.report.blocks import Chart, Commands
+from recsys_plugins.report import map_layout
+from recsys_plugins.report.blocks import Chart
 from recsys_plugins.report.document import SECTIONS
-from recsys_plugins.report.sections import item_map, reproduction
-from recsys_plugins.report.study import Study
+from recsys_plugins.report.sections import item_map, results
 from recsys_plugins.report.tables import Table
-from recsys_plugins.store.experiment import Experiment
-from recsys_plugins.workflows.sweeping import saved_sweeps
-from tests.helpers import ROOT, recsys
+from recsys_plugins.report.view import ExperimentView
+from tests.helpers import recsys
+from tests.report.looking import blocks_of, shadowed_sides, swipe_up
 from tests.report.odd_shop import CATEGORIES, DATASET, TITLES, succeed
 from tests.workflows.made_up import add_run, experiment_in
 
 FIXED = "MixedHybrid(1:2)"
-
-
-def blocks_of(experiment, section, kind):
-    return [block for block in SECTIONS[section](Study(experiment)) if isinstance(block, kind)]
 
 
 def traces(experiment, section, title):
@@ -48,7 +44,7 @@ def test_every_section_is_drawn_offline_and_shows_text_as_typed(shop, page):
     page.on("request", lambda request: requests.append(request.url))
     page.goto((shop.path / "report.html").as_uri())
     expect(page.locator("h1")).to_have_text(f"Recommenders on {DATASET}")
-    for title in SECTIONS:
+    for title in SECTIONS.keys() - {"Study"}:
         page.get_by_role("link", name=title, exact=True).click()
         expect(page.get_by_role("heading", name=title, exact=True, level=2)).to_be_in_viewport()
         plots = page.locator("section:target .rs-plot").all()
@@ -107,7 +103,7 @@ def test_overlap_and_hits_by_member(shop):
 
 
 def test_score_against_shares_is_the_best_mix_at_each_share(shop):
-    tried = [t for t in Study(shop).tunings[0].tried if sum(t.mixer.shares.values()) == 10]
+    tried = [t for t in ExperimentView(shop).tunings[0].tried if sum(t.mixer.shares.values()) == 10]
     for trace in traces(shop, "Hybrid", "against shares"):
         best = [max(t.valid["ndcg@10"] for t in tried if t.mixer.shares[trace.name] == n) for n in range(11)]
         assert list(trace.y) == best
@@ -115,7 +111,7 @@ def test_score_against_shares_is_the_best_mix_at_each_share(shop):
 
 
 def test_the_map_keeps_the_planted_clusters_together(shop):
-    placed = layout.load_layout(shop.run("ALS"), keep=False)
+    placed = map_layout.load_layout(shop.run("ALS"), keep=False)
     points, clusters = (
         np.array(placed.points),
         np.array([int(i[1:]) % 3 for i in shop.split.item_ids.text(placed.items)]),
@@ -126,10 +122,10 @@ def test_the_map_keeps_the_planted_clusters_together(shop):
 
 @pytest.mark.parametrize(("model", "sentence"), [("TwoTower", "'category' was an input"), ("ALS", "was not an input")])
 def test_the_map_is_bounded_and_says_whether_its_colours_were_an_input(shop, monkeypatch, model, sentence):
-    monkeypatch.setattr(layout, "project", lambda vectors: vectors[:, :2])
-    monkeypatch.setattr(layout, "_path_of", lambda run: Path("nowhere.json"))
-    monkeypatch.setattr(layout, "MAX_ITEMS", 20)
-    placed, (feature,) = layout.load_layout(shop.run(model), keep=False), item_map.colour_features(shop.split)
+    monkeypatch.setattr(map_layout, "project", lambda vectors: vectors[:, :2])
+    monkeypatch.setattr(map_layout, "_path_of", lambda run: Path("nowhere.json"))
+    monkeypatch.setattr(map_layout, "MAX_ITEMS", 20)
+    placed, (feature,) = map_layout.load_layout(shop.run(model), keep=False), item_map.colour_features(shop.split)
     assert placed.popularity == part(shop, "train")["item_id"].value_counts().tolist()[:20]
     chart = item_map.chart(shop.run(model), placed, feature)
     assert sentence in chart.note and "the 20 most popular" in chart.note
@@ -140,40 +136,65 @@ def test_the_map_is_bounded_and_says_whether_its_colours_were_an_input(shop, mon
     assert "does not say" in item_map.chart(shop.run(model), silent, feature).note
 
 
-def test_the_commands_make_the_same_runs_again(shop):
-    *lines, last = reproduction.repeating(Study(shop))
-    assert last.startswith("recsys report")
-    for line in lines:
-        succeed(*shlex.split(line)[1:])
-    again = Experiment.latest()
-    assert again.path.name == shop.path.name
-
-    def figures(experiment):
-        runs = {model: (run.identity, run.spread()) for model, run in experiment.current().items()}
-        return runs, [point.run.identity for sweep in saved_sweeps(experiment) for point in sweep.points]
-
-    assert figures(again) == figures(shop)
+def test_the_headline_says_what_to_ship(shop, page):
+    page.goto((shop.path / "report.html").as_uri())
+    compared = recsys("compare", "--experiment", shop.path, "--json").json
+    expect(page.locator(".rs-headline p")).to_have_text(compared["verdict"]["text"])
+    table = page.locator(".rs-table-accuracy").first
+    expect(table.locator("th").last).to_have_text("Valid NDCG@10")
+    shown = list(map(float, table.locator("td:last-child").all_inner_texts()))
+    assert shown == sorted(shown, reverse=True)
+    assert shlex.split(page.locator(".rs-headline code").inner_text())[1:3] == ["export", compared["verdict"]["winner"]]
 
 
-def test_an_empty_section_gives_a_command_that_fills_it():
-    succeed("run", "Pop", "--dataset", ROOT / "examples/shop/events.csv", "--protocol", "ratio", "--out", "my runs")
-    experiment = Experiment.latest("my runs")
-    for section in (
-        "Learning curves",
-        "Sweeps",
-        "Tuning",
-        "Hybrid",
-        "Item map",
-        "Cold start",
-        "Rating intervals",
-        "Index",
-    ):
-        assert blocks_of(experiment, section, Commands) and not blocks_of(experiment, section, Chart)
-    for section in ("Sweeps", "Hybrid", "Cold start"):
-        for commands in blocks_of(experiment, section, Commands):
-            for line in commands.lines:
-                succeed(*shlex.split(line)[1:])
-        assert blocks_of(experiment, section, Chart) and not blocks_of(experiment, section, Commands)
+def test_the_headline_crowns_neither_a_tie_nor_a_hybrid_of_one(tmp_path):
+    experiment = experiment_in(tmp_path)
+    add_run(experiment, "Strong", 3, 0)
+    add_run(experiment, "Weak", 0, 1)
+    succeed("run-hybrid", "--shares", "Strong=10,Weak=0", "--out", tmp_path)
+    assert re.fullmatch(r"Ship Strong: .* Its lead is real.*", results.headline(ExperimentView(experiment)).text)
+    add_run(experiment, "Twin", 3, 0)
+    text = results.headline(ExperimentView(experiment)).text
+    assert "a tie with Twin" in text and "lead is real" not in text
+
+
+def test_a_phone_scrolls_over_charts_and_sees_that_tables_go_on(shop, phone):
+    phone.goto((shop.path / "report.html").as_uri())
+    plot = phone.locator("#results .rs-plot").last
+    ticks = plot.locator(".ytick").all_text_contents()
+    assert swipe_up(phone, plot) > 50 and plot.locator(".ytick").all_text_contents() == ticks
+    expect(plot.locator(".modebar")).to_be_hidden()
+    assert phone.evaluate("document.documentElement.scrollWidth") == 390
+    table = phone.locator(".rs-table-accuracy .rs-scroll").first
+    assert shadowed_sides(table) == {"right"}
+    table.evaluate("table => table.scrollLeft = table.scrollWidth")
+    assert shadowed_sides(table) == {"left"}
+    assert not shadowed_sides(phone.locator(".rs-table-rows .rs-scroll"))
+
+
+@pytest.mark.parametrize("seconds", [(0.11, 0.17), (2.1, 22), (0.03, 900)])
+def test_the_time_axis_has_numbers(seconds, tmp_path, page):
+    experiment = experiment_in(tmp_path, users=30)
+    for name, own in zip("AB", seconds, strict=True):
+        file = add_run(experiment, name, 1, 0).path / "run.json"
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"seconds": own}))
+    succeed("report", "--out", tmp_path, "--to", "report.html")
+    page.goto(Path("report.html").resolve().as_uri())
+    ticks = page.get_by_role("img", name="training time").locator(".xtick")
+    expect(ticks.first).to_be_attached()
+    assert 3 <= len(set(ticks.all_text_contents())) <= 10
+
+
+def test_baskets_repeats_and_the_study(baskets, page):
+    page.goto((baskets.path / "report.html").as_uri())
+    expect(page.locator(".rs-table-facts tr", has_text="times")).to_contain_text("2024-01-01 to 2024-02-29")
+    repeat, new = traces(baskets, "Results", "Repeat and new")
+    compared = recsys("compare", "--experiment", baskets.path, "--json").json["results"]
+    assert [{"repeat": a, "new": b} for a, b in zip(repeat.x, new.x, strict=True)] == [
+        result["breakdowns"]["repeats"] for result in compared
+    ]
+    means = [run.spread().mean["ndcg@10"] for run in baskets.current().values() if run.kind == "model"]
+    expect(page.locator("#study td b")).to_contain_text(f"{max(means):.4f} ±")
 
 
 def test_cold_results_of_other_data_stay_out(tmp_path):
@@ -198,7 +219,7 @@ def test_without_umap_the_map_gives_the_install_command(shop, tmp_path, monkeypa
 def test_mistakes(shop):
     assert "recsys run" in recsys("report").stderr
     Path("events.csv").write_text("precious")
-    for target in ("events.csv", ".", "events.csv/report.html"):
+    for target in ("events.csv", ".", "events.csv/report.html", "out.pdf"):
         outcome = recsys("report", "--experiment", shop.path, "--to", target)
         assert outcome.code == 1 and "Error" in outcome.stderr
     assert [path.read_text() for path in Path().iterdir()] == ["precious"]

@@ -6,7 +6,8 @@ from recsys_plugins.evaluation.ratings import INTERVAL_LEVEL
 from recsys_plugins.report.blocks import Chart
 from recsys_plugins.report.charts import MAIN, PALETTE, interval_figure
 from recsys_plugins.report.demo import widgets
-from recsys_plugins.report.demo.showroom import Showroom
+from recsys_plugins.report.demo.lists import title_of
+from recsys_plugins.report.demo.view import DemoView
 from recsys_plugins.report.sections import calibration
 from recsys_plugins.report.tables import Table
 
@@ -14,21 +15,21 @@ _MAX_FACTOR = 5.0
 _TITLE_LETTERS = 50
 
 
-def uncertainty(room: Showroom) -> None:
-    if not (runs := {run.model: run for run in room.able("uncertainty")}):
-        widgets.draw(calibration.missing(room))
+def uncertainty(view: DemoView) -> None:
+    if not (runs := {run.model: run for run in view.runs_with("uncertainty")}):
+        widgets.draw(calibration.missing(view))
         return
     which, who, how = st.columns([1, 1, 2], gap="medium")
-    run = runs[which.selectbox("Model", runs)]
+    run = runs[which.selectbox("Model", runs, **widgets.kept(view, "exploring model"))]
     with who:
-        (user,) = room.split.user_ids.text([widgets.pick_user(room, room.split.stage("test").evaluated)])
-    factor = how.slider("Exploration factor", 0.0, _MAX_FACTOR, 0.0, 0.25)
+        (user,) = view.split.user_ids.text([widgets.pick_user(view, view.split.stage("test").evaluated)])
+    factor = how.slider("Exploration factor", 0.0, _MAX_FACTOR, 0.0, 0.25, **widgets.kept(view, "exploration"))
     widgets.note(
         "Items are ranked by expected rating plus the factor times its uncertainty, a standard deviation. "
         "The model's usual list also weighs what people choose to look at, so it differs even at 0."
     )
-    answer = room.recommender(run).recommend(user, k=room.k, explore=factor)
-    items, titles = answer.items, [widgets.title_of(item) for item in answer.items]
+    answer = view.recommender(run).recommend(user, k=view.k, explore=factor)
+    items, titles = answer.items, [title_of(item) for item in answer.items]
     widgets.draw(*answer.notes)
     if not items or "uncertainty" not in items[0]:
         return

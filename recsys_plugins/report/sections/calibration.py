@@ -3,14 +3,14 @@
 from recsys_plugins.evaluation.ratings import RATING_METRICS
 from recsys_plugins.report.blocks import Block, Blocks, Chart, Commands
 from recsys_plugins.report.charts import GREY, new_figure, plain
-from recsys_plugins.report.study import Study
 from recsys_plugins.report.tables import Table
+from recsys_plugins.report.view import ExperimentView
 
 
-def blocks(study: Study) -> Blocks:
-    reports = {run: report for run in study.runs if (report := run.record.ratings) and report.calibration}
+def blocks(view: ExperimentView) -> Blocks:
+    reports = {run: report for run in view.runs if (report := run.record.ratings) and report.calibration}
     if not reports:
-        yield missing(study)
+        yield missing(view)
         return
     first = next(iter(reports.values()))
     figure = new_figure("What the interval promises", "Test ratings inside it")
@@ -22,7 +22,7 @@ def blocks(study: Study) -> Blocks:
             x=[point.level for point in report.calibration],
             y=[point.coverage for point in report.calibration],
             mode="lines+markers",
-            line_color=study.colours[run.model],
+            line_color=view.colours[run.model],
         )
     note = "Above the dashed line, intervals are wider than they need be. Below it, the model is too sure."
     yield Chart("Calibration", figure.update_xaxes(tickformat="~%").update_yaxes(tickformat="~%"), note)
@@ -31,9 +31,10 @@ def blocks(study: Study) -> Blocks:
     yield Table("ratings", f"{first.test_ratings:,} test ratings", ["Model", *RATING_METRICS.values()], rows)
 
 
-def missing(study: Study) -> Block:
-    train = study.split.parts["train"]
+def missing(view: ExperimentView) -> Block:
+    train = view.split.parts["train"]
     if "rating" not in train or train["rating"].isna().all():
-        line = study.commands.training("run", "BayesianPMF", "--set", "dataset.columns.rating=COLUMN")
-        return Commands("Intervals need ratings, and this data has none. If one of its columns holds them:", [line])
-    return Commands("No model here gives intervals. To add one:", [study.commands.training("run", "BayesianPMF")])
+        line = view.commands.training("run", "BayesianPMF", "--set", "dataset.columns.rating=COLUMN")
+        text = "Intervals need ratings, and this data has none. If a column holds them, start an experiment with it:"
+        return Commands(text, [line])
+    return Commands("No model here gives intervals. To add one:", view.adding("BayesianPMF"))

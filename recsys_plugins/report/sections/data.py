@@ -8,16 +8,16 @@ from recsys_plugins.data.profile_text import interaction_facts, row_counts
 from recsys_plugins.data.split import PARTS
 from recsys_plugins.evaluation.beyond_accuracy import HEAD_FRACTION
 from recsys_plugins.report.blocks import Blocks, Chart
-from recsys_plugins.report.charts import LOG_AXIS, MAIN, new_figure
-from recsys_plugins.report.study import Study
+from recsys_plugins.report.charts import MAIN, new_figure, plain, wide_axis
 from recsys_plugins.report.tables import Table
+from recsys_plugins.report.view import ExperimentView
 
 _BARS = 24
 _CURVE_POINTS = 400
 
 
-def blocks(study: Study) -> Blocks:
-    facts, rows = profile(study.split), study.split.rows(*PARTS)
+def blocks(view: ExperimentView) -> Blocks:
+    facts, rows = profile(view.split), view.split.rows(*PARTS)
     yield Table("rows", "Rows read, dropped and kept", ["", "Rows"], [[n, f"{r:,}"] for n, r in row_counts(facts)])
     yield Table("facts", "Interactions", ["", ""], [list(fact) for fact in interaction_facts(facts)], left=2)
     yield Chart("Activity of users", _activity(rows["user"].value_counts().to_numpy()))
@@ -25,7 +25,9 @@ def blocks(study: Study) -> Blocks:
     head = counts[: int(np.ceil(HEAD_FRACTION * len(counts)))].sum() / counts.sum()
     note = f"The most popular {HEAD_FRACTION:.0%} of items have {head:.0%} of the interactions."
     yield Chart("The long tail", _long_tail(counts), note)
-    if facts["ratings"]:
+    if facts["events"]:
+        yield Chart("Events", _bars("Event", facts["events"]))
+    elif facts["ratings"]:
         yield Chart("Ratings", _ratings(facts["ratings"]["counts"], rows["rating"].dropna().to_numpy()))
 
 
@@ -39,17 +41,23 @@ def _activity(counts: np.ndarray) -> Figure:
 
 
 def _long_tail(counts: np.ndarray) -> Figure:
-    """`counts` falls."""
+    """`counts` holds each item's interactions, the highest first."""
     spacings = [space(1, len(counts), _CURVE_POINTS) for space in (np.geomspace, np.linspace)]
     ranks = np.unique(np.concatenate(spacings).round().astype(int))
-    figure = new_figure("Items, most popular first", "Interactions (log scale)").update_yaxes(LOG_AXIS)
+    figure = new_figure("Items, most popular first", "").update_yaxes(
+        wide_axis("Interactions", counts[[0, -1]].tolist())
+    )
     return figure.add_scatter(x=ranks.tolist(), y=counts[ranks - 1].tolist(), mode="lines", line_color=MAIN)
+
+
+def _bars(axis: str, counts: dict[str, int]) -> Figure:
+    figure = new_figure(axis, "Interactions").update_xaxes(type="category")
+    return figure.add_bar(x=list(map(plain, counts)), y=list(counts.values()), marker_color=MAIN)
 
 
 def _ratings(listed: dict[str, int], ratings: np.ndarray) -> Figure:
     """`listed` is empty where there are too many values for a bar each."""
-    figure = new_figure("Rating", "Interactions")
     if listed:
-        return figure.update_xaxes(type="category").add_bar(x=list(listed), y=list(listed.values()), marker_color=MAIN)
-    counts, edges = np.histogram(ratings, _BARS)
+        return _bars("Rating", listed)
+    figure, (counts, edges) = new_figure("Rating", "Interactions"), np.histogram(ratings, _BARS)
     return figure.add_bar(x=((edges[:-1] + edges[1:]) / 2).tolist(), y=counts.tolist(), marker_color=MAIN)

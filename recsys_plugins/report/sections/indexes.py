@@ -3,29 +3,32 @@
 from plotly.graph_objects import Figure
 
 from recsys_plugins.report.blocks import Blocks, Chart, Commands
-from recsys_plugins.report.charts import LOG_AXIS, colours, new_figure, styled
-from recsys_plugins.report.study import Study
+from recsys_plugins.report.charts import colours, new_figure, styled, wide_axis
+from recsys_plugins.report.view import ExperimentView
 from recsys_plugins.retrieval.measurements import IndexBenchmark, Measurement
 from recsys_plugins.settings import DEFAULT_K
 
 
-def blocks(study: Study) -> Blocks:
-    runs = study.able("embeddings")
-    if not (benchmarks := list(filter(None, map(IndexBenchmark.load, runs)))):
-        lines = [study.commands.training("run", "ALS")] * (not runs) + [study.commands.reading("bench-index")]
+def blocks(view: ExperimentView) -> Blocks:
+    runs = view.runs_with("embeddings")
+    if not (benchmarks := {run.model: own for run in runs if (own := IndexBenchmark.load(run))}):
+        lines = view.adding("ALS") * (not runs) + [view.commands.reading("bench-index")]
         yield Commands("No index has been measured. To do so:", lines)
-    for benchmark in benchmarks:
+    for model, benchmark in benchmarks.items():
         measurements = benchmark.measurements
         for size in dict.fromkeys([measurements[0].items, measurements[-1].items]):
             own = [measured for measured in measurements if measured.items == size]
             kind = "synthetic" if own[0].synthetic else "real"
-            title = f"{benchmark.model}: latency against recall, {size:,} {kind} items"
+            title = f"{model}: latency against recall, {size:,} {kind} items"
             yield Chart(title, _trade_off(own), "A large dot marks the setting that export would choose.")
         if measurements[-1].synthetic:
-            figure = styled(benchmark.figure()).update_xaxes(LOG_AXIS).update_yaxes(LOG_AXIS)
+            figure = styled(benchmark.figure()).update_layout(
+                xaxis=wide_axis("Items", (measured.items for measured in measurements)),
+                yaxis=wide_axis("p99 of one query, ms", (measured.p99_ms for measured in measurements)),
+            )
             for kind, colour in colours(dict.fromkeys(measured.index for measured in measurements)).items():
                 figure.update_traces(line_color=colour, selector={"name": kind})
-            yield Chart(f"{benchmark.model}: latency by catalogue size", figure, "Open dots are synthetic catalogues.")
+            yield Chart(f"{model}: latency by catalogue size", figure, "Open dots are synthetic catalogues.")
 
 
 def _trade_off(measurements: list[Measurement]) -> Figure:

@@ -9,8 +9,8 @@ from recsys_plugins.data.features import Feature
 from recsys_plugins.data.split import Split
 from recsys_plugins.report.blocks import Blocks, Chart, Commands
 from recsys_plugins.report.charts import GREY, colours, new_figure, plain
-from recsys_plugins.report.layout import Layout, load_layout
-from recsys_plugins.report.study import Study
+from recsys_plugins.report.map_layout import MapLayout, load_layout
+from recsys_plugins.report.view import ExperimentView
 from recsys_plugins.store.experiment import Run
 
 _COLOURS = 12
@@ -20,11 +20,11 @@ _KIND_OF_ITEM = re.compile("genre|categor", re.IGNORECASE)
 _OTHER, _NONE = -1, 0
 
 
-def blocks(study: Study) -> Blocks:
+def blocks(view: ExperimentView) -> Blocks:
     """The best model with embeddings. If it may have read the colours' feature, also the best that did not."""
-    runs, feature = study.able("embeddings"), next(iter(colour_features(study.split)), None)
+    runs, feature = view.runs_with("embeddings"), next(iter(colour_features(view.split)), None)
     if not runs:
-        yield missing(study)
+        yield missing(view)
     for run in runs:
         if run is not runs[0] and run.record.capabilities.new_items:
             continue
@@ -34,8 +34,8 @@ def blocks(study: Study) -> Blocks:
             return
 
 
-def missing(study: Study) -> Commands:
-    return Commands("No model here has item embeddings. To add one:", [study.commands.training("run", "ALS")])
+def missing(view: ExperimentView) -> Commands:
+    return Commands("No model here has item embeddings. To add one:", view.adding("ALS"))
 
 
 def colour_features(split: Split) -> list[Feature]:
@@ -44,7 +44,7 @@ def colour_features(split: Split) -> list[Feature]:
     return sorted(features, key=lambda feature: (not _KIND_OF_ITEM.search(feature.name), len(feature.values)))
 
 
-def chart(run: Run, layout: Layout, feature: Feature | None) -> Chart:
+def chart(run: Run, layout: MapLayout, feature: Feature | None) -> Chart:
     """Without a feature, the colour is popularity."""
     split, points = run.experiment.split, np.array(layout.points)
     ids = split.item_ids.text(layout.items)
@@ -67,11 +67,11 @@ def chart(run: Run, layout: Layout, feature: Feature | None) -> Chart:
     return Chart(title, figure, " ".join(notes), wide=True)
 
 
-def _was_input(layout: Layout, feature: Feature) -> bool | None:
+def _was_input(layout: MapLayout, feature: Feature) -> bool | None:
     return None if layout.item_columns is None else feature.name in layout.item_columns
 
 
-def _input_note(model: str, layout: Layout, feature: Feature) -> str:
+def _input_note(model: str, layout: MapLayout, feature: Feature) -> str:
     name = f"'{feature.name}'"
     if (was_input := _was_input(layout, feature)) is None:
         return f"{model} does not say whether {name} was an input. If it was, clusters by colour prove little."
@@ -83,10 +83,10 @@ def _input_note(model: str, layout: Layout, feature: Feature) -> str:
     return f"{name} was not an input to {model}. {source}"
 
 
-def _by_popularity(figure: Figure, points: np.ndarray, labels: list[str], layout: Layout, size: int) -> None:
+def _by_popularity(figure: Figure, points: np.ndarray, labels: list[str], layout: MapLayout, size: int) -> None:
     logs = np.log10(np.maximum(layout.popularity, 1))
     ticks = [step * 10**power for power in range(int(logs.max()) + 1) for step in (1, 3)]
-    bar = {"title": "Users", "tickvals": np.log10(ticks).tolist(), "ticktext": [f"{tick:,}" for tick in ticks]}
+    bar = {"title": "Interactions", "tickvals": np.log10(ticks).tolist(), "ticktext": [f"{tick:,}" for tick in ticks]}
     figure.add_scatter(
         x=points[:, 0].tolist(),
         y=points[:, 1].tolist(),

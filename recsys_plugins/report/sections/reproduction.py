@@ -1,42 +1,79 @@
-"""The commands and versions behind the figures."""
+"""The data, commands and versions behind the figures."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 
-from recsys_plugins.hybrid.choice import Choice
+from recsys_plugins.data.reading.downloads import CHECKSUMS, DATASETS, DEFAULT_DATASET
+from recsys_plugins.data.reading.folders import YAML_SUFFIXES
+from recsys_plugins.data.reading.spec import read_dataset_yaml
+from recsys_plugins.errors import UserError
 from recsys_plugins.report.blocks import Blocks, Commands
-from recsys_plugins.report.commands import command
-from recsys_plugins.report.study import Study
+from recsys_plugins.report.commands import from_here
+from recsys_plugins.report.rendering import counted
+from recsys_plugins.report.reproduction import Reproduction
 from recsys_plugins.report.tables import Table
-from recsys_plugins.workflows.sweeping import saved_sweeps
+from recsys_plugins.report.view import ExperimentView
+from recsys_plugins.store.experiment import Run
 
 
-def blocks(study: Study) -> Blocks:
+def blocks(view: ExperimentView) -> Blocks:
+    reproduction = Reproduction(view)
+    runs = [*reproduction.runs, *(point.run for sweep in view.sweeps for point in sweep.points if point.run)]
+    needs = [_data_needed(view), *_code_needed(runs)]
+    needs += [
+        [f"{study.name}.yaml", "The study, with the datasets and settings files that it reads."]
+        for study in view.studies
+    ]
+    note = "Copy these into an empty folder, at the same relative paths."
+    yield Table("needs", "What the commands need", ["", ""], needs, [note], left=2)
     text = (
-        f"On the same data, these commands make the experiment {study.experiment.path.name} again. "
-        "A tuned model's command holds the settings that its search chose."
+        "These commands make every section again. Times and latencies will differ. "
+        f"With the same data and versions, the experiment's folder is again called {view.experiment.path.name}."
     )
-    if study.commands.origin is None:
-        text += " Where the data came from is not on record: give its file to --dataset."
-    yield Commands(text, list(repeating(study)))
-    models_by_versions: dict[tuple[tuple[str, str], ...], list[str]] = {}
-    for run in study.runs:
-        models_by_versions.setdefault(tuple(run.record.versions.items()), []).append(run.model)
-    libraries = list(dict.fromkeys(name for run in study.runs for name in run.record.versions))
+    yield Commands(text, reproduction.all_lines())
+
+    models_by_versions: dict[tuple[tuple[str, str], ...], dict[str, None]] = {}
+    for run in runs:
+        models_by_versions.setdefault(tuple(run.record.versions.items()), {})[run.model] = None
+    libraries = list(dict.fromkeys(name for run in runs for name in run.record.versions))
     rows = [[", ".join(models), *map(dict(own).get, libraries)] for own, models in models_by_versions.items()]
     yield Table("versions", "Versions", ["Models", *libraries], rows)
 
 
-def repeating(study: Study) -> Iterator[str]:
-    """In the order in which they were run, so that a hybrid meets the very runs that it mixed."""
-    commands, current = study.commands, {run.path for run in study.runs}
-    hybrids = {run.path for run in study.hybrids}
-    mixed = {identity for run in study.hybrids for identity in Choice(**run.record.settings).runs.values()}
-    for run in study.experiment.runs():
-        if run.path in hybrids:
-            yield from commands.repeat_hybrid(run, study.tunings)
-        elif run.path in current or run.identity in mixed:
-            yield commands.repeat_run(run) if run.kind == "model" else f"# {run.model!r} is lists made elsewhere."
-    for sweep in saved_sweeps(study.experiment):
-        if finished := next((point.run for point in sweep.points if point.run), None):
-            yield commands.repeat_sweep(sweep, finished)
-    yield command("report", "--to", "report.html")
+def _data_needed(view: ExperimentView) -> list[str]:
+    dataset, rows = view.commands.dataset[1], counted(view.split.info.summary.rows_read, "row")
+    path = Path(dataset).expanduser()
+    if view.commands.origin is None:
+        return [dataset, f"The data, {rows}. Where it came from is not on record: give its file to --dataset."]
+    if path.suffix.lower() in YAML_SUFFIXES:
+        return [dataset, f"The data's description, with {_files_named_in(path)}: {rows} of interactions."]
+    if not path.exists() and dataset.lower() == DEFAULT_DATASET:
+        return [dataset, f"The data, {rows}. It comes with RecBole, so there is nothing to copy."]
+    if not path.exists() and (DATASETS / dataset).is_dir():
+        dataset = str(DATASETS / dataset)
+    elif not path.exists() and dataset.lower() in CHECKSUMS:
+        return [dataset, f"The data, {rows}. It is downloaded from GroupLens."]
+    others = ", with any other file that --set dataset names" * (len(view.commands.dataset) > 2)
+    return [dataset, f"The data, {rows}{others}."]
+
+
+def _files_named_in(description: Path) -> str:
+    with suppress(UserError, OSError):
+        return ", ".join(dict.fromkeys(map(from_here, _paths_in(read_dataset_yaml(description)))))
+    return "the files that it names"
+
+
+def _paths_in(value: object) -> Iterator[Path]:
+    if isinstance(value, Path):
+        yield value
+    elif isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _paths_in(inner)
+
+
+def _code_needed(runs: list[Run]) -> Iterator[list[str]]:
+    """Of outside plugins. A run of format version 1 has no record of its code, but its source shows a file."""
+    records = (run.record for run in runs if run.record.code is not None or ":" in (run.record.source or ""))
+    for source, model in {record.source or "": record.model for record in records}.items():
+        yield [source, f"The code of {model}."]

@@ -1,14 +1,16 @@
 """The comparison on test, and what accuracy costs."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from plotly.graph_objects import Figure
 
 from recsys_plugins.hybrid.choice import Choice
-from recsys_plugins.report.blocks import Blocks, Chart
-from recsys_plugins.report.charts import HEIGHT, LOG_AXIS, error_bars, interval_figure, new_figure, plain
-from recsys_plugins.report.study import Study
+from recsys_plugins.report.blocks import Blocks, Chart, Commands, Headline
+from recsys_plugins.report.charts import HEIGHT, bar_figure, error_bars, interval_figure, new_figure, plain, wide_axis
+from recsys_plugins.report.reproduction import model_options
 from recsys_plugins.report.tables import INTERVAL
+from recsys_plugins.report.view import ExperimentView
 from recsys_plugins.workflows.comparing import Standing
 
 _MEASURES_EXPLAINED = (
@@ -17,61 +19,88 @@ _MEASURES_EXPLAINED = (
 )
 
 
-def blocks(study: Study) -> Blocks:
-    standings = study.comparison.standings
-    yield accuracy_chart(study, f"Test {study.metric_label} with its {INTERVAL}")
-    for table in study.tables:
-        yield table
-        if table.name == "beyond_accuracy":
-            yield _MEASURES_EXPLAINED
-    seconds = {standing.name: _seconds(study, standing) for standing in standings}
+def headline(view: ExperimentView) -> Headline:
+    """What to ship, and whether its lead is real."""
+    if not view.runs:
+        return Headline("No model has been run here yet, so there is none to ship.")
+    winner = view.comparison.winner
+    shipping = view.commands.reading("export", winner.name, "--to", "bundle") * (winner.run.kind != "imported")
+    return Headline(str(view.comparison.verdict), shipping)
+
+
+def blocks(view: ExperimentView) -> Blocks:
+    if not view.runs:
+        yield _missing(view)
+        return
+    standings = view.comparison.standings
+    yield accuracy_chart(view, f"Test {view.metric_label} with its {INTERVAL}")
+    for table in view.tables:
+        if table.name == "repeats":
+            yield _repeats_chart(view)
+        yield replace(table, notes=[*table.notes, _MEASURES_EXPLAINED]) if table.name == "beyond_accuracy" else table
+    seconds = {standing.name: _seconds(view, standing) for standing in standings}
     if timed := {name: value for name, value in seconds.items() if value}:
-        figure = _against(study, timed, "Seconds to train and evaluate (log scale)").update_xaxes(LOG_AXIS)
-        note = "A hybrid's time includes that of the members that it was given." if study.hybrids else ""
+        figure = _against(view, timed, "").update_xaxes(wide_axis("Seconds to train and evaluate", timed.values()))
+        note = "A hybrid's time includes that of the members that it was given." if view.hybrids else ""
         yield Chart("Accuracy against training time", figure, note)
     coverage = {standing.name: standing.beyond_accuracy["coverage"] or 0 for standing in standings}
-    figure = _against(study, coverage, f"Items that reach some user's top {study.k}")
+    figure = _against(view, coverage, f"Items that reach some user's top {view.k}")
     yield Chart("Accuracy against coverage", figure.update_xaxes(tickformat="~%", rangemode="tozero"))
 
 
-def verdict(study: Study) -> str:
-    return str(study.comparison.verdict)
+def _missing(view: ExperimentView) -> Commands:
+    if not (swept := [point.run for sweep in view.sweeps for point in sweep.points if point.run]):
+        return Commands("To run some models:", view.adding("ItemKNN", "ALS"))
+    best = max(swept, key=lambda run: run.record.valid[view.metric])
+    text = "A sweep's runs stay out of this table. To add the one that is best on validation:"
+    return Commands(text, [view.commands.training("run", *model_options(best))])
 
 
-def accuracy_chart(study: Study, title: str) -> Chart:
-    standings = study.comparison.standings
+def _repeats_chart(view: ExperimentView) -> Chart:
+    standings = view.comparison.standings
+    series = {
+        group.capitalize(): [s.breakdowns["repeats"][group] for s in standings]
+        for group in view.comparison.groups["repeats"]
+    }
+    figure = bar_figure([s.name for s in standings], series, f"Test {view.metric_label}")
+    note = "Listing what someone had before is far easier than finding something new, so judge the two apart."
+    return Chart("Repeat and new items", figure, note, wide=True)
+
+
+def accuracy_chart(view: ExperimentView, title: str) -> Chart:
+    standings = view.comparison.standings
     figure = interval_figure(
         [s.name for s in standings],
-        [s.test[study.metric] for s in standings],
+        [s.test[view.metric] for s in standings],
         [s.ci for s in standings],
-        f"Test {study.metric_label} (higher is better)",
-        [study.colours[s.name] for s in standings],
+        f"Test {view.metric_label} (higher is better)",
+        [view.colours[s.name] for s in standings],
     )
     return Chart(title, figure.update_xaxes(rangemode="tozero"), wide=True)
 
 
-def _seconds(study: Study, standing: Standing) -> float:
+def _seconds(view: ExperimentView, standing: Standing) -> float:
     """Zero for lists that were made elsewhere."""
     record = standing.run.record
-    if standing.run.model not in (run.model for run in study.hybrids):
+    if standing.run.kind != "hybrid":
         return record.seconds
-    by_identity = {run.identity: run.record.seconds for run in study.experiment.runs()}
+    by_identity = {run.identity: run.record.seconds for run in view.experiment.runs()}
     members = [by_identity.get(identity, 0) for identity in Choice(**record.settings).runs.values()]
     return record.seconds + sum(members) if all(members) else 0
 
 
-def _against(study: Study, values: Mapping[str, float], axis: str) -> Figure:
+def _against(view: ExperimentView, values: Mapping[str, float], axis: str) -> Figure:
     height = HEIGHT + 8 * len(values)  # the legend takes a row for every three
-    figure = new_figure(axis, f"Test {study.metric_label}", height).update_layout(showlegend=True)
-    for standing in study.comparison.standings:
+    figure = new_figure(axis, f"Test {view.metric_label}", height).update_layout(showlegend=True)
+    for standing in view.comparison.standings:
         if standing.name in values:
-            score = [standing.test[study.metric]]
+            score = [standing.test[view.metric]]
             figure.add_scatter(
                 name=plain(standing.name),
                 x=[values[standing.name]],
                 y=score,
                 error_y=error_bars(score, [standing.ci]),
                 mode="markers",
-                marker={"size": 11, "color": study.colours[standing.name]},
+                marker={"size": 11, "color": view.colours[standing.name]},
             )
     return figure.update_yaxes(rangemode="tozero")

@@ -20,18 +20,18 @@ _NEIGHBOURS = 15
 _EPOCHS = 200
 
 
-class Layout(Settings):
+class MapLayout(Settings):
     items: list[int]  # their numbers, most popular first
     points: list[tuple[float, float]]
     popularity: list[int]
     item_columns: list[str] | None  # what the embeddings were made from, if the model says
 
 
-def load_layout(run: Run, keep: bool) -> Layout:
+def load_layout(run: Run, keep: bool) -> MapLayout:
     """The saved layout, or a new one. `keep` saves it in the experiment, if that can be written to."""
     path = _path_of(run)
     if path.is_file():
-        return Layout(**read_json(path, FORMAT_VERSION))
+        return MapLayout(**read_json(path, FORMAT_VERSION))
     layout = _lay_out(run)
     if keep:
         with suppress(OSError):
@@ -40,10 +40,12 @@ def load_layout(run: Run, keep: bool) -> Layout:
 
 
 def _path_of(run: Run) -> Path:
-    return run.experiment.path / "maps" / f"{run.path.name}.json"
+    """By identity, so that a run which is repeated keeps its map. Version 1 put more before that."""
+    folder = run.experiment.path / "maps"
+    return next(folder.glob(f"*{run.identity}.json"), folder / f"{run.identity}.json")
 
 
-def _lay_out(run: Run) -> Layout:
+def _lay_out(run: Run) -> MapLayout:
     require_extra("demo", "umap")
     from recsys_plugins.models.exporting import unit_embeddings  # these import torch
     from recsys_plugins.workflows.training import reopen
@@ -55,7 +57,7 @@ def _lay_out(run: Run) -> Layout:
     if len(items) < MIN_ITEMS:
         raise UserError(f"A map needs {MIN_ITEMS} items or more, and {run.model} knows {len(items)}.")
     say(f"Mapping {len(items):,} items of {run.model}. The first map takes a while, since UMAP compiles.")
-    return Layout(
+    return MapLayout(
         items=items.tolist(),
         points=project(vectors[items]).astype(float).round(3).tolist(),
         popularity=popularity[items].astype(int).tolist(),

@@ -1,0 +1,101 @@
+"""The commands that a report gives, run as they are written."""
+
+import html
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from recsys_plugins.report.blocks import Chart, Commands
+from recsys_plugins.report.document import SECTIONS
+from recsys_plugins.report.tables import Table
+from recsys_plugins.store.experiment import Experiment
+from tests.helpers import ROOT
+from tests.report.looking import blocks_of
+from tests.report.odd_shop import succeed
+
+EVENTS = ["--dataset", ROOT / "examples/shop/events.csv", "--protocol", "ratio", "--out", "my runs"]
+
+
+def follow(lines):
+    for line in lines:
+        if line.startswith("recsys "):
+            succeed(*shlex.split(line)[1:])
+        else:
+            subprocess.run(line, shell=True, check=True)
+
+
+def section_of(report, name):
+    return re.search(rf'<section id="{name}">.*?</section>', report.read_text("utf-8"), re.DOTALL)[0]
+
+
+def commands_in(report, section):
+    return [html.unescape(line) for line in re.findall("<code>(.*?)</code>", section_of(report, section))]
+
+
+def findings(experiment):
+    """Every chart's title, and every table but for its times."""
+    for section in [title for title in SECTIONS if title != "Reproduce"]:
+        yield [chart.title for chart in blocks_of(experiment, section, Chart)]
+        for table in blocks_of(experiment, section, Table):
+            kept = [place for place, name in enumerate(table.header) if name not in ("Seconds", "s/epoch")]
+            yield table.title, [[row[place] for place in kept] for row in table.rows], table.notes
+
+
+@pytest.mark.parametrize(
+    ("name", "files"),
+    [("shop", {"shop.yaml", "events.csv", "items.csv", "users.csv"}), ("baskets", {"orders.csv", "paper.yaml"})],
+)
+def test_reproduce_repeats_every_section_in_an_empty_folder(name, files, request):
+    experiment = request.getfixturevalue(name)
+    report = experiment.path / "report.html"
+    needs = section_of(report, "reproduce").partition("</table>")[0]
+    assert set(re.findall(r"\w+\.(?:csv|yaml)", needs)) == files
+    for file in files:
+        shutil.copy(experiment.path.parents[1] / file, file)
+    follow(commands_in(report, "reproduce"))
+    again = Experiment.latest()
+    assert again.path.name == experiment.path.name
+    assert list(findings(again)) == list(findings(experiment))
+    assert commands_in(Path("report.html"), "reproduce") == commands_in(report, "reproduce")
+
+
+def test_following_the_hints_fills_sections_and_spoils_none():
+    succeed("tune", "ALS", "--trials", 2, "--set", "ALS.embedding_size=3", *EVENTS)
+    experiment = Experiment.latest("my runs")
+    tuned = experiment.run("ALS").path
+    for section in ("Learning curves", "Rating intervals", "Index"):
+        assert blocks_of(experiment, section, Commands) and not blocks_of(experiment, section, Chart)
+    sections = ("Sweeps", "Hybrid", "Cold start")
+    follow([line for own in sections for hint in blocks_of(experiment, own, Commands) for line in hint.lines])
+    for section in sections:
+        assert blocks_of(experiment, section, Chart) and not blocks_of(experiment, section, Commands)
+    assert Experiment.latest("my runs").path == experiment.path and experiment.run("ALS").path == tuned
+
+
+def test_a_run_that_is_repeated_keeps_its_index_measurements(shop):
+    shutil.copytree(shop.path.parents[1], ".", dirs_exist_ok=True)
+    experiment, before = Experiment.latest("out"), shop.run("ALS")
+    data = ["--dataset", "shop.yaml", "--set", "dataset.min_item_interactions=2", "--set", "protocol.depth=20"]
+    succeed(
+        "run", "ALS", "--set", f"ALS.embedding_size={before.record.settings['embedding_size']}", *data, "--out", "out"
+    )
+    assert experiment.run("ALS").path.name != before.path.name
+    assert blocks_of(experiment, "Index", Chart)
+
+
+def test_sweeps_alone_make_a_report_and_have_titles_of_their_own():
+    for more in (["--over", "shrink=1,2"], ["--over", "shrink=5,6"], ["--over", "shrink=5,6", "--seed", 1]):
+        succeed("sweep", "CosineCF", *more, *EVENTS)
+    written = succeed("report", "--out", "my runs", "--json").json
+    experiment = Experiment(written["experiment"])
+    assert [chart.title for chart in blocks_of(experiment, "Sweeps", Chart)] == [
+        "CosineCF by shrink (shrink=1.0/2.0, seed=2020)",
+        "CosineCF by shrink (shrink=5.0/6.0, seed=2020)",
+        "CosineCF by shrink (shrink=5.0/6.0, seed=1)",
+    ]
+    follow(commands_in(Path(written["report"]), "results"))
+    assert list(experiment.current()) == ["CosineCF"]
