@@ -81,8 +81,8 @@ TableFileOption = Annotated[Path | None, typer.Option("--to", help="Also write t
 HybridConfigOption = Annotated[Path, typer.Option("--config", help="The hybrid's settings file.")]
 
 
-def open_experiment(out: Path, experiment: Path | None, strict: bool = False) -> Experiment:
-    """`strict` is for commands that ship a model: see `Experiment.latest`."""
-    opened = Experiment(experiment) if experiment else Experiment.latest(out, strict=strict)
+def open_experiment(out: Path, experiment: Path | None, strict: bool = False, sweeps: bool = False) -> Experiment:
+    """`strict` is for commands that ship a model, and `sweeps` for one that shows sweeps: see `Experiment.latest`."""
+    opened = Experiment(experiment) if experiment else Experiment.latest(out, strict=strict, sweeps=sweeps)
     say(f"Experiment: {opened.path}")
     return opened

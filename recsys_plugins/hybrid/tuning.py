@@ -1,6 +1,7 @@
 """Choose a hybrid on validation lists, and estimate what that choice is worth to users it did not see."""
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -150,4 +151,9 @@ def cross_fitted_metrics(experiment: Experiment, choice: Choice) -> dict[str, fl
 
 def saved_tunings(experiment: Experiment) -> list[Tuning]:
     """Oldest first."""
-    return [Tuning(**read_document(path)) for path in sorted(experiment.path.glob("hybrids/*.json"))]
+    return [Tuning(**read_document(path)) for path in tuning_files(experiment)]
+
+
+def tuning_files(experiment: Experiment) -> list[Path]:
+    """Their names start with the time, as those of runs do."""
+    return sorted(experiment.path.glob("hybrids/*.json"))

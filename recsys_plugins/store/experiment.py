@@ -30,6 +30,7 @@ TUNED_SUFFIX = "-tuned"
 
 # A run's folder starts with the time it ended, so names sort oldest first and drafts do not match.
 _DATED = "[0-9]*/"
+_TIME = "%Y%m%dT%H%M%S%f"
 _RUNS = "runs"
 
 
@@ -185,12 +186,13 @@ class Experiment:
         return experiment
 
     @classmethod
-    def latest(cls, out: Path | str = DEFAULT_OUT, *, strict: bool = False) -> Self:
+    def latest(cls, out: Path | str = DEFAULT_OUT, *, strict: bool = False, sweeps: bool = False) -> Self:
         """The experiment that was last run in `out`.
 
         If a later command on other data has saved nothing, this says so, or with `strict` refuses.
+        A sweep counts as a run only with `sweeps`.
         """
-        if not (experiments := experiments_in(out)):
+        if not (experiments := experiments_in(out, sweeps)):
             raise UserError(f"There are no results in {out} yet. Run models first: recsys run ItemKNN BPR TwoTower")
         path = next(iter(experiments))
         if dataset := unfinished_dataset(out):
@@ -264,16 +266,23 @@ class Experiment:
         return self.open_run(path)
 
 
-def experiments_in(out: Path | str) -> dict[Path, str]:
+def experiments_in(out: Path | str, sweeps: bool = False) -> dict[Path, str]:
     """The folder of each experiment that has a run, with the name of its newest. The one last run comes first."""
     newest: dict[Path, str] = {}
-    for run in sorted(Path(out).glob(f"*/{_RUNS}/{_DATED}"), key=lambda run: run.name, reverse=True):
-        newest.setdefault(run.parents[1], run.name)
+    groups = [_RUNS, "sweeps/*"] if sweeps else [_RUNS]
+    runs = [run for group in groups for run in Path(out).glob(f"*/{group}/{_DATED}")]
+    for run in sorted(runs, key=lambda run: run.name, reverse=True):
+        newest.setdefault(Path(out) / run.relative_to(out).parts[0], run.name)
     return newest
 
 
 def dated_name(*words: str) -> str:
-    return _folder_name(datetime.now(UTC).strftime("%Y%m%dT%H%M%S%f"), *words)
+    return _folder_name(datetime.now(UTC).strftime(_TIME), *words)
+
+
+def time_of(name: str) -> datetime:
+    """The time in a `dated_name`."""
+    return datetime.strptime(name.partition("-")[0], _TIME).replace(tzinfo=UTC)
 
 
 def _folder_name(*words: str) -> str:

@@ -8,7 +8,7 @@ from pydantic import Field
 from recsys_plugins.cli.app import ExperimentOption, JsonOption, OutOption, app, open_experiment
 from recsys_plugins.cli.output import print_json, print_line, print_table
 from recsys_plugins.console import say
-from recsys_plugins.retrieval.settings import DEFAULT_SIZES, MAX_SIZE, TARGET_RECALL
+from recsys_plugins.retrieval.settings import DEFAULT_SIZES, MAX_SIZE, MIN_SIZE, TARGET_RECALL
 from recsys_plugins.settings import CommaList, Settings, validate
 from recsys_plugins.store.experiment import DEFAULT_OUT
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 class _Options(Settings):
     # "1,000,000" would otherwise pass as three tiny catalogues.
-    sizes: Annotated[list[Annotated[int, Field(ge=1000, le=MAX_SIZE)]], CommaList]
+    sizes: Annotated[list[Annotated[int, Field(ge=MIN_SIZE, le=MAX_SIZE)]], CommaList]
 
 
 @app.command()

@@ -22,7 +22,7 @@ def report(
     as_json: JsonOption = False,
 ) -> None:
     """Write an experiment's results as one HTML file that opens offline."""
-    opened = open_experiment(out, experiment)
+    opened = open_experiment(out, experiment, sweeps=True)
     from recsys_plugins.report.document import write_report
 
     path = to or opened.path / "report.html"
