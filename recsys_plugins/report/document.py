@@ -18,12 +18,12 @@ from recsys_plugins.report.sections import (
     data,
     hybrid,
     indexes,
-    item_map,
     reproduction,
     results,
     studies,
     training,
 )
+from recsys_plugins.report.sections import item_map as map_section
 from recsys_plugins.report.view import ExperimentView
 from recsys_plugins.storage import atomic_file
 from recsys_plugins.store.experiment import Experiment
@@ -36,7 +36,7 @@ SECTIONS: dict[str, Callable[[ExperimentView], Blocks]] = {
     "Sweeps": training.sweeps,
     "Tuning": training.searches,
     "Hybrid": hybrid.blocks,
-    "Item map": item_map.blocks,
+    "Item map": map_section.blocks,
     "Cold start": cold_start.blocks,
     "Rating intervals": calibration.blocks,
     "Index": indexes.blocks,
@@ -44,8 +44,8 @@ SECTIONS: dict[str, Callable[[ExperimentView], Blocks]] = {
 }
 
 
-def write_report(experiment: Experiment, path: Path | str) -> None:
-    """Write all that the experiment holds to `path`, which must be an HTML file's."""
+def write_report(experiment: Experiment, path: Path | str, item_map: bool = True) -> None:
+    """Write all that the experiment holds to an HTML file. Without `item_map`, that slow section is left for later."""
     path = Path(path)
     if path.is_dir() or (path.suffix.lower() not in (".html", ".htm") and (path.suffix or path.exists())):
         raise UserError(
@@ -53,10 +53,11 @@ def write_report(experiment: Experiment, path: Path | str) -> None:
             "For a PDF, print that from a browser."
         )
     view = ExperimentView(experiment)
+    makers = SECTIONS if item_map else SECTIONS | {"Item map": map_section.postponed}
     headline = results.headline(view)
     # Entered first, so that a folder which cannot be made is found before the work.
     with atomic_file(path) as draft:
-        sections = {title: blocks for title in SECTIONS if (blocks := _section(view, title))}
+        sections = {title: blocks for title, make in makers.items() if (blocks := _section(title, make(view)))}
         charts = [block for blocks in sections.values() for block in blocks if isinstance(block, Chart)]
         page = templates.get_template("report.html").render(
             view=view,
@@ -70,11 +71,11 @@ def write_report(experiment: Experiment, path: Path | str) -> None:
         draft.write_text(page, encoding="utf-8")
 
 
-def _section(view: ExperimentView, title: str) -> list[Block]:
+def _section(title: str, made: Blocks) -> list[Block]:
     """What stops a section, such as a missing library or a plugin's lost file, costs only the rest of it."""
     blocks: list[Block] = []
     try:
-        for block in SECTIONS[title](view):
+        for block in made:
             blocks.append(block)
     except UserError as mistake:
         say(f"{title}: {mistake}")

@@ -15,7 +15,7 @@ from playwright.sync_api import expect
 
 from recsys_plugins.report import map_layout
 from recsys_plugins.report.blocks import Chart
-from recsys_plugins.report.document import SECTIONS
+from recsys_plugins.report.document import SECTIONS, write_report
 from recsys_plugins.report.sections import item_map, results
 from recsys_plugins.report.tables import Table
 from recsys_plugins.report.view import ExperimentView
@@ -214,6 +214,12 @@ def test_without_umap_the_map_gives_the_install_command(shop, tmp_path, monkeypa
     succeed("report", "--experiment", copy, "--to", "report.html")
     section = re.search(r'<section id="item-map">.*?</section>', Path("report.html").read_text("utf-8"), re.DOTALL)
     assert "pip install -e '.[demo]'" in html.unescape(section[0])
+
+
+def test_the_map_can_be_left_for_later(shop):
+    write_report(shop, "report.html", item_map=False)
+    section = re.search(r'<section id="item-map">.*?</section>', Path("report.html").read_text("utf-8"), re.DOTALL)
+    assert "recsys report --experiment" in section[0] and "rs-plot" not in section[0]
 
 
 def test_mistakes(shop):

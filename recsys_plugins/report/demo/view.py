@@ -66,9 +66,10 @@ class DemoView(ExperimentView):
 
     @cached_property
     def item_labels(self) -> dict[str, str]:
-        """Id by label, most popular first. A label holds the id, since titles repeat."""
+        """Id by label, most popular first and unsold last. A label holds the id, since titles repeat."""
         order = self.split.rows(*PARTS)["item"].value_counts().index.to_numpy()
         titles = dict(zip(self.split.item_ids.text(order), (self.split.items.titles[n] for n in order), strict=True))
+        titles |= zip(self.split.unsold.frame.index, self.split.unsold.titles[1:], strict=True)
         # A menu offers the shortest match first. With ids of one width, that is "Alien" and never "Aliens".
         width = max(map(len, titles))
         return {f"{title} · {id_:<{width}}" if title else id_: id_ for id_, title in titles.items()}

@@ -34,6 +34,13 @@ def blocks(view: ExperimentView) -> Blocks:
             return
 
 
+def postponed(view: ExperimentView) -> Blocks:
+    later = Commands(
+        "The map was left out to save time. To write this report with it:", [view.commands.reading("report")]
+    )
+    yield later if view.runs_with("embeddings") else missing(view)
+
+
 def missing(view: ExperimentView) -> Commands:
     return Commands("No model here has item embeddings. To add one:", view.adding("ALS"))
 
