@@ -12,17 +12,23 @@ from torch.nn import functional
 from recsys_plugins.bridge.config import Config
 from recsys_plugins.bridge.dataset import TrainingSet
 from recsys_plugins.core.query import Query
+from recsys_plugins.core.trends import decayed_counts
+from recsys_plugins.data.features import FeatureTable
 from recsys_plugins.models.base import Embeddings, Plugin
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.models.settings import Range, SearchSpace
 from recsys_plugins.models.text import centred, text_vectors
-from recsys_plugins.models.two_tower.batches import STEPS, stretch_batches
+from recsys_plugins.models.two_tower.batches import stretch_batches, stretch_steps
+from recsys_plugins.models.two_tower.defaults import Resolved
+from recsys_plugins.models.two_tower.layers import Bags
 from recsys_plugins.models.two_tower.loss import SampledSoftmax
-from recsys_plugins.models.two_tower.settings import Resolved, TwoTowerSettings
+from recsys_plugins.models.two_tower.settings import TwoTowerSettings
+from recsys_plugins.models.two_tower.targets import draw_targets, recency
 from recsys_plugins.models.two_tower.towers import ItemTower, UserTower
 
 _WARM_UP = 0.05
 _SHAPE_STEP = 64
+_TREND_HALF_LIFE = 0.25  # in horizons
 
 
 class TwoTower(Embeddings, Plugin):
@@ -36,49 +42,72 @@ class TwoTower(Embeddings, Plugin):
         "temperature": Range(low=0.04, high=0.3, log=True),
         "weight_decay": Range(low=0.01, high=1.0, log=True),
         "dropout_prob": Range(low=0.0, high=0.5),
-        "embedding_size": [32, 64, 128],
+        "embedding_size": [32, 64, 128, 256],
     }
 
     def __init__(self, config: Config, dataset: TrainingSet) -> None:
         super().__init__(config, dataset)
         self.settings = settings = Resolved.of(config.settings, dataset)
+        config["epochs"] = settings.epochs
         user_features = dataset.users.features if settings.use_features else []
-        item_features = dataset.items.features if settings.use_features else []
-        item_ids = settings.use_item_ids
+        self.item_features = dataset.items.features if settings.use_features else []
         self.capabilities = Capabilities(
-            history=settings.use_history, features=bool(user_features), new_items=not item_ids, embeddings=True
+            history=settings.use_history,
+            features=bool(user_features),
+            new_items=settings.ranks_new_items,
+            embeddings=True,
         )
 
         self.user_side = UserTower(self.n_users, self.n_items, user_features, dataset.ordered, settings)
-        self.item_side = ItemTower(self.n_items, item_features, settings)
+        self.item_side = ItemTower(self.n_items, self.item_features, settings)
         self.user_codes = [self._tensor(dataset.users.codes[feature.name]) for feature in user_features]
-        self.item_codes = [self._tensor(dataset.items.codes[feature.name]) for feature in item_features]
+        self.item_bags = self._bags(dataset.items)
         self.feature_names = [feature.name for feature in user_features]
+        self.item_columns = [f.name for f in self.item_features] + dataset.items.columns.text * settings.use_text
 
-        if item_ids:
-            log_counts = np.log(dataset.popularity + 0.5)
-            prior = settings.popularity_prior * (log_counts - np.average(log_counts, weights=dataset.popularity))
-            self.item_side.popularity.copy_(torch.tensor(prior)[:, None])
-        # Metrics count each user once, so the most active must not drown out the rest.
-        self.user_weights = self._tensor(dataset.histories.lengths).clamp(min=1) ** -settings.activity_power
-        self.item_columns = [f.name for f in item_features] + dataset.items.columns.text * settings.use_text
-
+        self.trained_items = self._tensor(dataset.popularity > 0)
+        if settings.use_item_ids:
+            self.item_side.popularity.copy_(torch.tensor(self._popularity_prior())[:, None])
+        self.trend = self._tensor(self._trend())[:, None]
         self.target_shares = self._tensor(dataset.popularity / len(dataset))
         weights = (self._tensor(dataset.popularity) + 1) ** settings.popularity_power
         weights[0] = 0
-        if not item_ids:
-            weights *= self.target_shares > 0  # new items must not be learnt as negatives
+        if settings.ranks_new_items:
+            weights *= self.trained_items  # new items must not be learnt as negatives
         self.sampling_shares = weights / weights.sum()
+        self.steps = stretch_steps(settings)
         self.bfloat16 = settings.mixed_precision and _has_bfloat16(self.device)
+
+    def _popularity_prior(self) -> np.ndarray:
+        """Each item's weighted log count, with recent rows counting more. Row 0 stands for any new item."""
+        weights = recency(self.dataset.histories, self.settings.half_life)
+        counts = np.bincount(self.dataset.histories.items, weights / weights.mean(), self.n_items).astype(np.float32)
+        log_counts = np.log(counts + 0.5)
+        if self.settings.ranks_new_items:
+            log_counts[0] = log_counts[counts > 0].mean()
+        return self.settings.popularity_prior * (log_counts - np.average(log_counts, weights=counts))
+
+    def _trend(self) -> np.ndarray:
+        """What is added to the popularity dimension after training, for the items that are in demand at its end."""
+        settings = self.settings
+        if not (settings.trend_weight and settings.horizon and settings.popularity_prior):
+            return np.zeros(self.n_items, np.float32)
+        counts = decayed_counts(self.dataset.histories, self.n_items, settings.horizon * _TREND_HALF_LIFE)
+        log_counts = np.log1p(counts)
+        # A user's vector holds 1 / sqrt(2) in that dimension, so this scale puts the weight in units of logits.
+        scale = settings.trend_weight * settings.temperature * 2**0.5
+        return scale * (log_counts - np.average(log_counts, weights=counts))
 
     def batches(self, rng: np.random.Generator) -> Iterator[Interaction]:
         if self.settings.use_text and not self.item_side.text.any():
             # Not in the constructor: the vectors are saved, so that a saved model opens without the encoder.
             vectors = text_vectors(self.dataset.items.texts, self.settings.text_encoder)
             self.item_side.text.copy_(self._tensor(centred(vectors, self.settings.text_size)))
-        return stretch_batches(self.dataset.histories, self.dataset.ordered, self.settings, rng)
+        targets = draw_targets(self.dataset, self.settings, rng)
+        return stretch_batches(self.dataset.histories, targets, self.settings, rng)
 
     def learning_rate_factor(self, progress: float) -> float:
+        """A short rise, and then a straight fall to the end of the last epoch."""
         return max(min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP)), 0.01)
 
     def calculate_loss(self, interaction: Interaction) -> Tensor:
@@ -86,15 +115,16 @@ class TwoTower(Embeddings, Plugin):
         candidates, labels, log_chances = self._candidates(interaction[self.ITEM_ID])
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
             features = [codes[users] for codes in self.user_codes]
-            inputs = self.user_side.inputs(users * (1 - interaction["anonymous"]), history, features, STEPS)
+            inputs = self.user_side.inputs(users * (1 - interaction["anonymous"]), history, features, self.steps)
             queries = self.user_side.head(inputs.flatten(0, 1).index_select(0, slots))
             items = self._encode_items(candidates)
-        # Seen items are never listed, so no capacity should go into ranking them low.
-        hidden = self._already_seen(history, slots, candidates) if self.settings.use_history else None
+        # Without repeats, seen items are never listed, so no capacity should go into ranking them low.
+        hides_seen = self.settings.use_history and not self.dataset.task.repeats
+        hidden = self._already_seen(history, slots, candidates) if hides_seen else None
         dtype = torch.bfloat16 if self.bfloat16 else torch.float32
         queries = queries / self.settings.temperature
         return SampledSoftmax.apply(
-            queries.to(dtype), items.to(dtype), log_chances, hidden, labels, self.user_weights[users[slots // STEPS]]
+            queries.to(dtype), items.to(dtype), log_chances, hidden, labels, interaction["weight"]
         )
 
     def _candidates(self, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -114,21 +144,54 @@ class TwoTower(Embeddings, Plugin):
         """Targets by candidates: whether the candidate is in the history before that target."""
         column_of = history.new_full((self.n_items,), len(candidates))
         column_of[candidates] = torch.arange(len(candidates), device=self.device)
-        seen_from = (torch.arange(history.shape[1], device=self.device) - history.shape[1] + STEPS).clamp(min=0)
-        first_step = torch.full((len(history), len(candidates) + 1), STEPS, dtype=torch.int8, device=self.device)
-        first_step.scatter_(1, column_of[history], seen_from.to(torch.int8).expand_as(history))
-        return first_step[:, :-1].index_select(0, slots // STEPS) <= (slots % STEPS).to(torch.int8)[:, None]
+        steps = self.steps
+        dtype = torch.int8 if steps <= torch.iinfo(torch.int8).max else torch.int16
+        seen_from = (torch.arange(history.shape[1], device=self.device) - history.shape[1] + steps).clamp(min=0)
+        first_step = torch.full((len(history), len(candidates) + 1), steps, dtype=dtype, device=self.device)
+        first_step.scatter_(1, column_of[history], seen_from.to(dtype).expand_as(history))
+        return first_step[:, :-1].index_select(0, slots // steps) <= (slots % steps).to(dtype)[:, None]
 
     def user_vectors(self, query: Query) -> Tensor:
+        """Shape (users of `query`, embedding_size), at unit length."""
         length = int(np.clip(query.history.lengths.max(), 1, self.settings.history_length))
         features = (self._tensor(query.features[name]) for name in self.feature_names)
         return self.user_side(self._tensor(query.users).long(), self._tensor(query.history.latest(length)), *features)
 
     def item_vectors(self) -> Tensor:
+        """Shape (item numbers, embedding_size), at unit length."""
         return self._encode_items(torch.arange(self.n_items, device=self.device))
 
+    def new_item_vectors(self, items: FeatureTable) -> Tensor | None:
+        """Vectors for items outside the catalogue, from their content. Shape (rows of `items`, embedding_size)."""
+        if not self.capabilities.new_items:
+            return None
+        numbers = torch.arange(1, len(items.frame) + 1, device=self.device)
+        text = self._new_text(items.texts[1:]) if self.settings.use_text else self.item_side.text[0 * numbers]
+        return self._item_tower(0 * numbers, self.item_side.features(numbers, self._bags(items)), text)
+
+    def _new_text(self, texts: list[str]) -> Tensor:
+        encoder, size = self.settings.text_encoder, self.settings.text_size
+        trained = text_vectors(self.dataset.items.texts, encoder)
+        # A direction's sign is arbitrary, and may have come out otherwise on the machine that trained.
+        signs = (self._tensor(centred(trained, size)) * self.item_side.text).sum(dim=0).sign()
+        return self._tensor(centred(text_vectors(texts, encoder), size, trained)) * signs
+
     def _encode_items(self, items: Tensor) -> Tensor:
-        return self.item_side(items, [codes[items] for codes in self.item_codes])
+        known = items
+        if dropout_prob := self.settings.item_id_dropout_prob:
+            # Training shows some items as new, so that the tower learns to place an item by its content alone.
+            draws = torch.rand(len(items), device=self.device) if self.training else None
+            known = items * (self.trained_items[items] if draws is None else draws >= dropout_prob)
+        return self._item_tower(known, self.item_side.features(items, self.item_bags), self.item_side.text[items])
+
+    def _item_tower(self, known: Tensor, features: list[Tensor], text: Tensor) -> Tensor:
+        """`known` holds the item numbers, with 0 for an item that is treated as new."""
+        table = self.user_side.pools[0].table if self.settings.share_item_table else self.item_side.ids
+        popularity = self.item_side.popularity[known] + (0 if self.training else self.trend[known])
+        return self.item_side([table(known)] if table else [], features, text, popularity)
+
+    def _bags(self, items: FeatureTable) -> list[Bags]:
+        return [Bags(feature, items, self.device) for feature in self.item_features]
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, device=self.device)
@@ -137,4 +200,4 @@ class TwoTower(Embeddings, Plugin):
 def _has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))

@@ -1,100 +1,87 @@
-"""TwoTower's settings. One that is None follows the data."""
+"""TwoTower's settings. One that is None follows the data, by the rules in `defaults`."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from recsys_plugins.bridge.dataset import TrainingSet
-from recsys_plugins.errors import UserError
 from recsys_plugins.models.settings import GradientSettings, Probability
 from recsys_plugins.models.text import DEFAULT_ENCODER
 from recsys_plugins.settings import CommaList
 
-# What comes next hangs on the latest items. Which items are missing hangs on all of them, and on popularity.
-_ORDERED = {"history_length": 128, "popularity_prior": 0.0, "activity_power": 0.0}
-_UNORDERED = {"history_length": 400, "popularity_prior": 0.3, "activity_power": 0.5}
+
+def _follows_data(description: str, **limits: Any) -> Any:
+    return Field(None, description=f"{description} By default it follows the data.", **limits)
+
+
+def _shared(name: str, default: Any) -> Any:
+    """One of `GradientSettings`, with another default."""
+    return Field(default, description=GradientSettings.model_fields[name].description)
 
 
 class TwoTowerSettings(GradientSettings):
-    embedding_size: int = Field(64, ge=2)
-    hidden_size: PositiveInt = 128
-    temperature: PositiveFloat | None = None
+    embedding_size: int | None = _follows_data("The length of the users' and items' vectors.", ge=2)
+    hidden_size: PositiveInt = Field(128, description="The hidden units of each tower's MLP.")
+    temperature: PositiveFloat | None = _follows_data("Scores are divided by this in training. Lower is sharper.")
 
-    use_ids: bool = True  # the user's
-    use_item_ids: bool | None = None
-    use_features: bool = True
-    use_history: bool = True
-    use_text: bool | None = None
-    text_encoder: str = DEFAULT_ENCODER
-    text_size: PositiveInt = 256
+    use_ids: bool | None = _follows_data("Whether the user tower learns an embedding for each user.")
+    use_item_ids: bool | None = _follows_data("Whether the item tower learns an embedding for each item.")
+    use_features: bool = Field(True, description="Whether the towers read the users' and items' features.")
+    use_history: bool = Field(True, description="Whether the user tower reads the history.")
+    use_text: bool | None = _follows_data("Whether the item tower reads the items' text, through `text_encoder`.")
+    text_encoder: str = Field(DEFAULT_ENCODER, description="A model on the Hugging Face Hub, or a model's folder.")
+    text_size: PositiveInt = Field(256, description="The main directions of the text vectors that are kept.")
 
-    history_size: PositiveInt = 64
-    history_length: PositiveInt | None = None
-    recent_windows: Annotated[list[PositiveInt], CommaList] = [1, 2, 6, 24]
+    encoder: Literal["pools", "attention"] = Field(
+        "pools", description="How the latest items are read: summed over `recent_windows`, or by causal attention."
+    )
+    history_length: PositiveInt | None = _follows_data("How many of a history's latest items are read.")
+    history_size: PositiveInt = Field(64, description="The width of a pool, unless `share_item_table` is on.")
+    recent_windows: Annotated[list[PositiveInt], CommaList] | None = _follows_data(
+        "For each of these numbers, that many of the latest items are pooled apart from the whole history."
+    )
+    share_item_table: bool | None = _follows_data("Whether the pools sum the item tower's own id embeddings.")
+    attention_length: int = Field(64, ge=1, le=1024, description="How many of the latest items attention reads.")
+    attention_size: int = Field(128, ge=2, multiple_of=2, description="The width of the attention layers.")
+    attention_layers: PositiveInt = Field(2, description="The number of attention layers.")
 
-    logq: bool = True
-    sampled_negatives: NonNegativeInt = 0  # for each batch, beside its own items
-    popularity_power: NonNegativeFloat = 0.5  # they are drawn by popularity to this power
-    popularity_prior: NonNegativeFloat | None = None  # the weight of an item's log count in its score
-    activity_power: NonNegativeFloat | None = None  # a row weighs its user's number of rows to minus this power
+    horizon: NonNegativeFloat | None = _follows_data(
+        "The days (or units of a time counter) over which a list is meant to hold. 0 trains for the very next event."
+    )
+    half_life: NonNegativeFloat | None = _follows_data(
+        "The age, in the unit of `horizon`, at which a training row counts half. 0 counts all rows alike."
+    )
+    trend_weight: NonNegativeFloat | None = _follows_data(
+        "The weight in an item's score of its log count lately, with a half-life of a quarter `horizon`. "
+        "It needs a `popularity_prior` above 0."
+    )
+    logq: bool = Field(True, description="Whether training corrects for popular items being negatives more often.")
+    sampled_negatives: NonNegativeInt = Field(0, description="Negatives for each batch, beside its own items.")
+    popularity_power: NonNegativeFloat = Field(0.5, description="Those are drawn by popularity to this power.")
+    popularity_prior: NonNegativeFloat | None = _follows_data("The weight of an item's log count in its score.")
+    activity_power: NonNegativeFloat | None = _follows_data("A row weighs its user's row count to minus this power.")
 
-    dropout_prob: Probability | None = None
-    id_dropout_prob: Probability | None = None
-    history_dropout_prob: Probability = 0.1
+    dropout_prob: Probability | None = _follows_data("The dropout of the user tower's inputs and of the text.")
+    id_dropout_prob: Probability | None = _follows_data("The share of users that training shows without their id.")
+    item_id_dropout_prob: Probability | None = _follows_data(
+        "The share of items that training shows without their id. Above 0, the model can rank new items."
+    )
+    history_dropout_prob: Probability = Field(
+        0.1, description="The share of users that training shows as new, with a short history or none."
+    )
 
-    epochs: PositiveInt = 12
-    train_batch_size: PositiveInt = 1024
-    learner: Literal["adam", "adamw", "sgd", "adagrad", "rmsprop"] = "adamw"
-    learning_rate: PositiveFloat = 0.005
-    weight_decay: NonNegativeFloat = 0.05
-    mixed_precision: bool = True  # bfloat16 in training, where the hardware has it
+    epochs: PositiveInt | None = _follows_data("Passes over the training rows.")  # type: ignore[assignment]
+    train_batch_size: PositiveInt = _shared("train_batch_size", 1024)
+    learner: Literal["adam", "adamw", "sgd", "adagrad", "rmsprop"] = _shared("learner", "adamw")
+    learning_rate: PositiveFloat = _shared("learning_rate", 0.005)
+    weight_decay: NonNegativeFloat = _shared("weight_decay", 0.05)
+    mixed_precision: bool = Field(True, description="Whether training uses bfloat16, where the hardware has it.")
 
     @model_validator(mode="after")
-    def _has_an_input(self) -> Self:
-        if not (self.use_ids or self.use_features or self.use_history):
+    def _fits_together(self) -> Self:
+        if self.use_ids is False and not (self.use_features or self.use_history):
             raise ValueError("one of use_ids, use_features and use_history must be on")
+        if self.share_item_table and (self.use_item_ids is False or not self.use_history):
+            raise ValueError("share_item_table needs use_item_ids and use_history")
+        if self.encoder == "attention" and not self.use_history:
+            raise ValueError("encoder=attention needs use_history")
         return self
-
-
-class Resolved(TwoTowerSettings):
-    """The settings on one training set, with nothing left open."""
-
-    temperature: float
-    use_item_ids: bool
-    use_text: bool
-    history_length: int
-    popularity_prior: float
-    activity_power: float
-    dropout_prob: float
-    id_dropout_prob: float
-
-    @classmethod
-    def of(cls, settings: TwoTowerSettings, dataset: TrainingSet) -> Self:
-        if not (settings.use_ids or settings.use_history or dataset.users.features):
-            raise UserError("This data has no user features, so TwoTower needs use_ids or use_history.")
-        has_text = any(dataset.items.texts)
-        if settings.use_text and not has_text:
-            raise UserError("TwoTower.use_text needs item text. Declare it under 'items: text:' in a dataset YAML.")
-        use_text = has_text and dataset.ranks_new_items if settings.use_text is None else settings.use_text
-        described = use_text or (settings.use_features and bool(dataset.items.features))
-        # Nothing was learnt for a new item's id, so where all are new the tower must do without ids.
-        by_content = described and dataset.ranks_new_items
-        item_ids = not by_content if settings.use_item_ids is None else settings.use_item_ids
-        if not (item_ids or described):
-            raise UserError("Without item features or text, TwoTower needs use_item_ids.")
-
-        rows, items = len(dataset), np.count_nonzero(dataset.popularity)
-        rows_per_user = rows / np.count_nonzero(dataset.trained_users)
-        defaults = {
-            # Softer where little is known of each item, but one among very many must still be able to stand out.
-            "temperature": np.clip(1.15 * np.sqrt(items / rows), 0.05, np.clip(7 / np.sqrt(items), 0.1, 0.2)),
-            # An id can learn a few targets by heart, and the history would then go untrained.
-            "id_dropout_prob": np.clip(1 - rows_per_user / 200, 0.5, 0.95) if settings.use_history else 0,
-            "use_text": use_text,
-            "use_item_ids": item_ids,
-            # Without ids, the tower would learn each item's text by heart.
-            "dropout_prob": 0.1 if item_ids else 0.4,
-            **(_ORDERED if dataset.ordered else _UNORDERED),
-        }
-        return cls.model_validate(defaults | settings.model_dump(exclude_none=True))

@@ -16,6 +16,14 @@ ADDED_MODEL_SETTINGS: dict[str, dict[str, Any]] = {
     **{name: {"fast_steps": False} for name in ("BPR", "LightGCN", "NeuMF")},
     **{name: {"every_position": False} for name in ("GRU4Rec", "SASRec")},
     "BERT4Rec": {"keep_first_item": False},
+    "TwoTower": {
+        "encoder": "pools",
+        "share_item_table": False,
+        "item_id_dropout_prob": 0.0,
+        "horizon": 0.0,
+        "half_life": 0.0,
+        "trend_weight": 0.0,
+    },
 }
 
 # For every model whose settings derive from `GradientSettings`, outside plugins included.
