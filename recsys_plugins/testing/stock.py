@@ -75,11 +75,17 @@ def _write(split: Split, folder: Path) -> None:
     folder.mkdir(parents=True)
     for part in _PARTS:
         rows = split.parts[part]
-        table = {"user_id:token": split.user_ids.text(rows["user"]), "item_id:token": split.item_ids.text(rows["item"])}
+        table: dict[str, Any] = {
+            "user_id:token": split.user_ids.text(rows["user"]),
+            "item_id:token": split.item_ids.text(rows["item"]),
+        }
         if "rating" in rows:
             table["rating:float"] = rows["rating"].tolist()
-        if "timestamp" in rows:  # RecBole's float32 holds a row's place in its history exactly, but not its time
-            table["timestamp:float"] = rows.groupby("user").cumcount().tolist()
+        if "timestamp" in rows:
+            times = rows["timestamp"].to_numpy()
+            table["timestamp:float"] = (times.astype("datetime64[s]") if times.dtype.kind == "M" else times).astype(
+                float
+            )
         pd.DataFrame(table).to_csv(folder / f"{_NAME}.{part}.inter", sep="\t", index=False)
     _write_features(split.users, split.user_ids, "user", folder)
     _write_features(split.items, split.item_ids, "item", folder)

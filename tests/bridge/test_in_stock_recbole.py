@@ -75,3 +75,11 @@ def test_a_plugin_sees_training_rows_only_whichever_dataset_it_is_given():
     for given in (train, dataset):
         assert np.array_equal(Counts(config, given).dataset.inter_matrix().toarray(), train.inter_matrix().toarray())
     assert len(train) < len(dataset)
+
+
+def test_ratings_and_times_keep_their_scale_when_recbole_rescales_them():
+    config, dataset = prepared("Pop", normalize_all=True)
+    train = data_preparation(config, dataset)[0].dataset
+    histories = get_model("Pop")(config, train).dataset.histories
+    assert train.inter_feat["rating"].max() == 1 and set(histories.ratings) == {1, 2, 3, 4, 5}
+    assert set(histories.times.astype("datetime64[s]").astype(int)) < set(EVENTS["timestamp"])

@@ -57,6 +57,11 @@ def _split(config: StockConfig, dataset: Dataset) -> Split:
     fields |= {"rating": config["RATING_FIELD"], "timestamp": dataset.time_field}
     rows = pd.DataFrame({name: dataset.inter_feat[f].numpy() for name, f in fields.items() if f in dataset.inter_feat})
     rows = rows.astype({name: np.int32 if name in ("user", "item") else np.float64 for name in rows})
+    for name, field in fields.items():
+        if ends := vars(dataset).get("rescaled", {}).get(field):
+            # Rounding removes the noise of float32, which holds about seven digits of the range.
+            digits = 5 - int(np.log10(max(ends[1] - ends[0], 1e-9)))
+            rows[name] = (ends[0] + rows[name] * (ends[1] - ends[0])).round(max(digits, 0))
     rows = rows.sort_values([name for name in ("user", "timestamp") if name in rows], kind="stable")
     rows = rows.drop_duplicates(["user", "item"], ignore_index=True)
 

@@ -58,6 +58,7 @@ def host_plugins(find: FindModel, replaced: tuple[str, ...]) -> None:
         finder.exec_module(module)
         sys.modules[module.__name__] = module
     _around(StockConfig, "_load_internal_config_dict", _load_defaults)
+    _around(Dataset, "_normalize", _normalize)
     _around(Dataset, "build", _build)
     _around(StockTrainer, "fit", _fit)
     _around(import_module("recbole.quick_start.quick_start"), "get_flops", _count_flops)
@@ -86,11 +87,16 @@ def _load_defaults(original: Any, config: StockConfig, name: str, model_class: A
         defaults["load_col"] = {"inter": [given[f"{role}_FIELD"] for role in ("USER_ID", "ITEM_ID", "RATING", "TIME")]}
         if model_class.capabilities.features or model_class.capabilities.new_items:
             defaults["load_col"] |= {"user": "*", "item": "*"}
-    if defaults["normalize_all"] and "normalize_all" not in config.external_config_dict:
-        # RecBole rescales all of ML-100K's numbers. Ratings must keep their scale, and times the same rounding.
-        times = given["TIME_FIELD"]
-        loaded = (config.external_config_dict.get("load_col", defaults["load_col"]) or {}).get("inter", "*")
-        defaults |= {"normalize_all": None, "normalize_field": [times] if loaded == "*" or times in loaded else None}
+
+
+def _normalize(original: Any, dataset: Dataset) -> None:
+    """RecBole may rescale ratings and times to 0..1, as it does for ML-100K. A plugin needs them on their own scale."""
+    rows = dataset.inter_feat
+    fields = [field for field in (dataset.config["RATING_FIELD"], dataset.time_field) if field in rows]
+    before = {field: (rows[field].min(), rows[field].max()) for field in fields if rows[field].dtype.kind == "f"}
+    original(dataset)
+    rows = dataset.inter_feat
+    dataset.rescaled = {field: ends for field, ends in before.items() if ends != (rows[field].min(), rows[field].max())}
 
 
 def _build(original: Any, dataset: Dataset) -> list[Dataset]:
