@@ -1,6 +1,6 @@
 """Time and memory against stock RecBole, under `loo`, with equal settings. Each side runs in turn.
 
-python benchmarks/against_stock.py ML_1M_FOLDER [WORK...] [--out DIR]
+python benchmarks/against_stock.py ML_1M_FOLDER [WORK...] [--out DIR] [--stock-epochs N]
 """
 
 import argparse
@@ -24,10 +24,9 @@ BPR_EPOCHS = 10
 TURNS = 3
 SAME_TASK = ["protocol.refit=false", "protocol.ties=file"]
 # Stock RecBole is timed on this many batches, and its epoch is scaled up from them.
-STOCK_BATCHES = {"LightGCN": 30, "NeuMF": 300, "SASRec": 4, "GRU4Rec": 8}
-# An epoch of these takes stock RecBole minutes. So its validation NDCG@10 after this many was measured once.
-STOCK_SCORES: dict[str, tuple[int, float]] = {}
-OUR_EPOCHS = 30
+STOCK_BATCHES = {"LightGCN": 60, "NeuMF": 400}
+# As many as stock RecBole trains in about two minutes.
+STOCK_EPOCHS = {"SASRec": 1, "GRU4Rec": 2}
 
 
 class Bench:
@@ -81,24 +80,21 @@ def one_epoch(bench: Bench, model: str) -> None:
     row(f"ML-1M: an epoch of {model} ({scaled}), seconds", stock["epoch"], curve(ours, model)[0]["seconds"])
 
 
-def time_to_stocks_score(bench: Bench, model: str, whole: bool) -> None:
-    """Stock's time is the epochs that it needs for its score, at the pace of its first batches in this run."""
-    epochs, target = STOCK_SCORES[model]
-    if whole:
-        scores = bench.stock(model, epochs).output["valid"]
-        epochs, target = scores.index(max(scores)) + 1, max(scores)
-    stock = bench.stock(model, 1, STOCK_BATCHES[model]).output
-    ours = curve(bench.ours([model], f"{model}.epochs={OUR_EPOCHS}", f"{model}.stopping_step={OUR_EPOCHS}"), model)
-    reached = next((int(epoch["epoch"]) for epoch in ours if epoch["valid"] >= target), None)
-    work = f"ML-100K: training {model} to stock's validation NDCG@10 of {target}"
-    if reached is None:
-        print(f"| {work}: not reached in {OUR_EPOCHS} epochs | | | | | |")
+def time_to_stocks_score(bench: Bench, model: str, epochs: int) -> None:
+    """Training and validation, until each side has the best validation score of stock RecBole's first epochs."""
+    stock, limit = bench.stock(model, epochs).output, 3 * epochs + 2
+    target = max(stock["valid"])
+    needed = stock["valid"].index(target) + 1
+    run = bench.ours([model], f"{model}.epochs={limit}", f"{model}.stopping_step={limit}")
+    work = f"ML-100K: {model} to stock's validation NDCG@10 of {target}"
+    if not (reached := next((int(e["epoch"]) for e in curve(run, model) if e["valid"] >= target), None)):
+        print(f"| {work}: not reached in {limit} epochs | | | | | |")
         return
-    scaled = f"stock: {epochs} epochs, scaled from {STOCK_BATCHES[model]} batches; ours: {reached} epochs"
-    row(f"{work} ({scaled}), seconds", epochs * stock["epoch"], sum(epoch["seconds"] for epoch in ours[:reached]))
+    ours = run.output["results"][0]["seconds"] * reached / limit
+    row(f"{work} (epochs: stock {needed}, ours {reached}), seconds", stock["fit"] * needed / len(stock["valid"]), ours)
 
 
-def main(ml_1m: str, works: list[str], scratch: Path, out: Path, whole: bool) -> None:
+def main(ml_1m: str, works: list[str], scratch: Path, out: Path, stock_epochs: int | None) -> None:
     large = Bench(ml_1m, scratch / "large", out)
     small = Bench("ml-100k", scratch / "small", out)
     print("| Work | Stock | Ours | Ratio | Stock NDCG@10 | Our NDCG@10 |\n|---|--:|--:|--:|--:|--:|")
@@ -130,10 +126,11 @@ def main(ml_1m: str, works: list[str], scratch: Path, out: Path, whole: bool) ->
         work = f"ML-1M: 60 epochs of BPR (scaled up from {BPR_EPOCHS}) against TwoTower, seconds"
         row(work, bpr.output["fit"] * 60 / BPR_EPOCHS, ours.output["results"][0]["seconds"], None, ours)
     for model in STOCK_BATCHES:
-        if model.lower() in works and model in STOCK_SCORES:
-            time_to_stocks_score(small, model, whole)
-        elif model.lower() in works:
+        if model.lower() in works:
             one_epoch(large, model)
+    for model, epochs in STOCK_EPOCHS.items():
+        if model.lower() in works:
+            time_to_stocks_score(small, model, stock_epochs or epochs)
 
 
 if __name__ == "__main__":
@@ -141,7 +138,13 @@ if __name__ == "__main__":
     parser.add_argument("ml_1m")
     parser.add_argument("works", nargs="*", default=WORKS, help=", ".join(WORKS))
     parser.add_argument("--out", type=Path, help="keep our runs here")
-    parser.add_argument("--whole", action="store_true", help="measure STOCK_SCORES again, which takes long")
+    parser.add_argument("--stock-epochs", type=int, help="for sasrec and gru4rec: more give a higher score to reach")
     arguments = parser.parse_args()
     with TemporaryDirectory() as folder:
-        main(arguments.ml_1m, arguments.works, Path(folder), arguments.out or Path(folder) / "saved", arguments.whole)
+        main(
+            arguments.ml_1m,
+            arguments.works,
+            Path(folder),
+            arguments.out or Path(folder) / "saved",
+            arguments.stock_epochs,
+        )

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from recsys_plugins.bridge.config import Config
 from recsys_plugins.bridge.dataset import TrainingSet
+from recsys_plugins.bridge.precision import has_bfloat16
 from recsys_plugins.core.query import Query
 from recsys_plugins.core.trends import decayed_counts
 from recsys_plugins.data.features import FeatureTable
@@ -76,7 +77,7 @@ class TwoTower(Embeddings, Plugin):
             weights *= self.trained_items  # new items must not be learnt as negatives
         self.sampling_shares = weights / weights.sum()
         self.steps = stretch_steps(settings)
-        self.bfloat16 = settings.mixed_precision and _has_bfloat16(self.device)
+        self.bfloat16 = settings.mixed_precision and has_bfloat16(self.device)
 
     def _popularity_prior(self) -> np.ndarray:
         """Each item's weighted log count, with recent rows counting more. Row 0 stands for any new item."""
@@ -195,9 +196,3 @@ class TwoTower(Embeddings, Plugin):
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, device=self.device)
-
-
-def _has_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
