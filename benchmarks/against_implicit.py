@@ -1,57 +1,92 @@
-"""ALS's fit and top-10 lists under `loo`, against the `implicit` library called directly with the same settings.
+"""A model's fit and top-10 lists under `loo`, against the `implicit` library called directly.
 
-python benchmarks/against_implicit.py DATASET
+python benchmarks/against_implicit.py DATASET [ALS] [CosineCF]
+
+ALS has the same settings on both sides. CosineCF has its defaults, and its peer as many neighbours.
 """
 
-import sys
+import argparse
+import warnings
+from collections.abc import Callable
 from statistics import median
 from time import perf_counter
 
+import numpy as np
 from implicit.cpu.als import AlternatingLeastSquares
+from implicit.nearest_neighbours import CosineRecommender
+from implicit.utils import ParameterWarning
+from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from recsys_plugins.core.lists import Lists
+from recsys_plugins.data.split import Split
 from recsys_plugins.evaluation.metrics import mean_metrics
 from recsys_plugins.models.als import ALS, ALSSettings
+from recsys_plugins.models.cosine_cf import CosineCF, CosineCFSettings
 from recsys_plugins.models.fitting import Recipe
 from recsys_plugins.settings import DEFAULT_K, DEFAULT_SEED
 from recsys_plugins.workflows.jobs import split_dataset
 
-SETTINGS = ALSSettings(alpha=2, regularization=40)
-REPEATS = 3
+ALS_SETTINGS = ALSSettings(alpha=2, regularization=40)
+COSINE_SETTINGS = CosineCFSettings()
 
 
-def main(dataset: str) -> None:
-    split = split_dataset(dataset, "loo", {})
+def implicit_als(seen: sparse.csr_matrix) -> Lists:
+    with threadpool_limits(1, "blas"):
+        model = AlternatingLeastSquares(
+            ALS_SETTINGS.embedding_size,
+            ALS_SETTINGS.regularization,
+            ALS_SETTINGS.alpha,
+            iterations=ALS_SETTINGS.epochs,
+            random_state=DEFAULT_SEED,
+        )
+        model.fit(seen, show_progress=False)
+        return Lists(*model.recommend(range(seen.shape[0]), seen, DEFAULT_K))
+
+
+def implicit_cosine(seen: sparse.csr_matrix) -> Lists:
+    model, seen = CosineRecommender(COSINE_SETTINGS.k), seen.astype(np.float64)
+    # It warns of a conversion of its own, and divides by the length of the padding column.
+    with warnings.catch_warnings(action="ignore", category=ParameterWarning), np.errstate(all="ignore"):
+        model.fit(seen, show_progress=False)
+    items, scores = model.recommend(np.arange(seen.shape[0]), seen, DEFAULT_K)
+    return Lists(items.clip(min=0), scores)
+
+
+PAIRS = {
+    "ALS": (implicit_als, Recipe(ALS, ALS_SETTINGS, DEFAULT_SEED)),
+    "CosineCF": (implicit_cosine, Recipe(CosineCF, COSINE_SETTINGS, DEFAULT_SEED)),
+}
+
+
+def compare(split: Split, peer: Callable[[sparse.csr_matrix], Lists], recipe: Recipe, repeats: int) -> None:
     stage = split.stage("valid")
-
-    def direct() -> Lists:
-        with threadpool_limits(1, "blas"):
-            model = AlternatingLeastSquares(
-                SETTINGS.embedding_size,
-                SETTINGS.regularization,
-                SETTINGS.alpha,
-                iterations=SETTINGS.epochs,
-                random_state=DEFAULT_SEED,
-            )
-            model.fit(stage.seen, show_progress=False)
-            return Lists(*model.recommend(range(split.user_ids.size), stage.seen, DEFAULT_K))
-
-    def ours() -> Lists:
-        scorer, _ = Recipe(ALS, SETTINGS, DEFAULT_SEED).fit(split, ("train",))
-        return scorer.lists(stage, stage.users, DEFAULT_K)
-
-    seconds, accuracy = {direct: [], ours: []}, {}
-    for side in [direct, ours] * REPEATS:
+    sides = {
+        "implicit": lambda: peer(stage.seen),
+        "ours": lambda: recipe.fit(split, ("train",))[0].lists(stage, stage.users, DEFAULT_K),
+    }
+    seconds, accuracy = {side: [] for side in sides}, {}
+    for side in list(sides) * repeats:
         started = perf_counter()
-        lists = side()
+        lists = sides[side]()
         seconds[side].append(perf_counter() - started)
         accuracy[side] = mean_metrics(lists, stage, [DEFAULT_K])["ndcg@10"]
-    print("| | Median seconds | Ratio | Validation NDCG@10 |\n|---|--:|--:|--:|")
     for side, own in seconds.items():
-        ratio = median(own) / median(seconds[direct])
-        print(f"| {side.__name__} | {median(own):.2f} | {ratio:.2f} | {accuracy[side]:.4f} |")
+        times = f"{own[0]:.2f} | {median(own):.2f} | {median(own) / median(seconds['implicit']):.2f}"
+        print(f"| {recipe.model_class.__name__}, {side} | {times} | {accuracy[side]:.4f} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("dataset")
+    parser.add_argument("models", nargs="*", default=list(PAIRS))
+    parser.add_argument("--repeats", type=int, default=5)
+    arguments = parser.parse_args()
+    split = split_dataset(arguments.dataset, "loo", {"protocol.refit": False})
+    print("| | First turn, seconds | Median seconds | Ratio | Validation NDCG@10 |\n|---|--:|--:|--:|--:|")
+    for model in arguments.models:
+        compare(split, *PAIRS[model], arguments.repeats)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main()
