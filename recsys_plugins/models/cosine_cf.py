@@ -59,7 +59,7 @@ class CosineCF(FittedPlugin):
         if self.settings.mean_centring and (unrated or not self._trained.count_nonzero()):
             raise UserError("CosineCF.mean_centring needs ratings that differ within a user. Turn it off.")
         if self.settings.knn_method == "item":
-            self.item_weights = self._similarities().T.tocsr()
+            self.item_weights = self._similarities()
             if self.dataset.task.repeats:
                 self.item_weights += self.settings.repeat_weight * sparse.eye(self.n_items, dtype=np.float32)
             limit = self.settings.max_user_events
@@ -76,11 +76,7 @@ class CosineCF(FittedPlugin):
         items = Neighbours(self._trained.T.tocsr(), self.settings.k, self.settings.shrink)
         if items.reach(items.rows).clip(max=items.k or self.n_items).sum() > MAX_STORED_PAIRS:
             raise UserError(f"CosineCF would store over {MAX_STORED_PAIRS:,} similarities. Lower CosineCF.k.")
-        if items.k and np.square(self._trained.getnnz(axis=1), dtype=float).sum() > _COMPILED_FROM:
-            from recsys_plugins.models.item_neighbours import all_neighbours  # imports numba
-
-            return all_neighbours(items, torch.get_num_threads())
-        return sparse.vstack(list(items.blocks(items.rows, np.arange(self.n_items))))
+        return nearest_items(items)
 
     @cached_property
     def _scorer(self) -> Scorer:
@@ -100,3 +96,12 @@ class CosineCF(FittedPlugin):
         ratings, settings = self.dataset.histories.ratings, self.settings
         usual = float(np.median(ratings[ratings > 0])) if (ratings > 0).any() else 1.0
         return HistoryWeights(strength=settings.strength, usual_rating=usual, mean_centring=settings.mean_centring)
+
+
+def nearest_items(items: Neighbours) -> sparse.csr_matrix:
+    """Column `i` holds the similarities of item `i`'s neighbours. Shape (item numbers, item numbers)."""
+    if items.k and np.square(items.columns.getnnz(axis=1), dtype=float).sum() > _COMPILED_FROM:
+        from recsys_plugins.models.item_neighbours import all_neighbours  # imports numba
+
+        return all_neighbours(items, torch.get_num_threads()).T.tocsr()
+    return sparse.vstack(list(items.blocks(items.rows, np.arange(items.rows.shape[0])))).T.tocsr()

@@ -8,8 +8,11 @@ from recsys_plugins.core.query import Codes
 MAX_FEATURE_VALUES = 1000
 
 
-class Kinds:
-    """Features as a column for each of their commonest values. A value held only once says nothing of a kind."""
+class FeatureDesign:
+    """Features as a design matrix, with a column for each of their commonest values.
+
+    A value that only one user or item has is left out, since nothing could be learnt from it for another.
+    """
 
     def __init__(self, codes: Codes) -> None:
         counts = {name: np.bincount(values.ravel()) for name, values in codes.items()}
@@ -34,15 +37,15 @@ class Kinds:
 class Covariates:
     """One side's columns in groups, each with a learnt scale: a constant, each feature, activity and taste."""
 
-    def __init__(self, kinds: Kinds, counts: np.ndarray, basis: np.ndarray) -> None:
-        self.kinds, self.basis = kinds, basis
+    def __init__(self, design: FeatureDesign, counts: np.ndarray, basis: np.ndarray) -> None:
+        self.design, self.basis = design, basis
         activity = np.log(counts[counts > 0])
         self.activity_range, self.mean_activity = (activity.min(), activity.max()), activity.mean()
-        self.widths = [1, *kinds.widths, *([1, basis.shape[1]] if basis.shape[1] else [])]
+        self.widths = [1, *design.widths, *([1, basis.shape[1]] if basis.shape[1] else [])]
 
     def matrix(self, codes: Codes, chosen: sparse.csr_matrix) -> sparse.csr_matrix:
         counts = chosen.getnnz(axis=1)
-        blocks = [np.ones((len(counts), 1)), self.kinds.matrix(codes, len(counts))]
+        blocks = [np.ones((len(counts), 1)), self.design.matrix(codes, len(counts))]
         if self.basis.shape[1]:
             # Whoever has no rows yet is taken to be of average activity, and no trend is extrapolated.
             activity = np.clip(np.log(np.maximum(counts, 1)), *self.activity_range) - self.mean_activity

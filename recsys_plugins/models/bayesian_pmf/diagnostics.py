@@ -31,19 +31,19 @@ def split_r_hat(chain: np.ndarray) -> np.ndarray:
     return np.sqrt((length - 1) / length + between / within)
 
 
-def chain_doubts(predictions: np.ndarray) -> list[str]:
-    """From draws by probes, the reasons not to trust a chain."""
+def chain_failures(predictions: np.ndarray) -> list[str]:
+    """From draws by probes, the convergence checks that failed."""
     if len(predictions) < _MIN_LENGTH:
         return [f"{len(predictions)} draws are too few to check"]
-    return r_hat_doubts(split_r_hat(predictions))
+    return r_hat_failures(split_r_hat(predictions))
 
 
-def r_hat_doubts(r_hats: np.ndarray) -> list[str]:
+def r_hat_failures(r_hats: np.ndarray) -> list[str]:
     r_hat = np.quantile(r_hats, _WORST_SHARE)
     return [] if r_hat <= MAX_R_HAT else [f"R-hat of its predictions is {r_hat:.2f}, above {MAX_R_HAT}"]
 
 
-def bound_doubts(losses: np.ndarray) -> list[str]:
+def bound_failures(losses: np.ndarray) -> list[str]:
     """From ADVI's loss for each row at a steady learning rate: whether it still fell, by more than its noise."""
     length = len(losses) // 5
     if length < _MIN_LENGTH:

@@ -8,14 +8,14 @@ from recsys_plugins.models.bayesian_pmf.settings import EXPOSURE_PRIOR, Bayesian
 
 _FOLD_IN_STEPS = 20
 _BLOCK_ROWS = 2**13
-_KIND_PRIOR_COUNT = 5
+_PROFILE_PRIOR_COUNT = 5
 _SETTLED = 0.005  # the last pass's change in the mean log rate of the chosen cells
 
 
 def fit_cavi(
     chosen: sparse.csr_matrix, settings: BayesianSettings, rng: np.random.Generator
 ) -> tuple[dict[str, np.ndarray], list[str]]:
-    """The posterior means of the item factors, and the reasons for doubt. A pass costs only the non-zero cells."""
+    """The item factors' posterior means, and the failed convergence checks. A pass costs only the non-zero cells."""
     (shape, rate), size = EXPOSURE_PRIOR, settings.exposure_size
     user_shapes, item_shapes = (shape + rng.random((count, size), np.float32) for count in chosen.shape)
     user_rates: np.ndarray = np.full(size, rate, np.float32)
@@ -27,8 +27,8 @@ def fit_cavi(
         user_shapes, user_rates = shape + users * (ratios @ items), rate + item_shapes.sum(axis=0) / item_rates
         item_shapes, item_rates = shape + items * (ratios.T @ users), rate + user_shapes.sum(axis=0) / user_rates
         fits.append(-np.log(ratios.data).mean())
-    doubts = ["its rates were still moving"] if abs(fits[-1] - fits[-2]) > _SETTLED else []
-    return {"means": item_shapes / item_rates, "geometric_means": _geometric_means(item_shapes, item_rates)}, doubts
+    failures = ["its rates were still moving"] if abs(fits[-1] - fits[-2]) > _SETTLED else []
+    return {"means": item_shapes / item_rates, "geometric_means": _geometric_means(item_shapes, item_rates)}, failures
 
 
 def fold_in(chosen: sparse.csr_matrix, fitted: dict[str, np.ndarray]) -> np.ndarray:
@@ -41,17 +41,17 @@ def fold_in(chosen: sparse.csr_matrix, fitted: dict[str, np.ndarray]) -> np.ndar
     return shapes / rates
 
 
-def kind_profiles(kinds: sparse.csr_matrix, factors: np.ndarray) -> np.ndarray:
+def feature_profiles(features: sparse.csr_matrix, factors: np.ndarray) -> np.ndarray:
     """For each feature value, its holders' mean share of each factor, relative to everyone's."""
     shares = factors / factors.sum(axis=1, keepdims=True)
-    holders = np.asarray(kinds.sum(axis=0)).T
-    profiles = (kinds.T @ shares / shares.mean(axis=0) + _KIND_PRIOR_COUNT) / (holders + _KIND_PRIOR_COUNT)
+    holders = np.asarray(features.sum(axis=0)).T
+    profiles = (features.T @ shares / shares.mean(axis=0) + _PROFILE_PRIOR_COUNT) / (holders + _PROFILE_PRIOR_COUNT)
     return profiles.astype(np.float32)
 
 
-def lean_to_kind(factors: np.ndarray, kinds: sparse.csr_matrix, profiles: np.ndarray) -> np.ndarray:
+def tilt_by_features(factors: np.ndarray, features: sparse.csr_matrix, profiles: np.ndarray) -> np.ndarray:
     """The factors of rows without interactions, tilted the way that their features point."""
-    tilted = factors * np.exp(kinds @ np.log(profiles) / np.sqrt(np.maximum(kinds.getnnz(axis=1), 1))[:, None])
+    tilted = factors * np.exp(features @ np.log(profiles) / np.sqrt(np.maximum(features.getnnz(axis=1), 1))[:, None])
     return tilted * (factors.sum(axis=1) / tilted.sum(axis=1))[:, None]
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from recsys_plugins.console import track
-from recsys_plugins.models.bayesian_pmf.diagnostics import Probes, chain_doubts
+from recsys_plugins.models.bayesian_pmf.diagnostics import Probes, chain_failures
 from recsys_plugins.models.bayesian_pmf.problem import Draw, DrawStore, Problem, Side
 from recsys_plugins.models.bayesian_pmf.settings import (
     EFFECT_PRIOR,
@@ -22,7 +22,7 @@ _BLOCK_CELLS = 2**18
 
 
 def fit_gibbs(problem: Problem, rng: np.random.Generator) -> tuple[Draw, list[str]]:
-    """The kept draws, and the reasons to doubt that the chain has converged."""
+    """The kept draws, and the convergence checks that failed."""
     sweeps, n_ratings = problem.settings.length, len(problem.observed)
     burn_in = int(sweeps * _BURN_IN)
     store, probes, predictions = DrawStore(problem, sweeps - burn_in), Probes(problem, rng), []
@@ -44,7 +44,7 @@ def fit_gibbs(problem: Problem, rng: np.random.Generator) -> tuple[Draw, list[st
             draw |= {"mean": np.array(mean), "noise": np.array(1 / precision), "user_noise": 1 / weights[:, None]}
             store.offer(sweep - burn_in, draw)
             predictions.append(probes(draw))
-    return store.arrays, chain_doubts(np.array(predictions))
+    return store.arrays, chain_failures(np.array(predictions))
 
 
 class _Rows:

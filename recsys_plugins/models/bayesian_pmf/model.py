@@ -1,5 +1,6 @@
 """BayesianPMF: ratings with intervals, ranked together with what people choose to look at."""
 
+import logging
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,7 +15,10 @@ from recsys_plugins.models.bayesian_pmf import exposure
 from recsys_plugins.models.bayesian_pmf.scorer import NO_RATINGS, BayesianScorer
 from recsys_plugins.models.bayesian_pmf.settings import BayesianSettings
 from recsys_plugins.models.capabilities import Capabilities
+from recsys_plugins.models.cosine_cf import CosineCFSettings, nearest_items
 from recsys_plugins.models.settings import Range, SearchSpace
+from recsys_plugins.pipeline.scorers.item_matrix import HistoryWeights
+from recsys_plugins.pipeline.scorers.neighbours import Neighbours
 
 
 class BayesianPMF(Ratings, FittedPlugin):
@@ -26,26 +30,36 @@ class BayesianPMF(Ratings, FittedPlugin):
     search_space: ClassVar[SearchSpace] = {
         "exposure_size": Range(low=5, high=80, log=True),
         "rating_weight": Range(low=0.0, high=1.5),
+        "neighbour_share": Range(low=0.0, high=0.95),
         "embedding_size": [5, 10, 20],
     }
 
     def __init__(self, config: Config, dataset: TrainingSet) -> None:
         super().__init__(config, dataset)
-        settings, tables = self.settings, {"user": dataset.users, "item": dataset.items}
+        histories, tables = dataset.histories, {"user": dataset.users, "item": dataset.items}
+        rated = np.isfinite(histories.ratings)
+        rows = sum(np.count_nonzero(np.bincount(numbers[rated])) for numbers in (histories.owners, histories.items))
+        self.settings = settings = self.settings.resolved(float(rated.sum() / max(rows, 1)))
         codes = {side: table.codes if settings.use_features else {} for side, table in tables.items()}
-        self.scorer = scorer = BayesianScorer(settings, dataset.histories, self.n_items, codes)
+        self.scorer = scorer = BayesianScorer(settings, histories, self.n_items, codes)
         if settings.ranking == "rating" and not scorer.rated:
             raise UserError(f"{NO_RATINGS}, or leave out ranking=rating.")
         self.capabilities = Capabilities(
             history=True,
-            features=bool(scorer.kinds["user"].values),
-            new_items=bool(scorer.kinds["item"].values),
+            features=bool(scorer.designs["user"].values),
+            new_items=bool(scorer.designs["item"].values),
             ratings=scorer.rated,
             uncertainty=scorer.rated,
         )
         self.notes: list[str] = []
 
     def fit(self) -> None:
+        if self.scorer.rated and self.settings.method != "gibbs":
+            _require_compiler(
+                self.settings.method, "the Gibbs sampler, with the default likelihood, preset and inference"
+            )
+        if self.settings.ranking != "rating" and self.settings.exposure_inference == "advi":
+            _require_compiler("advi", "BayesianPMF.exposure_inference=cavi")
         for_ratings, for_exposure = np.random.default_rng(self.config["seed"]).spawn(2)
         if self.scorer.rated:
             self.notes += self.scorer.posterior.fit(for_ratings)
@@ -72,7 +86,7 @@ class BayesianPMF(Ratings, FittedPlugin):
         return self.scorer.explore(query, k, factor, query.history.items if hidden is None else hidden)
 
     @property
-    def _learnt(self) -> dict[str, dict[str, np.ndarray]]:
+    def _learnt(self) -> dict[str, dict[str, Any]]:
         return {"exposure": self.scorer.exposure, "posterior": self.scorer.draws}
 
     def _fit_exposure(self, rng: np.random.Generator) -> None:
@@ -81,12 +95,30 @@ class BayesianPMF(Ratings, FittedPlugin):
         if self.settings.exposure_inference == "advi":
             from recsys_plugins.models.bayesian_pmf.pymc_fits import fit_exposure_advi
 
-            fitted, doubts = fit_exposure_advi(chosen, self.settings, rng)
+            fitted, failures = fit_exposure_advi(chosen, self.settings, rng)
         else:
-            fitted, doubts = exposure.fit_cavi(chosen, self.settings, rng)
-        self.notes += [f"the exposure fit has not converged ({doubt}). Raise exposure_epochs." for doubt in doubts]
+            fitted, failures = exposure.fit_cavi(chosen, self.settings, rng)
+        self.notes += [
+            f"the exposure fit has not converged ({failure}). Raise exposure_epochs." for failure in failures
+        ]
         factors = exposure.fold_in(chosen, fitted)
-        kinds = self.scorer.kinds["user"].matrix(self.dataset.users.codes, self.n_users)[users]
+        features = self.scorer.designs["user"].matrix(self.dataset.users.codes, self.n_users)[users]
         self.scorer.exposure.update(
-            fitted, typical_user=factors.mean(axis=0), profiles=exposure.kind_profiles(kinds, factors)
+            fitted, typical_user=factors.mean(axis=0), profiles=exposure.feature_profiles(features, factors)
+        )
+        if self.settings.neighbour_share:
+            cosine = CosineCFSettings()
+            latest = HistoryWeights(window=cosine.max_user_events).matrix(self.dataset.histories, self.n_items).sign()
+            self.scorer.exposure["neighbours"] = nearest_items(Neighbours(latest.T.tocsr(), cosine.k, cosine.shrink))
+
+
+def _require_compiler(method: str, alternative: str) -> None:
+    """Without one, PyMC falls back on Python, and would run for hours."""
+    logging.getLogger("pytensor.configdefaults").setLevel(logging.ERROR)  # its own warning names no way out
+    import pytensor
+
+    if not pytensor.config.cxx:
+        raise UserError(
+            f"BayesianPMF needs a C++ compiler for {method.upper()}, and there is none. "
+            f"Install g++ or clang++, or use {alternative}, which needs no compiler."
         )

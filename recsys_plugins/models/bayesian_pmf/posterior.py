@@ -8,7 +8,7 @@ from scipy import sparse
 
 from recsys_plugins.core.histories import Histories
 from recsys_plugins.core.query import Codes, Query
-from recsys_plugins.models.bayesian_pmf.covariates import Covariates, Kinds, taste_basis
+from recsys_plugins.models.bayesian_pmf.covariates import Covariates, FeatureDesign, taste_basis
 from recsys_plugins.models.bayesian_pmf.gibbs import fit_gibbs, gaussian_draws
 from recsys_plugins.models.bayesian_pmf.likelihoods import likelihood_of
 from recsys_plugins.models.bayesian_pmf.problem import SIDES, Problem, Side, predictor
@@ -18,7 +18,7 @@ _BLOCK_CELLS = 2**20
 # Beside exposure, the rating is a light weight, which a few draws estimate well enough.
 _WEIGHT_DRAWS = 16
 # On an open scale, one huge count must not put its item on every list.
-_MAX_STANDING = 3
+_MAX_Z_SCORE = 3
 _ALL = slice(None)
 
 
@@ -30,11 +30,11 @@ class RatingPosterior:
         histories: Histories,
         n_items: int,
         codes: dict[str, Codes],
-        kinds: dict[str, Kinds],
+        designs: dict[str, FeatureDesign],
         settings: BayesianSettings,
         arrays: dict[str, np.ndarray],
     ) -> None:
-        self.histories, self.n_items, self.codes, self.kinds = histories, n_items, codes, kinds
+        self.histories, self.n_items, self.codes, self.designs = histories, n_items, codes, designs
         self.settings, self.arrays = settings, arrays
         rated = np.isfinite(histories.ratings)
         self.ratings = histories.ratings[rated].astype(np.float64)
@@ -55,18 +55,18 @@ class RatingPosterior:
         problem = self.problem()
         affordable = problem.affordable_draws()
         if settings.method == "gibbs":
-            draws, doubts = fit_gibbs(problem, rng)
+            draws, failures = fit_gibbs(problem, rng)
         else:
             from recsys_plugins.models.bayesian_pmf import pymc_fits
 
-            draws, doubts = (pymc_fits.fit_nuts if settings.method == "nuts" else pymc_fits.fit_advi)(problem, rng)
+            draws, failures = (pymc_fits.fit_nuts if settings.method == "nuts" else pymc_fits.fit_advi)(problem, rng)
         self.arrays |= draws
         for side in SIDES:
             self.arrays[f"{side}_normals"] = _balanced_normals(draws[f"{side}_scales"].shape, rng)
 
         notes = []
-        if doubts:
-            notes.append(f"the fit has not converged ({'; '.join(doubts)}). Raise epochs above {settings.length}.")
+        if failures:
+            notes.append(f"the fit has not converged ({'; '.join(failures)}). Raise epochs above {settings.length}.")
         if affordable < settings.draws:
             notes.append(f"draws_memory_mb={settings.draws_memory_mb:g} holds {affordable} of {settings.draws} draws.")
         return notes
@@ -126,11 +126,11 @@ class RatingPosterior:
         users[..., 0] = 1
         return offsets + (users.reshape(len(users), -1) / np.float32(users.shape[1])) @ items.T
 
-    def standing(self, query: Query) -> np.ndarray:
+    def z_scores(self, query: Query) -> np.ndarray:
         """Users by item numbers: how far the rating is above the usual one, in standard deviations of the ratings."""
         likelihood = self.likelihood
-        standing = (self.mean_predictor(query) - likelihood.centre) / likelihood.spread
-        return np.clip(standing, -_MAX_STANDING, _MAX_STANDING, out=standing)
+        z_scores = (self.mean_predictor(query) - likelihood.centre) / likelihood.spread
+        return np.clip(z_scores, -_MAX_Z_SCORE, _MAX_Z_SCORE, out=z_scores)
 
     @cached_property
     def _catalogue(self) -> tuple[slice, np.ndarray]:
@@ -176,7 +176,7 @@ class RatingPosterior:
     @cached_property
     def _covariates(self) -> dict[str, Covariates]:
         return {
-            side: Covariates(self.kinds[side], chosen.getnnz(axis=1), self.arrays[f"{side}_basis"])
+            side: Covariates(self.designs[side], chosen.getnnz(axis=1), self.arrays[f"{side}_basis"])
             for side, chosen in self._chosen.items()
         }
 

@@ -16,7 +16,7 @@ from scipy import sparse
 from recsys_plugins.console import say, track
 from recsys_plugins.errors import UserError
 from recsys_plugins.models.bayesian_pmf.declarations import exposure_model, rating_model
-from recsys_plugins.models.bayesian_pmf.diagnostics import Probes, bound_doubts, r_hat_doubts
+from recsys_plugins.models.bayesian_pmf.diagnostics import Probes, bound_failures, r_hat_failures
 from recsys_plugins.models.bayesian_pmf.problem import DRAWN, SIDES, Draw, DrawStore, Problem
 from recsys_plugins.models.bayesian_pmf.settings import START_SD, BayesianSettings
 
@@ -29,21 +29,21 @@ _MIN_STEPS_AN_EPOCH = 20
 _STEADY_SHARE = 0.7
 _EXPOSURE_DRAWS = 100
 
-Point = dict[str, np.ndarray]
+Position = dict[str, np.ndarray]
 
 
 def fit_advi(problem: Problem, rng: np.random.Generator) -> tuple[Draw, list[str]]:
-    """Mean-field ADVI on minibatches: the kept draws, and the reasons to doubt that it has converged."""
+    """Mean-field ADVI on minibatches: the kept draws, and the convergence checks that failed."""
     settings, n_ratings = problem.settings, len(problem.observed)
     model = rating_model(problem, centred=True, batch_size=settings.train_batch_size)
     # Factors that all start at 0 would stay there.
     start = {f"{side}_rows": rng.normal(0, START_SD, (len(problem.sides[side]), problem.width)) for side in SIDES}
     steps = settings.length * max(math.ceil(n_ratings / settings.train_batch_size), _MIN_STEPS_AN_EPOCH)
-    sample, doubts = _advi(model, start, steps, settings.learning_rate, n_ratings, rng)
+    sample, failures = _advi(model, start, steps, settings.learning_rate, n_ratings, rng)
     store, values = DrawStore(problem, settings.draws), _evaluator(model, DRAWN)
     for number in store.slots:
         store.offer(number, values(sample()))
-    return store.arrays, doubts
+    return store.arrays, failures
 
 
 def fit_exposure_advi(
@@ -53,12 +53,12 @@ def fit_exposure_advi(
     size, steps = settings.exposure_size, settings.exposure_epochs * _MIN_STEPS_AN_EPOCH
     model, level = exposure_model(chosen, size), math.sqrt(chosen.mean() / size)
     start = {name: level * rng.uniform(0.5, 1.5, (n, size)) for name, n in zip(SIDES, chosen.shape, strict=True)}
-    sample, doubts = _advi(model, start, steps, settings.learning_rate, chosen.nnz, rng)
+    sample, failures = _advi(model, start, steps, settings.learning_rate, chosen.nnz, rng)
     values, totals = _evaluator(model, ("item",)), np.zeros((2, chosen.shape[1], size), np.float32)
     for _ in range(_EXPOSURE_DRAWS):
         items = values(sample())["item"]
         totals += [items, np.log(items)]
-    return {"means": totals[0] / _EXPOSURE_DRAWS, "geometric_means": np.exp(totals[1] / _EXPOSURE_DRAWS)}, doubts
+    return {"means": totals[0] / _EXPOSURE_DRAWS, "geometric_means": np.exp(totals[1] / _EXPOSURE_DRAWS)}, failures
 
 
 def fit_nuts(problem: Problem, rng: np.random.Generator) -> tuple[Draw, list[str]]:
@@ -79,13 +79,13 @@ def fit_nuts(problem: Problem, rng: np.random.Generator) -> tuple[Draw, list[str
 
     with _quietly():
         watched = arviz.convert_to_dataset(np.reshape(predictions, (_CHAINS, length, -1)))
-        doubts = r_hat_doubts(arviz.rhat(watched)["x"].to_numpy())
+        failures = r_hat_failures(arviz.rhat(watched)["x"].to_numpy())
         effective = np.nan_to_num(arviz.ess(watched)["x"].to_numpy()).min()
     if effective < _MIN_EFFECTIVE_DRAWS:
-        doubts.append(f"a prediction rests on only {effective:.0f} effective draws")
+        failures.append(f"a prediction rests on only {effective:.0f} effective draws")
     if divergences := int(trace.sample_stats["diverging"].sum()):
-        doubts.append(f"{divergences} of {_CHAINS * length} transitions diverged")
-    return store.arrays, doubts
+        failures.append(f"{divergences} of {_CHAINS * length} transitions diverged")
+    return store.arrays, failures
 
 
 def sample_nuts(model: pm.Model, names: tuple[str, ...], length: int, rng: np.random.Generator) -> Any:
@@ -106,9 +106,9 @@ def sample_nuts(model: pm.Model, names: tuple[str, ...], length: int, rng: np.ra
 
 
 def _advi(
-    model: pm.Model, start: Point, steps: int, learning_rate: float, n_rows: int, rng: np.random.Generator
-) -> tuple[Callable[[], Point], list[str]]:
-    """A function that draws from the fitted approximation, and the reasons for doubt."""
+    model: pm.Model, start: Position, steps: int, learning_rate: float, n_rows: int, rng: np.random.Generator
+) -> tuple[Callable[[], Position], list[str]]:
+    """A function that draws from the fitted approximation, and the convergence checks that failed."""
     spreads = {name: np.full(values.size, START_SD) for name, values in model.initial_point().items()}
     rate, losses = pytensor.shared(learning_rate), np.empty(steps)
     with _quietly(), model:
@@ -122,16 +122,16 @@ def _advi(
     approximation = advi.approx
     means, deviations = approximation.mean.eval(), approximation.std.eval()
 
-    def sample() -> Point:
+    def sample() -> Position:
         flat = rng.normal(means, deviations)
         return {name: flat[place].reshape(shape) for name, place, shape, _ in approximation.ordering.values()}
 
     # PyMC scales the loss of a minibatch down to the batch's size.
     per_rating = losses * float(approximation.symbolic_normalizing_constant.eval()) / n_rows
-    return sample, bound_doubts(per_rating[: int(steps * _STEADY_SHARE)])
+    return sample, bound_failures(per_rating[: int(steps * _STEADY_SHARE)])
 
 
-def _evaluator(model: pm.Model, names: tuple[str, ...]) -> Callable[[Point], Draw]:
+def _evaluator(model: pm.Model, names: tuple[str, ...]) -> Callable[[Position], Draw]:
     """From a point in PyMC's unconstrained space to the named variables."""
     outputs = model.replace_rvs_by_values([model[name] for name in names])
     function = model.compile_fn(outputs, inputs=model.value_vars, on_unused_input="ignore")
@@ -140,7 +140,7 @@ def _evaluator(model: pm.Model, names: tuple[str, ...]) -> Callable[[Point], Dra
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """PyMC's own log and warnings speak of its interface. What matters in them is reported as doubts."""
+    """PyMC's own log and warnings speak of its interface. What matters in them is reported as failed checks."""
     disabled = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:

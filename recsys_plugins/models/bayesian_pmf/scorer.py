@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -10,11 +11,12 @@ from recsys_plugins.core.query import Codes, Query
 from recsys_plugins.errors import UserError
 from recsys_plugins.evaluation.ratings import INTERVAL_LEVEL
 from recsys_plugins.models.bayesian_pmf import exposure
-from recsys_plugins.models.bayesian_pmf.covariates import Kinds
+from recsys_plugins.models.bayesian_pmf.covariates import FeatureDesign
 from recsys_plugins.models.bayesian_pmf.exploration import explore
 from recsys_plugins.models.bayesian_pmf.posterior import RatingPosterior
 from recsys_plugins.models.bayesian_pmf.settings import BayesianSettings
 from recsys_plugins.pipeline.scorers.base import Columns, Scorer
+from recsys_plugins.pipeline.scorers.item_matrix import dense_product
 
 NO_RATINGS = "This needs ratings, and the training data has none. Name their column with dataset.columns.rating"
 
@@ -26,7 +28,7 @@ class BayesianScorer(Scorer):
     Attributes:
         codes: The features of the sides "user" and "item", by number. Empty if they are not used.
         draws: What the rating model has learnt. Fitting fills it.
-        exposure: What the exposure model has learnt, likewise.
+        exposure: What the exposure model has learnt, likewise: arrays, and the sparse matrix `neighbours`.
     """
 
     form = "posterior draws"
@@ -36,11 +38,11 @@ class BayesianScorer(Scorer):
     n_items: int
     codes: dict[str, Codes]
     draws: dict[str, np.ndarray] = field(default_factory=dict)
-    exposure: dict[str, np.ndarray] = field(default_factory=dict)
+    exposure: dict[str, Any] = field(default_factory=dict)
 
     @cached_property
-    def kinds(self) -> dict[str, Kinds]:
-        return {side: Kinds(codes) for side, codes in self.codes.items()}
+    def designs(self) -> dict[str, FeatureDesign]:
+        return {side: FeatureDesign(codes) for side, codes in self.codes.items()}
 
     @cached_property
     def rated(self) -> bool:
@@ -50,14 +52,14 @@ class BayesianScorer(Scorer):
     def posterior(self) -> RatingPosterior:
         if not self.rated:
             raise UserError(f"{NO_RATINGS}.")
-        return RatingPosterior(self.histories, self.n_items, self.codes, self.kinds, self.settings, self.draws)
+        return RatingPosterior(self.histories, self.n_items, self.codes, self.designs, self.settings, self.draws)
 
     def scores(self, query: Query) -> np.ndarray:
         if self.settings.ranking == "rating":
             return self.posterior.likelihood.expected(self.posterior.mean_predictor(query))
-        scores = np.log(self._exposure_users(query) @ self._exposure_items.T)
+        scores = np.log(self._exposure_rates(query))
         if self.rated and self.settings.ranking == "both":
-            scores += self.settings.rating_weight * self.posterior.standing(query)
+            scores += self.settings.rating_weight * self.posterior.z_scores(query)
         return scores
 
     def details(self, query: Query, items: np.ndarray) -> Columns:
@@ -70,18 +72,29 @@ class BayesianScorer(Scorer):
     def explore(self, query: Query, k: int, factor: float, hidden: np.ndarray) -> Columns:
         return explore(self.posterior, query, np.setdiff1d(np.arange(1, self.n_items), hidden), k, factor)
 
+    def _exposure_rates(self, query: Query) -> np.ndarray:
+        """Factors cannot describe an item with few users, so a share of the rate goes to the history's neighbours."""
+        rates = self._exposure_users(query) @ self._exposure_items.T
+        if not (share := self.settings.neighbour_share):
+            return rates
+        nearness = dense_product(query.history.matrix(self.n_items), self.exposure["neighbours"])
+        totals = nearness.sum(axis=1, keepdims=True)
+        moved = np.float32(share) * (totals > 0)
+        nearness *= moved * rates.sum(axis=1, keepdims=True) / np.where(totals > 0, totals, 1)
+        return (1 - moved) * rates + nearness
+
     def _exposure_users(self, query: Query) -> np.ndarray:
         factors = exposure.fold_in(query.history.matrix(self.n_items), self.exposure)
         if (new := query.history.lengths == 0).any():
-            kinds = self.kinds["user"].matrix(query.features, len(query))[new]
+            features = self.designs["user"].matrix(query.features, len(query))[new]
             typical = np.tile(self.exposure["typical_user"], (new.sum(), 1))
-            factors[new] = exposure.lean_to_kind(typical, kinds, self.exposure["profiles"])
+            factors[new] = exposure.tilt_by_features(typical, features, self.exposure["profiles"])
         return factors
 
     @cached_property
     def _exposure_items(self) -> np.ndarray:
         factors, known = self.exposure["means"].copy(), np.bincount(self.histories.items, minlength=self.n_items) > 0
-        kinds = self.kinds["item"].matrix(self.codes["item"], self.n_items)
-        profiles = exposure.kind_profiles(kinds[known], factors[known])
-        factors[~known] = exposure.lean_to_kind(factors[~known], kinds[~known], profiles)
+        features = self.designs["item"].matrix(self.codes["item"], self.n_items)
+        profiles = exposure.feature_profiles(features[known], factors[known])
+        factors[~known] = exposure.tilt_by_features(factors[~known], features[~known], profiles)
         return factors

@@ -16,32 +16,57 @@ MEAN_PRIOR_SD = 1.0
 START_SD = 0.1
 
 _DEFAULT_EPOCHS = {"gibbs": 300, "advi": 200, "nuts": 1000}
+# With fewer ratings than this for each user and item, the priors' scales move slowly, so the chain is twice as long.
+_SPARSE_RATINGS = 10
 _CLASSIC = {"likelihood": "poisson", "embedding_size": 2, "use_features": False, "taste_size": 0}
 
 
 class BayesianSettings(Settings):
-    preset: Literal["hierarchical", "classic"] = "hierarchical"
-    likelihood: Literal["normal", "poisson", "negative-binomial"] = "normal"
-    embedding_size: int = Field(10, ge=0, le=64)  # 0 leaves the biases alone
-    use_features: bool = True
-    taste_size: int = Field(32, ge=0, le=256)  # summaries of who chose what, which shift the priors
+    preset: Literal["hierarchical", "classic"] = Field(
+        "hierarchical", description="Learnt priors, or the fixed ones of a textbook Poisson model with two factors."
+    )
+    likelihood: Literal["normal", "poisson", "negative-binomial"] = Field(
+        "normal", description="How ratings scatter: `normal` for stars and scores, the others for counts."
+    )
+    embedding_size: int = Field(10, ge=0, le=64, description="The rating model's factors. With 0 it has biases only.")
+    use_features: bool = Field(True, description="Whether users' and items' features shift their priors.")
+    taste_size: int = Field(
+        32, ge=0, le=256, description="The number of summaries of who chose what, which also shift the priors."
+    )
 
-    inference: Literal["auto", "gibbs", "advi", "nuts"] = "auto"
-    epochs: PositiveInt | None = None  # sweeps, passes over the ratings, or iterations of each chain
-    train_batch_size: PositiveInt = 4096  # ADVI only
-    learning_rate: PositiveFloat = 0.02  # ADVI only
-    stopping_step: NonNegativeInt | None = None  # valid, as for other models, but no fit is cut short
-    draws: int = Field(120, ge=2, le=10_000)
-    draws_memory_mb: PositiveFloat = 256
+    inference: Literal["auto", "gibbs", "advi", "nuts"] = Field(
+        "auto", description="How the rating model is fitted. `auto` is Gibbs where that applies, and otherwise ADVI."
+    )
+    epochs: PositiveInt | None = Field(
+        None, description="Sweeps of Gibbs (300, or 600 on sparse data), passes of ADVI (200) or steps of NUTS (1,000)."
+    )
+    train_batch_size: PositiveInt = Field(4096, description="Ratings in each step of ADVI.")
+    learning_rate: PositiveFloat = Field(0.02, description="ADVI's step size.")
+    stopping_step: NonNegativeInt | None = Field(
+        None, description="Accepted as for other models, but without effect: no fit is cut short."
+    )
+    draws: int = Field(120, ge=2, le=10_000, description="The posterior draws that are kept.")
+    draws_memory_mb: PositiveFloat = Field(256, description="Fewer draws are kept if they would take more than this.")
 
-    ranking: Literal["both", "exposure", "rating"] = "both"
-    rating_weight: NonNegativeFloat = 0.5
-    exposure_size: int = Field(40, ge=1, le=512)
-    exposure_epochs: PositiveInt = 100
-    exposure_inference: Literal["cavi", "advi"] = "cavi"
+    ranking: Literal["both", "exposure", "rating"] = Field(
+        "both", description="Rank by how likely an item is to be chosen (exposure), by its predicted rating, or both."
+    )
+    rating_weight: NonNegativeFloat = Field(
+        0.5, description="What one standard deviation of the predicted rating adds to the log exposure rate."
+    )
+    neighbour_share: float = Field(
+        0.65, ge=0, lt=1, description="The share of a user's exposure rate that goes to their items' neighbours."
+    )
+    exposure_size: int = Field(40, ge=1, le=512, description="The exposure model's factors.")
+    exposure_epochs: PositiveInt = Field(100, description="The exposure model's passes over the interactions.")
+    exposure_inference: Literal["cavi", "advi"] = Field(
+        "cavi", description="How the exposure model is fitted: by coordinate ascent, or by PyMC's ADVI."
+    )
 
-    regret_threshold: NonNegativeFloat = 0.0  # the regret from which an item gets the bonus for uncertainty
-    lookahead: bool = True
+    regret_threshold: NonNegativeFloat = Field(
+        0.0, description="In exploring, an item gets the bonus for uncertainty once its regret reaches this."
+    )
+    lookahead: bool = Field(True, description="In exploring, each pick counts as rated before the next is made.")
 
     @model_validator(mode="before")
     @classmethod
@@ -69,3 +94,8 @@ class BayesianSettings(Settings):
     @property
     def length(self) -> int:
         return self.epochs or _DEFAULT_EPOCHS[self.method]
+
+    def resolved(self, ratings_per_row: float) -> Self:
+        """With `inference` and `epochs` filled in, for data with this many ratings for each rated user and item."""
+        slow = self.method == "gibbs" and ratings_per_row < _SPARSE_RATINGS
+        return self.model_copy(update={"inference": self.method, "epochs": self.epochs or self.length * (1 + slow)})

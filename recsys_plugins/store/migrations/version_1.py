@@ -12,6 +12,7 @@ ADDED_PROTOCOL_KEYS: dict[str, Any] = {"ties": "file"}
 
 # By the model's name, as in {"TwoTower": {"encoder": "pools"}}.
 ADDED_MODEL_SETTINGS: dict[str, dict[str, Any]] = {
+    "BayesianPMF": {"neighbour_share": 0.0},
     "CosineCF": {"max_user_events": None, "repeat_weight": 0.0},
     **{name: {"fast_steps": False} for name in ("BPR", "LightGCN", "NeuMF")},
     **{name: {"every_position": False} for name in ("GRU4Rec", "SASRec")},

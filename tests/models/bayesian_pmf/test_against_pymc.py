@@ -2,6 +2,7 @@
 
 import arviz
 import numpy as np
+import pytensor
 import pytest
 from scipy import sparse, stats
 
@@ -43,6 +44,19 @@ def test_r_hat_is_arviz_s():
     # ArviZ wants two chains, so it is given the halves.
     halves = arviz.convert_to_dataset(chain.reshape(2, 50, 5))
     np.testing.assert_allclose(split_r_hat(chain), arviz.rhat(halves, method="identity")["x"])
+
+
+@pytest.mark.parametrize(
+    ("settings", "advice"),
+    [
+        ({"inference": "nuts"}, "NUTS.* Gibbs"),
+        ({"likelihood": "poisson"}, "ADVI.* Gibbs"),
+        ({"exposure_inference": "advi"}, "ADVI.*exposure_inference=cavi"),
+    ],
+)
+def test_without_a_compiler_pymc_is_refused(settings, advice):
+    with pytensor.config.change_flags(cxx=""), pytest.raises(UserError, match=f"compiler for {advice}"):
+        fitted(split_of(clustered_events()), **settings)
 
 
 def test_nuts_refuses_large_data(monkeypatch):

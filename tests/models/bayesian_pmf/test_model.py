@@ -9,8 +9,9 @@ from recsys_plugins.core.histories import Histories
 from recsys_plugins.errors import UserError
 from recsys_plugins.evaluation.metrics import mean_metrics
 from recsys_plugins.models.bayesian_pmf import gibbs, posterior
-from recsys_plugins.models.bayesian_pmf.diagnostics import bound_doubts, chain_doubts
+from recsys_plugins.models.bayesian_pmf.diagnostics import bound_failures, chain_failures
 from recsys_plugins.models.bayesian_pmf.likelihoods import Counts
+from recsys_plugins.models.bayesian_pmf.settings import BayesianSettings
 from recsys_plugins.workflows.jobs import plan_jobs
 from recsys_plugins.workflows.rating_checks import RatingChecks
 from recsys_plugins.workflows.training import train_and_test, train_and_validate
@@ -160,8 +161,8 @@ def test_one_huge_count_does_not_take_over_the_lists():
     events.loc[events["item_id"] == "i0", "rating"] = 1e9
     split = split_of(events)
     scorer = fitted(split, epochs=40)
-    standing = scorer.model.scorer.posterior.standing(scorer.dataset.query(np.arange(1, 61)))
-    assert standing.max() == 3
+    z_scores = scorer.model.scorer.posterior.z_scores(scorer.dataset.query(np.arange(1, 61)))
+    assert z_scores.max() == 3
 
 
 def test_the_seed_decides_the_fit():
@@ -197,10 +198,10 @@ def test_an_unconverged_fit_says_so_and_early_stopping_cuts_nothing_short(split)
     assert len(output.weights["array/posterior.mean"]) == 8
 
 
-def test_a_drifting_fit_is_doubted_and_a_steady_one_is_not():
+def test_a_drifting_fit_fails_its_check_and_a_steady_one_passes():
     noise, drift = np.random.default_rng(0).normal(size=(200, 50)), np.linspace(3, 0, 200)
-    assert chain_doubts(noise + drift[:, None]) and not chain_doubts(noise)
-    assert bound_doubts(noise[:, 0] / 10 + drift) and not bound_doubts(noise[:, 0] / 10)
+    assert chain_failures(noise + drift[:, None]) and not chain_failures(noise)
+    assert bound_failures(noise[:, 0] / 10 + drift) and not bound_failures(noise[:, 0] / 10)
 
 
 def test_count_intervals_are_poisson_quantiles_in_half_stars():
@@ -227,6 +228,28 @@ def test_a_visitor_s_history_steers_the_list():
     query = query_of(split, history=["i0", "i3", "i6"])
     best = np.argsort(-fitted(split, epochs=40).scores(query)[0, 1:])[:8] + 1
     assert {int(item[1:]) % 3 for item in split.item_ids.text(best)} == {0}
+
+
+def test_a_share_of_the_rate_goes_to_the_history_s_neighbours():
+    split = split_of(clustered_events().drop(columns="rating"))
+    plain, mixed = (fitted(split, neighbour_share=share, exposure_epochs=5) for share in (0, 0.25))
+    query = plain.dataset.query(np.array([3]))
+    chosen = plain.dataset.histories.matrix(split.item_ids.size).toarray()
+    lengths = np.linalg.norm(chosen, axis=0)
+    cosines = chosen.T @ chosen / (np.outer(lengths, lengths) + 10)
+    np.fill_diagonal(cosines, 0)
+    nearness, rates = chosen[3] @ cosines, np.exp(plain.scores(query)[0])
+    expected = 0.75 * rates + 0.25 * rates.sum() * nearness / nearness.sum()
+    np.testing.assert_allclose(np.exp(mixed.scores(query)[0]), expected, rtol=1e-4)
+    no_history = plain.dataset.query(np.array([0]))
+    np.testing.assert_array_equal(mixed.model.score(no_history), plain.model.score(no_history))
+
+
+def test_it_reports_its_inference_and_epochs_and_samples_sparse_data_for_longer(scorer):
+    assert (scorer.model.settings.inference, scorer.model.settings.epochs) == ("gibbs", 300)
+    asked = [{}, {"epochs": 40}, {"likelihood": "poisson"}]
+    resolved = [BayesianSettings(**settings).resolved(ratings_per_row=4) for settings in asked]
+    assert [(own.inference, own.epochs) for own in resolved] == [("gibbs", 600), ("gibbs", 40), ("advi", 200)]
 
 
 def test_the_default_fit_does_not_import_pymc():
