@@ -76,11 +76,11 @@ def make_lists(
     k: int,
     eligible: Eligible,
 ) -> Slots:
-    """Exactly min(k, eligible) items for each row. A mixer reads its `members`' lists down to `depth`."""
+    """Exactly min(k, eligible) items for each row. A mixer reads its `members`' lists down to `depth` at most."""
     if mixer is None:
         slots = Slots.of_one(*members[0].best(query, k, eligible))
     else:
-        reach = max(k, depth)
+        reach = max(k, mixer.depth if mixer.method == "boosted" else depth)
         offers = {member.name: member.best(query, reach, eligible) for member in members}
         context = Context(query, {name: sources for name, (_, sources) in offers.items()}, statistics)
         mixed = mixer.mix({name: lists.resized(reach) for name, (lists, _) in offers.items()}, k, context)

@@ -54,9 +54,11 @@ class Candidates:
         """
         heard = np.array([context.sources[model] for model in lists]) != Source.POPULARITY.value
         personal = heard.any(axis=0)
-        heard[0] |= ~personal
-        masked = (Lists(own.items * says[:, None], own.scores) for own, says in zip(lists.values(), heard, strict=True))
-        pool = Pool.of(dict(zip(lists, masked, strict=True)), reach := max(depth, k))
+        if not heard.all():
+            heard[0] |= ~personal
+            pairs = zip(lists.items(), heard, strict=True)
+            lists = {model: Lists(own.items * says[:, None], own.scores) for (model, own), says in pairs}
+        pool = Pool.of(lists, reach := max(depth, k))
         ranks = np.full((len(lists), pool.items.size), reach, np.int16)
         for own, cells in zip(ranks, pool.cells.values(), strict=True):
             own[cells] = np.arange(reach)
@@ -90,16 +92,18 @@ class Candidates:
         return self.context.query.history
 
     def _of_members(self) -> Named:
-        agreement, by_cell = np.zeros(len(self.cells)), np.zeros((self.pool.items.size, 3), np.float32)
-        for model, lists in self.pool.lists.items():
-            cells = self.pool.cells[model][:, : self.depth]
-            by_cell[cells] = member_features(lists.take(slice(None), self.depth), self.depth)
-            listed, log_rank, score = by_cell[self.cells].T
-            by_cell[cells] = 0
-            agreement += listed / (_AGREEMENT_CONSTANT + self.depth / np.exp(log_rank))
-            yield f"{model}: rank", listed + log_rank
+        # All members at once, since a single request's time goes with the number of NumPy calls.
+        lists, depth = self.pool.lists, self.depth
+        tops = [own.take(slice(None), depth) for own in lists.values()]
+        stacked = Lists(np.concatenate([own.items for own in tops]), np.concatenate([own.scores for own in tops]))
+        by_cell = np.zeros((len(lists), self.pool.items.size, 3), np.float32)
+        cells = np.stack([own[:, :depth] for own in self.pool.cells.values()])
+        by_cell[np.arange(len(lists))[:, None, None], cells] = member_features(stacked, depth).reshape(*cells.shape, 3)
+        listed, log_ranks, scores = by_cell[:, self.cells].transpose(2, 0, 1)
+        for model, rank, score in zip(lists, listed + log_ranks, scores, strict=True):
+            yield f"{model}: rank", rank
             yield f"{model}: score", score
-        yield AGREEMENT, agreement
+        yield AGREEMENT, (listed / (_AGREEMENT_CONSTANT + depth / np.exp(log_ranks))).sum(axis=0, dtype=float)
 
     def _of_items(self) -> Named:
         statistics, query = self.context.statistics, self.context.query
