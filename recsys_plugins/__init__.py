@@ -16,6 +16,7 @@ _HOMES = {
     "Ratings": "models.base:Ratings",
     "Recommender": "retrieval.recommender:Recommender",
     "UserError": "errors:UserError",
+    "auto": "automatic.running:auto",
     "compare": "workflows.comparing:compare",
     "export": "retrieval.export:export",
     "import_lists": "workflows.importing:import_lists",

@@ -88,7 +88,7 @@ def data_folder(target: Path) -> Iterator[Path]:
     """Yield a new folder for the data files. Call `seal` on it last. One export at a time can write to `target`."""
     from filelock import FileLock, Timeout  # a server, which only reads, need not have it
 
-    _require_room(target)
+    require_room(target)
     is_new = not target.exists()
     try:
         target.mkdir(parents=True, exist_ok=True)
@@ -128,7 +128,7 @@ def open_checked(bundle: Path) -> Checked:
     return Checked(contents.manifest, folder, version_1)
 
 
-def _require_room(target: Path) -> None:
+def require_room(target: Path) -> None:
     """`target` must be new, empty or a bundle, which may be damaged."""
     if target.is_file():
         raise UserError(f"{target} is a file, but a bundle is a folder. Name another with --to.")

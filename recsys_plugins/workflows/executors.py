@@ -79,7 +79,7 @@ def _in_processes(wanted: int, split: Split) -> Iterator[Execute]:
     idle: LifoQueue[Any] = LifoQueue()
 
     def add_pool() -> None:
-        pools.append(ProcessPoolExecutor(1, initializer=_end_with, initargs=(os.getpid(),), env=env))
+        pools.append(ProcessPoolExecutor(1, initializer=end_with, initargs=(os.getpid(),), env=env))
         idle.put(pools[-1])
 
     def run_one(task: Task, job: Job) -> Any:
@@ -108,7 +108,7 @@ def _in_processes(wanted: int, split: Split) -> Iterator[Execute]:
             pool.shutdown(kill_workers=True)
 
 
-def _end_with(parent: int) -> None:
+def end_with(parent: int) -> None:
     """A killed command must not leave its processes training."""
     import psutil
 

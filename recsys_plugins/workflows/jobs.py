@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from recsys_plugins.console import say
+from recsys_plugins.data.dataset import Data
 from recsys_plugins.data.loading import DEFAULT_DATASET, Source, load_data
 from recsys_plugins.data.protocols import DEFAULT_PROTOCOL, PRESETS, load_protocol
 from recsys_plugins.data.split import Split
@@ -145,18 +146,21 @@ def _read_configs(files: Sequence[Path | str], models: list[str]) -> dict[str, A
     return by_model
 
 
-def split_dataset(dataset: Source, protocol: str | Path, settings: Mapping[str, Any]) -> Split:
+def split_dataset(
+    dataset: Source, protocol: str | Path, settings: Mapping[str, Any], data: Data | None = None
+) -> Split:
+    """`data` is the dataset, if it has been read already."""
     by_scope = scopes(settings)
     rules = load_protocol(protocol, by_scope.get("protocol", {}))
     if str(protocol).lower() not in PRESETS:
         say(f"Read the protocol from {protocol}.")
-    return with_chosen_fallback(make_split(load_data(dataset, by_scope.get("dataset", {})), rules))
+    return with_chosen_fallback(make_split(data or load_data(dataset, by_scope.get("dataset", {})), rules))
 
 
 def prepare_experiment(
-    dataset: Source, protocol: str | Path, settings: Mapping[str, Any], out: Path | str
+    dataset: Source, protocol: str | Path, settings: Mapping[str, Any], out: Path | str, data: Data | None = None
 ) -> Experiment:
-    split = split_dataset(dataset, protocol, settings)
+    split = split_dataset(dataset, protocol, settings, data)
     require_all_stages(split)
     experiment = Experiment.create(split, out)
     if next(iter(experiments_in(experiment.path.parent)), None) == experiment.path:

@@ -1,0 +1,1 @@
+"""`recsys auto`: from a file to the best bundle that a budget of minutes allows."""

@@ -1,0 +1,116 @@
+"""What the worker does. Each step is given an experiment's folder, and saves into it as the commands do."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+from recsys_plugins.errors import UserError
+from recsys_plugins.hybrid.choice import Choice
+from recsys_plugins.hybrid.running import run_hybrid
+from recsys_plugins.hybrid.tuning import Method, tune
+from recsys_plugins.models.settings import SearchSpace
+from recsys_plugins.retrieval.export import export
+from recsys_plugins.retrieval.manifest import Manifest
+from recsys_plugins.store.experiment import Experiment
+from recsys_plugins.workflows.executors import Workers
+from recsys_plugins.workflows.jobs import Job, plan_jobs
+from recsys_plugins.workflows.repeating import Repeats, train_all
+from recsys_plugins.workflows.spaces import declared_space, pinned_keys
+from recsys_plugins.workflows.tasks import Task
+from recsys_plugins.workflows.tracking import Tracker
+from recsys_plugins.workflows.trials import ModelSearch, run_searches
+
+PRELOADED = ("recsys_plugins.workflows.training", __name__)
+MAX_TRIALS = 24
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+def plan(models: Sequence[str], settings: Mapping[str, Any], seed: int) -> list[tuple[Job, SearchSpace]]:
+    return [(job, declared_space(job, pinned_keys(job, settings))) for job in plan_jobs(models, settings, seed)]
+
+
+def train(path: Path, job: Job, changes: Mapping[str, Any]) -> None:
+    _train(_opened(path), Repeats(job.with_settings(changes), [job.seed]))
+
+
+def time_an_epoch(path: Path, job: Job) -> tuple[float, int]:
+    """TwoTower's seconds for one epoch with its validation, and the epochs that it would like."""
+    from recsys_plugins.models.two_tower.settings import TwoTowerSettings  # these import torch
+    from recsys_plugins.workflows.training import train_and_validate
+
+    split, started = _opened(path).split, monotonic()
+    trained = train_and_validate(split, job.with_settings({"epochs": 1})).scorer
+    return monotonic() - started, trained.model.settings.of(TwoTowerSettings(**job.settings), trained.dataset).epochs
+
+
+def search(path: Path, job: Job, space: SearchSpace, seconds: float) -> bool:
+    """Add trials while the slowest so far would still fit into `seconds`. Returns whether the search is complete."""
+    experiment, deadline = _opened(path), monotonic() + seconds
+    model_search = _search(experiment, job, space)
+
+    with Workers().start(experiment.split, 1) as execute, suppress(_OutOfTime):
+
+        def in_time(task: Task, jobs: Sequence[Job]) -> Iterator[tuple[int, Any]]:
+            if jobs and monotonic() + max((trial.seconds for trial in model_search.trials), default=0) > deadline:
+                raise _OutOfTime
+            return execute(task, jobs)
+
+        run_searches([model_search], in_time, Tracker(False, path.parent))
+        return True
+    return False
+
+
+def train_best_trial(path: Path, job: Job, space: SearchSpace) -> None:
+    """Unless that has the defaults, which have been tested already."""
+    model_search = _search(experiment := _opened(path), job, space)
+    if model_search.trials and model_search.best().number > 1:
+        _train(experiment, model_search.winner([job.seed]))
+
+
+def tune_mix(path: Path, members: Sequence[str], method: Method) -> None:
+    tune(_opened(path), members, method)
+
+
+def run_mix(path: Path, choice: Choice) -> None:
+    run_hybrid(_opened(path), choice)
+
+
+def export_run(path: Path, model: str, target: Path, refit: bool) -> Manifest:
+    return export(_opened(path).run(model), target, refit)
+
+
+def commands(path: Path) -> list[str]:
+    from recsys_plugins.report.reproduction import repeating_commands
+
+    return repeating_commands(_opened(path))
+
+
+def report(path: Path, target: Path) -> None:
+    from recsys_plugins.report.document import write_report
+
+    # The map's library takes a minute to compile.
+    write_report(_opened(path), target, item_map=False)
+
+
+@lru_cache(maxsize=1)
+def _opened(path: Path) -> Experiment:
+    """Kept, so that its split is read once."""
+    return Experiment(path)
+
+
+def _search(experiment: Experiment, job: Job, space: SearchSpace) -> ModelSearch:
+    return ModelSearch(experiment, job, space, MAX_TRIALS, None, batch=1)
+
+
+def _train(experiment: Experiment, training: Repeats) -> None:
+    training.reuse([run for name, run in experiment.current().items() if name == training.job.model])
+    with Workers().start(experiment.split, 1) as execute:
+        train_all([training], experiment, execute, Tracker(False, experiment.path.parent))
+    if training.failed:
+        raise UserError(training.failed[training.job.model])

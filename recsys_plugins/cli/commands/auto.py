@@ -1,0 +1,43 @@
+"""recsys auto"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from recsys_plugins.automatic import running
+from recsys_plugins.cli import app as options
+from recsys_plugins.cli.output import print_json, print_line
+from recsys_plugins.cli.results import print_results
+from recsys_plugins.data.loading import DEFAULT_DATASET
+from recsys_plugins.settings import DEFAULT_SEED, parse_assignments
+from recsys_plugins.store.experiment import DEFAULT_OUT
+
+
+@options.app.command()
+def auto(
+    dataset: options.DatasetOption = DEFAULT_DATASET,
+    minutes: Annotated[float, typer.Option(help="The budget, export included.")] = running.DEFAULT_MINUTES,
+    to: Annotated[Path, typer.Option(help="The bundle's folder.")] = running.DEFAULT_BUNDLE,
+    protocol: Annotated[
+        str | None, typer.Option(help="A preset or a YAML file. By default, the one closest to live use.")
+    ] = None,
+    assignments: options.SetOption = None,
+    seed: options.SeedOption = DEFAULT_SEED,
+    out: options.OutOption = DEFAULT_OUT,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Find the best model for a dataset within a budget, and export it."""
+    outcome = running.auto(dataset, minutes, to, protocol, parse_assignments(assignments or []), seed, out)
+    if as_json:
+        print_json(outcome.to_json())
+        return
+    print_results(outcome.results)
+    if outcome.commands:
+        print_line("")
+        print_line("To repeat this without a clock, in an empty folder:")
+        for line in outcome.commands:
+            print_line(f"  {line}")
+    print_line("")
+    for line in outcome.summary():
+        print_line(line)
