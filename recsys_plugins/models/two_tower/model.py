@@ -1,7 +1,7 @@
 """TwoTower: a user tower and an item tower whose dot product is the score."""
 
 from collections.abc import Iterator
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -187,7 +187,7 @@ class TwoTower(Embeddings, Plugin):
 
     def _item_tower(self, known: Tensor, features: list[Tensor], text: Tensor) -> Tensor:
         """`known` holds the item numbers, with 0 for an item that is treated as new."""
-        table = self.user_side.pools[0].table if self.settings.share_item_table else self.item_side.ids
+        table: Any = self.user_side.pools[0].table if self.settings.share_item_table else self.item_side.ids
         popularity = self.item_side.popularity[known] + (0 if self.training else self.trend[known])
         return self.item_side([table(known)] if table else [], features, text, popularity)
 

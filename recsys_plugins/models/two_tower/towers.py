@@ -1,7 +1,5 @@
 """The two towers."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -10,6 +8,8 @@ from recsys_plugins.data.features import Feature
 from recsys_plugins.models.two_tower.defaults import Resolved
 from recsys_plugins.models.two_tower.history import HistoryAttention, HistoryPools
 from recsys_plugins.models.two_tower.layers import GatedMLP, ItemFeatures, Table, UserFeatures
+
+HistoryEncoder = HistoryPools | HistoryAttention
 
 _INITIAL_GATE = 0.3
 
@@ -20,14 +20,14 @@ def _unit_vector(taste: Tensor, popularity: Tensor) -> Tensor:
     return torch.cat([taste, popularity.expand(len(taste), 1)], dim=-1) * (1 + popularity.square()).rsqrt()
 
 
-def _history_encoders(n_items: int, ordered: bool, settings: Resolved) -> list[nn.Module]:
+def _history_encoders(n_items: int, ordered: bool, settings: Resolved) -> list[HistoryEncoder]:
     """A pool of the whole history, and an encoder of its latest items where their order means something."""
     if not settings.use_history:
         return []
     length, width = settings.history_length, settings.history_size
     attends = settings.encoder == "attention"
     recent = [min(window, length) for window in settings.recent_windows] if ordered and not attends else []
-    encoders: list[nn.Module]
+    encoders: list[HistoryEncoder]
     if settings.share_item_table:
         encoders = [HistoryPools(n_items, [length, *recent], settings.embedding_size)]
     else:
@@ -50,15 +50,16 @@ class UserTower(nn.Module):
         self.history_length = settings.history_length
         self.ids = Table(n_users, size) if settings.use_ids else None
         self.features = UserFeatures(features)
-        self.pools: Any = nn.ModuleList(_history_encoders(n_items, ordered, settings))
+        encoders = _history_encoders(n_items, ordered, settings)
+        self.pools = nn.ModuleList(encoders)
         self.constant_width = size * settings.use_ids + self.features.width
-        self.width = self.constant_width + sum(pool.width for pool in self.pools)
+        self.width = self.constant_width + sum(encoder.width for encoder in encoders)
         self.skip = nn.Linear(self.width, size, bias=False)
         self.mlp = GatedMLP(self.width, settings.hidden_size, size)
         # Pools of the item tower's own table already lie among the items, so they also go straight to the output.
         self.gates = None
         if settings.share_item_table:
-            self.gates = nn.Parameter(torch.full((len(self.pools[0].windows), size), _INITIAL_GATE))
+            self.gates = nn.Parameter(torch.full((encoders[0].width // size, size), _INITIAL_GATE))
         self.register_buffer("popularity", torch.tensor([[float(settings.popularity_prior > 0)]]))
 
     def forward(self, user: Tensor, history: Tensor, *features: Tensor) -> Tensor:
