@@ -179,8 +179,8 @@ class Split:
             )
         if half_life := self.info.fallback_half_life:
             notes.append(
-                f"Where a model falls back to popularity, that has a half-life of {half_life:g}{' days' * self._dated} "
-                "as in Trending, which did better on validation than all-time counts."
+                f"The popularity that personalised models fall back to has a half-life of {half_life:g}"
+                f"{' days' * self._dated}, as in Trending. That did better on validation than all-time counts."
             )
         return notes
 

@@ -16,6 +16,8 @@ from recsys_plugins.settings import Settings
 _DEFAULT_DAYS = {"half_life": 180.0, "popularity_half_life": 14.0}
 # An item's rebuy rate starts from this many purchases at the overall rate, so that a few do not decide it.
 _PRIOR_PURCHASES = 20
+# In a small shop, one stranger's purchase would be a large share of the recent baskets, and outrank a habit.
+_FEWEST_BASKETS = 100
 
 
 class BuyAgainSettings(Settings):
@@ -65,7 +67,7 @@ class BuyAgain(FittedPlugin):
         popularity = self.dataset.popular_items(self._half_life("popularity_half_life"))
         basket_size = len(histories.items) / np.count_nonzero(histories.instant_starts())
         # This scale turns an item's count into the share of recent baskets that hold it.
-        scale = self.settings.popularity_weight * basket_size / float(popularity.counts.sum())
+        scale = self.settings.popularity_weight / max(float(popularity.counts.sum()) / basket_size, _FEWEST_BASKETS)
         weights = (self._relative_rebuy_rates() ** self.settings.rebuy_power).astype(np.float32)
         return Repurchases(self._half_life("half_life"), weights, popularity, scale)
 

@@ -55,7 +55,7 @@ def create_app(served: Served, api_key: str | None = None, local_names_only: boo
 
     @app.get("/recommend", response_model=schemas.Reply, dependencies=keyed)
     async def recommend_to_user(asked: Annotated[schemas.UserQuery, Query()]) -> Response:
-        """A known user's list, without anything that they have had. An unknown user gets popularity."""
+        """A known user's list, without their own items unless the model has repeats. Others get popularity."""
         with _naming_the_field("query"):
             reply = served.bundle.for_user(asked.user_id, asked.k, explain=asked.explain, **asked.rules())
         return _reply(counted(reply))

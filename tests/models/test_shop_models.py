@@ -39,14 +39,15 @@ def test_trending_needs_times():
         run_of("Trending", split_of(SHOP.drop(columns="timestamp")))
 
 
-def test_buy_again_matches_a_plain_calculation():
-    split = split_of(SHOP, "next-basket")
+@pytest.mark.parametrize("users", [10, 150])
+def test_buy_again_matches_a_plain_calculation(users):
+    split = split_of(purchases(users), "next-basket")
     model, train = reopen(run_of("BuyAgain", split, half_life=20)), split.parts["train"]
     bought, buyers = train["item"].value_counts(), train.groupby("item")["user"].nunique()
     overall = 1 - buyers.sum() / bought.sum()
     weight = ((bought - buyers + 20 * overall) / (bought + 20) / overall) ** 0.5
     recent = faded(train, 14)
-    share = recent / recent.sum() * train.groupby(["user", "timestamp"]).size().mean()
+    share = recent / max(recent.sum() / train.groupby(["user", "timestamp"]).size().mean(), 100)
     expected = (faded(train[train["user"] == 3], 20) * weight).fillna(0) + 7 * share
     assert np.allclose(model.scores(model.dataset.query(np.array([3])))[0, expected.index], expected, 1e-5)
 

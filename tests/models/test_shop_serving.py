@@ -11,6 +11,7 @@ from recsys_plugins.data.features import FeatureTable
 from recsys_plugins.retrieval.bundle import Bundle
 from recsys_plugins.retrieval.export import export
 from recsys_plugins.serving.api import create_app
+from recsys_plugins.serving.watching import Served
 from recsys_plugins.testing.planted import planted_data
 from recsys_plugins.testing.serving import check_serving
 from tests.helpers import ROOT, purchases, recsys, split_of
@@ -39,7 +40,7 @@ def shop(tmp_path_factory):
 @pytest.fixture(scope="module")
 def client(shop):
     export(shop.run("BuyAgain"), shop.path.parent / "bundle", refit=False)
-    with TestClient(create_app(Bundle(shop.path.parent / "bundle"))) as client:
+    with TestClient(create_app(Served(shop.path.parent / "bundle"))) as client:
         yield client
 
 
@@ -105,7 +106,7 @@ def test_what_goes_well_with_a_basket_from_evaluation_to_the_api():
     hit_rates = {result["model"]: result["test"]["hit@10"] for result in ran.json["results"]}
     assert hit_rates["CosineCF"] > 0.9 and hit_rates["Pop"] < 0.3
     assert recsys("export", "CosineCF", "--to", "bundle").code == 0
-    with TestClient(create_app(Bundle("bundle"))) as client:
+    with TestClient(create_app(Served("bundle"))) as client:
         assert ids(client.post("/recommend", json={"history": ["a 4", "c 4"], "k": 1}).json()) == ["b 4"]
 
 
@@ -164,3 +165,14 @@ def test_other_models_say_that_they_cannot_score_a_product_without_sales(with_tw
         assert pipeline.recommend(history=["twin"]).source == "popularity"
         with pytest.raises(UserError, match="cannot score items without interactions: twin"):
             pipeline.similar("twin")
+
+
+def test_a_network_lists_a_product_without_sales_and_reads_it_as_the_nearest_sold_one(with_twin):
+    recommender = Recommender(run_of("TwoTower", with_twin, use_item_ids=False, use_text=False, epochs=1))
+    assert "twin" in ids(recommender.recommend("u1", k=1000))
+    answer = recommender.recommend(history=["twin"])
+    stand_in = answer.notes[0].removesuffix(".").rpartition("most similar item, ")[2]
+    assert recommender.similar("twin", candidates=[stand_in]).items[0]["score"] == pytest.approx(1, abs=1e-4)
+    assert ids(recommender.recommend(history=["twin"], exclude=[stand_in])) == ids(
+        recommender.recommend(history=[stand_in], exclude=["twin"])
+    )
