@@ -1,5 +1,6 @@
 """Trending: popularity that fades with age."""
 
+from functools import cached_property
 from typing import ClassVar
 
 from pydantic import Field, PositiveFloat
@@ -33,6 +34,10 @@ class Trending(FittedPlugin):
         self.settings = TrendingSettings(half_life=self._half_life)
 
     def export(self) -> Popularity:
+        return self._scorer
+
+    @cached_property
+    def _scorer(self) -> Popularity:
         return self.dataset.popular_items(self._half_life)
 
     @property
