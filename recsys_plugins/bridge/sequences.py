@@ -1,18 +1,32 @@
 """Histories as RecBole's sequential models take them: the latest items, padded on the right."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
 from recbole.data.interaction import Interaction
+from recbole.data.transform import MaskItemSequence, construct_transform
 
 from recsys_plugins.bridge.config import Config
 from recsys_plugins.bridge.dataset import TrainingSet
 from recsys_plugins.bridge.loaders import draw_negatives, standard_batches
 from recsys_plugins.core.histories import Histories
+from recsys_plugins.errors import UserError
 
 # In a batch of windows: which places of the sequences have a target.
 TARGET_PLACES = "target_places"
+
+
+def stock_transform(config: Config, dataset: TrainingSet) -> Callable[[TrainingSet, Interaction], Interaction]:
+    """What the `transform` setting does to each batch. It writes the names of its fields into the config."""
+    transform = construct_transform(config)
+    if isinstance(transform, MaskItemSequence) and not transform.mask_item_length:
+        raise UserError(f"{config['model']} masks no item. mask_ratio times MAX_ITEM_LIST_LENGTH must be 1 or more.")
+    if isinstance(transform, MaskItemSequence) and dataset.task.repeats:
+        # It draws negatives until one is outside the sequence, which never ends if that holds every item.
+        draw = transform._neg_sample
+        transform._neg_sample = lambda items, count: draw(items, count) if len({0, *items}) < count else 0
+    return transform
 
 
 def sequence_fields(config: Config, histories: Histories, starts: np.ndarray, lengths: np.ndarray) -> Interaction:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -115,6 +116,13 @@ def test_bert4rec_reads_a_history_of_one_item_and_can_score_as_stock():
     assert np.allclose(scorer.scores(query), stock_scores, atol=1e-6)
 
 
+def test_bert4rec_ends_when_a_history_holds_every_item():
+    rounds = pd.DataFrame({"user_id": "regular", "item_id": list("abc" * 3), "timestamp": range(9)})
+    repeats = split_of(pd.concat([rounds, rounds.assign(user_id="tea", item_id="a")]), repeats=True)
+    model = fitted("BERT4Rec", repeats, train_neg_sample_args=None, ft_ratio=1).model
+    assert sum(map(len, model.batches(np.random.default_rng(0)))) == 12
+
+
 def test_a_context_aware_model_reads_features_and_nothing_of_the_interaction():
     scorer = fitted("DeepFM")
     batch = next(scorer.model.batches(np.random.default_rng(0)))
@@ -128,6 +136,7 @@ def test_a_context_aware_model_reads_features_and_nothing_of_the_interaction():
     [
         ("FM", {"train_neg_sample_args": None}, "cannot be null"),
         ("SASRecF", {"selected_features": "topics"}, "Did you mean 'topic'"),
+        ("BERT4Rec", {"MAX_ITEM_LIST_LENGTH": 4}, "masks no item"),
         ("KD_DAGFM", {"teacher": "print"}, "'CrossNet' or 'CIN'"),
     ],
 )

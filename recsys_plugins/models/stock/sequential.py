@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import torch
 from recbole.data.interaction import Interaction
-from recbole.data.transform import construct_transform
 from recbole.utils import FeatureSource, FeatureType, InputType
 
 from recsys_plugins.bridge.config import Config
@@ -14,7 +13,7 @@ from recsys_plugins.bridge.dataset import TrainingSet
 from recsys_plugins.bridge.dropout import use_fast_dropout
 from recsys_plugins.bridge.features import declare_features
 from recsys_plugins.bridge.loaders import require_negatives
-from recsys_plugins.bridge.sequences import TARGET_PLACES, items_before, prefix_batches, window_batches
+from recsys_plugins.bridge.sequences import TARGET_PLACES, items_before, prefix_batches, stock_transform, window_batches
 from recsys_plugins.bridge.stock_classes import stock_name
 from recsys_plugins.core.query import Query
 from recsys_plugins.errors import unknown
@@ -31,7 +30,7 @@ class Sequential:
 
     def __init__(self: Any, config: Config, dataset: TrainingSet) -> None:
         # A model may read field names that its transform writes into the config.
-        transform = construct_transform(config)
+        transform = stock_transform(config, dataset)
         items_field = dataset.iid_field + config["LIST_SUFFIX"]
         length = config["MAX_ITEM_LIST_LENGTH"]
         dataset.set_field_property(items_field, FeatureType.TOKEN_SEQ, FeatureSource.INTERACTION, length)
