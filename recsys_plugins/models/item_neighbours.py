@@ -68,11 +68,14 @@ def _collect(
     others: np.ndarray, products: np.ndarray, lengths: np.ndarray, length: float, shrink: float, best: np.ndarray
 ) -> None:
     """Offer `others` to `best`, a heap with its lowest key first, and clear their products."""
+    floor = _floor(best)
     for other in others:
-        similarity = np.float32(products[other] / (length * lengths[other] + shrink))
+        product, divisor = products[other], length * lengths[other] + shrink
         products[other] = 0
-        key = np.int64(similarity.view(np.int32)) << 32 | (_LAST_NUMBER - np.int64(other))
-        if key > best[0] and similarity > 0:
+        if product <= floor * divisor:  # nearly all are, and this spares them the division
+            continue
+        key = np.int64(np.float32(product / divisor).view(np.int32)) << 32 | (_LAST_NUMBER - np.int64(other))
+        if key > best[0]:
             place, child = 0, 1
             while child < len(best):
                 child += child + 1 < len(best) and best[child + 1] < best[child]
@@ -80,3 +83,10 @@ def _collect(
                     break
                 best[place], place, child = best[child], child, 2 * child + 1
             best[place] = key
+            floor = _floor(best)
+
+
+@numba.njit(cache=True, nogil=True)
+def _floor(best: np.ndarray) -> np.float32:
+    """A similarity just below the lowest in the heap, or 0 while it has room."""
+    return np.int32(best[0] >> 32).view(np.float32) * np.float32(0.999)

@@ -101,6 +101,16 @@ def test_the_compiled_search_finds_the_same_neighbours(density, k, shrink):
     np.testing.assert_array_equal(all_neighbours(items, threads=2).toarray(), expected.toarray())
 
 
+@pytest.mark.parametrize("users", [1, 40])
+def test_long_and_short_rows_add_up_to_the_plain_product(users, monkeypatch):
+    monkeypatch.setattr(item_matrix, "_HEAVY_PRODUCT", 0)
+    rng, shares = np.random.default_rng(0), np.linspace(0, 1, 50) ** 4
+    weights = rng.normal(size=(users, 50)) * (rng.random((users, 50)) < shares)
+    matrix = rng.normal(size=(50, 30)) * (rng.random((50, 30)) < shares[:, None])
+    product = item_matrix.dense_product(sparse.csr_matrix(weights), sparse.csr_matrix(matrix))
+    np.testing.assert_allclose(product, weights @ matrix, atol=1e-12)
+
+
 def test_large_data_gets_the_same_similarities(monkeypatch):
     split = split_of(clustered_events())
     expected = fit("CosineCF", split, k=5).model.item_weights.toarray()

@@ -16,6 +16,9 @@ from recsys_plugins.settings import Settings
 Strength = Literal["damped", "raw", "binary"]
 
 _HEAVY_PRODUCT = 100_000  # multiplications
+# What one cell of a dense row costs, where adding one entry of a sparse row costs 1: to clear it, and for each user.
+_CELL_COST, _CELL_COST_A_USER = 0.3, 0.012
+_MAX_DENSE_CELLS = 2**25
 
 
 class HistoryWeights(Settings):
@@ -93,11 +96,34 @@ def dense_product(weights: sparse.csr_matrix, matrix: sparse.csr_matrix | np.nda
     """`weights @ matrix` as an array."""
     if isinstance(matrix, np.ndarray):
         return np.asarray(weights @ matrix)
-    sizes = matrix.indptr[weights.indices + 1] - matrix.indptr[weights.indices]
-    if sizes.sum() < _HEAVY_PRODUCT:
+    if _row_sizes(matrix, weights.indices).sum() < _HEAVY_PRODUCT:
         return (weights @ matrix).toarray()
-    # A sparse product spends most of its time on the result's structure. Here each row is instead the weighted rows
-    # of `matrix` laid end to end, and `toarray` adds up the entries that share a column.
+    # Popular items have long rows and are in many histories. Their part is cheaper as a product of dense matrices.
+    used, uses = np.unique(weights.indices, return_counts=True)
+    savings = (uses - 1) * _row_sizes(matrix, used) - matrix.shape[1] * (
+        _CELL_COST + _CELL_COST_A_USER * weights.shape[0]
+    )
+    hubs = used[np.argsort(-savings)[: min(np.count_nonzero(savings > 0), _MAX_DENSE_CELLS // matrix.shape[1])]]
+    if not len(hubs):
+        return _summed_rows(weights, matrix)
+    rest = weights.copy()
+    rest.data[np.isin(rest.indices, hubs)] = 0
+    rest.eliminate_zeros()
+    product = _summed_rows(rest, matrix)
+    product += weights[:, hubs].toarray() @ matrix[hubs].toarray()
+    return product
+
+
+def _row_sizes(matrix: sparse.csr_matrix, rows: np.ndarray) -> np.ndarray:
+    return (matrix.indptr[rows + 1] - matrix.indptr[rows]).astype(np.int64)
+
+
+def _summed_rows(weights: sparse.csr_matrix, matrix: sparse.csr_matrix) -> np.ndarray:
+    """`weights @ matrix` without the sparse result, whose structure would take most of the time.
+
+    Each row is the weighted rows of `matrix` laid end to end, and `toarray` adds up the entries that share a column.
+    """
+    sizes = _row_sizes(matrix, weights.indices)
     product = np.empty((weights.shape[0], matrix.shape[1]), np.result_type(weights.dtype, matrix.dtype))
     offsets = np.concatenate([[0], np.cumsum(sizes)])[weights.indptr]
     for rows in bounded_slices(np.diff(offsets)):
