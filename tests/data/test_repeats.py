@@ -134,6 +134,9 @@ def test_the_share_of_ungraded_repeats_matches_a_plain_count():
     assert split.info.ungraded_share == pytest.approx(share)
     assert f"{share:.1%} of the held-out events repeat" in split.notes()[-1]
     assert split_of(table(*zip("uuuuu", "abcab", range(5), strict=True))).info.ungraded_share == pytest.approx(2 / 3)
+    # In the last basket, only "a" was had before. A line that is there twice repeats nothing earlier.
+    assert split_of(table(*zip("uuuuuu", "abaccd", [1, 2, 3, 3, 3, 3], strict=True))).info.ungraded_share == 1 / 4
+    assert split_of(table(*zip("uuuuuu", "aabbcc", [1] * 6, strict=True))).info.ungraded_share == 0
 
 
 def test_imported_lists_keep_repeats_and_compare_tells_repeat_from_new_items():

@@ -59,19 +59,22 @@ def highest_ratings(rows: pd.DataFrame, repeats: pd.DataFrame, ordered: bool, on
 
 
 def ungraded_share(rows: pd.DataFrame, repeats: pd.DataFrame, protocol: Protocol) -> float | None:
-    """Of all events from the start of test on, the share that repeat a pair of an earlier part."""
+    """Of all events from the start of test on, the share that repeat a pair from before it."""
     test = rows[rows["part"] == TEST]
     if test.empty:
         return None
     if repeats.empty:
         return 0.0
     if "part" in repeats:
-        late = repeats["part"].to_numpy() == TEST
+        late_rows, late_repeats = (own["part"].to_numpy() == TEST for own in (rows, repeats))
     elif protocol.test_from is not None:
-        late = reached(pd.concat([rows["timestamp"], repeats["timestamp"]]), protocol, "test_from")[len(rows) :]
+        late = reached(pd.concat([rows["timestamp"], repeats["timestamp"]]), protocol, "test_from")
+        late_rows, late_repeats = np.split(late, [len(rows)])
     else:
         starts = test.groupby("user")["timestamp"].min()
-        bounds = starts.min() if protocol.split == "time" else starts.reindex(repeats["user"]).to_numpy()
-        late = (repeats["timestamp"] >= bounds).to_numpy()
-    graded = rows["part"].to_numpy()[repeats["first"].to_numpy()[late]] == TEST
-    return float(np.sum(~graded) / (len(test) + len(graded)))
+        late_rows, late_repeats = (
+            (own["timestamp"] >= (starts.min() if protocol.split == "time" else own["user"].map(starts))).to_numpy()
+            for own in (rows, repeats)
+        )
+    ungraded = late_repeats & ~late_rows[repeats["first"].to_numpy()]
+    return float(ungraded.sum() / (late_rows.sum() + late_repeats.sum()))
