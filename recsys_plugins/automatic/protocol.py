@@ -50,4 +50,4 @@ def choose_protocol(data: Data, overrides: Mapping[str, Any]) -> ChosenProtocol:
 
 def _returning_users(split: Split) -> int:
     """Those with both a target and earlier rows, in the stage that has fewer."""
-    return min(np.count_nonzero(stage.history.lengths[stage.evaluated]) for stage in map(split.stage, STAGES))
+    return min(int(np.count_nonzero(stage.history.lengths[stage.evaluated])) for stage in map(split.stage, STAGES))

@@ -88,7 +88,8 @@ class MixedLists(Lists):
 
     @classmethod
     def blank(cls, rows: int, depth: int, members: list[str]) -> Self:
-        return cls(*vars(Lists.empty(rows, depth)).values(), np.zeros((rows, depth), np.int16), members)
+        empty = Lists.empty(rows, depth)
+        return cls(empty.items, empty.scores, np.zeros((rows, depth), np.int16), members)
 
     def frame(self) -> pd.DataFrame:
         return super().frame().assign(model=np.array(self.members)[self.sources[self.items > 0]])

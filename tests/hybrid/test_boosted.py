@@ -10,7 +10,7 @@ from recsys_plugins.hybrid.choice import DEFAULT_CONFIG, Choice
 from recsys_plugins.hybrid.running import gain_on_test, run_hybrid
 from recsys_plugins.hybrid.stages import mix_saved, stage_context
 from recsys_plugins.hybrid.tuning import tune
-from recsys_plugins.pipeline.mixers import trees
+from recsys_plugins.pipeline.mixers import boosted, trees
 from recsys_plugins.pipeline.mixers.features import Candidates
 from recsys_plugins.store.experiment import Experiment
 from tests.helpers import purchases, recsys, split_of
@@ -62,11 +62,12 @@ def test_the_trees_are_the_same_again_whatever_the_test_rows_are(loyal):
     assert tune(other, method="boosted").choice.mixer == tune(experiment, method="boosted").choice.mixer
 
 
-def test_lightgbm_gives_the_same_in_a_process_of_its_own_and_changed_trees_are_refused(loyal, monkeypatch):
+def test_lists_are_the_same_in_blocks_and_from_a_process_of_its_own_and_changed_trees_are_refused(loyal, monkeypatch):
     experiment, members = loyal
     choice = tune(experiment, method="boosted").choice
     here = mix_saved(choice.mixer, members, "test")
     monkeypatch.setattr(trees, "OWN_PROCESS", True)
+    monkeypatch.setattr(boosted, "ROWS_AT_ONCE", 64)
     assert np.array_equal(mix_saved(choice.mixer, members, "test").scores, here.scores)
 
     choice.save(DEFAULT_CONFIG)

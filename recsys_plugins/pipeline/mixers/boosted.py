@@ -59,10 +59,8 @@ class Boosted(Settings):
         mixed = MixedLists.blank(n_rows, k, self.members)
         for start in range(0, n_rows, ROWS_AT_ONCE):
             rows = np.arange(start, min(start + ROWS_AT_ONCE, n_rows))
-            if n_rows > ROWS_AT_ONCE:
-                candidates = Candidates.of({m: lists[m].take(rows) for m in heard}, self.depth, k, context.take(rows))
-            else:
-                candidates = Candidates.of({model: lists[model] for model in heard}, self.depth, k, context)
+            offers = {model: lists[model].take(slice(start, start + ROWS_AT_ONCE)) for model in heard}
+            candidates = Candidates.of(offers, self.depth, k, context if len(rows) == n_rows else context.take(rows))
             mixed.items[rows], mixed.scores[rows], mixed.sources[rows] = self._best(candidates, k)
         return mixed
 

@@ -59,7 +59,7 @@ class Candidates:
             pairs = zip(lists.items(), heard, strict=True)
             lists = {model: Lists(own.items * says[:, None], own.scores) for (model, own), says in pairs}
         pool = Pool.of(lists, reach := max(depth, k))
-        ranks = np.full((len(lists), pool.items.size), reach, np.int16)
+        ranks = np.full((len(lists), pool.items.size), reach, np.int32)
         for own, cells in zip(ranks, pool.cells.values(), strict=True):
             own[cells] = np.arange(reach)
         best_ranks, members = (array.reshape(pool.items.shape) for array in (ranks.min(axis=0), ranks.argmin(axis=0)))
