@@ -13,7 +13,7 @@ _CLOSED = {"[]": "both", "[)": "left", "(]": "right", "()": "neither"}
 def _parse(text: str) -> list[pd.Interval]:
     try:
         parts = [re.findall(r"^\s*([\[(])([^,]+),([^,]+)([\])])\s*$", part)[0] for part in text.split(";")]
-        return [pd.Interval(float(low), float(high), _CLOSED[left + right]) for left, low, high, right in parts]  # type: ignore[arg-type]
+        return [pd.Interval(float(low), float(high), _CLOSED[left + right]) for left, low, high, right in parts]
     except (IndexError, ValueError):
         raise ValueError("must be an interval such as '[5,inf)', or several such as '(0,1];[4,5]'") from None
 

@@ -20,6 +20,12 @@ _AUTOENCODER: SearchSpace = {
     "dropout_prob": Range(low=0.1, high=0.8),
     "train_batch_size": [64, 256, 1024],  # users, so RecBole's 2,048 is often all of them
 }
+_USUAL: SearchSpace = {
+    **_RATE,
+    "dropout_prob": _DROPOUT,
+    "hidden_dropout_prob": _DROPOUT,
+    "weight_decay": [0.0, 1e-6, 1e-4],
+}
 
 _SPACES: dict[str, SearchSpace] = {
     "ADMMSLIM": {"lambda1": Range(low=0.1, high=50.0, log=True), "lambda2": Range(low=5.0, high=5000.0, log=True)},
@@ -43,5 +49,4 @@ def stock_space(name: str, schema: type[Settings]) -> SearchSpace:
     """The stock model's own space. For one without, its learning rate and whichever usual settings it has."""
     if not name:
         return {}
-    usual = _RATE | {"dropout_prob": _DROPOUT, "hidden_dropout_prob": _DROPOUT, "weight_decay": [0.0, 1e-6, 1e-4]}
-    return {key: values for key, values in _SPACES.get(name, usual).items() if key in schema.model_fields}
+    return {key: values for key, values in _SPACES.get(name, _USUAL).items() if key in schema.model_fields}

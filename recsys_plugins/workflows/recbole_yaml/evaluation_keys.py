@@ -74,7 +74,7 @@ def _candidates(keys: Translation, mode: Any, one_target: bool) -> dict[str, Any
     modes = set(map(str, mode.values())) if isinstance(mode, dict) else {str(mode)}
     if modes == {"full"}:
         return {}
-    if len(modes) == 1 and one_target and (sampled := re.fullmatch(r"uni(\d+)", *modes)):
+    if len(modes) == 1 and one_target and (sampled := re.fullmatch(r"uni(\d+)", min(modes))):
         return {"protocol.negatives": int(sampled[1])}
     keys.refuse("eval_args: mode", "validation and test must both be full or, under leave-one-out, the same uniN")
     return {}
