@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
-from scipy import linalg, sparse
+from scipy import sparse
 
 from recsys_plugins.core.histories import Histories
 from recsys_plugins.models.base import FittedPlugin
@@ -34,7 +34,7 @@ class TransitionsSettings(Settings):
     joint_items: int = Field(
         2048,
         ge=0,
-        le=16_384,
+        le=8192,
         description="The weights from this many of the commonest items are solved together, and the rest one by one.",
     )
     k: PositiveInt = Field(500, description="The most weights that are kept towards each item.")
@@ -122,6 +122,10 @@ class _Examples:
         sums = sparse.csr_matrix((events.data, np.arange(events.nnz), events.indptr), (events.shape[0], events.nnz))
         return sums @ self._inputs(events.indices)
 
+    def input_sizes(self) -> np.ndarray:
+        """For each item, the entries of X that `moments` reads for it."""
+        return np.bincount(self.histories.items, self._ends - self._starts, self.n_items)
+
     def _inputs(self, events: np.ndarray) -> sparse.csr_matrix:
         """The rows of X for these events."""
         before = replace(self.histories, times=None).between(self._starts[events], self._ends[events])
@@ -151,17 +155,16 @@ def _solve(examples: list[_Examples], joint: np.ndarray, regularization: float, 
 
     Little is lost by that: for a rare item, the penalty outweighs how often it occurs beside any other.
     """
-    first = examples[0]
     penalty = regularization * len(examples)
-    gram, diagonal = map(sum, zip(*(order.gram(joint) for order in examples), strict=True))
+    grams, diagonals = zip(*(order.gram(joint) for order in examples), strict=True)
+    gram, diagonal = np.sum(grams, axis=0), np.sum(diagonals, axis=0)
     gram[np.diag_indices(len(joint))] += penalty
-    inverse = linalg.inv(gram, assume_a="pos") if len(joint) else gram
+    inverse = np.linalg.inv(gram)
     alone = (1 / (diagonal + penalty)).astype(np.float32)
     alone[joint] = 0
     blocks = []
-    counts = np.bincount(first.histories.items, minlength=first.n_items)
-    for targets in bounded_slices(counts * first.recency.window + len(joint)):
-        moments = sum(order.moments(targets) for order in examples)
+    for targets in bounded_slices(examples[0].input_sizes() + len(joint)):
+        moments: sparse.csr_matrix = sum(order.moments(targets) for order in examples)
         together = sparse.csr_matrix(moments[:, joint].toarray() @ inverse)
         moments.data *= alone[moments.indices]
         weights = moments + sparse.csr_matrix((together.data, joint[together.indices], together.indptr), moments.shape)
