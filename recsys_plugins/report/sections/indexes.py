@@ -11,7 +11,7 @@ from recsys_plugins.settings import DEFAULT_K
 
 def blocks(view: ExperimentView) -> Blocks:
     runs = view.runs_with("embeddings")
-    if not (benchmarks := {run.model: own for run in runs if (own := IndexBenchmark.load(run))}):
+    if not (benchmarks := {run.model: saved for run in runs if (saved := IndexBenchmark.load(run))}):
         lines = view.adding("ALS") * (not runs) + [view.commands.reading("bench-index")]
         yield Commands("No index has been measured. To do so:", lines)
     for model, benchmark in benchmarks.items():
