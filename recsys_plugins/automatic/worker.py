@@ -74,7 +74,7 @@ def _serve(pipe: Connection, parent: int, modules: Sequence[str]) -> None:
     for module in modules:
         import_module(module)
     start_seconds = monotonic() - started
-    with suppress(EOFError):
+    with suppress(EOFError, OSError):  # the parent is gone
         while True:
             function, arguments = pipe.recv()
             try:

@@ -3,11 +3,12 @@
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor, ThreadPoolExecutor, as_completed
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from queue import LifoQueue
 from threading import Thread
+from time import sleep
 from typing import Any
 
 from recsys_plugins.console import say
@@ -16,6 +17,7 @@ from recsys_plugins.errors import UserError, require_extra
 from recsys_plugins.workflows.jobs import Job
 from recsys_plugins.workflows.tasks import Execute, Failure, Task, attempt
 
+_WATCH_SECONDS = 0.2
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS")
 
 
@@ -113,7 +115,11 @@ def end_with(parent: int) -> None:
     import psutil
 
     def watch() -> None:
-        psutil.Process(parent).wait()
+        # A killed process stays in the list of processes until whoever started it has waited for it.
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(parent)
+            while process.status() != psutil.STATUS_ZOMBIE:
+                sleep(_WATCH_SECONDS)
         os._exit(1)
 
     Thread(target=watch, daemon=True).start()

@@ -14,7 +14,7 @@ from recsys_plugins.automatic.protocol import choose_protocol
 from recsys_plugins.automatic.worker import DIED, OVERRAN, Worker
 from recsys_plugins.data.dataset import Data
 from recsys_plugins.workflows.tasks import Failure
-from tests.helpers import clustered_events, purchases, recsys
+from tests.helpers import clustered_events, purchases, python, recsys
 
 LEAD = "ndcg@10"
 
@@ -159,3 +159,16 @@ def test_a_worker_can_be_stopped_and_outlives_its_jobs():
         os.kill(first, 0)
     assert worker.call(None, os._exit, 1) == DIED
     worker.close()
+
+
+def test_a_killed_command_leaves_no_worker_behind():
+    script = """
+import os, signal, threading, time
+from recsys_plugins.automatic.worker import Worker
+worker = Worker()
+print(worker.call(None, os.getpid), flush=True)
+threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGKILL)).start()
+worker.call(None, time.sleep, 600)
+"""
+    # The worker holds the same standard output, so that ends only when both have.
+    assert python("-c", script, timeout=300).stdout.strip().isdecimal()
