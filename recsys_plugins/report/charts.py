@@ -1,6 +1,7 @@
 """The look that all figures share."""
 
 import html
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import cycle
 from typing import Any
@@ -13,6 +14,7 @@ from recsys_plugins.evaluation.statistics import Interval
 PALETTE = [colour for colour in qualitative.D3 if colour != "#7F7F7F"] + ["#222222", "#ffd92f", "#98df8a", "#ffbb98"]
 MAIN, GREY = PALETTE[0], "#b4b9c0"
 HEIGHT = 340
+_LABEL_LETTERS = 24  # on a line, so that a phone has room for the bars
 # No button may send a figure, and with it users' titles, to another machine.
 CONFIG = {"displaylogo": False, "showSendToCloud": False, "modeBarButtonsToRemove": ["select2d", "lasso2d"]}
 
@@ -59,11 +61,10 @@ def wide_axis(title: str, values: Iterable[float]) -> dict[str, Any]:
 
 def bar_figure(names: Sequence[str], series: Mapping[str, Sequence[float]], axis: str) -> Figure:
     """A row for each name, from the top, with a bar for each of one or two series."""
-    figure = new_figure(axis, "", 100 + (14 + 12 * len(series)) * len(names))
+    figure = new_figure(axis, "", 100 + (22 + 10 * len(series)) * len(names))
+    labels = [" <br>".join(map(plain, textwrap.wrap(name, _LABEL_LETTERS))) for name in names]
     for (name, values), colour in zip(series.items(), PALETTE, strict=False):
-        figure.add_bar(
-            name=plain(name), x=list(values), y=list(map(plain, names)), orientation="h", marker_color=colour
-        )
+        figure.add_bar(name=plain(name), x=list(values), y=labels, orientation="h", marker_color=colour)
     return figure.update_yaxes(type="category", autorange="reversed")
 
 

@@ -66,8 +66,8 @@ def fill(folder):
 
 
 def fill_with_baskets(folder):
-    """A study on repeat purchases, and a hybrid of its models, in `folder / "out"`."""
-    events = purchases()
+    """A study on repeat purchases, and a boosted hybrid of its models, in `folder / "out"`."""
+    events = purchases(users=80)
     events.assign(timestamp=(events["timestamp"] - pd.Timestamp(0)) // pd.Timedelta(seconds=1)).to_csv(
         folder / "orders.csv", index=False
     )
@@ -75,6 +75,6 @@ def fill_with_baskets(folder):
     (folder / "paper.yaml").write_text(plan)
     with chdir(folder):
         succeed("study", "paper.yaml", "--out", "out")
-        succeed("tune-hybrid", "--method", "logistic", "--keep-mix", "--out", "out")
+        succeed("tune-hybrid", "--method", "boosted", "--keep-mix", "--out", "out")
         succeed("run-hybrid", "--out", "out")
         succeed("report", "--out", "out")

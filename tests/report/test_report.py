@@ -12,14 +12,17 @@ import numpy as np
 import pandas as pd
 import pytest
 from playwright.sync_api import expect
+from plotly.offline import get_plotlyjs
 
 from recsys_plugins.report import map_layout
 from recsys_plugins.report.blocks import Chart
 from recsys_plugins.report.document import SECTIONS, write_report
+from recsys_plugins.report.reproduction import repeating_commands
 from recsys_plugins.report.sections import item_map, results
 from recsys_plugins.report.tables import Table
 from recsys_plugins.report.view import ExperimentView
-from tests.helpers import recsys
+from recsys_plugins.store.experiment import Experiment
+from tests.helpers import ROOT, recsys
 from tests.report.looking import blocks_of, shadowed_sides, swipe_up
 from tests.report.odd_shop import CATEGORIES, DATASET, TITLES, succeed
 from tests.workflows.made_up import add_run, experiment_in
@@ -66,6 +69,7 @@ def test_every_section_is_drawn_offline_and_shows_text_as_typed(shop, page):
     title, category = plot.locator(".hovertext .line").all_text_contents()
     assert title in TITLES.values() and category in CATEGORIES
     assert len(requests) == 1
+    headline_says_what_to_ship(shop, page)
 
 
 def test_no_user_is_named(shop):
@@ -136,10 +140,9 @@ def test_the_map_is_bounded_and_says_whether_its_colours_were_an_input(shop, mon
     assert "does not say" in item_map.chart(shop.run(model), silent, feature).note
 
 
-def test_the_headline_says_what_to_ship(shop, page):
-    page.goto((shop.path / "report.html").as_uri())
+def headline_says_what_to_ship(shop, page):
     compared = recsys("compare", "--experiment", shop.path, "--json").json
-    expect(page.locator(".rs-headline p")).to_have_text(compared["verdict"]["text"])
+    expect(page.locator(".rs-headline p")).to_contain_text(compared["verdict"]["text"])
     table = page.locator(".rs-table-accuracy").first
     expect(table.locator("th").last).to_have_text("Valid NDCG@10")
     shown = list(map(float, table.locator("td:last-child").all_inner_texts()))
@@ -152,7 +155,8 @@ def test_the_headline_crowns_neither_a_tie_nor_a_hybrid_of_one(tmp_path):
     add_run(experiment, "Strong", 3, 0)
     add_run(experiment, "Weak", 0, 1)
     succeed("run-hybrid", "--shares", "Strong=10,Weak=0", "--out", tmp_path)
-    assert re.fullmatch(r"Ship Strong: .* Its lead is real.*", results.headline(ExperimentView(experiment)).text)
+    text = results.headline(ExperimentView(experiment)).text
+    assert re.fullmatch(r"Ship Strong: .* Its lead is real.* MixedHybrid\(10:0\) is Strong alone.", text)
     add_run(experiment, "Twin", 3, 0)
     text = results.headline(ExperimentView(experiment)).text
     assert "a tie with Twin" in text and "lead is real" not in text
@@ -172,20 +176,19 @@ def test_a_phone_scrolls_over_charts_and_sees_that_tables_go_on(shop, phone):
     assert not shadowed_sides(phone.locator(".rs-table-rows .rs-scroll"))
 
 
-@pytest.mark.parametrize("seconds", [(0.11, 0.17), (2.1, 22), (0.03, 900)])
-def test_the_time_axis_has_numbers(seconds, tmp_path, page):
+def test_the_time_axis_has_numbers(tmp_path, page):
     experiment = experiment_in(tmp_path, users=30)
-    for name, own in zip("AB", seconds, strict=True):
-        file = add_run(experiment, name, 1, 0).path / "run.json"
-        file.write_text(json.dumps(json.loads(file.read_text()) | {"seconds": own}))
-    succeed("report", "--out", tmp_path, "--to", "report.html")
-    page.goto(Path("report.html").resolve().as_uri())
-    ticks = page.get_by_role("img", name="training time").locator(".xtick")
-    expect(ticks.first).to_be_attached()
-    assert 3 <= len(set(ticks.all_text_contents())) <= 10
+    files = [add_run(experiment, name, 1, 0).path / "run.json" for name in "AB"]
+    page.set_content(f"<div id='plot' style='width: 400px'></div><script>{get_plotlyjs()}</script>")
+    for seconds in [(0.11, 0.17), (2.1, 22), (0.03, 900)]:
+        for file, own in zip(files, seconds, strict=True):
+            file.write_text(json.dumps(json.loads(file.read_text()) | {"seconds": own}))
+        figure = next(chart.figure for chart in blocks_of(experiment, "Results", Chart) if "time" in chart.title)
+        page.evaluate("figure => Plotly.newPlot('plot', JSON.parse(figure)).then(() => 0)", figure.to_json())
+        assert 3 <= len(set(page.locator(".xtick").all_text_contents())) <= 10
 
 
-def test_baskets_repeats_and_the_study(baskets, page):
+def test_dates_repeats_the_boosted_hybrid_and_the_study(baskets, page):
     page.goto((baskets.path / "report.html").as_uri())
     expect(page.locator(".rs-table-facts tr", has_text="times")).to_contain_text("2024-01-01 to 2024-02-29")
     repeat, new = traces(baskets, "Results", "Repeat and new")
@@ -193,6 +196,9 @@ def test_baskets_repeats_and_the_study(baskets, page):
     assert [{"repeat": a, "new": b} for a, b in zip(repeat.x, new.x, strict=True)] == [
         result["breakdowns"]["repeats"] for result in compared
     ]
+    importances = baskets.run("MixedHybrid").record.settings["mixer"]["ranker"]["importances"]
+    drawn = page.get_by_role("img", name="features that matter").locator(".ytick")
+    expect(drawn.first).to_have_text(max(importances, key=importances.get))
     means = [run.spread().mean["ndcg@10"] for run in baskets.current().values() if run.kind == "model"]
     expect(page.locator("#study td b")).to_contain_text(f"{max(means):.4f} ±")
 
@@ -214,6 +220,15 @@ def test_without_umap_the_map_gives_the_install_command(shop, tmp_path, monkeypa
     succeed("report", "--experiment", copy, "--to", "report.html")
     section = re.search(r'<section id="item-map">.*?</section>', Path("report.html").read_text("utf-8"), re.DOTALL)
     assert "pip install -e '.[demo]'" in html.unescape(section[0])
+
+
+def test_a_report_on_format_version_1_has_its_hybrids_and_their_commands():
+    shutil.unpack_archive(ROOT / "tests/formats/version-1.zip")
+    experiment = Experiment(next(Path().rglob("hybrids")).parent)
+    write_report(experiment, "report.html", item_map=False)
+    lines = repeating_commands(experiment)
+    assert blocks_of(experiment, "Hybrid", Chart) and any(line.startswith("recsys tune-hybrid") for line in lines)
+    assert not any("edited by hand" in line for line in lines)
 
 
 def test_the_map_can_be_left_for_later(shop):

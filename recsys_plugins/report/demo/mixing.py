@@ -6,8 +6,10 @@ import streamlit as st
 from recsys_plugins.core.lists import Lists
 from recsys_plugins.errors import UserError
 from recsys_plugins.hybrid.judging import Judge
+from recsys_plugins.hybrid.stages import stage_context
 from recsys_plugins.hybrid.tuning import choose_members
 from recsys_plugins.pipeline.mixers.shares import Shares
+from recsys_plugins.pipeline.sources import Source
 from recsys_plugins.report.blocks import Commands
 from recsys_plugins.report.commands import shares_option
 from recsys_plugins.report.demo import widgets
@@ -81,8 +83,10 @@ def _mixed_list(view: DemoView, mixer: Shares, members: list[Run], user: int) ->
     rows = mixer.mix({model: own.take(np.array([user])) for model, own in lists.items()}, view.k).frame()
     stage = view.split.stage("valid")
     targets, had = stage.targets[user].indices, stage.had[user].indices
+    sources = view.cached("validation sources", lambda: stage_context(members, "valid").sources)
+    fillers = {model: "popularity" if own[user] == Source.POPULARITY else model for model, own in sources.items()}
     entries = [
-        Entry(view.title(row.item), f"From {row.model}", row.item in targets, row.item in had)
+        Entry(view.title(row.item), f"From {fillers[row.model]}", row.item in targets, row.item in had)
         for row in rows.itertuples()
     ]
     return Listing("The mixed list", entries, "A hit is an item held out for validation.")

@@ -18,7 +18,7 @@ from recsys_plugins.report.rendering import counted, render
 from recsys_plugins.store.experiment import Run
 
 _HISTORY_SHOWN = 500
-_TITLES_IN_SUMMARY = 3
+_TITLES_IN_SUMMARY = 8
 _FEATURES_IN_A_ROW = 4
 
 
@@ -27,7 +27,7 @@ def known_user(view: DemoView) -> None:
     menu, switch, models = st.columns([2, 3, 1], vertical_alignment="bottom")
     with_hits = view.cached("users with hits", lambda: view.users_with_hits)
     only_with_hits = switch.toggle(
-        f"Only users for whom some model has a hit ({len(with_hits):,} of {len(stage.evaluated):,})",
+        f"Only users with a hit ({len(with_hits):,} of {len(stage.evaluated):,})",
         on_change=_leave_user_without_hit,
         args=(view,),
         disabled=not len(with_hits),

@@ -9,7 +9,7 @@ from recsys_plugins.hybrid.choice import Choice
 from recsys_plugins.hybrid.tuning import Tuning
 from recsys_plugins.pipeline.mixers.shares import Shares
 from recsys_plugins.report.blocks import Blocks, Chart, Commands
-from recsys_plugins.report.charts import GREY, HEIGHT, MAIN, new_figure, plain, whole_numbers
+from recsys_plugins.report.charts import GREY, HEIGHT, MAIN, bar_figure, new_figure, plain, whole_numbers
 from recsys_plugins.report.reproduction import tuning_options
 from recsys_plugins.report.tables import Table, hybrid_tables
 from recsys_plugins.report.view import ExperimentView
@@ -38,7 +38,8 @@ def tuning_blocks(view: ExperimentView) -> Blocks:
     for method, tuning in view.newest_tunings.items():
         if changed := [model for model, identity in tuning.choice.runs.items() if identity not in identities]:
             yield f"The mix below, by {method}, was tuned on earlier runs of {', '.join(changed)}."
-        yield from hybrid_tables(tuning, view.k)
+        for table in hybrid_tables(tuning, view.k):
+            yield _importances(table) if table.name == "importances" else table
         if method == "shares":
             note = "Each dot is the best mix that was tried with that many slots for the member."
             yield Chart("Score against shares", _by_share(view, tuning), note, wide=True)
@@ -52,6 +53,11 @@ def overlaps(view: ExperimentView, runs: list[Run]) -> np.ndarray:
     for first, second in combinations(range(len(runs)), 2):
         common[first, second] = common[second, first] = np.isin(pairs[first], pairs[second]).sum()
     return common / len(view.split.stage("test").evaluated)
+
+
+def _importances(table: Table) -> Chart:
+    figure = bar_figure([name for name, _ in table.rows], {"Share": [share for _, share in table.rows]}, "Share")
+    return Chart(table.title, figure.update_xaxes(tickformat="~%"), " ".join(table.notes), wide=True)
 
 
 def _by_share(view: ExperimentView, tuning: Tuning) -> Figure:

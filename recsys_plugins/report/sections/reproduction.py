@@ -25,7 +25,7 @@ def blocks(view: ExperimentView) -> Blocks:
         [f"{study.name}.yaml", "The study, with the datasets and settings files that it reads."]
         for study in view.studies
     ]
-    note = "Copy these into an empty folder, at the same relative paths."
+    note = "Start in an empty folder, and put each where its path says."
     yield Table("needs", "What the commands need", ["", ""], needs, [note], left=2)
     text = (
         "These commands make every section again. Times and latencies will differ. "

@@ -25,7 +25,11 @@ def headline(view: ExperimentView) -> Headline:
         return Headline("No model has been run here yet, so there is none to ship.")
     winner = view.comparison.winner
     shipping = view.commands.reading("export", winner.name, "--to", "bundle") * (winner.run.kind != "imported")
-    return Headline(str(view.comparison.verdict), shipping)
+    # A hybrid that is one model alone is nobody's rival, and its first caveat says so.
+    verdict = view.comparison.verdict
+    judged = {verdict.winner, *verdict.better, *verdict.tied, *verdict.worse}
+    copies = [f"{s.name} {s.caveats[0]}" for s in view.comparison.standings if s.name not in judged and s.caveats]
+    return Headline(" ".join([str(verdict), *copies]), shipping)
 
 
 def blocks(view: ExperimentView) -> Blocks:
