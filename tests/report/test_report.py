@@ -198,7 +198,9 @@ def test_dates_repeats_the_boosted_hybrid_and_the_study(baskets, page):
     ]
     importances = baskets.run("MixedHybrid").record.settings["mixer"]["ranker"]["importances"]
     drawn = page.get_by_role("img", name="features that matter").locator(".ytick")
-    expect(drawn.first).to_have_text(max(importances, key=importances.get))
+    expect(drawn.first).to_be_attached()
+    topmost = min(drawn.all(), key=lambda tick: tick.bounding_box()["y"])
+    assert topmost.text_content() == max(importances, key=importances.get)
     means = [run.spread().mean["ndcg@10"] for run in baskets.current().values() if run.kind == "model"]
     expect(page.locator("#study td b")).to_contain_text(f"{max(means):.4f} ±")
 
