@@ -191,9 +191,12 @@ def test_mixing_and_comparing_import_neither_torch_nor_scikit_learn(experiment):
     tune(experiment, method="logistic").choice.save(DEFAULT_CONFIG)
     script = """
 import sys
-from recsys_plugins.cli.main import app
+from recsys_plugins.cli.main import main
 for command in ("tune-hybrid --config shares.yaml", "run-hybrid", "compare"):
-    app(command.split(), standalone_mode=False)
+    try:
+        main(command.split())
+    except SystemExit as end:
+        assert not end.code
 print("loaded:", [name for name in ("torch", "sklearn", "mlflow", "distributed") if name in sys.modules])
 """
     assert python("-c", script).stdout.endswith("loaded: []\n")
