@@ -6,9 +6,8 @@ datasets:
   - {name: Rebuilt ML-1M, dataset: ml-1m-rebuilt}  # `ml-1m` downloads the published one
   - {name: Rebuilt ML-1M in file order, dataset: ml-1m-rebuilt, settings: {protocol.ties: file}}
   - {name: Online Retail, dataset: online-retail, settings: {dataset.items: {text: [Description]}}}
-  - {name: Book-Crossing, dataset: book-crossing}
   - {name: Dense Book-Crossing, dataset: book-crossing-dense}
 protocol: loo
 models: [Pop, ItemKNN, EASE, BPR, ALS, CosineCF, ContentBased, BayesianPMF, Transitions, TwoTower]
 trials: 0  # the defaults
-seeds: 3
+seeds: 1
