@@ -85,10 +85,12 @@ def footnotes(runs: Sequence[Run]) -> Iterator[str]:
         yield f"Without a refit, only models that take a history knew the validation items: {', '.join(informed)}."
     for run in runs[:1]:
         yield from run.experiment.split.notes()
+    for users in dict.fromkeys(run.record.fallback_users for run in runs if run.record.fallback_users):
+        names = [run.model for run in runs if run.record.fallback_users == users]
+        falls, them = ("falls", "it") if len(names) == 1 else ("fall", "them")
+        yield f"{', '.join(names)}: {falls} back to popularity for {users:,} test users new to {them}."
     for run in runs:
         record, cold_items = run.record, run.experiment.split.protocol.split == "cold-items"
-        if record.fallback_users:
-            yield f"{run.model}: falls back to popularity for {record.fallback_users:,} test users new to it."
         if cold_items and run.kind == "model" and not record.capabilities.new_items:
             yield f"{run.model}: knows nothing about new items, so its order is arbitrary."
         yield from (f"{run.model}: {note}" for note in record.notes)

@@ -11,7 +11,9 @@ from recsys_plugins.retrieval.settings import MAX_K
 from recsys_plugins.settings import DEFAULT_K, Settings
 
 MAX_ITEMS = 20_000
-MAX_IN_ADDRESS = 500  # servers and proxies refuse a long address
+# Servers and proxies refuse a long address.
+MAX_IN_ADDRESS = 200
+MAX_TEXT_IN_ADDRESS = 250
 MAX_TEXT = 2000
 MAX_FEATURES = 200
 MAX_VALUES = 2000
@@ -28,7 +30,8 @@ ItemIds = Annotated[list[TextOrNumber], Field(max_length=MAX_ITEMS)]
 Values = Annotated[list[TextOrNumber], Field(max_length=MAX_VALUES)]
 K = Annotated[int, Field(ge=1, le=MAX_K, description="The most items to list.")]
 InAddress = Field(max_length=MAX_IN_ADDRESS)
-Pairs = Annotated[list[Annotated[Text, Field(pattern=":")]], InAddress]
+ShortText = Annotated[str, Field(max_length=MAX_TEXT_IN_ADDRESS)]
+Pairs = Annotated[list[Annotated[ShortText, Field(pattern=":")]], InAddress]
 Explain = Annotated[bool, Field(description="Give the reason for each item.")]
 OnlyItems = Annotated[
     Only | None, Field(description="For a model that lists repeats: only items new to the user, or only known ones.")
@@ -39,8 +42,8 @@ class QueryRules(Settings):
     """What any list can be held to. In an address, a list is given by repeating its name."""
 
     k: K = DEFAULT_K
-    exclude: Annotated[list[Text], InAddress] = Field([], description=_EXCLUDE)
-    candidates: Annotated[list[Text], InAddress] | None = Field(None, description=_CANDIDATES)
+    exclude: Annotated[list[ShortText], InAddress] = Field([], description=_EXCLUDE)
+    candidates: Annotated[list[ShortText], InAddress] | None = Field(None, description=_CANDIDATES)
     where: Pairs = Field([], description="FEATURE:VALUE. List only items with one of a feature's given values.")
     max_per: Pairs = Field([], description="FEATURE:N. The most items with any one value of the feature.")
 

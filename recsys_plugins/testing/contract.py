@@ -19,14 +19,14 @@ from recsys_plugins.models.registry import find_model
 from recsys_plugins.models.trained import TrainedModel
 from recsys_plugins.pipeline.directory import Directory
 from recsys_plugins.pipeline.requests import RequestReader
-from recsys_plugins.settings import DEFAULT_K, DEFAULT_SEED
+from recsys_plugins.settings import DEFAULT_K, DEFAULT_SEED, validate
 from recsys_plugins.store.experiment import Experiment
 from recsys_plugins.store.records import RunOutput
 from recsys_plugins.testing.planted import planted_data
 from recsys_plugins.testing.serving import check_serving
 from recsys_plugins.testing.stock import run_in_stock
 from recsys_plugins.workflows.jobs import Job
-from recsys_plugins.workflows.training import reopen, train_and_test
+from recsys_plugins.workflows.training import train_and_test
 
 _ROUNDING = 1e-4
 _STANDARD_ERRORS = 3
@@ -132,7 +132,10 @@ class ModelContract:
 
     def _reopened(self, folder: Path) -> TrainedModel:
         saved = Experiment.create(_planted_split(), folder).save(self._trained())
-        return reopen(Experiment(saved.experiment.path).run(saved.model))
+        # Not through `reopen`, which refuses a plugin that fails these tests without saying which.
+        saved, recipe = Experiment(saved.experiment.path).run(saved.model), self._recipe()
+        settings = validate(type(recipe.settings), saved.resolved_settings(), saved.model)
+        return replace(recipe, settings=settings).reopen(saved.split, saved.record.trained_on, saved.weights())
 
 
 def _split(data: Data) -> Split:

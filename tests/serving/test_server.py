@@ -190,7 +190,10 @@ def test_a_server_that_cannot_start_safely_says_why(bundle_of, arguments, messag
 
 def test_the_image_asks_for_the_same_versions_as_the_package():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    assert set(SLIM) <= {*project["dependencies"], *project["optional-dependencies"]["serving"]}
+    assert {line.partition(";")[0] for line in SLIM} <= {
+        *project["dependencies"],
+        *project["optional-dependencies"]["serving"],
+    }
 
 
 def test_onnx_runtime_reports_nothing_home(bundle_of, tmp_path):

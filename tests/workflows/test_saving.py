@@ -97,9 +97,12 @@ def test_commands_that_read_lists_import_no_torch():
     run(["Pop", "Random"], EVENTS)
     script = """
 import sys
-from recsys_plugins.cli.main import app
+from recsys_plugins.cli.main import main
 for command in ("--help", "compare", "tune-hybrid"):
-    app([command], standalone_mode=False)
+    try:
+        main([command])
+    except SystemExit as end:
+        assert not end.code
 assert "torch" not in sys.modules
 """
     outcome = python("-c", script)

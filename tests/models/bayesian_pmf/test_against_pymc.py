@@ -29,7 +29,7 @@ def all_pairs(scorer):
 def test_gibbs_has_the_posterior_that_nuts_finds():
     split = split_of(with_parity(planted_events(users=10, items=8, per_user=7)), "ratings")
     shared = {"embedding_size": 1, "taste_size": 0, "ranking": "rating", "draws": 2000}
-    gibbs, nuts = fitted(split, epochs=4000, **shared), fitted(split, inference="nuts", epochs=1000, **shared)
+    gibbs, nuts = fitted(split, epochs=4000, **shared), fitted(split, inference="nuts", epochs=2000, **shared)
     ours, theirs = all_pairs(gibbs), all_pairs(nuts)
     assert np.abs((ours.mean(axis=1) - theirs.mean(axis=1)) / theirs.std(axis=1)).mean() < 0.08
     assert ours.std(axis=1).mean() == pytest.approx(theirs.std(axis=1).mean(), rel=0.04)
