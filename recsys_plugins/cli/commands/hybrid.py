@@ -123,7 +123,7 @@ def _parse_shares(text: str) -> dict[str, str]:
 
 def _print_latency(reports: list["IndexReport"]) -> None:
     print_table(
-        "FAISS IndexFlatIP, single queries on one thread: user tower, search and seen-item filter",
+        "Flat FAISS search, single requests on one thread: from a known user's id to their list",
         ["Model", "Items", "Dimensions", "Same lists", "p50 ms", "p95 ms", "p99 ms"],
         [
             [r.model, r.items, r.dimensions, f"{r.identical_lists}/{r.users_checked}"]
