@@ -14,7 +14,8 @@ from recsys_plugins.pipeline.scorers.baselines import Popularity
 from recsys_plugins.pipeline.similarity import Similarity
 from recsys_plugins.pipeline.sources import Audience, Source
 
-_POPULARITY = Source.POPULARITY.value  # NumPy compares with a plain number several times faster than with an enum
+# NumPy takes a plain number several times faster than an enum.
+_HISTORY, _POPULARITY = Source.HISTORY.value, Source.POPULARITY.value
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,13 +59,12 @@ class Member:
 
     def sources(self, query: Query) -> np.ndarray:
         """The `Source` of each row's list."""
-        if query.stored is not None:
-            return self.user_sources[query.stored]
-        return self.audience.sources(self.as_scorer_sees(query))
+        return self._sources(self.as_scorer_sees(query))
 
     def best(self, query: Query, k: int, eligible: Eligible) -> tuple[Lists, np.ndarray]:
         """Each row's list, which only stored lists leave short of min(k, eligible), and its `Source`."""
-        sources, query = self.sources(query), self.as_scorer_sees(query)
+        query = self.as_scorer_sees(query)
+        sources = self._sources(query)
         unserved, eligible = sources == _POPULARITY, eligible.within(self.n_items)
         if (count := np.count_nonzero(unserved)) in (0, len(query)):
             return (self.fallback if count else self.scorer).best(query, k, eligible), sources
@@ -73,6 +73,15 @@ class Member:
             own = scorer.best(query.take(rows), k, eligible.take(rows)).resized(k)
             lists.items[rows], lists.scores[rows] = own.items, own.scores
         return lists, sources
+
+    def _sources(self, seen: Query) -> np.ndarray:
+        if seen.stored is not None:
+            return self.user_sources[seen.stored]
+        # The commonest request needs none of the array work, which takes a tenth of its time.
+        visitor = len(seen.users) == 1 and not (seen.users[0] or self.audience.anyone)
+        if visitor and self.audience.history and len(seen.history.items):
+            return np.array([_HISTORY])
+        return self.audience.sources(seen)
 
     @cached_property
     def _trained_users(self) -> np.ndarray:
