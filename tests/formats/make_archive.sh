@@ -16,4 +16,20 @@ for method in shares fusion logistic; do
 done
 recsys run-hybrid --config logistic.yaml
 recsys export TwoTower --no-refit --to bundle
-python -m zipfile --create "$1" saved bundle ./*.yaml
+
+# With repeats: a bundle that holds every kind of scorer, and a boosted one. Each is kept with the lists that it gave.
+orders=(--dataset shop/orders.yaml --protocol next-basket --out orders)
+recsys run BuyAgain Trending Random Transitions CosineCF ALS BayesianPMF FISM NeuMF "${orders[@]}" \
+  --set CosineCF.knn_method=user --set ALS.embedding_size=4 --set FISM.embedding_size=4 --set FISM.epochs=2 \
+  --set BayesianPMF.exposure_size=2 --set NeuMF.epochs=1 --set NeuMF.mlp_hidden_size=4 \
+  --set NeuMF.mf_embedding_size=2 --set NeuMF.mlp_embedding_size=2
+recsys run-hybrid --out orders --shares \
+  BuyAgain=1,Trending=1,Random=1,Transitions=1,CosineCF=1,ALS=1,BayesianPMF=1,FISM=1,NeuMF=1
+recsys export 'MixedHybrid(1:1:1:1:1:1:1:1:1)' --out orders --to all-scorers
+recsys tune-hybrid BuyAgain ALS --out orders --method boosted --keep-mix --config boosted.yaml
+recsys run-hybrid --out orders --config boosted.yaml
+recsys export MixedHybrid --out orders --to boosted
+for bundle in bundle all-scorers boosted; do
+  recsys recommend ./$bundle --all --to $bundle.csv
+done
+python -m zipfile --create "$1" saved orders bundle all-scorers boosted ./*.yaml ./*.csv

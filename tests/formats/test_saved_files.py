@@ -3,6 +3,7 @@
 An archive is what `make_archive.sh` wrote under that version.
 """
 
+import pandas as pd
 import shutil
 from pathlib import Path
 
@@ -25,10 +26,14 @@ RELEASED_VALUES = {
 }
 
 
-@pytest.fixture(params=["version-1.zip"])
-def experiment(request):
-    shutil.unpack_archive(Path(__file__).with_name(request.param))
+def unpacked(version):
+    shutil.unpack_archive(Path(__file__).with_name(f"version-{version}.zip"))
     return Experiment.latest()
+
+
+@pytest.fixture(params=[1, 2])
+def experiment(request):
+    return unpacked(request.param)
 
 
 def test_every_model_gives_its_saved_scores(experiment):
@@ -61,7 +66,8 @@ def test_the_bundle_serves_the_saved_model(experiment):
         assert [item["title"] for item in served["items"]] == [item["title"] for item in own.items]
 
 
-def test_version_1_runs_get_their_kind_and_the_settings_of_their_release(experiment):
+def test_version_1_runs_get_their_kind_and_the_settings_of_their_release():
+    experiment = unpacked(1)
     before = {path: path.read_bytes() for path in experiment.path.rglob("*.json")}
     assert [run.model for run in experiment.runs() if run.kind != "model"] == ["MixedHybrid"]
     assert experiment.run("MixedHybrid").kind == "hybrid"
@@ -70,3 +76,33 @@ def test_version_1_runs_get_their_kind_and_the_settings_of_their_release(experim
         resolved = experiment.run(model).resolved_settings()
         assert {key: resolved[key] for key in expected} == pytest.approx(expected)
     assert before == {path: path.read_bytes() for path in experiment.path.rglob("*.json")}
+
+
+def test_a_version_1_item_knn_still_scores_from_its_training_rows():
+    """It has since learnt to take a history, which would change its lists."""
+    saved = unpacked(1).run("ItemKNN")
+    model, evaluated = Recommender(saved), pd.read_parquet(saved.path / "test_topk.parquet").query("user_id == 'C01'")
+    listed = model.recommend("C01", k=5).to_frame()
+    assert listed["score"].tolist() == pytest.approx(
+        evaluated.set_index("item_id")["score"][listed["item_id"]].tolist()
+    )
+    assert model.recommend(history=["P01"]).source == "popularity"
+
+
+def test_version_2_bundles_give_the_lists_that_they_gave():
+    unpacked(2)
+    for name in ("bundle", "all-scorers", "boosted"):
+        lists, saved = Bundle(name).recommend_all(), pd.read_csv(f"{name}.csv", dtype={"item_id": str})
+        assert lists["item_id"].tolist() == saved["item_id"].tolist(), name
+        assert lists["score"].tolist() == pytest.approx(saved["score"].tolist(), rel=1e-3, abs=1e-4)
+
+
+def test_a_version_2_experiment_with_repeats_gives_its_saved_lists():
+    unpacked(2)
+    experiment = Experiment.latest("orders")
+    stage = experiment.split.stage("test")
+    for run in filter(lambda run: run.kind == "model", experiment.runs()):
+        lists = reopen(run).lists(stage, stage.users, 5)
+        assert np.allclose(lists.scores, run.lists("test").scores[:, :5], 1e-3, 1e-4), run.model
+    again = run_hybrid(experiment, Choice.load(Path("boosted.yaml")), "again").runs[-1]
+    assert again.record.test == pytest.approx(experiment.run("MixedHybrid").record.test)
