@@ -3,11 +3,11 @@
 An archive is what `make_archive.sh` wrote under that version.
 """
 
-import pandas as pd
 import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from recsys_plugins import Experiment, Recommender

@@ -97,7 +97,7 @@ def _id_column(table: Table, role: str, given: str | None, in_interactions: str,
     usual = [name for name in usual_columns(table, role, []) if plain(name) not in TITLE_NAMES]
     choices = [names for names in (same, usual, table.named("id"), table.names[: table.header is False]) if names]
     # Under the interactions' name for the id, such as `product`, this table may hold a title.
-    joining = [names for names in choices if any(texts(table, name).isin(active).any() for name in names)]
+    joining = [names for names in choices if any(len(active.intersection(texts(table, n))) for n in names)]
     found = next(iter(joining or choices), [])
     if len(found) != 1:
         raise UserError(
