@@ -17,7 +17,7 @@ from recsys_plugins.evaluation.fallback import with_chosen_fallback
 from recsys_plugins.models.code import own_digest
 from recsys_plugins.settings import DEFAULT_SEED, MAX_SEED, merge, nest, read_yaml, validate
 from recsys_plugins.storage import fingerprint
-from recsys_plugins.store.attempts import end_attempt
+from recsys_plugins.store.attempts import begin_attempt, end_attempt
 from recsys_plugins.store.experiment import Experiment, experiments_in
 from recsys_plugins.store.origin import save_origin
 from recsys_plugins.store.records import HYBRID, is_hybrid_name, library_versions
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 # A model's name, `path/to/file.py:Class`, or its class.
 Model = str | type[Any]
+# The dataset, protocol, settings, seed and configs, with nothing left open.
+Settled = tuple[Source, str | Path, Mapping[str, Any], int, Sequence[Path | str]]
 
 MAX_JOBS = 10_000
 _DATA_SCOPES = ("dataset", "protocol")
@@ -173,10 +175,16 @@ def prepare_experiment(
     return experiment
 
 
-def settle(
-    models: Sequence[Model], request: Request
-) -> tuple[Source, str | Path, Mapping[str, Any], int, Sequence[Path | str]]:
-    """The dataset, protocol, settings, seed and configs, after RecBole's files among the last and then the defaults."""
+def settle_as_attempt(models: Sequence[Model], request: Request, out: Path | str) -> Settled:
+    """`settle` for a command whose runs later commands go on from, so that they notice if it fails."""
+    begin_attempt(out, request.dataset)  # first, since a faulty RecBole file fails in `settle`
+    settled = settle(models, request)
+    begin_attempt(out, settled[0])  # again, now that the dataset has a name
+    return settled
+
+
+def settle(models: Sequence[Model], request: Request) -> Settled:
+    """The request, completed by RecBole's files among its configs and then by the defaults."""
     if request.configs:
         from recsys_plugins.workflows.recbole_yaml.files import with_recbole_files  # imports torch
 

@@ -9,10 +9,9 @@ import pandas as pd
 
 from recsys_plugins.console import say
 from recsys_plugins.data.loading import Source
-from recsys_plugins.store.attempts import begin_attempt
 from recsys_plugins.store.experiment import DEFAULT_OUT, TUNED_SUFFIX, Experiment, Run
 from recsys_plugins.workflows.executors import Workers
-from recsys_plugins.workflows.jobs import Model, plan_jobs, prepare_experiment, seeds_from, settle
+from recsys_plugins.workflows.jobs import Model, plan_jobs, prepare_experiment, seeds_from, settle_as_attempt
 from recsys_plugins.workflows.repeating import Repeats, train_all
 from recsys_plugins.workflows.request import Request
 from recsys_plugins.workflows.tracking import Tracker
@@ -76,12 +75,9 @@ def run(
         scheduler: The address of a Dask scheduler, whose workers then train.
         track: True or a tracking URI, to log to MLflow.
     """
-    begin_attempt(out, dataset)
     models = [models] if isinstance(models, str | type) else models
-    dataset, protocol, settings, seed, configs = settle(
-        models, Request(dataset, protocol, settings or {}, seed, configs)
-    )
-    begin_attempt(out, dataset)  # again, now that the dataset has a name
+    request = Request(dataset, protocol, settings or {}, seed, configs)
+    dataset, protocol, settings, seed, configs = settle_as_attempt(models, request, out)
     workers, tracker = Workers(jobs, scheduler), Tracker(track, out)
     planned = plan_jobs(models, settings, seed, configs)
     trainings = [Repeats(job, seeds_from(seed, seeds)) for job in planned]

@@ -131,9 +131,9 @@ def sweep(
 
     The other arguments are those of `run`.
     """
-    dataset, protocol, settings, seed, configs = settle(
-        [model], Request(dataset, protocol, settings or {}, seed, configs)
-    )
+    request = Request(dataset, protocol, settings or {}, seed, configs)
+    # No attempt is marked: a sweep's runs are never what a later command exports, whether it fails or not.
+    dataset, protocol, settings, seed, configs = settle([model], request)
     workers, tracker = Workers(jobs, scheduler), Tracker(track, out)
     (base,) = plan_jobs([model], settings, seed, configs)
     keys = [own_key(base.model, key) for key in over]
