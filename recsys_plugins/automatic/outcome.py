@@ -81,12 +81,14 @@ class AutoResults:
         verdict, mixer = self.comparison.verdict, saved_members(self.winner)[0]
         yield f"The winner is {verdict.winner}{f' ({mixer.describe()})' if mixer else ''}: {verdict.reason}."
         figure = f"Its test {metric_label(verdict.metric)} is {verdict.test:.4f}"
+        gaps = [standing.difference for standing in self.comparison.standings if standing.difference]
         if gain := self.gain:
             yield f"{figure}. Its gain over popularity is {difference_text(gain)}."
+            if gain.ci[0] > 0 and not gain.significant:
+                yield f"One of {len(gaps)} models may gain that much by luck. p allows for this; the interval does not."
         else:
             yield f"{figure}."
-        gaps = [standing.difference for standing in self.comparison.standings]
-        if not any(gap and gap.verdict == "better" for gap in gaps):
+        if not any(gap.verdict == "better" for gap in gaps):
             yield "Nothing clearly beats popularity, of the models that were run. The bestsellers may serve as well."
         elif gain is None or gain.verdict != "better":
             yield "It does not clearly beat popularity on test, though another model does."

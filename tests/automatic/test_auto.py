@@ -2,6 +2,7 @@ import os
 import shlex
 import time
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -117,6 +118,13 @@ def test_on_noise_it_says_that_nothing_beats_popularity(machine, few_models):
     outcome = auto(purchases(users=60, loyalty=0), minutes=10, protocol="next-basket")
     assert outcome.results.experiment.split.protocol.name == "next-basket"
     assert any(line.startswith("Nothing clearly beats popularity") for line in outcome.summary())
+
+
+def test_an_interval_above_zero_beside_a_large_p_is_explained(machine, few_models, monkeypatch):
+    outcome = auto(purchases(), minutes=10)
+    assert outcome.gain.significant and "by luck" not in " ".join(outcome.summary())
+    monkeypatch.setattr(type(outcome), "gain", replace(outcome.gain, p_value=0.2))
+    assert "by luck. p allows for this" in " ".join(outcome.summary())
 
 
 def in_sittings():
