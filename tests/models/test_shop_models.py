@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from recsys_plugins import Experiment, Recommender, UserError
+from recsys_plugins.pipeline.scorers.baselines import Popularity
 from recsys_plugins.workflows.jobs import plan_jobs, split_dataset
 from recsys_plugins.workflows.refreshing import newer_split
 from recsys_plugins.workflows.training import reopen, train_and_test
@@ -67,6 +68,13 @@ def test_buy_again_says_why_and_when_it_cannot_help():
     assert "Bought before: 2 times, last 3 days before their latest event." in reasons
     assert Counter(text.partition(":")[0] for text in reasons) == {"Bought before": 2, "Popular of late": 8}
     assert "protocol.repeats=true" in run_of("BuyAgain", split_of(SHOP)).record.notes[0]
+
+
+def test_recent_popularity_is_explained_by_place_and_not_by_its_faded_count():
+    scorer = Popularity(np.array([0, 0.3, 2.5, 0, 0.3, 0.01], np.float32), "recent events")
+    reasons = [reason["text"] for reason in scorer.reasons(None, np.array([2, 1, 4, 5, 3]))]
+    assert reasons[:4] == [f"Popular of late: number {place} among all items." for place in (1, 2, 2, 4)]
+    assert reasons[4].startswith("Fills the list")
 
 
 def test_new_users_get_what_is_trending_only_where_validation_prefers_it():

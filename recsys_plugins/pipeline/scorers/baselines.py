@@ -16,8 +16,10 @@ from recsys_plugins.pipeline.scorers.base import Scorer
 _REASONS = {
     "users": "Popular: chosen by {n:,.0f} user{s}.",
     "events": "Popular: chosen {n:,.0f} time{s}.",
-    "recent events": "Popular of late: chosen {n:,.1f} times, with older events counting less.",
+    # A faded count, such as 0.3, means nothing to a reader.
+    "recent events": "Popular of late: number {place:,} among all items.",
 }
+_NEVER_CHOSEN = "Fills the list: the model has seen nobody choose it."
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +44,13 @@ class Popularity(Scorer):
         return Lists.of_rows(found)
 
     def reasons(self, query: Query, items: np.ndarray) -> list[Explanation]:
-        text = _REASONS[self.counted]
-        return [explanation("popularity", text.format(n=n, s="s" * (n != 1))) for n in self.counts[items].tolist()]
+        text, counts = _REASONS[self.counted], self.counts[items]
+        # Items with equal counts share a place.
+        places = 1 + np.searchsorted(-self.counts[self._ranked], -counts)
+        return [
+            explanation("popularity", text.format(n=n, s="s" * (n != 1), place=place) if n else _NEVER_CHOSEN)
+            for n, place in zip(counts.tolist(), places.tolist(), strict=True)
+        ]
 
     @cached_property
     def _ranked(self) -> np.ndarray:
