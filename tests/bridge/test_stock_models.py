@@ -20,9 +20,10 @@ def test_all_general_models_are_offered():
 
 
 @pytest.mark.parametrize("name", [*stock.model_names("general"), "GRU4Rec", "FM"])
-def test_runs_by_name_and_reopens_with_the_same_lists(name):
+def test_runs_by_name_and_reopens_with_the_same_lists(name, caplog):
     results = run(name, EVENTS, settings={f"{name}.epochs": 2})
     assert results.failed == {}
+    assert "split_to" not in caplog.text
     (saved,) = results.runs
     stage, scorer = results.experiment.split.stage("test"), reopen(saved)
     lists = saved.lists("test")

@@ -139,7 +139,15 @@ class _SummedHistory(Embeddings):
         return torch.tensor(self.query_encoder().vectors(query), device=self.device)
 
 
-class _FISM(_SummedHistory):
+class _InPieces:
+    """`split_to=0` scores all items at once, as 1 does, but warns and names an option of RecBole's command line."""
+
+    def __init__(self, config: Config, dataset: TrainingSet) -> None:
+        config["split_to"] = config["split_to"] or 1
+        super().__init__(config, dataset)  # type: ignore[call-arg]
+
+
+class _FISM(_InPieces, _SummedHistory):
     """It leaves out the user's bias, which no ranking depends on."""
 
     def query_encoder(self: Any) -> Encoder:
@@ -188,6 +196,7 @@ ITEM_TO_ITEM: dict[str, type[Any]] = {
     "EASE": _EASE,
     "FISM": _FISM,
     "ItemKNN": _ItemKNN,
+    "NAIS": _InPieces,
     "NCEPLRec": _NCEPLRec,
     "SLIMElastic": _SLIMElastic,
 }
