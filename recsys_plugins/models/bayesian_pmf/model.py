@@ -1,6 +1,7 @@
 """BayesianPMF: ratings with intervals, ranked together with what people choose to look at."""
 
 import logging
+import warnings
 from typing import Any, ClassVar
 
 import numpy as np
@@ -115,6 +116,7 @@ class BayesianPMF(Ratings, FittedPlugin):
 def _require_compiler(method: str, alternative: str) -> None:
     """Without one, PyMC falls back on Python, and would run for hours."""
     logging.getLogger("pytensor.configdefaults").setLevel(logging.ERROR)  # its own warning names no way out
+    warnings.filterwarnings("ignore", r"\s*ArviZ is undergoing", FutureWarning)  # printed daily by PyMC's import
     import pytensor
 
     if not pytensor.config.cxx:

@@ -261,3 +261,10 @@ fitted(split_of(clustered_events()), epochs=30)
 print([name for name in ("pymc", "pytensor", "arviz") if name in sys.modules])
 """
     assert python("-c", script).stdout == "[]\n"
+
+
+def test_the_first_use_of_pymc_in_a_day_prints_no_notice(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))  # where ArviZ notes that it has warned today
+    script = "from recsys_plugins.models.bayesian_pmf import model; model._require_compiler('advi', ''); import arviz"
+    outcome = python("-c", script)
+    assert outcome.code == 0 and "ArviZ" not in outcome.stderr
