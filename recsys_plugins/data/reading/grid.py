@@ -41,7 +41,9 @@ def find_layout(name: str, first_rows: list[list[str]], form: Format, known: set
     if not any(map(any, sample)):
         raise UserError(f"{name} is empty." if len(sample) < SAMPLE_ROWS else f"{name} starts with empty rows only.")
     start, header = _find_start(sample, form, known)
-    widths = sorted({len(np.trim_zeros([*map(len, row)], "b")) for row in sample[start:]} - {0, 1})
+    lines = [np.trim_zeros([*map(len, row)], "b") for row in sample[start:]]
+    # A list of items has no gaps, unlike a row of a sparse matrix.
+    widths = sorted({len(line) for line in lines if all(line)} - {0, 1})
     if not header and not form.names and form.header is None and len(widths) > 3:
         raise UserError(
             f"The lines of {name} hold from {widths[0]} to {widths[-1]} values. {_IF_LISTS} If each is one "

@@ -109,6 +109,7 @@ REFUSED = {
     "lists under a header": ("user,item\n1,20,12\n", "dataset.layout=lists"),
     "matrix": (MATRIX.to_csv(index=False, header=False), "user-by-item matrix"),
     "matrix with names": (MATRIX.add_prefix("film ").rename(columns={"film 0": "user"}), "user-by-item matrix"),
+    "sparse matrix": (EVENTS.pivot_table("rating", "user_id", "item_id").to_csv(), "user-by-item matrix"),
     "order lines": ("order_id,product_id\n1,36\n", "join the two on 'order_id' first"),
     "JSON array": ('[{"user": 1, "item": 2}]', "one object on each line"),
     "JSON in another encoding": (b'{"user": "\xe9", "item": 2}', "UTF8"),
