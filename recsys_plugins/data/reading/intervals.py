@@ -1,11 +1,11 @@
 """Ranges of numbers, written as in mathematics and in RecBole: `[3,inf)`, or `(0,1];[4,5]` for several."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BeforeValidator
 
 _CLOSED = {"[]": "both", "[)": "left", "(]": "right", "()": "neither"}
 
@@ -18,7 +18,12 @@ def _parse(text: str) -> list[pd.Interval]:
         raise ValueError("must be an interval such as '[5,inf)', or several such as '(0,1];[4,5]'") from None
 
 
-Intervals = Annotated[str, AfterValidator(lambda text: _parse(text) and text)]
+def _as_written(value: Any) -> Any:
+    """Without quotes, YAML reads `[5,100]` as a list."""
+    return f"[{','.join(map(str, value))}]" if isinstance(value, list) else value
+
+
+Intervals = Annotated[str, BeforeValidator(_as_written), AfterValidator(lambda text: _parse(text) and text)]
 
 
 def within(values: np.ndarray, intervals: str) -> np.ndarray:

@@ -1,10 +1,11 @@
+from os.path import normpath
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 from recsys_plugins.data.reading.spec import DatasetSpec, read_dataset_yaml
-from recsys_plugins.settings import validate
+from recsys_plugins.settings import parse_assignments, validate
 from tests.helpers import ROOT, clustered_events, pairs, split_of
 
 
@@ -46,6 +47,12 @@ def test_minimum_activity_counts_different_partners_and_holds_for_all_that_is_le
     assert left
     assert set(zip(data.events["user_id"], data.events["item_id"], strict=True)) == left
     assert len(data.events) + sum(data.dropped.values()) == len(events)
+
+
+@pytest.mark.parametrize("setting", ["user_counts=[2,3]", "user_counts=[2,inf]", "filters.rating.within=[4,5]"])
+def test_a_closed_interval_needs_no_quotes(rows, setting):
+    kept = rows("user,item,rating\na,x,4\na,y,5\nb,x,3\n", **parse_assignments([setting]))
+    assert kept == [["a", "x", 4], ["a", "y", 5]]
 
 
 def test_event_names_become_ratings(rows, refusal):
@@ -127,4 +134,5 @@ def test_a_mistake_in_the_yaml_is_named(write, refusal, yaml, cause):
 @pytest.mark.parametrize("path", sorted((ROOT / "configs/datasets").glob("*.yaml")), ids=lambda path: path.stem)
 def test_the_shipped_yamls_are_valid_and_point_into_the_dataset_folder(path):
     spec = validate(DatasetSpec, read_dataset_yaml(path), "dataset")
-    assert spec.interactions[0].resolve().is_relative_to((ROOT / "dataset").resolve())
+    # Not resolved, since a dataset may be a link to another disk.
+    assert Path(normpath(spec.interactions[0])).is_relative_to(ROOT / "dataset")
