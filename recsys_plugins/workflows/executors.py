@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from dataclasses import dataclass
 from functools import partial
 from queue import LifoQueue
-from threading import Thread
+from threading import RLock, Thread
 from time import sleep
 from typing import Any
 
@@ -111,8 +111,11 @@ def _in_processes(wanted: int, split: Split) -> Iterator[Execute]:
 
 
 def end_with(parent: int) -> None:
-    """A killed command must not leave its processes training."""
+    """Readies a process to be killed, and ends it if `parent` is: a killed command must not leave it training."""
     import psutil
+    from tqdm import tqdm
+
+    tqdm.set_lock(RLock())  # its own lock is a semaphore, which a kill would leave behind
 
     def watch() -> None:
         # A killed process stays in the list of processes until whoever started it has waited for it.

@@ -15,7 +15,7 @@ from recsys_plugins.workflows.jobs import Job
 from recsys_plugins.workflows.tasks import Failure
 from recsys_plugins.workflows.training import reopen
 from recsys_plugins.workflows.tuning import tune
-from tests.helpers import clustered_events, split_of
+from tests.helpers import clustered_events, python, split_of
 from tests.workflows.made_up import TOY, diary_lines, write_plugin
 
 EVENTS = clustered_events()
@@ -48,6 +48,18 @@ def test_processes_share_the_cores_and_one_that_dies_costs_only_its_job(monkeypa
     assert isinstance(outcomes.pop(1), Failure)
     assert [threads for _, threads in outcomes.values()] == [max(cpu_count() // 2, 1)] * 3
     assert not any(psutil.pid_exists(pid) for pid, _ in outcomes.values())
+
+
+def test_processes_that_made_progress_bars_end_without_a_warning():
+    script = """
+from tqdm import tqdm
+from recsys_plugins.workflows.executors import Workers
+
+with Workers(processes=2).start(None, 2) as execute:
+    print(dict(execute(lambda split, job: sum(tqdm([job], disable=True)), [3, 4])) == {0: 3, 1: 4})
+"""
+    outcome = python("-c", script)
+    assert outcome.stdout == "True\n" and "leaked" not in outcome.stderr
 
 
 @pytest.fixture
