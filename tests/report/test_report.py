@@ -233,6 +233,13 @@ def test_a_report_on_format_version_1_has_its_hybrids_and_their_commands():
     assert not any("edited by hand" in line for line in lines)
 
 
+def test_the_files_that_a_dataset_names_are_listed_without_a_message():
+    succeed("run", "Pop", "--dataset", ROOT / "examples/shop/orders.yaml")
+    said = succeed("report", "--to", "report.html").stderr
+    assert said.splitlines()[1:] == ["Wrote report.html."]
+    assert "orders.csv" in Path("report.html").read_text("utf-8")
+
+
 def test_the_map_can_be_left_for_later(shop):
     write_report(shop, "report.html", item_map=False)
     section = re.search(r'<section id="item-map">.*?</section>', Path("report.html").read_text("utf-8"), re.DOTALL)

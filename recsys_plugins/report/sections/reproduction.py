@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from recsys_plugins.console import messages
 from recsys_plugins.data.reading.downloads import CHECKSUMS, DATASETS, DEFAULT_DATASET
 from recsys_plugins.data.reading.folders import YAML_SUFFIXES
 from recsys_plugins.data.reading.spec import read_dataset_yaml
@@ -59,7 +60,8 @@ def _data_needed(view: ExperimentView) -> list[str]:
 
 
 def _files_named_in(description: Path) -> str:
-    with suppress(UserError, OSError):
+    # Reading announces the file's settings as if they applied, but a report rests on the stored split.
+    with suppress(UserError, OSError), messages.capture():
         return ", ".join(dict.fromkeys(map(from_here, _paths_in(read_dataset_yaml(description)))))
     return "the files that it names"
 
