@@ -3,7 +3,7 @@
 from recsys_plugins.cli.output import print_line, print_table
 from recsys_plugins.evaluation.metrics import METRICS
 from recsys_plugins.evaluation.ratings import RATING_METRICS
-from recsys_plugins.report.tables import footnotes
+from recsys_plugins.report.tables import footnotes, metric_label
 from recsys_plugins.store.records import RunRecord
 from recsys_plugins.workflows.running import Results
 
@@ -27,6 +27,14 @@ def print_results(results: Results) -> None:
     print_ratings(records)
     for note in footnotes(results.runs):
         print_line(note)
+    lead = split.protocol.lead_metric
+    for run in results.runs:
+        # Trees can double the figure of the users that they learnt from.
+        if run.cross_fitted and run.cross_fitted[lead] < run.record.valid[lead]:
+            print_line(
+                f"{run.model}: tuning flatters its validation figure. "
+                f"Cross-fitted, its {metric_label(lead)} is {run.cross_fitted[lead]:.4f}."
+            )
 
 
 def print_ratings(records: list[RunRecord]) -> None:

@@ -139,6 +139,12 @@ def test_a_mix_that_clearly_gains_is_saved_and_shipped(experiment):
     assert (verdict.winner, verdict.clear) == ("MixedHybrid", True)
 
 
+def test_a_run_gives_the_cross_fitted_figure_beside_a_flattering_one(experiment):
+    best = recsys("tune-hybrid", "--trials", 7, "--keep-mix", "--json").json["best"]
+    assert f"Cross-fitted, its NDCG@10 is {best['cross_fitted'][LEAD]:.4f}." in recsys("run-hybrid").stdout
+    assert "Cross-fitted" not in recsys("run-hybrid", "--shares", "Good=6,Fair=4").stdout
+
+
 def test_fixed_shares_of_other_members_both_stay(experiment):
     for shares in ("Good=6,Fair=4", "Fair=6,Good=4", "Good=6,Fair=4"):
         recsys("run-hybrid", "--shares", shares)
