@@ -1,5 +1,6 @@
 """The Python reference is true."""
 
+import inspect
 import re
 import shutil
 
@@ -23,3 +24,12 @@ def test_its_examples_run():
 def test_it_names_all_that_the_package_offers():
     for name in recsys_plugins.__all__:
         assert getattr(recsys_plugins, name).__doc__ and re.search(rf"`{name}\b", PAGE), name
+
+
+def test_its_tables_give_the_real_names_of_arguments():
+    calls = re.findall(r"^\| `(\w+)\((.*?)\)`", PAGE, re.MULTILINE)
+    assert calls
+    for name, arguments in calls:
+        function = getattr(recsys_plugins, name, None) or getattr(recsys_plugins.Recommender, name)
+        named = re.findall(r"(?<![*\w])\w+", arguments)
+        assert set(named) <= inspect.signature(function).parameters.keys(), name
