@@ -20,6 +20,9 @@ DEPTH = 50
 # These two bound the time and memory of a fit, whatever the size of the data.
 MAX_USERS = 20_000
 MISSES_PER_USER = 50
+# All users of one period share its promotions and holidays, which the trees learn and folds of users cannot show.
+# There, a pull towards the strongest member gives up some gain for much smaller losses. See benchmarks/backtest.py.
+PERIOD_ANCHOR = 1.0
 
 PARAMETERS = {
     "objective": "lambdarank",
@@ -77,6 +80,7 @@ class Examples:
             importances=dict(zip(self._names, shares, strict=True)),
             repeats=self._repeats,
             by_period=self._by_period,
+            anchor=PERIOD_ANCHOR * self._by_period,
             digest=fingerprint(self._names, text),
             trees=text,
         )

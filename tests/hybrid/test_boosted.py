@@ -40,6 +40,19 @@ def test_the_trees_find_what_no_list_shows(loyal):
     assert gain_on_test(run_hybrid(experiment, choice))[1].ci[0] > 0.2
 
 
+def test_only_a_mix_for_a_period_is_pulled_towards_its_strongest_member(loyal):
+    assert tune(loyal[0], method="boosted").choice.mixer.ranker.anchor == 0
+    experiment, _ = with_random_members(split_of(purchases(users=150), "time", repeats=True))
+    mixer = tune(experiment, method="boosted", keep_mix=True).choice.mixer
+    members = [experiment.run(name) for name in mixer.members]
+    lists = {run.model: run.lists("test") for run in members}
+    candidates = Candidates.of(lists, depth := 5, depth, stage_context(members, "test"))
+    pull = mixer.ranker.scores(candidates) - mixer.ranker.model_copy(update={"anchor": 0}).scores(candidates)
+    found = lists[mixer.members[0]].items[candidates.rows, :depth] == candidates.items[:, None]
+    ranks = np.where(found.any(axis=1), found.argmax(axis=1) + 1, np.e * depth)
+    assert pull == pytest.approx(-np.log(5 + ranks), abs=1e-5)
+
+
 def test_on_noise_it_is_at_chance():
     users, items, known = 600, 100, 8
     rng = np.random.default_rng(0)

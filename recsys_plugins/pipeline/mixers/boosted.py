@@ -11,7 +11,7 @@ from recsys_plugins.core.ranking import rank
 from recsys_plugins.data.protocols import Depth
 from recsys_plugins.pipeline.mixers import trees
 from recsys_plugins.pipeline.mixers.context import Context
-from recsys_plugins.pipeline.mixers.features import AGREEMENT, Candidates
+from recsys_plugins.pipeline.mixers.features import AGREEMENT, RANK, Candidates
 from recsys_plugins.settings import Settings
 from recsys_plugins.storage import fingerprint
 
@@ -24,6 +24,7 @@ class Ranker(Settings):
     importances: dict[str, float] = Field(description="Each feature's share of the gain, in the trees' order.")
     repeats: bool = Field(description="Whether a user's own items can be candidates.")
     by_period: bool = Field(description="Whether users are asked at the end of the data, not at their latest event.")
+    anchor: float = Field(0, ge=0, description="The weight of the strongest member's own order, beside the trees'.")
     digest: str = Field(description="Of the features' names and the trees, since LightGBM can crash on damaged ones.")
     trees: str = Field(repr=False, description="In LightGBM's text format.")
 
@@ -35,7 +36,12 @@ class Ranker(Settings):
 
     def scores(self, candidates: Candidates) -> np.ndarray:
         features = candidates.features(self.repeats, self.by_period)
-        return prior(features[AGREEMENT]) + trees.predict(self.trees, as_table(features, list(self.importances)))
+        learnt = prior(features[AGREEMENT]) + trees.predict(self.trees, as_table(features, list(self.importances)))
+        if not self.anchor:
+            return learnt
+        # The feature is 1 + log(depth / rank), and 0 for an item that is not listed, which so ranks far down.
+        strongest = features[RANK.format(next(iter(candidates.pool.lists)))]
+        return learnt + self.anchor * prior(candidates.vote(strongest - 1))
 
 
 class Boosted(Settings):

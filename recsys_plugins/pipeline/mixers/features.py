@@ -19,6 +19,7 @@ from recsys_plugins.pipeline.sources import Source
 Named = Iterator[tuple[str, np.ndarray]]
 
 AGREEMENT = "members' agreement"
+RANK = "{}: rank"
 
 _AGREEMENT_CONSTANT = 5
 _TASTE_WINDOWS = (3, 30)
@@ -87,6 +88,10 @@ class Candidates:
             features["user: days since their latest event"] = idle[self.rows]
         return features | dict(self._of_own_items(idle)) if repeats else features
 
+    def vote(self, log_ranks: np.ndarray) -> np.ndarray:
+        """What a member's rank adds to the agreement, from `log(depth / rank)`."""
+        return 1 / (_AGREEMENT_CONSTANT + self.depth / np.exp(log_ranks))
+
     @property
     def _history(self) -> Histories:
         return self.context.query.history
@@ -101,9 +106,9 @@ class Candidates:
         by_cell[np.arange(len(lists))[:, None, None], cells] = member_features(stacked, depth).reshape(*cells.shape, 3)
         listed, log_ranks, scores = by_cell[:, self.cells].transpose(2, 0, 1)
         for model, rank, score in zip(lists, listed + log_ranks, scores, strict=True):
-            yield f"{model}: rank", rank
+            yield RANK.format(model), rank
             yield f"{model}: score", score
-        yield AGREEMENT, (listed / (_AGREEMENT_CONSTANT + depth / np.exp(log_ranks))).sum(axis=0, dtype=float)
+        yield AGREEMENT, (listed * self.vote(log_ranks)).sum(axis=0, dtype=float)
 
     def _of_items(self) -> Named:
         statistics, query = self.context.statistics, self.context.query
