@@ -1,5 +1,6 @@
 """Typed settings from YAML files and `--set KEY=VALUE`. No text is ever evaluated."""
 
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -60,7 +61,8 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 
 
 def parse_value(text: str) -> Any:
-    structured = text.startswith(("[", "{")) or text in ("null", "~")
+    interval = text.startswith("[") and (text.endswith(")") or re.search(r"[])] *;", text))  # as in [5,inf)
+    structured = (text.startswith(("[", "{")) and not interval) or text in ("null", "~")
     return parse_yaml(text, f"The value '{text}'") if structured else text
 
 

@@ -6,12 +6,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib import import_module
 from multiprocessing.connection import Connection
-from threading import RLock
 from time import monotonic
 from typing import Any, TypeVar
 
 import psutil
-from tqdm import tqdm
 
 from recsys_plugins.workflows.executors import end_with
 from recsys_plugins.workflows.tasks import Failure, describe_failure
@@ -69,7 +67,6 @@ class Worker:
 def _serve(pipe: Connection, parent: int, modules: Sequence[str]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then ends this process
     end_with(parent)
-    tqdm.set_lock(RLock())  # its own lock is a semaphore, which a kill would leave behind
     started = monotonic()
     for module in modules:
         import_module(module)

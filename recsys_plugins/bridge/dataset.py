@@ -1,7 +1,7 @@
 """RecBole's Dataset over our training rows."""
 
 from functools import cached_property
-from logging import getLogger
+from logging import ERROR, Logger
 
 import numpy as np
 import torch
@@ -28,7 +28,8 @@ class TrainingSet(Dataset):
     """
 
     def __init__(self, config: Config, split: Split, parts: tuple[str, ...]) -> None:
-        self.config, self.dataset_name, self.logger = config, split.info.dataset, getLogger()
+        self.config, self.dataset_name = config, split.info.dataset
+        self.logger = Logger("recbole", ERROR)  # its warnings are about padding, on which no user can act
         self._get_preset()
         self._get_field_from_config()
 

@@ -77,7 +77,7 @@ class Protocol(Settings):
         None, description="Train again with the validation rows before test. By default, where rivals would know them."
     )
     topk: Annotated[list[Depth], CommaList] = Field([DEFAULT_K], min_length=1, description="The metrics' cut-offs.")
-    valid_metric: str | None = Field(
+    valid_metric: Annotated[str, BeforeValidator(lambda name: str(name).lower())] | None = Field(
         None,
         pattern=r"^(recall|mrr|ndcg|hit|precision|map)@[0-9]+$",
         description="What early stopping, tuning and tests look at, such as `recall@20`. By default NDCG.",

@@ -172,7 +172,7 @@ class Split:
             )
             share = f"{self.tied_share:.1%} of the test targets have the same time as part of their user's history"
             notes.append(f"{share}. For them, the figures measure {meaning}.")
-        if self.info.ungraded_share:
+        if round(self.info.ungraded_share or 0, 3):
             notes.append(
                 f"{self.info.ungraded_share:.1%} of the held-out events repeat an item that their user had before, "
                 "and went ungraded. --set protocol.repeats=true grades them."

@@ -10,7 +10,7 @@ from typing import Any
 
 from recsys_plugins.errors import UserError
 from recsys_plugins.hybrid.choice import Choice
-from recsys_plugins.hybrid.tuning import Tuning, tuning_files
+from recsys_plugins.hybrid.tuning import DEFAULT_TRIALS, Tuning, tuning_files
 from recsys_plugins.models.settings import SearchSpace
 from recsys_plugins.pipeline.mixers.shares import Shares
 from recsys_plugins.report.commands import changes, cold_start_out, command, out_option, shares_option
@@ -168,7 +168,7 @@ def tuning_options(tuning: Tuning) -> list[object]:
     """The arguments of `recsys tune-hybrid` that gave this tuning."""
     best = tuning.tried[0].mixer
     options: list[object] = [*tuning.choice.runs, "--method", best.method]
-    options += ["--trials", tuning.trials] if tuning.trials else []
+    options += ["--trials", tuning.trials] if tuning.trials not in (None, DEFAULT_TRIALS) else []
     return options + ["--keep-mix"] * (
         not tuning.mix_gains and tuning.choice.mixer == best and tuning.difference.mean > 0
     )

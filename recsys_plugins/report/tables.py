@@ -88,7 +88,8 @@ def footnotes(runs: Sequence[Run]) -> Iterator[str]:
     for users in dict.fromkeys(run.record.fallback_users for run in runs if run.record.fallback_users):
         names = [run.model for run in runs if run.record.fallback_users == users]
         falls, them = ("falls", "it") if len(names) == 1 else ("fall", "them")
-        yield f"{', '.join(names)}: {falls} back to popularity for {users:,} test users new to {them}."
+        who = f"{users:,} test user{'s' * (users > 1)}"
+        yield f"{', '.join(names)}: {falls} back to popularity for {who} new to {them}."
     for run in runs:
         record, cold_items = run.record, run.experiment.split.protocol.split == "cold-items"
         if cold_items and run.kind == "model" and not record.capabilities.new_items:

@@ -23,7 +23,7 @@ def test_all_general_models_are_offered():
 def test_runs_by_name_and_reopens_with_the_same_lists(name, caplog):
     results = run(name, EVENTS, settings={f"{name}.epochs": 2})
     assert results.failed == {}
-    assert "split_to" not in caplog.text
+    assert caplog.messages == []
     (saved,) = results.runs
     stage, scorer = results.experiment.split.stage("test"), reopen(saved)
     lists = saved.lists("test")

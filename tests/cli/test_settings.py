@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from recsys_plugins.data.protocols import load_protocol
 from recsys_plugins.settings import parse_assignments
 from recsys_plugins.workflows.jobs import plan_jobs
 from tests.helpers import recsys
@@ -45,3 +46,7 @@ def test_set_overrides_the_file_which_overrides_the_defaults():
 @pytest.mark.parametrize("text", ["32,16", "[32, 16]"])
 def test_lists_take_either_spelling(text):
     assert settings_of("NeuMF", f"NeuMF.mlp_hidden_size={text}")["mlp_hidden_size"] == [32, 16]
+
+
+def test_the_lead_metric_may_be_written_as_recbole_writes_it():
+    assert load_protocol("loo", {"valid_metric": "Recall@10"}).lead_metric == "recall@10"

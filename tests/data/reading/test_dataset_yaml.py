@@ -49,8 +49,11 @@ def test_minimum_activity_counts_different_partners_and_holds_for_all_that_is_le
     assert len(data.events) + sum(data.dropped.values()) == len(events)
 
 
-@pytest.mark.parametrize("setting", ["user_counts=[2,3]", "user_counts=[2,inf]", "filters.rating.within=[4,5]"])
-def test_a_closed_interval_needs_no_quotes(rows, setting):
+@pytest.mark.parametrize(
+    "setting",
+    ["user_counts=[2,3]", "user_counts=[2,inf)", "filters.rating.within=[4,5]", "filters.rating.within=[4,4];[5,5]"],
+)
+def test_an_interval_needs_no_quotes(rows, setting):
     kept = rows("user,item,rating\na,x,4\na,y,5\nb,x,3\n", **parse_assignments([setting]))
     assert kept == [["a", "x", 4], ["a", "y", 5]]
 
