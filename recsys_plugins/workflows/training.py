@@ -14,7 +14,7 @@ from recsys_plugins.bridge.trainer import Trainer
 from recsys_plugins.bridge.weights import capture
 from recsys_plugins.console import say
 from recsys_plugins.core.lists import Lists
-from recsys_plugins.data.split import PARTS, Split, StageName
+from recsys_plugins.data.split import PARTS, Split, Stage, StageName
 from recsys_plugins.errors import UserError
 from recsys_plugins.evaluation.metrics import DECIMALS, find_hits, user_metrics
 from recsys_plugins.models.fitting import Recipe
@@ -30,6 +30,7 @@ from recsys_plugins.workflows.saved_code import changed_files, changed_model, re
 
 # Early stopping scores this many user-item pairs after an epoch, but at least this many users.
 _VALIDATED_CELLS, _VALIDATED_USERS = 500_000_000, 5_000
+_USERS_AT_ONCE = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,8 +73,6 @@ def train_and_test(split: Split, job: Job) -> RunOutput:
         checks = RatingChecks(scorer, split)
         report = checks.report(parts) if scorer.capabilities.ratings else None
 
-    test = split.stage("test")
-    sources = scorer.sources(scorer.stage_query(test, test.evaluated))
     record = RunRecord(
         model=job.model,
         kind="model",
@@ -89,7 +88,7 @@ def train_and_test(split: Split, job: Job) -> RunOutput:
         capabilities=scorer.capabilities,
         trained_on=parts,
         saw_validation_items=refit or (scorer.capabilities.history and split.valid_in_history),
-        fallback_users=int(np.sum(sources == Source.POPULARITY)),
+        fallback_users=_fallback_users(scorer, split.stage("test")),
         best_epoch=best_epoch,
         curve=validated.trainer.curve,
         ratings=report,
@@ -127,6 +126,12 @@ def _resolved_settings(scorer: TrainedModel, recipe: Recipe) -> dict[str, Any]:
     settings = reported if isinstance(reported, schema) else recipe.settings
     values = settings.model_dump(by_alias=True, include=set(schema.model_fields), warnings=False)
     return validate(schema, values, recipe.model_class.__name__).model_dump(mode="json", by_alias=True)
+
+
+def _fallback_users(scorer: TrainedModel, stage: Stage) -> int:
+    """Counted in blocks, since a query holds a copy of its users' histories."""
+    blocks = np.array_split(stage.evaluated, len(stage.evaluated) // _USERS_AT_ONCE + 1)
+    return sum(int(np.sum(scorer.sources(scorer.stage_query(stage, own)) == Source.POPULARITY)) for own in blocks)
 
 
 def _fit_notes(*scorers: TrainedModel) -> list[str]:
