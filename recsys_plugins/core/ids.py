@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import repeat
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Self
 from unicodedata import normalize
@@ -60,11 +60,21 @@ class Ids:
         return self.index.values[_positions(numbers)].tolist()
 
     def column(self, numbers: np.ndarray) -> pa.DictionaryArray:
-        """Ids as a table column, without a string for every row."""
-        return pa.DictionaryArray.from_arrays(_positions(numbers), pa.array(self.index, pa.string()))
+        """Ids as a table column, with one string for each that occurs. Parquet repeats these in every block."""
+        codes, distinct = pd.factorize(numbers)
+        return pa.DictionaryArray.from_arrays(codes.astype(np.int32), self._strings.take(_positions(distinct)))
+
+    def column_numbers(self, column: pa.DictionaryArray) -> np.ndarray:
+        """The reverse of `column`. Only the ids that occur are looked up, however many the dictionary holds."""
+        codes, distinct = pd.factorize(column.indices.to_numpy())
+        return self.numbers(column.dictionary.take(distinct).to_pylist())[codes]
+
+    @cached_property
+    def _strings(self) -> pa.Array:
+        return pa.array(self.index, pa.string())
 
     def save(self, path: Path) -> None:
-        pq.write_table(pa.table({"id": pa.array(self.index, pa.string())}), path)
+        pq.write_table(pa.table({"id": self._strings}), path)
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -83,7 +93,7 @@ def write_rows(path: Path, blocks: Iterable[pd.DataFrame], users: Ids, items: Id
     """Save one or more blocks of rows with `user` and `item` numbers, and `user_id` and `item_id` in their place."""
     with ExitStack() as stack:
         writer = None
-        for rows in blocks:
+        for rows in chain.from_iterable(map(_bounded, blocks)):
             columns = {
                 "user_id": users.column(rows["user"].to_numpy()),
                 "item_id": items.column(rows["item"].to_numpy()),
@@ -96,14 +106,20 @@ def write_rows(path: Path, blocks: Iterable[pd.DataFrame], users: Ids, items: Id
     pa.default_memory_pool().release_unused()  # Arrow would keep what it has freed
 
 
+def _bounded(rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    """In one or more blocks."""
+    return (rows.iloc[start : start + _ROWS_AT_ONCE] for start in range(0, max(len(rows), 1), _ROWS_AT_ONCE))
+
+
 def read_blocks(path: Path, users: Ids, items: Ids) -> Iterator[pd.DataFrame]:
     """What `write_rows` saved, in one or more blocks of bounded size."""
     with reading(path):
         file = pq.ParquetFile(path, read_dictionary=["user_id", "item_id"])
-        for batch in file.iter_batches(_ROWS_AT_ONCE) if file.metadata.num_rows else [file.read()]:
-            rows = batch.to_pandas()
-            rows.insert(0, "user", users.numbers(rows.pop("user_id")))
-            rows.insert(1, "item", items.numbers(rows.pop("item_id")))
+        empty = pa.RecordBatch.from_pylist([], file.schema_arrow)
+        for batch in file.iter_batches(_ROWS_AT_ONCE) if file.metadata.num_rows else [empty]:
+            rows = batch.drop_columns(["user_id", "item_id"]).to_pandas()
+            rows.insert(0, "user", users.column_numbers(batch["user_id"]))
+            rows.insert(1, "item", items.column_numbers(batch["item_id"]))
             yield rows
 
 
