@@ -130,7 +130,7 @@ def compare(
     order = best_first(runs, figures)
     base = next(name for name in order if reference is None or runs[name].path == reference.path)
 
-    lists = {name: [own.lists("test").take(slice(None), k) for own in runs[name].seed_runs()] for name in order}
+    lists = {name: [own.lists("test").resized(k) for own in runs[name].seed_runs()] for name in order}
     values = {name: user_means(lists[name], stage, metric) for name in order}
     tests = {
         name: runs[name].mean_metrics("test") | summarise([mean_metrics(own, stage, [k]) for own in lists[name]], mean)
