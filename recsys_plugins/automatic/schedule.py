@@ -102,7 +102,7 @@ class Schedule:
                 self._step(model, limit, partial(self._train, model))
         promising = self._promising()
         for place, run in enumerate(promising):
-            share = self._spare(self._members(), kept=self._for_mixing) / (len(promising) - place)
+            share = self._spare(self._affordable(self._for_mixing), kept=self._for_mixing) / (len(promising) - place)
             self._step(f"tuning {run.model}", share, partial(self._tune, run))
         self._mix()
 
@@ -145,6 +145,13 @@ class Schedule:
 
     def _members(self) -> list[Run]:
         return strongest_first(self.models())[:_MOST_MEMBERS]
+
+    def _affordable(self, kept: float) -> list[Run]:
+        """The members without the slowest runners-up, where refitting those would not leave `kept` seconds."""
+        members = self._members()
+        while len(members) > 2 and self._spare(members) < kept:
+            members.remove(max(members[1:], key=_one_fit))
+        return members
 
     def _promising(self) -> list[Run]:
         """Quickest first, so that the time which those leave goes to the slow ones."""
@@ -203,11 +210,9 @@ class Schedule:
         return step if complete is True or step.problem else Step(allowed=seconds)
 
     def _mix(self) -> None:
-        if len(members := self._members()) < 2:
+        if len(members := self._affordable(self._for_mixing / 2)) < 2:
             return
-        inputs = fingerprint([run.identity for run in members])
-        while len(members) > 2 and self._spare(members) < self._for_mixing / 2:
-            members.remove(max(members[1:], key=_one_fit))
+        inputs = fingerprint([run.identity for run in self._members()])
         names = [run.model for run in members]
         for method in _MIXING:
             tuning = partial(self._call, function=steps.tune_mix, arguments=(names, method))

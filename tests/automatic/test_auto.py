@@ -114,6 +114,12 @@ def test_after_an_interruption_the_same_command_goes_on_with_the_time_that_is_le
     assert not {"CosineCF", "search", "tune_mix"} & set(machine.done)
 
 
+def test_a_runner_up_that_is_too_slow_to_refit_does_not_prevent_tuning(machine, few_models, monkeypatch):
+    monkeypatch.setattr(schedule, "_one_fit", lambda run: 1000 if run.model == "CosineCF" else 0.1)
+    outcome = auto(purchases(), minutes=10)
+    assert "search" in machine.done and "tuning BuyAgain" not in outcome.skipped
+
+
 def test_on_noise_it_says_that_nothing_beats_popularity(machine, few_models):
     outcome = auto(purchases(users=60, loyalty=0), minutes=10, protocol="next-basket")
     assert outcome.results.experiment.split.protocol.name == "next-basket"
