@@ -25,8 +25,8 @@ TURNS = 3
 SAME_TASK = ["protocol.refit=false", "protocol.ties=file"]
 # Stock RecBole is timed on this many batches, and its epoch is scaled up from them.
 STOCK_BATCHES = {"LightGCN": 60, "NeuMF": 400}
-# As many as stock RecBole trains in about two minutes.
-STOCK_EPOCHS = {"SASRec": 1, "GRU4Rec": 2}
+# As many as stock RecBole trains in a few minutes.
+STOCK_EPOCHS = {"SASRec": 2, "GRU4Rec": 3}
 
 
 class Bench:
