@@ -1,7 +1,7 @@
 """RecBole's Dataset over our training rows."""
 
 from functools import cached_property
-from logging import ERROR, Logger
+from logging import ERROR, getLogger
 
 import numpy as np
 import torch
@@ -19,6 +19,9 @@ from recsys_plugins.data.split import Split
 from recsys_plugins.pipeline.scorers.base import LAST_RESORT
 from recsys_plugins.pipeline.scorers.baselines import Popularity
 
+_LOGGER = getLogger(__name__)
+_LOGGER.setLevel(ERROR)  # RecBole's Dataset warns about padding, on which no user can act
+
 
 class TrainingSet(Dataset):
     """All that a model is given. It keeps no reference to the split, so no held-out pair can be reached.
@@ -28,8 +31,7 @@ class TrainingSet(Dataset):
     """
 
     def __init__(self, config: Config, split: Split, parts: tuple[str, ...]) -> None:
-        self.config, self.dataset_name = config, split.info.dataset
-        self.logger = Logger("recbole", ERROR)  # its warnings are about padding, on which no user can act
+        self.config, self.dataset_name, self.logger = config, split.info.dataset, _LOGGER
         self._get_preset()
         self._get_field_from_config()
 
