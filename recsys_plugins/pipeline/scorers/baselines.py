@@ -44,13 +44,16 @@ class Popularity(Scorer):
         return Lists.of_rows(found)
 
     def reasons(self, query: Query, items: np.ndarray) -> list[Explanation]:
-        text, counts = _REASONS[self.counted], self.counts[items]
-        # Items with equal counts share a place.
-        places = 1 + np.searchsorted(-self.counts[self._ranked], -counts)
+        text, counts, places = _REASONS[self.counted], self.counts[items], self._places[items]
         return [
             explanation("popularity", text.format(n=n, s="s" * (n != 1), place=place) if n else _NEVER_CHOSEN)
             for n, place in zip(counts.tolist(), places.tolist(), strict=True)
         ]
+
+    @cached_property
+    def _places(self) -> np.ndarray:
+        """By item number, from 1. Items with equal counts share a place."""
+        return 1 + np.searchsorted(-self.counts[self._ranked], -self.counts)
 
     @cached_property
     def _ranked(self) -> np.ndarray:
