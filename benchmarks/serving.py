@@ -26,12 +26,12 @@ import psutil
 from fastapi import FastAPI
 from threadpoolctl import threadpool_limits
 
+from recsys_plugins.indexing.timing import Latency, time_each
 from recsys_plugins.listening import LOOPBACK, listen
 from recsys_plugins.pipeline.filters import Eligible
 from recsys_plugins.pipeline.requests import RequestReader
 from recsys_plugins.retrieval.bundle import Bundle
 from recsys_plugins.retrieval.calibration import sample
-from recsys_plugins.retrieval.timing import Latency, time_each
 from recsys_plugins.serving import server
 from recsys_plugins.serving.api import create_app
 from recsys_plugins.serving.watching import Served
@@ -89,11 +89,11 @@ def post(path, **body):
 
 def real_users(bundle):
     """The numbers, ids and histories of a sample of users."""
-    directory = bundle.pipeline.directory
-    users = sample(np.arange(1, directory.user_ids.size))
-    offsets, items = directory.histories.offsets, directory.histories.items
-    histories = [directory.item_ids.text(items[offsets[user] : offsets[user + 1]]) for user in users]
-    return users, directory.user_ids.text(users), histories
+    snapshot = bundle.pipeline.snapshot
+    users = sample(np.arange(1, snapshot.user_ids.size))
+    offsets, items = snapshot.histories.offsets, snapshot.histories.items
+    histories = [snapshot.item_ids.text(items[offsets[user] : offsets[user + 1]]) for user in users]
+    return users, snapshot.user_ids.text(users), histories
 
 
 def compare(cases, queries):
@@ -112,12 +112,12 @@ def compare(cases, queries):
 def latency(path, queries):
     bundle = Bundle(path)
     pipeline, (users, user_ids, histories) = bundle.pipeline, real_users(bundle)
-    (member, *others), directory = pipeline.members, pipeline.directory
-    if others or bundle.manifest.members[0].index != "flat" or not member.audience.history:
+    (member, *others), snapshot = pipeline.members, pipeline.snapshot
+    if others or bundle.manifest.members[0].index != "flat" or not member.inputs.history:
         raise SystemExit("Give the bundle of one model with a user tower and a flat index, such as TwoTower's.")
     sessions = [history[-SESSION:] for history in histories]
     vectors = list(member.scorer.user_vectors[users, None])
-    visitors = [RequestReader(directory).query(None, history, None) for history in histories]
+    visitors = [RequestReader(snapshot).query(None, history, None) for history in histories]
     bare = faiss.IndexFlatIP(vectors[0].shape[1])
     bare.add(member.scorer.items.vectors[1:])
     manifest = bundle.manifest
@@ -125,7 +125,7 @@ def latency(path, queries):
     print("| Query | p50 ms | p95 ms | p99 ms | p99 / peer's |\n|---|--:|--:|--:|--:|")
     in_process = {
         "**Bare FAISS flat search**": (lambda vector: bare.search(vector, DEFAULT_K), vectors),
-        "Tower, search, filter": (lambda q: member.best(q, DEFAULT_K, Eligible(directory.hidden(q))), visitors),
+        "Tower, search, filter": (lambda q: member.best(q, DEFAULT_K, Eligible(snapshot.hidden(q))), visitors),
         "Known user, from id to titles": (bundle.for_user, user_ids),
         f"Last {SESSION} items, from ids to titles": (bundle.for_visitor, sessions),
         "Whole history, from ids to titles": (bundle.for_visitor, histories),
@@ -217,12 +217,12 @@ def batch(path):
     from implicit.cpu.als import AlternatingLeastSquares
 
     bundle = Bundle(path)
-    scorer, directory = bundle.pipeline.members[0].scorer, bundle.pipeline.directory
+    scorer, snapshot = bundle.pipeline.members[0].scorer, bundle.pipeline.snapshot
     with threadpool_limits(1, "blas"):  # as the library asks
         peer = AlternatingLeastSquares()
     peer.user_factors, peer.item_factors = scorer.user_vectors.copy(), scorer.items.vectors.copy()
-    users = np.arange(1, directory.user_ids.size)
-    seen = directory.histories.matrix(directory.item_ids.size)[users]
+    users = np.arange(1, snapshot.user_ids.size)
+    seen = snapshot.histories.matrix(snapshot.item_ids.size)[users]
     sides = {"implicit": lambda: peer.recommend(users, seen, DEFAULT_K), "ours": bundle.recommend_all}
     seconds = defaultdict(list)
     for _ in range(7):

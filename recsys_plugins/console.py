@@ -1,6 +1,12 @@
-"""Messages and progress bars. Both go to standard error, which leaves standard output to results."""
+"""Messages and progress bars. Both go to standard error, which leaves standard output to results.
 
+Every message goes through the logger `recsys_plugins`. A program silences the messages and the progress bars with
+`logging.getLogger("recsys_plugins").setLevel(logging.ERROR)`, or replaces that logger's handler.
+"""
+
+import logging
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from rich.console import Console
@@ -9,14 +15,42 @@ from rich.progress import Progress
 T = TypeVar("T")
 
 # Markup is off so that a title such as "[bold]" stays text.
-messages = Console(stderr=True, markup=False, highlight=False, emoji=False)
+_console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 
-def say(message: str) -> None:
-    messages.print(message, soft_wrap=True)
+class _ConsoleHandler(logging.Handler):
+    """Prints through the progress bars' console, so that a message does not break a bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        _console.print(self.format(record), soft_wrap=True)
+
+
+logger = logging.getLogger("recsys_plugins")
+if not logger.handlers:
+    logger.addHandler(_ConsoleHandler())
+# Several libraries give the root logger a handler when they are imported, which would print each message again.
+logger.propagate = False
+if logger.level == logging.NOTSET:
+    logger.setLevel(logging.INFO)
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Hide all messages except errors inside the `with` block."""
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def shows_progress() -> bool:
+    """Return whether progress bars are drawn: only on a terminal, and only if messages are shown."""
+    return _console.is_terminal and logger.isEnabledFor(logging.INFO)
 
 
 def track(steps: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
-    """Iterate under a progress bar, which only a terminal shows."""
-    with Progress(console=messages, transient=True, disable=not messages.is_terminal) as progress:
+    """Iterate over `steps` under a progress bar."""
+    with Progress(console=_console, transient=True, disable=not shows_progress()) as progress:
         yield from progress.track(steps, total=total, description=description)

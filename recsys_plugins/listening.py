@@ -4,7 +4,7 @@ import socket
 from dataclasses import dataclass
 from ipaddress import ip_address
 
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.errors import UserError
 
 LOOPBACK = "127.0.0.1"
@@ -40,7 +40,7 @@ class Exposure:
         Any web page can point a name of its own at 127.0.0.1, and would then read users' data.
         """
         if self.open:
-            say("Warning: whoever reaches this port can read any user's data.")
+            logger.info("Warning: whoever reaches this port can read any user's data.")
             return False
         if not (self.forwarded or ip_address(listener.getsockname()[0]).is_loopback):
             raise UserError(

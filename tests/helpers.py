@@ -15,8 +15,8 @@ from recsys_plugins.cli.main import main
 from recsys_plugins.data.dataset import Data
 from recsys_plugins.data.protocols import load_protocol
 from recsys_plugins.data.splitting.making import make_split
-from recsys_plugins.pipeline.directory import Directory
 from recsys_plugins.pipeline.requests import RequestReader
+from recsys_plugins.pipeline.snapshot import DataSnapshot
 
 ROOT = Path(__file__).parents[1]
 
@@ -53,7 +53,7 @@ def split_of(events, protocol="loo", **settings):
 
 def query_of(split, user=None, history=None):
     """As a pipeline reads it."""
-    return RequestReader(Directory.of(split)).query(user, history, None)
+    return RequestReader(DataSnapshot.of(split)).query(user, history, None)
 
 
 def pairs(split, *parts):

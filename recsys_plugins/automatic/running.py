@@ -11,9 +11,10 @@ from recsys_plugins.automatic.outcome import AutoResults
 from recsys_plugins.automatic.protocol import choose_protocol
 from recsys_plugins.automatic.schedule import BASELINE, Schedule, refit_seconds, suitable_models
 from recsys_plugins.automatic.worker import Worker
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.data.loading import DEFAULT_DATASET, Source, load_data
 from recsys_plugins.errors import UserError
+from recsys_plugins.execution.tasks import Failure
 from recsys_plugins.hybrid.choice import saved_members
 from recsys_plugins.report.commands import command
 from recsys_plugins.retrieval.manifest import Manifest, require_room
@@ -23,7 +24,6 @@ from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment, Run
 from recsys_plugins.workflows.comparing import compare
 from recsys_plugins.workflows.jobs import prepare_experiment, scopes
 from recsys_plugins.workflows.running import Results
-from recsys_plugins.workflows.tasks import Failure
 
 DEFAULT_MINUTES = 10.0
 DEFAULT_BUNDLE = Path("bundle")
@@ -72,7 +72,7 @@ def auto(
         commands = worker.call(None, steps.commands, experiment.path)
         report = experiment.path / "report.html"
         if failure := worker.call(budget.left_with_grace, steps.report, experiment.path, report):
-            say(f"The report was not written: {failure.reason}.")
+            logger.info(f"The report was not written: {failure.reason}.")
     shipping = command("export", comparison.winner.name, "--to", target, *["--no-refit"] * (not manifest.refit))
     return AutoResults(
         results=Results(experiment, runs, schedule.problems(for_lack_of_time=False)),
@@ -98,7 +98,7 @@ def _prepare(
         chosen = choose_protocol(data, by_scope.get("protocol", {}))
         protocol, reason = chosen.name, chosen.reason
         settings = settings | {"protocol.repeats": True} if chosen.repeats else settings
-    say(reason)
+    logger.info(reason)
     experiment = prepare_experiment(dataset, protocol, settings, out, data)
     comparable_times = "timestamp" in data.events and not data.times_are_positions
     return experiment, suitable_models(experiment.split, comparable_times), reason

@@ -7,15 +7,15 @@ from typing import Any
 from recsys_plugins.automatic import steps
 from recsys_plugins.automatic.budget import Budget, Step
 from recsys_plugins.automatic.worker import DIED, Worker
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.data.split import Split
 from recsys_plugins.errors import UserError
+from recsys_plugins.execution.tasks import Failure
 from recsys_plugins.hybrid.choice import Choice
 from recsys_plugins.hybrid.tuning import Method, saved_tunings, strongest_first
 from recsys_plugins.storage import fingerprint
 from recsys_plugins.store.experiment import Experiment, Run
 from recsys_plugins.store.records import HYBRID
-from recsys_plugins.workflows.tasks import Failure
 
 BASELINE = "Pop"
 _NEURAL = "TwoTower"
@@ -91,7 +91,7 @@ class Schedule:
             if self._has_result(step) and model not in current:
                 del budget.steps[step]  # its run was deleted
         if budget.steps:
-            say(f"Going on after {len(budget.steps)} steps of an earlier command.")
+            logger.info(f"Going on after {len(budget.steps)} steps of an earlier command.")
 
     def work(self) -> None:
         for model in self._jobs:
@@ -165,12 +165,12 @@ class Schedule:
         if not self.budget.is_due(name, seconds, inputs):
             return
         started, required = self.budget.elapsed, name == BASELINE
-        say(f"[{_clock(self.budget.seconds - self.budget.left)} of {_clock(self.budget.seconds)}] {name}")
+        logger.info(f"[{_clock(self.budget.seconds - self.budget.left)} of {_clock(self.budget.seconds)}] {name}")
         step = action(None if required else seconds) if required or seconds > 0 else _skipped(seconds)
         if step.problem and required:
             raise UserError(f"{name} failed: {step.problem}")
         if step.problem and step.allowed is not None:
-            say(f"Skipped {name}: {step.problem}.")
+            logger.info(f"Skipped {name}: {step.problem}.")
         self.budget.record(name, step.model_copy(update={"inputs": inputs}), self.budget.elapsed - started)
 
     def _call(self, seconds: float | None, function: Callable[..., Any], arguments: Sequence[Any]) -> Step:
@@ -194,7 +194,7 @@ class Schedule:
         if epochs == wanted:
             step = self._call(limit, steps.train, (job, {}))
         elif epochs >= _FEWEST_EPOCHS:
-            say(f"{_NEURAL} gets {epochs} of its {wanted} epochs.")
+            logger.info(f"{_NEURAL} gets {epochs} of its {wanted} epochs.")
             step = self._call(limit, steps.train, (job, {"epochs": epochs}))
         else:
             return _skipped(seconds)

@@ -8,6 +8,10 @@ from time import monotonic
 from typing import Any
 
 from recsys_plugins.errors import UserError
+from recsys_plugins.execution.executors import Workers
+from recsys_plugins.execution.job import Job
+from recsys_plugins.execution.tasks import Task
+from recsys_plugins.execution.tracking import Tracker
 from recsys_plugins.hybrid.choice import Choice
 from recsys_plugins.hybrid.running import run_hybrid
 from recsys_plugins.hybrid.tuning import Method, tune
@@ -15,12 +19,9 @@ from recsys_plugins.models.settings import SearchSpace
 from recsys_plugins.retrieval.export import export
 from recsys_plugins.retrieval.manifest import Manifest
 from recsys_plugins.store.experiment import Experiment
-from recsys_plugins.workflows.executors import Workers
-from recsys_plugins.workflows.jobs import Job, plan_jobs
+from recsys_plugins.workflows.jobs import plan_jobs
 from recsys_plugins.workflows.repeating import Repeats, train_all
 from recsys_plugins.workflows.spaces import declared_space, pinned_keys
-from recsys_plugins.workflows.tasks import Task
-from recsys_plugins.workflows.tracking import Tracker
 from recsys_plugins.workflows.trials import ModelSearch, run_searches
 
 PRELOADED = ("recsys_plugins.workflows.training", __name__)

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 import psutil
 
-from recsys_plugins.workflows.executors import end_with
-from recsys_plugins.workflows.tasks import Failure, describe_failure
+from recsys_plugins.execution.executors import end_with
+from recsys_plugins.execution.tasks import Failure, describe_failure
 
 T = TypeVar("T")
 

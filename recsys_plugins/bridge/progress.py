@@ -2,7 +2,7 @@
 
 from time import perf_counter
 
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 
 MEASURED_SECONDS = 5.0
 LONG_RUN_SECONDS = 120.0
@@ -26,7 +26,7 @@ class TimeEstimate:
         if per_epoch * self.epochs >= LONG_RUN_SECONDS:
             total = f"{_duration(per_epoch * self.epochs)} for epochs={self.epochs}"
             unless = ", unless it stops early" * self.may_stop_early
-            say(f"{self.model}: about {_duration(per_epoch)} an epoch, so {total}{unless}.")
+            logger.info(f"{self.model}: about {_duration(per_epoch)} an epoch, so {total}{unless}.")
 
 
 def _duration(seconds: float) -> str:

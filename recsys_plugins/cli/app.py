@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import typer
 from typer.core import TyperCommand, TyperOption
 
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.data.protocols import DEFAULT_PROTOCOL
 from recsys_plugins.errors import UserError
 from recsys_plugins.settings import DEFAULT_SEED
@@ -84,5 +84,5 @@ HybridConfigOption = Annotated[Path, typer.Option("--config", help="The hybrid's
 def open_experiment(out: Path, experiment: Path | None, strict: bool = False, sweeps: bool = False) -> Experiment:
     """`strict` is for commands that ship a model, and `sweeps` for one that shows sweeps: see `Experiment.latest`."""
     opened = Experiment(experiment) if experiment else Experiment.latest(out, strict=strict, sweeps=sweeps)
-    say(f"Experiment: {opened.path}")
+    logger.info(f"Experiment: {opened.path}")
     return opened

@@ -11,7 +11,7 @@ import pandas as pd
 
 from recsys_plugins.cli.app import Format
 from recsys_plugins.cli.output import print_line, print_table
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.errors import UserError
 from recsys_plugins.report.tables import Table, cell_text
 from recsys_plugins.storage import FORMULA_START, atomic_file
@@ -81,7 +81,7 @@ class Output:
             path, form = self.file
             with atomic_file(path) as draft:
                 draft.write_text(document.text(form), encoding="utf-8")
-            say(f"Wrote {path}.")
+            logger.info(f"Wrote {path}.")
 
 
 def print_tables(tables: Sequence[Table]) -> None:

@@ -9,7 +9,7 @@ from io import TextIOWrapper
 
 from recsys_plugins.cli import commands
 from recsys_plugins.cli.app import app
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.errors import UserError
 
 
@@ -36,5 +36,5 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="recsys")
     except (UserError, OSError) as error:
-        say(f"Error: {error}")
+        logger.error(f"Error: {error}")
         sys.exit(1)

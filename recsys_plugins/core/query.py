@@ -19,7 +19,7 @@ class Query:
         users: User numbers, with 0 for someone whom the model was not trained on. Shape (rows,).
         history: Each user's items, oldest first.
         features: For each user feature, its codes, with 0 for a missing value. Shape (rows, values).
-        stored: If the rows are users of a pipeline's directory with nothing added, their numbers there. What was
+        stored: If the rows are users of a pipeline's snapshot with nothing added, their numbers there. What was
             worked out for them at export can then be used.
     """
 

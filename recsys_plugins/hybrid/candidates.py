@@ -28,7 +28,7 @@ def shares(judge: Judge, trials: int) -> Candidates:
     def mixer(counts: Sequence[int]) -> Shares:
         return Shares(shares=dict(zip(names, counts, strict=True)))
 
-    def from_appetites(point: Values) -> Shares:
+    def shares_from_weights(point: Values) -> Shares:
         # Each member takes its part of the slots that the stronger ones left.
         counts: list[int] = []
         for appetite in point.values():
@@ -42,7 +42,7 @@ def shares(judge: Judge, trials: int) -> Candidates:
             yield from map(mixer, sorted(all_splits(slots, len(names)), reverse=True))
         else:
             space: SearchSpace = {name: Range(low=0.0, high=1.0) for name in names[:-1]}
-            yield from _searched(judge, left_out, space, from_appetites, trials)
+            yield from _searched(judge, left_out, space, shares_from_weights, trials)
 
     return candidates
 

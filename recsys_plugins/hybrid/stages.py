@@ -7,10 +7,10 @@ import numpy as np
 from recsys_plugins.core.lists import MixedLists
 from recsys_plugins.core.query import Query
 from recsys_plugins.data.split import StageName
-from recsys_plugins.pipeline.directory import Directory
 from recsys_plugins.pipeline.listing import Slots
 from recsys_plugins.pipeline.mixers import Mixer
 from recsys_plugins.pipeline.mixers.context import Context, Statistics
+from recsys_plugins.pipeline.snapshot import DataSnapshot
 from recsys_plugins.pipeline.sources import Source
 from recsys_plugins.store.experiment import Run
 
@@ -18,9 +18,9 @@ from recsys_plugins.store.experiment import Run
 def stage_context(members: list[Run], stage: StageName) -> Context:
     """With a row for each user number. It holds no row of that stage or a later one."""
     split = members[0].split
-    directory = replace(Directory.of(split), histories=split.stage(stage).history)
-    everyone = Query(np.arange(split.user_ids.size), directory.histories, directory.codes)
-    return Context(everyone, {run.model: _sources(run, stage, everyone) for run in members}, Statistics(directory))
+    snapshot = replace(DataSnapshot.of(split), histories=split.stage(stage).history)
+    everyone = Query(np.arange(split.user_ids.size), snapshot.histories, snapshot.codes)
+    return Context(everyone, {run.model: _sources(run, stage, everyone) for run in members}, Statistics(snapshot))
 
 
 def mix_saved(mixer: Mixer, members: list[Run], stage: StageName) -> MixedLists:

@@ -141,6 +141,9 @@ def tune(
     return tuning
 
 
+tune_hybrid = tune  # The package exports it under this name, because `tune` there tunes one model.
+
+
 def cross_fitted_metrics(experiment: Experiment, choice: Choice) -> dict[str, float]:
     """Of the newest tuning in which this mix came first, also if it is now given by hand. Empty if there is none."""
     found = (

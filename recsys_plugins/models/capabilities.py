@@ -2,11 +2,11 @@
 
 from pydantic import Field
 
-from recsys_plugins.pipeline.sources import Audience
+from recsys_plugins.pipeline.sources import AcceptedInputs
 
 
-class Capabilities(Audience):
-    """What a model declares about itself. It also has `history`, `features` and `anyone`, from `Audience`."""
+class Capabilities(AcceptedInputs):
+    """What a model declares about itself. It also has `history`, `features` and `anyone`, from `AcceptedInputs`."""
 
     new_items: bool = Field(False, description="Scores items that had no training rows.")
     embeddings: bool = Field(False, description="Its score is one dot product, which FAISS can search.")

@@ -65,7 +65,7 @@ class Code:
 
 
 @cache
-def own_digest() -> str:
+def training_code_digest() -> str:
     """Of the code in this package that trains and scores models."""
     files = sorted(file for package in _TRAINING_PACKAGES for file in (_PACKAGE / package).rglob("*.py"))
     return fingerprint([_digest(file.read_bytes()) for file in files])

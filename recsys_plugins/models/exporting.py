@@ -8,11 +8,11 @@ import numpy as np
 from recsys_plugins.core.query import Query
 from recsys_plugins.models.base import Embeddings, Scoring, as_array
 from recsys_plugins.models.trained import TrainedModel
-from recsys_plugins.pipeline.directory import Directory
 from recsys_plugins.pipeline.members import Member
 from recsys_plugins.pipeline.scorers.base import Columns, Contributions, Scorer
 from recsys_plugins.pipeline.scorers.vectors import ItemVectors
 from recsys_plugins.pipeline.similarity import Similarity, VectorSimilarity, unit_vectors
+from recsys_plugins.pipeline.snapshot import DataSnapshot
 
 _SAMPLED_USERS = 256
 
@@ -43,12 +43,12 @@ class LiveScorer(Scorer):
         return self.trained.model.explore(query, k, factor, hidden)
 
 
-def as_member(name: str, trained: TrainedModel, directory: Directory) -> Member:
-    everyone = Query(np.arange(directory.user_ids.size), directory.histories, directory.codes)
+def as_member(name: str, trained: TrainedModel, snapshot: DataSnapshot) -> Member:
+    everyone = Query(np.arange(snapshot.user_ids.size), snapshot.histories, snapshot.codes)
     return Member(
         name=name,
         scorer=trained.exported or LiveScorer(trained),
-        audience=trained.capabilities,
+        inputs=trained.capabilities,
         user_sources=trained.sources(everyone).astype(np.int8),
         fallback=trained.fallback,
         measure=partial(similarity_of, trained),

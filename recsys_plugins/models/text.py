@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from recsys_plugins.cache import cache_folder
-from recsys_plugins.console import say, track
+from recsys_plugins.console import logger, track
 from recsys_plugins.errors import UserError
 from recsys_plugins.pipeline.similarity import unit_vectors
 from recsys_plugins.storage import fingerprint
@@ -46,7 +46,7 @@ def text_vectors(texts: list[str], encoder: str) -> np.ndarray:
             if row := cache.execute("SELECT vector FROM vectors WHERE digest = ?", [_digest(text)]).fetchone():
                 found[text] = row[0]
         if missing := [text for text in distinct if text not in found]:
-            say(f"Encoding {len(missing):,} texts with {encoder}. Later runs reuse them.")
+            logger.info(f"Encoding {len(missing):,} texts with {encoder}. Later runs reuse them.")
             model = model or _load(encoder)
             for start in track(range(0, len(missing), _TEXTS_PER_COMMIT), "Encoding"):
                 chunk = missing[start : start + _TEXTS_PER_COMMIT]

@@ -1,10 +1,10 @@
-"""A member of a pipeline, fitted to a directory that also holds items without any interaction."""
+"""A member of a pipeline, fitted to a snapshot that also holds items without any interaction."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.core.ranking import rows_at_once
 from recsys_plugins.data.features import FeatureTable
 from recsys_plugins.errors import UserError
@@ -45,7 +45,7 @@ def _new_vectors(name: str, trained: TrainedModel, unsold: FeatureTable) -> np.n
         vectors = trained.model.new_item_vectors(unsold)
     except UserError as mistake:
         # Such as a missing text encoder, without which a saved model still serves all other items.
-        say(f"{name} leaves out the items without interactions. {mistake}")
+        logger.info(f"{name} leaves out the items without interactions. {mistake}")
         return None
     return None if vectors is None else require_finite(as_array(vectors).astype(np.float32))
 

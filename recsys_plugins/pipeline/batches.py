@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from recsys_plugins.pipeline.directory import Directory
 from recsys_plugins.pipeline.listing import Slots
+from recsys_plugins.pipeline.snapshot import DataSnapshot
 from recsys_plugins.pipeline.sources import Source
 
 _COLUMNS = {"user_id": "string", "item_id": "string", "rank": "int32", "score": "float32", "source": "string"}
@@ -13,9 +13,9 @@ _COLUMNS = {"user_id": "string", "item_id": "string", "rank": "int32", "score": 
 class ListTables:
     """Makes tables with a row for each filled slot. They end in a column `title` if the items have titles."""
 
-    def __init__(self, directory: Directory) -> None:
-        self._item_ids = pa.array(["", *directory.item_ids.index], pa.string())
-        self._titles = [pa.array(directory.titles, pa.string())] * any(directory.titles)
+    def __init__(self, snapshot: DataSnapshot) -> None:
+        self._item_ids = pa.array(["", *snapshot.item_ids.index], pa.string())
+        self._titles = [pa.array(snapshot.titles, pa.string())] * any(snapshot.titles)
         self._sources = pa.array([source.label for source in Source])
         self.schema = pa.schema(_COLUMNS | ({"title": "string"} if self._titles else {}))
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from recsys_plugins.core.query import Query
 from recsys_plugins.pipeline.answers import Explanation, explanation
-from recsys_plugins.pipeline.directory import Directory
 from recsys_plugins.pipeline.members import Member
 from recsys_plugins.pipeline.scorers.base import Columns, Contributions
+from recsys_plugins.pipeline.snapshot import DataSnapshot
 from recsys_plugins.pipeline.sources import Source
 
 _CAUSES_SHOWN = 3
@@ -20,7 +20,7 @@ _NEGLIGIBLE = 1e-9
 @dataclass(frozen=True, eq=False)
 class Explainer:
     member: Member
-    directory: Directory
+    snapshot: DataSnapshot
 
     def explain(self, query: Query, items: np.ndarray) -> list[Explanation]:
         """One explanation for each of `items`, for the query's one user."""
@@ -36,7 +36,7 @@ class Explainer:
             if terms.of == "users":
                 return self._strongest(terms, "neighbours", "Chosen by the similar users {}.")
             return self._strongest(terms, "history", "Because of {}.")
-        if member.audience.history and len(query.history.items):
+        if member.inputs.history and len(query.history.items):
             return self._by_removal(replace(query, stored=None), items)
         return self._by_nearness(query.history.items, items)
 
@@ -76,8 +76,8 @@ class Explainer:
     def _cause(self, evidence: Contributions, row: int) -> dict[str, Any]:
         number = evidence.numbers[row]
         if evidence.of == "users":
-            return {"user_id": self.directory.user_ids.text([number])[0]}
-        return dict(zip(("item_id", "title"), self.directory.labels[number], strict=True))
+            return {"user_id": self.snapshot.user_ids.text([number])[0]}
+        return dict(zip(("item_id", "title"), self.snapshot.labels[number], strict=True))
 
 
 def exploration_reasons(explored: Columns) -> list[Explanation]:

@@ -12,7 +12,7 @@ from recsys_plugins.pipeline.filters import Eligible
 from recsys_plugins.pipeline.scorers.base import Scorer
 from recsys_plugins.pipeline.scorers.baselines import Popularity
 from recsys_plugins.pipeline.similarity import Similarity
-from recsys_plugins.pipeline.sources import Audience, Source
+from recsys_plugins.pipeline.sources import AcceptedInputs, Source
 
 # NumPy takes a plain number several times faster than an enum.
 _HISTORY, _POPULARITY = Source.HISTORY.value, Source.POPULARITY.value
@@ -24,16 +24,16 @@ class Member:
 
     Attributes:
         name: The model's.
-        audience: Whom the scorer can serve, beside the users that it was trained on.
+        inputs: Whom the scorer can serve, beside the users that it was trained on.
         user_sources: The `Source` of each stored user's list. Shape (user numbers,).
         measure: Its similarity of items, or a function that works that out when it is first needed.
-        n_items: If it cannot score the directory's items without interactions, the first of their numbers.
+        n_items: If it cannot score the snapshot's items without interactions, the first of their numbers.
         stand_ins: If it cannot read those in a history: by item number, the item that it reads instead, or 0 for none.
     """
 
     name: str
     scorer: Scorer
-    audience: Audience
+    inputs: AcceptedInputs
     user_sources: np.ndarray
     fallback: Popularity
     measure: Similarity | Callable[[], Similarity | None] | None
@@ -78,10 +78,10 @@ class Member:
         if seen.stored is not None:
             return self.user_sources[seen.stored]
         # The commonest request needs none of the array work, which takes a tenth of its time.
-        visitor = len(seen.users) == 1 and not (seen.users[0] or self.audience.anyone)
-        if visitor and self.audience.history and len(seen.history.items):
+        visitor = len(seen.users) == 1 and not (seen.users[0] or self.inputs.anyone)
+        if visitor and self.inputs.history and len(seen.history.items):
             return np.array([_HISTORY])
-        return self.audience.sources(seen)
+        return self.inputs.sources(seen)
 
     @cached_property
     def _trained_users(self) -> np.ndarray:

@@ -9,14 +9,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from recsys_plugins.console import say, track
+from recsys_plugins.console import logger, track
 from recsys_plugins.core.query import Query
 from recsys_plugins.core.ranking import NO_ITEMS, ItemSets, rows_at_once
 from recsys_plugins.errors import UserError
 from recsys_plugins.pipeline import unsold
 from recsys_plugins.pipeline.answers import Answer, Explanation
 from recsys_plugins.pipeline.batches import ListTables
-from recsys_plugins.pipeline.directory import Directory
 from recsys_plugins.pipeline.explanations import Explainer, exploration_reasons
 from recsys_plugins.pipeline.filters import Caps, Eligible
 from recsys_plugins.pipeline.listing import FALLBACK, Slots, capped, make_lists
@@ -24,6 +23,7 @@ from recsys_plugins.pipeline.members import Member
 from recsys_plugins.pipeline.mixers import Mixer
 from recsys_plugins.pipeline.mixers.context import Statistics
 from recsys_plugins.pipeline.requests import Event, Id, Only, RequestError, RequestReader, Rules, id_text
+from recsys_plugins.pipeline.snapshot import DataSnapshot
 from recsys_plugins.pipeline.sources import Source
 from recsys_plugins.settings import DEFAULT_K
 
@@ -47,7 +47,7 @@ class Pipeline:
     """
 
     name: str
-    directory: Directory
+    snapshot: DataSnapshot
     members: list[Member]
     mixer: Mixer | None
     depth: int
@@ -89,7 +89,7 @@ class Pipeline:
         """
         if user is None and history is None and features is None:
             raise UserError("Give a user (--user), a --history, a --feature, or several of them.")
-        k, reader, rules = self.length(k), RequestReader(self.directory), Rules(exclude, candidates, where, max_per)
+        k, reader, rules = self.length(k), RequestReader(self.snapshot), Rules(exclude, candidates, where, max_per)
         query = reader.query(user, history, features)
         filters, caps = reader.eligible(NO_ITEMS, rules, self.available), reader.caps(rules)
         eligible = reader.for_users(filters, query, ["" if user is None else id_text(user)], only)
@@ -101,9 +101,9 @@ class Pipeline:
             source = min(slots.sources[0].tolist() or [member.sources(query)[0] for member in self._asked])
         source, notes = Source(source), [*_unknown_notes(reader), *self._notes(query, user, bool(features))]
         unknown_items = list(reader.unknown_items)
-        if self.directory.n_unsold:
-            unknown_items += unsold.left_out(self._asked, self.directory, query, reader.candidates)
-            notes += unsold.notes(self._asked, self.directory, query, reader.candidates)
+        if self.snapshot.n_unsold:
+            unknown_items += unsold.left_out(self._asked, self.snapshot, query, reader.candidates)
+            notes += unsold.notes(self._asked, self.snapshot, query, reader.candidates)
         if len(entries) < k:
             notes.append(f"Only {len(entries):,} items are left to recommend.")
         return Answer(self.name, entries, source.label, _BASES[source], unknown_items, notes, reader.unknown_features)
@@ -124,10 +124,10 @@ class Pipeline:
         """
         if not any(member.similarity for member in self.members):
             raise UserError(f"{self.name} has no notion of similar items. Ask a model that learns tastes, like ALS.")
-        k, number, reader = self.length(k), self.directory.item(id_text(item)), RequestReader(self.directory)
+        k, number, reader = self.length(k), self.snapshot.item(id_text(item)), RequestReader(self.snapshot)
         member = next((member for member in self.members if member.knows(number) and member.similarity), None)
         if member is None or (similarity := member.similarity) is None:
-            raise UserError(unsold.cannot_score(self.name, self.directory, [number]))
+            raise UserError(unsold.cannot_score(self.name, self.snapshot, [number]))
 
         def ask(length: int, eligible: Eligible) -> Slots:
             lists = similarity.best(number, length, eligible.within(member.n_items))
@@ -159,20 +159,20 @@ class Pipeline:
 
     def blocks(self, users: Iterable[Id] | None, k: int, rules: Rules) -> Iterator[pa.Table]:
         """The rows of `recommend_all` for a few users at a time, under a progress bar."""
-        directory, reader, k = self.directory, RequestReader(self.directory), self.length(k)
-        user_ids = sorted(directory.user_ids.index) if users is None else reader.user_ids(users)
+        snapshot, reader, k = self.snapshot, RequestReader(self.snapshot), self.length(k)
+        user_ids = sorted(snapshot.user_ids.index) if users is None else reader.user_ids(users)
         filters, caps = reader.eligible(NO_ITEMS, rules, self.available), reader.caps(rules)
         for note in _unknown_notes(reader):
-            say(note)
-        step = 1 if rules.only == "known" else rows_at_once(directory.item_ids.size)
+            logger.info(note)
+        step = 1 if rules.only == "known" else rows_at_once(snapshot.item_ids.size)
         for start in track(range(0, len(user_ids), step), "Lists"):
             block = user_ids[start : start + step]
-            query = directory.query(np.array([directory.user_ids.number(user_id) for user_id in block]))
+            query = snapshot.query(np.array([snapshot.user_ids.number(user_id) for user_id in block]))
             yield self.tables.of(block, self.lists(query, k, reader.for_users(filters, query, block, rules.only), caps))
 
     def set_unavailable(self, items: Iterable[Id]) -> list[str]:
         """Keep these items, and no earlier ones, out of every list. Returns the ids that the catalogue lacks."""
-        reader = RequestReader(self.directory)
+        reader = RequestReader(self.snapshot)
         self.available = reader.eligible(NO_ITEMS, Rules(exclude=items), None).allowed
         return list(reader.unknown_items)
 
@@ -187,21 +187,21 @@ class Pipeline:
     def length(self, k: int) -> int:
         if k < 1:
             raise RequestError("k", f"k must be at least 1, but got {k}.")
-        return min(k, len(self.directory.item_ids))
+        return min(k, len(self.snapshot.item_ids))
 
     def explain(self, query: Query, items: np.ndarray, filler: str) -> list[Explanation]:
         """Why the member named `filler`, or else popularity, lists these item numbers for the query's one user."""
         if member := next((member for member in self._asked if member.name == filler), None):
-            return Explainer(member, self.directory).explain(query, items)
+            return Explainer(member, self.snapshot).explain(query, items)
         return self._asked[0].fallback.reasons(query, items)
 
     def __repr__(self) -> str:
-        users, items = len(self.directory.user_ids), len(self.directory.item_ids)
+        users, items = len(self.snapshot.user_ids), len(self.snapshot.item_ids)
         return f"<{type(self).__name__} {self.name}: {users:,} users, {items:,} items>"
 
     @cached_property
     def tables(self) -> ListTables:
-        return ListTables(self.directory)
+        return ListTables(self.snapshot)
 
     @cached_property
     def _asked(self) -> list[Member]:
@@ -210,13 +210,13 @@ class Pipeline:
 
     @cached_property
     def _statistics(self) -> Statistics:
-        return Statistics(self.directory)
+        return Statistics(self.snapshot)
 
     def _capped(
         self, ask: Callable[[int, Eligible], Slots], k: int, eligible: Eligible, caps: Mapping[str, int]
     ) -> Slots:
-        counts, reach = Caps(self.directory.item_values, caps), self.length(max(k, self.depth))
-        return capped(partial(ask, reach), k, eligible, counts, self.directory.item_ids.size)
+        counts, reach = Caps(self.snapshot.item_values, caps), self.length(max(k, self.depth))
+        return capped(partial(ask, reach), k, eligible, counts, self.snapshot.item_ids.size)
 
     def _can_explore(self, query: Query, caps: Mapping[str, int]) -> bool:
         if self.mixer or not self._asked[0].scorer.can_explore:
@@ -226,7 +226,7 @@ class Pipeline:
         return self._asked[0].sources(query)[0] != Source.POPULARITY
 
     def _explored(self, query: Query, k: int, eligible: Eligible, factor: float, explain: bool) -> list[dict[str, Any]]:
-        (member,), hidden = self._asked, ~eligible.mask(0, self.directory.item_ids.size)
+        (member,), hidden = self._asked, ~eligible.mask(0, self.snapshot.item_ids.size)
         columns = member.scorer.explore(
             member.as_scorer_sees(query), k, factor, np.flatnonzero(hidden[: member.n_items])
         )
@@ -253,7 +253,7 @@ class Pipeline:
         return entries
 
     def _entries(self, items: np.ndarray, scores: np.ndarray) -> list[dict[str, Any]]:
-        labels = self.directory.labels
+        labels = self.snapshot.labels
         return [
             {"item_id": labels[item][0], "title": labels[item][1], "score": score}
             for item, score in zip(items.tolist(), scores.tolist(), strict=True)
@@ -264,9 +264,9 @@ class Pipeline:
         if user is not None and not number:
             yield f"User '{user}' is not in the data."
         for member in self._asked:
-            if query.stored is None and len(query.history.items) and not member.audience.history:
+            if query.stored is None and len(query.history.items) and not member.inputs.history:
                 yield f"{member.name} cannot score a history. 'recsys models' shows which models can."
-            if described and not member.audience.features:
+            if described and not member.inputs.features:
                 yield f"{member.name} cannot use a visitor's features. 'recsys models' shows which models can."
             if number and member.user_sources[number] == Source.POPULARITY.value:
                 yield f"{member.name} was not trained on user '{user}'."

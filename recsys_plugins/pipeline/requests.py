@@ -11,9 +11,9 @@ from recsys_plugins.core.query import Codes, Query
 from recsys_plugins.core.ranking import NO_ITEMS, ItemSets
 from recsys_plugins.data.features import Feature
 from recsys_plugins.errors import UserError, unknown
-from recsys_plugins.pipeline.directory import Directory
 from recsys_plugins.pipeline.events import event_times, in_time_order, once_each, read_event
 from recsys_plugins.pipeline.filters import Eligible, holders
+from recsys_plugins.pipeline.snapshot import DataSnapshot
 
 Id: TypeAlias = str | int
 # An item's id, a pair of an id and a rating, or a mapping with `item_id` and optionally `rating` and `time`.
@@ -42,18 +42,18 @@ class Rules:
 
 
 class RequestReader:
-    """Reads one request, and collects what the directory does not know of it."""
+    """Reads one request, and collects what the snapshot does not know of it."""
 
-    def __init__(self, directory: Directory) -> None:
-        self.directory = directory
+    def __init__(self, snapshot: DataSnapshot) -> None:
+        self.snapshot = snapshot
         self.unknown_items: dict[str, None] = {}  # a set that keeps its order
         self.unknown_features: dict[str, list[str]] = {}
         self.candidates = self._low_rated = NO_ITEMS.indices
 
     def query(self, user: Id | None, history: Iterable[Event] | None, features: Mapping[str, Any] | None) -> Query:
         """The user as stored, or else a visitor, with `history` and `features` added."""
-        number = 0 if user is None else self.directory.user_ids.number(id_text(user))
-        query = self.directory.query(np.array([number]))
+        number = 0 if user is None else self.snapshot.user_ids.number(id_text(user))
+        query = self.snapshot.query(np.array([number]))
         events = _as_list(() if history is None else history)
         if not events and not features:
             return query
@@ -69,7 +69,7 @@ class RequestReader:
         allowed, exclude = available, _as_list(rules.exclude)
         narrowed = rules.candidates is not None or bool(rules.where)
         if narrowed or exclude or len(self._low_rated):
-            size = self.directory.item_ids.size
+            size = self.snapshot.item_ids.size
             allowed = np.ones(size, bool) if available is None else available.copy()
             allowed[self._numbers(exclude)] = allowed[self._low_rated] = False
             if rules.candidates is not None:
@@ -78,27 +78,27 @@ class RequestReader:
             for name, values in (rules.where or {}).items():
                 feature = self._item_feature("where", name)
                 codes = [code for value in _as_list(values) for code in self._encoded(feature, value)]
-                allowed &= holders(self.directory.item_values[feature.name], codes)
+                allowed &= holders(self.snapshot.item_values[feature.name], codes)
         return Eligible(hidden, allowed, exact=narrowed or bool(rules.max_per))
 
     def for_users(self, filters: Eligible, query: Query, user_ids: list[str], only: Only | None) -> Eligible:
         """`filters`, with what must not be listed to the query's users. With only="known" it takes a single user."""
-        directory = self.directory
+        snapshot = self.snapshot
         if only not in (None, *get_args(Only)):
             raise RequestError("only", f"only must be 'new' or 'known', but got {only!r}.")
-        hidden = directory.hidden(query, new_only=only == "new")
-        if directory.exclude_self:
-            selves = np.array([directory.item_ids.number(user_id) for user_id in user_ids])
+        hidden = snapshot.hidden(query, new_only=only == "new")
+        if snapshot.exclude_self:
+            selves = np.array([snapshot.item_ids.number(user_id) for user_id in user_ids])
             hidden = hidden.union(ItemSets(np.arange(len(selves) + 1), selves))
         if only != "known":
             return Eligible(hidden, filters.allowed, filters.exact)
-        if not directory.repeats:
+        if not snapshot.repeats:
             raise RequestError(
                 "only",
                 "This model never lists a user's own items. For one that does, run it with --protocol next-basket "
                 "or --set protocol.repeats=true.",
             )
-        known = np.bincount(query.history.items, minlength=directory.item_ids.size) > 0
+        known = np.bincount(query.history.items, minlength=snapshot.item_ids.size) > 0
         return Eligible(hidden, known if filters.allowed is None else known & filters.allowed, exact=True)
 
     def caps(self, rules: Rules) -> dict[str, int]:
@@ -111,10 +111,10 @@ class RequestReader:
     def _numbers(self, item_ids: Sequence[Id]) -> np.ndarray:
         """Item numbers, with 0 for an unknown id."""
         texts = [item_id if type(item_id) is str else id_text(item_id) for item_id in item_ids]
-        numbers = self.directory.item_ids.numbers(texts)
+        numbers = self.snapshot.item_ids.numbers(texts)
         if not numbers.all():
             for place in np.flatnonzero(numbers == 0):
-                numbers[place] = self.directory.item_ids.number(texts[place])
+                numbers[place] = self.snapshot.item_ids.number(texts[place])
             self.unknown_items |= dict.fromkeys(texts[place] for place in np.flatnonzero(numbers == 0))
         return numbers
 
@@ -124,18 +124,18 @@ class RequestReader:
             if set(map(type, events)) != {str}:
                 events, ratings[:], given = map(list, zip(*map(read_event, events), strict=True))
             timed = len(stored.items) or given.count(None) < len(given)
-            if timed and (data_end := self.directory.last_time) is not None:
+            if timed and (data_end := self.snapshot.last_time) is not None:
                 times = event_times(given, data_end)
         except ValueError as mistake:
             raise RequestError("history", str(mistake)) from None
         items = self._numbers(events)
-        if self.directory.min_rating is not None:
-            low = ratings < self.directory.min_rating
+        if self.snapshot.min_rating is not None:
+            low = ratings < self.snapshot.min_rating
             self._low_rated, items = items[low], items * ~low
         known = items > 0
         history = Histories.single(items[known], ratings[known], None if times is None else times[known])
         history = in_time_order(stored.followed_by(history) if len(stored.items) else history)
-        if not self.directory.repeats:
+        if not self.snapshot.repeats:
             return once_each(history)
         self._low_rated = np.setdiff1d(self._low_rated, history.items) if len(self._low_rated) else self._low_rated
         return history
@@ -143,7 +143,7 @@ class RequestReader:
     def _codes(self, given: Mapping[str, Any]) -> Codes:
         codes = {}
         for name, value in given.items():
-            feature = _named(self.directory.features, name) or _refuse("features", name, self.directory.features)
+            feature = _named(self.snapshot.features, name) or _refuse("features", name, self.snapshot.features)
             if value is not None:
                 codes[feature.name] = np.array([self._encoded(feature, value) or [0]], np.int64)
         return codes
@@ -155,7 +155,7 @@ class RequestReader:
         return codes
 
     def _item_feature(self, argument: str, name: str) -> Feature:
-        if not (features := self.directory.item_features):
+        if not (features := self.snapshot.item_features):
             raise RequestError(
                 argument,
                 f"{argument} needs categorical features of the items, and there are none here. Name them under "

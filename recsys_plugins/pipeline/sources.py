@@ -22,7 +22,7 @@ class Source(IntEnum):
         return self.name.lower()
 
 
-class Audience(Settings):
+class AcceptedInputs(Settings):
     """Whom a model can serve, beside the users that it was trained on."""
 
     history: bool = Field(False, description="Scores any history without retraining.")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from plotly.offline import get_plotlyjs
 
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.errors import UserError
 from recsys_plugins.report.blocks import Block, Blocks, Chart
 from recsys_plugins.report.charts import CONFIG
@@ -78,6 +78,6 @@ def _section(title: str, made: Blocks) -> list[Block]:
         for block in made:
             blocks.append(block)
     except UserError as mistake:
-        say(f"{title}: {mistake}")
+        logger.info(f"{title}: {mistake}")
         blocks.append(str(mistake))
     return blocks

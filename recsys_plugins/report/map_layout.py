@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.errors import UserError, require_extra
 from recsys_plugins.settings import DEFAULT_SEED, Settings
 from recsys_plugins.storage import read_json, write_json
@@ -56,7 +56,7 @@ def _lay_out(run: Run) -> MapLayout:
     items = known[np.argsort(-popularity[known], kind="stable")[:MAX_ITEMS]]
     if len(items) < MIN_ITEMS:
         raise UserError(f"A map needs {MIN_ITEMS} items or more, and {run.model} knows {len(items)}.")
-    say(f"Mapping {len(items):,} items of {run.model}. The first map takes a while, since UMAP compiles.")
+    logger.info(f"Mapping {len(items):,} items of {run.model}. The first map takes a while, since UMAP compiles.")
     return MapLayout(
         items=items.tolist(),
         points=project(vectors[items]).astype(float).round(3).tolist(),

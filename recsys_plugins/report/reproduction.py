@@ -11,11 +11,11 @@ from typing import Any
 from recsys_plugins.errors import UserError
 from recsys_plugins.hybrid.choice import Choice
 from recsys_plugins.hybrid.tuning import DEFAULT_TRIALS, Tuning, tuning_files
+from recsys_plugins.indexing.measurements import IndexBenchmark
 from recsys_plugins.models.settings import SearchSpace
 from recsys_plugins.pipeline.mixers.shares import Shares
 from recsys_plugins.report.commands import changes, cold_start_out, command, out_option, shares_option
 from recsys_plugins.report.view import ExperimentView
-from recsys_plugins.retrieval.measurements import IndexBenchmark
 from recsys_plugins.retrieval.settings import MIN_SIZE
 from recsys_plugins.settings import merge, nest, validate
 from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment, Run

@@ -8,8 +8,8 @@ import pandas as pd
 
 from recsys_plugins.pipeline.answers import Answer, items_frame, items_text
 from recsys_plugins.pipeline.requests import Event, Id
-from recsys_plugins.retrieval import version_1
 from recsys_plugins.retrieval.manifest import open_checked
+from recsys_plugins.retrieval.migrations import version_1, version_2
 from recsys_plugins.retrieval.pipeline_files import load_pipeline
 from recsys_plugins.settings import DEFAULT_K
 
@@ -51,14 +51,16 @@ class Bundle:
         self.manifest = checked.manifest
         if checked.version_1:
             self.pipeline = version_1.load_pipeline(checked.folder, checked.version_1)
+        elif checked.format_version == 2:
+            self.pipeline = load_pipeline(checked.folder, mapped, version_2.upgrade_node)
         else:
             self.pipeline = load_pipeline(checked.folder, mapped)
         self.recommend, self.recommend_all = self.pipeline.recommend, self.pipeline.recommend_all
         self.set_unavailable = self.pipeline.set_unavailable
         # Whatever is built on first use is built now, and not while a client waits.
-        directory = self.pipeline.directory
-        self.for_user(directory.user_ids.text([1])[0])
-        self.for_visitor(directory.item_ids.text([1]))
+        snapshot = self.pipeline.snapshot
+        self.for_user(snapshot.user_ids.text([1])[0])
+        self.for_visitor(snapshot.item_ids.text([1]))
 
     def for_user(
         self,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.data.loading import Source
 from recsys_plugins.data.split import Split
 from recsys_plugins.errors import UserError
@@ -63,7 +63,7 @@ def export(
     with data_folder(Path(target)) as folder:
         live = assemble(run, split, partial(_trained, refit_on=split if refit else None))
         depth = max(depth, live.depth) if live.mixer else depth
-        members, recalls = zip(*(portable(m, live.directory, index, depth) for m in live.members), strict=True)
+        members, recalls = zip(*(portable(m, live.snapshot, index, depth) for m in live.members), strict=True)
         pipeline = replace(live, members=list(members))
         save_pipeline(pipeline, folder)
         manifest = _manifest(pipeline, split, refit, list(map(_member_info, members, saved_members(run)[1], recalls)))
@@ -74,13 +74,13 @@ def export(
 def _trained(run: Run, refit_on: Split | None) -> "TrainedModel":
     from recsys_plugins.workflows.training import refit_on_everything, reopen  # imports torch
 
-    say(f"Refitting {run.model} on all interactions." if refit_on else f"Reading {run.model}.")
+    logger.info(f"Refitting {run.model} on all interactions." if refit_on else f"Reading {run.model}.")
     return refit_on_everything(run, refit_on) if refit_on else reopen(run)
 
 
 def _member_info(member: Member, run: Run, recall: float | None) -> MemberInfo:
     index = member.scorer.items.kind if isinstance(member.scorer, VectorScorer) else None
-    capabilities = Capabilities(**member.audience.model_dump())
+    capabilities = Capabilities(**member.inputs.model_dump())
     return MemberInfo(
         model=member.name,
         run=run.identity,
@@ -92,7 +92,7 @@ def _member_info(member: Member, run: Run, recall: float | None) -> MemberInfo:
 
 
 def _manifest(pipeline: Pipeline, split: Split, refit: bool, members: list[MemberInfo]) -> Manifest:
-    histories = pipeline.directory.histories
+    histories = pipeline.snapshot.histories
     times = histories.times
     return Manifest(
         model=pipeline.name,

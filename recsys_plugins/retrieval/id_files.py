@@ -7,7 +7,7 @@ from typing import Literal
 
 import pyarrow.parquet as pq
 
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.core.ids import Ids
 from recsys_plugins.errors import UserError
 
@@ -31,7 +31,7 @@ def read_ids(path: Path, side: Side, known: Ids) -> list[str]:
                 f"{path} has several values on a line, as in '{ids[0][:80]}'. Give one id on each line, or a table "
                 f"with a column '{side}_id'."
             )
-        say(f"{path} names no known {side}.")
+        logger.info(f"{path} names no known {side}.")
     return ids
 
 

@@ -22,12 +22,12 @@ from recsys_plugins.errors import UserError
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.pipeline.index import IndexKind
 from recsys_plugins.pipeline.sources import Source
+from recsys_plugins.retrieval.migrations.version_1 import upgrade_manifest
 from recsys_plugins.retrieval.settings import MANIFEST
-from recsys_plugins.retrieval.version_1 import upgrade_manifest
 from recsys_plugins.settings import Settings, validate
 from recsys_plugins.storage import fingerprint, reading, without_version, write_json
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _DATA_FOLDER = re.compile(r"^data-[0-9a-f]{12}$")
 _LOCK = ".export.lock"
@@ -80,6 +80,7 @@ class Checked:
 
     manifest: Manifest
     folder: Path
+    format_version: int
     version_1: dict[str, Any] | None
 
 
@@ -118,14 +119,14 @@ def seal(folder: Path, manifest: Manifest) -> None:
 
 
 def open_checked(bundle: Path) -> Checked:
-    contents, version_1 = _read(bundle)
+    contents, format_version, version_1 = _read(bundle)
     folder = bundle / contents.folder
     for name, digest in contents.sha256.items():
         if not (folder / name).is_file():
             raise _damaged(bundle, f"{contents.folder}/{name} is missing")
         if _digest(folder / name) != digest:
             raise _damaged(bundle, f"{contents.folder}/{name} does not match its checksum")
-    return Checked(contents.manifest, folder, version_1)
+    return Checked(contents.manifest, folder, format_version, version_1)
 
 
 def require_room(target: Path) -> None:
@@ -146,7 +147,7 @@ def _remove_unused(bundle: Path) -> None:
             shutil.rmtree(path, ignore_errors=True)
 
 
-def _read(bundle: Path) -> tuple[_Contents, dict[str, Any] | None]:
+def _read(bundle: Path) -> tuple[_Contents, int, dict[str, Any] | None]:
     if not (path := bundle / MANIFEST).is_file():
         raise UserError(f"{bundle} is not a bundle: it has no {MANIFEST}. Make one with: recsys export MODEL --to DIR")
     with reading(path):
@@ -156,7 +157,7 @@ def _read(bundle: Path) -> tuple[_Contents, dict[str, Any] | None]:
         raise _damaged(bundle, f"{MANIFEST} does not match its checksum")
     if version_1 := content["manifest"] if saved["format_version"] == 1 else None:
         content["manifest"] = upgrade_manifest(version_1)
-    return validate(_Contents, content, str(path)), version_1
+    return validate(_Contents, content, str(path)), saved["format_version"], version_1
 
 
 def _current_folder(bundle: Path) -> Path | None:

@@ -13,9 +13,9 @@ import torch
 from recsys_plugins.core.query import Query
 from recsys_plugins.errors import UserError, require_extra
 from recsys_plugins.models.base import TorchEncoder
-from recsys_plugins.pipeline.directory import Directory
 from recsys_plugins.pipeline.members import Member
 from recsys_plugins.pipeline.scorers.onnx_encoder import HISTORY_INPUT, USER_INPUT, OnnxEncoder, feature_input
+from recsys_plugins.pipeline.snapshot import DataSnapshot
 from recsys_plugins.pipeline.sources import Source
 from recsys_plugins.retrieval.calibration import sample
 
@@ -34,12 +34,12 @@ class _Listed(torch.nn.Module):
         return self.tower(*inputs)
 
 
-def to_onnx(member: Member, encoder: TorchEncoder, directory: Directory) -> OnnxEncoder:
+def to_onnx(member: Member, encoder: TorchEncoder, snapshot: DataSnapshot) -> OnnxEncoder:
     require_extra("serving", "onnx", "onnxruntime", "onnxscript")
-    names = [feature.name for feature in directory.features]
+    names = [feature.name for feature in snapshot.features]
     places = [names.index(name) for name in encoder.feature_names]
     # Only a feature with several values has a width that varies, and torch takes a width of 1 for fixed.
-    varying = [False, False, *(bool(directory.features[place].separator) for place in places)]
+    varying = [False, False, *(bool(snapshot.features[place].separator) for place in places)]
     shapes = [(1,), (1, encoder.network.history_length), *((1, 1 + varies) for varies in varying[2:])]
     with _exporting(member.name):
         program = torch.onnx.export(
@@ -54,7 +54,7 @@ def to_onnx(member: Member, encoder: TorchEncoder, directory: Directory) -> Onnx
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()
     converted = OnnxEncoder(program.model_proto.SerializeToString(), names)
-    for query in _checked_queries(member, directory):
+    for query in _checked_queries(member, snapshot):
         own = encoder.vectors(query)
         if not np.linalg.norm(converted.vectors(query) - own) <= _TOLERANCE * np.linalg.norm(own):
             raise UserError(
@@ -64,11 +64,11 @@ def to_onnx(member: Member, encoder: TorchEncoder, directory: Directory) -> Onnx
     return converted
 
 
-def _checked_queries(member: Member, directory: Directory) -> Iterator[Query]:
+def _checked_queries(member: Member, snapshot: DataSnapshot) -> Iterator[Query]:
     """Some users as themselves and as visitors: with everything, with features alone, and with one item alone."""
-    nobody = directory.query(np.zeros(1, np.int64))
-    for user in sample(np.arange(1, directory.user_ids.size), _USERS_CHECKED):
-        known = replace(member.as_scorer_sees(directory.query(np.array([user]))), stored=None)
+    nobody = snapshot.query(np.zeros(1, np.int64))
+    for user in sample(np.arange(1, snapshot.user_ids.size), _USERS_CHECKED):
+        known = replace(member.as_scorer_sees(snapshot.query(np.array([user]))), stored=None)
         first_item = known.history.between(np.array([0]), np.array([1]))
         visitors = [(known.history, known.features), (nobody.history, known.features), (first_item, nobody.features)]
         for query in (known, *(Query(nobody.users, *facts) for facts in visitors)):

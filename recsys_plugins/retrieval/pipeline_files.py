@@ -1,13 +1,14 @@
 """A pipeline on disk: a JSON tree of its parts, with arrays in safetensors, ids in Parquet and graphs in ONNX.
 
-The names of these classes and of their fields are the format. Renaming one needs a migration, and a new field needs a
-default.
+The tags in `_CLASSES` and the names of the classes' fields are the format. Renaming a field needs a migration, and a
+new field needs a default.
 """
 
 import json
+from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
@@ -22,9 +23,8 @@ from recsys_plugins.data.features import Feature
 from recsys_plugins.models.bayesian_pmf.scorer import BayesianScorer
 from recsys_plugins.models.bayesian_pmf.settings import BayesianSettings
 from recsys_plugins.models.capabilities import Capabilities
-from recsys_plugins.pipeline.directory import Directory
 from recsys_plugins.pipeline.members import Member
-from recsys_plugins.pipeline.mixers import Mixer
+from recsys_plugins.pipeline.mixers import MIXERS
 from recsys_plugins.pipeline.recommending import Pipeline
 from recsys_plugins.pipeline.scorers.baselines import Popularity, Shuffled
 from recsys_plugins.pipeline.scorers.history_sum import HistorySum
@@ -36,29 +36,50 @@ from recsys_plugins.pipeline.scorers.stored_lists import StoredLists
 from recsys_plugins.pipeline.scorers.user_neighbours import UserNeighbourScorer
 from recsys_plugins.pipeline.scorers.vectors import ItemVectors, VectorScorer
 from recsys_plugins.pipeline.similarity import InteractionSimilarity, MatrixSimilarity, VectorSimilarity
+from recsys_plugins.pipeline.snapshot import DataSnapshot
+
+Node = dict[str, Any]
 
 TREE = "pipeline.json"
 ARRAYS = "arrays.safetensors"
 
-# All that a bundle can hold. Loading builds nothing else.
+# Every class that a bundle can hold, by the tag under which it is saved. A tag never changes, even if its class is
+# renamed. Loading builds no other class.
 _CLASSES: dict[str, Any] = {
-    cls.__name__: cls
-    for cls in (
-        *(Pipeline, Directory, Member, Capabilities, Feature, Histories, ItemSets, Lists),
-        *(VectorScorer, ItemVectors, OnnxEncoder, Ridge, HistorySum),
-        *(ItemMatrixScorer, UserNeighbourScorer, HistoryWeights),
-        *(BayesianScorer, BayesianSettings),
-        *(StoredLists, Popularity, Shuffled, Repurchases),
-        *(VectorSimilarity, MatrixSimilarity, InteractionSimilarity),
-        *get_args(get_args(Mixer)[0]),
-    )
+    "Pipeline": Pipeline,
+    "Directory": DataSnapshot,
+    "Member": Member,
+    "Capabilities": Capabilities,
+    "Feature": Feature,
+    "Histories": Histories,
+    "ItemSets": ItemSets,
+    "Lists": Lists,
+    "VectorScorer": VectorScorer,
+    "ItemVectors": ItemVectors,
+    "OnnxEncoder": OnnxEncoder,
+    "Ridge": Ridge,
+    "HistorySum": HistorySum,
+    "ItemMatrixScorer": ItemMatrixScorer,
+    "UserNeighbourScorer": UserNeighbourScorer,
+    "HistoryWeights": HistoryWeights,
+    "BayesianScorer": BayesianScorer,
+    "BayesianSettings": BayesianSettings,
+    "StoredLists": StoredLists,
+    "Popularity": Popularity,
+    "Shuffled": Shuffled,
+    "Repurchases": Repurchases,
+    "VectorSimilarity": VectorSimilarity,
+    "MatrixSimilarity": MatrixSimilarity,
+    "InteractionSimilarity": InteractionSimilarity,
+    **MIXERS,
 }
+_TAGS = {cls: tag for tag, cls in _CLASSES.items()}
 _CSR_PARTS = ("data", "indices", "indptr")
 
 
 def can_hold(part: object) -> bool:
     """False for a plugin's own subclass, whose code a server would lack."""
-    return _CLASSES.get(type(part).__name__) is type(part)
+    return type(part) in _TAGS
 
 
 def save_pipeline(pipeline: Pipeline, folder: Path) -> None:
@@ -81,10 +102,10 @@ def save_pipeline(pipeline: Pipeline, folder: Path) -> None:
             value.save(folder / f"{name}.parquet")
             return {"type": "ids", "name": f"{name}.parquet"}
         if isinstance(value, BaseModel):
-            return {"type": type(value).__name__, "settings": value.model_dump(mode="json")}
+            return {"type": _TAGS[type(value)], "settings": value.model_dump(mode="json")}
         if is_dataclass(value):
             own = {field.name: encode(getattr(value, field.name), f"{name}.{field.name}") for field in fields(value)}
-            return {"type": type(value).__name__, "fields": own}
+            return {"type": _TAGS[type(value)], "fields": own}
         if isinstance(value, dict):  # named by place, since a key may be any text of the user's
             return {"type": "dict", "items": {k: encode(v, f"{name}.{at}") for at, (k, v) in enumerate(value.items())}}
         if isinstance(value, list):
@@ -99,7 +120,7 @@ def save_pipeline(pipeline: Pipeline, folder: Path) -> None:
     (folder / ARRAYS).chmod((folder / TREE).stat().st_mode)
 
 
-def load_pipeline(folder: Path, mapped: bool = False) -> Pipeline:
+def load_pipeline(folder: Path, mapped: bool = False, migrate: Callable[[Node], Node] = dict) -> Pipeline:
     """With `mapped`, arrays stay in their file, so that processes share them. It must then not be changed."""
     arrays = _mapped_arrays(folder / ARRAYS) if mapped else load_file(folder / ARRAYS)
 
@@ -125,7 +146,7 @@ def load_pipeline(folder: Path, mapped: bool = False) -> Pipeline:
                 return _CLASSES[name](**{key: decode(value) for key, value in own.items()})
         return node
 
-    return decode(json.loads((folder / TREE).read_bytes()))
+    return decode(json.loads((folder / TREE).read_bytes(), object_hook=migrate))
 
 
 def _mapped_arrays(path: Path) -> dict[str, np.ndarray]:

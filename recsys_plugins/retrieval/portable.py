@@ -5,18 +5,18 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from recsys_plugins.console import say, track
+from recsys_plugins.console import logger, track
 from recsys_plugins.core.lists import Lists
 from recsys_plugins.core.ranking import rows_at_once
 from recsys_plugins.errors import UserError
 from recsys_plugins.models.base import TorchEncoder, require_finite
-from recsys_plugins.pipeline.directory import Directory
 from recsys_plugins.pipeline.filters import Eligible
 from recsys_plugins.pipeline.members import Member
 from recsys_plugins.pipeline.scorers.base import Scorer
 from recsys_plugins.pipeline.scorers.stored_lists import StoredLists
 from recsys_plugins.pipeline.scorers.vectors import Encoder, ItemVectors, VectorScorer
 from recsys_plugins.pipeline.similarity import Similarity, VectorSimilarity
+from recsys_plugins.pipeline.snapshot import DataSnapshot
 from recsys_plugins.pipeline.sources import Source
 from recsys_plugins.retrieval.calibration import PROBES, Probe, indexed, sample
 from recsys_plugins.retrieval.onnx_export import to_onnx
@@ -26,10 +26,10 @@ from recsys_plugins.retrieval.settings import IndexChoice
 
 @dataclass(frozen=True, eq=False)
 class StoredUsers:
-    """What a member can say of the directory's users ahead of any request."""
+    """What a member can say of the snapshot's users ahead of any request."""
 
     member: Member
-    directory: Directory
+    snapshot: DataSnapshot
 
     @property
     def served(self) -> np.ndarray:
@@ -39,62 +39,62 @@ class StoredUsers:
         """By user number, filled for `users`."""
         scorer = self.member.scorer
         assert isinstance(scorer, VectorScorer)
-        table = np.zeros((self.directory.user_ids.size, scorer.items.vectors.shape[1]), np.float32)
+        table = np.zeros((self.snapshot.user_ids.size, scorer.items.vectors.shape[1]), np.float32)
         for block in self._blocks(users):
-            table[block] = scorer.vectors(self.member.as_scorer_sees(self.directory.query(block)))
+            table[block] = scorer.vectors(self.member.as_scorer_sees(self.snapshot.query(block)))
         return require_finite(table)
 
     def probes(self, count: int = PROBES) -> list[Probe]:
         users = sample(self.served, count)
-        vectors, hidden = self.vectors(users), self.directory.hidden(self.directory.query(users))
+        vectors, hidden = self.vectors(users), self.snapshot.hidden(self.snapshot.query(users))
         return [Probe(vectors[user].copy(), hidden.row(row)) for row, user in enumerate(users)]
 
     def lists(self, depth: int) -> Lists:
         """By user number."""
-        depth = min(depth, len(self.directory.item_ids))
-        lists = Lists.empty(self.directory.user_ids.size, depth)
+        depth = min(depth, len(self.snapshot.item_ids))
+        lists = Lists.empty(self.snapshot.user_ids.size, depth)
         for block in track(self._blocks(self.served), "Lists"):
-            query = self.directory.query(block)
-            best = self.member.best(query, depth, Eligible(self.directory.hidden(query)))[0].resized(depth)
+            query = self.snapshot.query(block)
+            best = self.member.best(query, depth, Eligible(self.snapshot.hidden(query)))[0].resized(depth)
             lists.items[block], lists.scores[block] = best.items, best.scores
         return lists
 
     def _blocks(self, users: np.ndarray) -> list[np.ndarray]:
-        step = rows_at_once(self.directory.item_ids.size)
+        step = rows_at_once(self.snapshot.item_ids.size)
         return [users[start : start + step] for start in range(0, len(users), step)]
 
 
-def portable(member: Member, directory: Directory, index: IndexChoice, depth: int) -> tuple[Member, float | None]:
+def portable(member: Member, snapshot: DataSnapshot, index: IndexChoice, depth: int) -> tuple[Member, float | None]:
     """The member as a bundle holds it, and the recall of its index if it has one. Says what it loses."""
-    users, recall = StoredUsers(member, directory), None
+    users, recall = StoredUsers(member, snapshot), None
     scorer: Scorer = member.scorer
     if not can_hold(scorer):
         scorer, visitors = StoredLists(users.lists(depth)), False
-        say(
+        logger.info(
             f"{member.name} exports no scorer, so the bundle stores each known user's best {depth} items. Other "
             "candidates then come in order of popularity. docs/plugins.md shows how a model exports itself."
         )
     elif isinstance(scorer, VectorScorer):
         items, recall = indexed(scorer.items.vectors, users.probes, index)
-        scorer = VectorScorer(items, _encoder(member, scorer.encoder, directory), users.vectors(users.served))
+        scorer = VectorScorer(items, _encoder(member, scorer.encoder, snapshot), users.vectors(users.served))
         visitors = scorer.encoder is not None
     else:
         visitors = True
-    audience = member.audience
-    if not visitors and (audience.history or audience.features):
-        say(f"In a bundle, {member.name} serves known users only. It offers visitors the popular items.")
-        audience = audience.model_copy(update={"history": False, "features": False})
-    return replace(member, scorer=scorer, audience=audience, measure=_similarity(member, scorer, index)), recall
+    inputs = member.inputs
+    if not visitors and (inputs.history or inputs.features):
+        logger.info(f"In a bundle, {member.name} serves known users only. It offers visitors the popular items.")
+        inputs = inputs.model_copy(update={"history": False, "features": False})
+    return replace(member, scorer=scorer, inputs=inputs, measure=_similarity(member, scorer, index)), recall
 
 
-def _encoder(member: Member, encoder: Encoder | None, directory: Directory) -> Encoder | None:
+def _encoder(member: Member, encoder: Encoder | None, snapshot: DataSnapshot) -> Encoder | None:
     if isinstance(encoder, TorchEncoder) and encoder.network is not None:
         try:
-            return to_onnx(member, encoder, directory)
+            return to_onnx(member, encoder, snapshot)
         except UserError as error:
             if not getattr(encoder.network, "optional", False) or find_spec("onnxscript") is None:
                 raise
-            say(str(error))
+            logger.info(str(error))
     return encoder if can_hold(encoder) else None
 
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Self
 
 from recsys_plugins.data.split import Split
 from recsys_plugins.hybrid.choice import saved_members
-from recsys_plugins.pipeline.directory import Directory
 from recsys_plugins.pipeline.recommending import Pipeline
+from recsys_plugins.pipeline.snapshot import DataSnapshot
 from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment, Run
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def assemble(run: Run, split: Split, train: Callable[[Run], "TrainedModel"]) -> 
     from recsys_plugins.models.exporting import as_member  # these import torch
     from recsys_plugins.models.unsold import with_unsold
 
-    (mixer, runs), directory = saved_members(run), Directory.of(split, with_unsold=True)
+    (mixer, runs), snapshot = saved_members(run), DataSnapshot.of(split, with_unsold=True)
     models = ((member.model, train(member)) for member in runs)
-    members = [with_unsold(as_member(name, model, directory), model, split.unsold) for name, model in models]
-    return Pipeline(run.model, directory, members, mixer, split.protocol.list_depth)
+    members = [with_unsold(as_member(name, model, snapshot), model, split.unsold) for name, model in models]
+    return Pipeline(run.model, snapshot, members, mixer, split.protocol.list_depth)

@@ -100,7 +100,7 @@ def create_app(served: Served, api_key: str | None = None, local_names_only: boo
         return RedirectResponse("docs")
 
     schema = app.openapi()
-    app.openapi = lambda: with_examples(schema, served.bundle.pipeline.directory)  # type: ignore[method-assign]
+    app.openapi = lambda: with_examples(schema, served.bundle.pipeline.snapshot)  # type: ignore[method-assign]
     app.exception_handler(RequestValidationError)(_invalid)
     app.exception_handler(Refused)(_refused)
     app.exception_handler(400)(_unreadable)

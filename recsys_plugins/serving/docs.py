@@ -3,15 +3,15 @@
 from copy import deepcopy
 from typing import Any
 
-from recsys_plugins.pipeline.directory import Directory
+from recsys_plugins.pipeline.snapshot import DataSnapshot
 from recsys_plugins.settings import DEFAULT_K
 
 _NO_ONE = "a-new-user"
 
 
-def with_examples(schema: dict[str, Any], directory: Directory) -> dict[str, Any]:
+def with_examples(schema: dict[str, Any], snapshot: DataSnapshot) -> dict[str, Any]:
     """A copy of the OpenAPI document."""
-    schema, items = deepcopy(schema), directory.item_ids.index[:2].tolist()
+    schema, items = deepcopy(schema), snapshot.item_ids.index[:2].tolist()
     request = {"history": items, "k": DEFAULT_K}
     bodies = {"RecommendRequest": request, "BatchRequest": {"requests": [request, {"user_id": _NO_ONE}]}}
     for name, body in bodies.items():

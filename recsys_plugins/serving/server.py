@@ -20,7 +20,7 @@ from starlette.types import ASGIApp
 from threadpoolctl import threadpool_limits
 from uvicorn.protocols.http.auto import AutoHTTPProtocol
 
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.errors import UserError
 from recsys_plugins.listening import Exposure, listen, url_of
 from recsys_plugins.serving.api import create_app
@@ -51,7 +51,7 @@ def serve(
     with listen(host, port) as listener:
         local_names_only = not api_key and exposure.local_names_only(listener, "Set RECSYS_API_KEY to ask for a key")
         url = url_of(listener)
-        say(f"Serving {served.bundle.manifest.model} on {url} (docs at {url}/docs). Stop with Ctrl+C.")
+        logger.info(f"Serving {served.bundle.manifest.model} on {url} (docs at {url}/docs). Stop with Ctrl+C.")
         if workers == 1:
             return _serve(served, listener, api_key, local_names_only)
         del served  # it only showed that the workers will be able to start
@@ -135,6 +135,6 @@ def _work(
     try:
         _serve(Served(bundle, unavailable, mapped=True), listener, api_key, local_names_only)
     except UserError as mistake:
-        say(f"A worker could not start: {mistake}")
+        logger.info(f"A worker could not start: {mistake}")
     except KeyboardInterrupt:
         pass

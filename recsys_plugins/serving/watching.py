@@ -7,7 +7,7 @@ from pathlib import Path
 from threading import Thread
 from time import sleep
 
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.errors import UserError
 from recsys_plugins.retrieval.bundle import Bundle
 from recsys_plugins.retrieval.id_files import read_ids
@@ -66,7 +66,7 @@ class Served:
         except Exception as error:  # whatever is wrong with the new files, serving goes on
             if part not in self.faults:
                 reason = error if isinstance(error, UserError) else f"{type(error).__name__}: {error}."
-                say(f"{reason} What was read before stays in use.")
+                logger.info(f"{reason} What was read before stays in use.")
             self.faults |= {part}
         else:
             self.faults -= {part}
@@ -76,11 +76,11 @@ class Served:
         bundle.set_unavailable(self._unavailable_ids)
         self.bundle, self._bundle_stamp = bundle, self._bundle_stamp[:1]
         gc.freeze()  # as at the start
-        say(f"Now serving {bundle.manifest.model}, exported {bundle.manifest.exported}.")
+        logger.info(f"Now serving {bundle.manifest.model}, exported {bundle.manifest.exported}.")
 
     def _read_unavailable(self) -> None:
         if self._unavailable:
-            self._unavailable_ids = read_ids(self._unavailable, "item", self.bundle.pipeline.directory.item_ids)
+            self._unavailable_ids = read_ids(self._unavailable, "item", self.bundle.pipeline.snapshot.item_ids)
             self.bundle.set_unavailable(self._unavailable_ids)
 
     def _stamp_of_bundle(self) -> Stamp:

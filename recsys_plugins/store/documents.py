@@ -7,18 +7,21 @@ from typing import Any
 
 from recsys_plugins.storage import reading, without_version, write_json
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 Document = dict[str, Any]
+Migration = Callable[[Document], Document]
 
 
 def write_document(path: Path, content: Mapping[str, Any]) -> None:
     write_json(path, content, FORMAT_VERSION)
 
 
-def read_document(path: Path, from_version_1: Callable[[Document], Document] = dict) -> Document:
-    """A file's content in today's format. `from_version_1` is needed where the file differed in that version."""
+def read_document(path: Path, from_version_1: Migration = dict, from_version_2: Migration = dict) -> Document:
+    """Return a file's content in today's format. Each migration converts the content to the next version."""
     with reading(path):
         saved = json.loads(path.read_bytes())
     content = without_version(saved, FORMAT_VERSION, path)
-    return from_version_1(content) if saved["format_version"] == 1 else content
+    for migrate in (from_version_1, from_version_2)[max(saved["format_version"], 1) - 1 :]:
+        content = migrate(content)
+    return content

@@ -14,7 +14,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.core.lists import Lists
 from recsys_plugins.data.split import Split, StageName
 from recsys_plugins.errors import UserError, unknown
@@ -199,7 +199,7 @@ class Experiment:
             cause = f"The last run, on {dataset}, has no results: it failed or is still running."
             if strict:
                 raise UserError(f"{cause} Run it again, or take the older results with --experiment {path}")
-            say(f"Warning: {cause} What follows is from the older experiment {path.name}.")
+            logger.info(f"Warning: {cause} What follows is from the older experiment {path.name}.")
         return cls(path)
 
     @cached_property

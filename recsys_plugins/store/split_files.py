@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.core.ids import Ids, read_rows, write_rows
 from recsys_plugins.data.features import FeatureColumns, FeatureTable
 from recsys_plugins.data.split import PARTS, STAGES, Split, SplitInfo
@@ -55,7 +55,7 @@ def repair_split(split: Split, folder: Path) -> None:
     try:
         _require_whole(folder, _read_description(folder).checksums)
     except UserError:
-        say(f"Repairing {folder}.")
+        logger.info(f"Repairing {folder}.")
         folder.mkdir(exist_ok=True)
         with TemporaryDirectory(prefix=".draft-", dir=folder.parent) as drafts:
             save_split(split, draft := Path(drafts) / "split")

@@ -13,19 +13,19 @@ from recsys_plugins.data.protocols import load_protocol
 from recsys_plugins.data.split import STAGES, Split
 from recsys_plugins.data.splitting.making import make_split
 from recsys_plugins.evaluation.metrics import per_user
+from recsys_plugins.execution.job import Job
 from recsys_plugins.models.base import Embeddings, Plugin, Ratings, Scoring
 from recsys_plugins.models.fitting import Recipe
 from recsys_plugins.models.registry import find_model
 from recsys_plugins.models.trained import TrainedModel
-from recsys_plugins.pipeline.directory import Directory
 from recsys_plugins.pipeline.requests import RequestReader
+from recsys_plugins.pipeline.snapshot import DataSnapshot
 from recsys_plugins.settings import DEFAULT_K, DEFAULT_SEED, validate
 from recsys_plugins.store.experiment import Experiment
 from recsys_plugins.store.records import RunOutput
 from recsys_plugins.testing.planted import planted_data
 from recsys_plugins.testing.serving import check_serving
 from recsys_plugins.testing.stock import run_in_stock
-from recsys_plugins.workflows.jobs import Job
 from recsys_plugins.workflows.training import train_and_test
 
 _ROUNDING = 1e-4
@@ -84,7 +84,7 @@ class ModelContract:
         assert _close(scorer.scores(query)[:, 1:], alone[:, 1:]), "A user's scores depend on the other users asked."
 
     def test_what_it_declares_is_true(self, tmp_path: Path) -> None:
-        scorer, reader = self._reopened(tmp_path), RequestReader(Directory.of(_planted_split()))
+        scorer, reader = self._reopened(tmp_path), RequestReader(DataSnapshot.of(_planted_split()))
         model, can, user = scorer.model, scorer.capabilities, reader.query("u0", None, None)
         assert not can.embeddings or isinstance(model, Embeddings), "The capability 'embeddings' needs Embeddings."
         assert not can.ratings or isinstance(model, Ratings), "The capability 'ratings' needs the base class Ratings."

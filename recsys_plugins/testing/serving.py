@@ -32,7 +32,7 @@ def check_serving(run: Run, folder: Path) -> None:
     split, saved = run.experiment.split, run.lists("test")
     stage = split.stage("test")
     pairs = zip(recommender.members, bundle.members, strict=True)
-    serves_visitors = all(live.audience == exported.audience for live, exported in pairs)
+    serves_visitors = all(live.inputs == exported.inputs for live, exported in pairs)
     # A stored list was made without the user's held-out items, so it can be compared only with the live one.
     stored = any(isinstance(member.scorer, StoredLists) for member in bundle.members)
     for user in stage.users[:_USERS_CHECKED]:
@@ -56,14 +56,14 @@ def check_serving(run: Run, folder: Path) -> None:
 def _asked_at_test(pipeline: Pipeline, run: Run, user_id: str) -> Answer:
     """The user's list when the pipeline knows only what test did."""
     history = run.experiment.split.stage("test").history
-    directory = replace(pipeline.directory, histories=history)
-    earlier = Pipeline(pipeline.name, directory, pipeline.members, pipeline.mixer, pipeline.depth)
+    snapshot = replace(pipeline.snapshot, histories=history)
+    earlier = Pipeline(pipeline.name, snapshot, pipeline.members, pipeline.mixer, pipeline.depth)
     # With an event that changes nothing, a vector is worked out anew and not read from the export.
     return earlier.recommend(user_id, history=[""])
 
 
 def _found(answer: Answer, pipeline: Pipeline) -> Found:
-    items = pipeline.directory.item_ids.numbers([item["item_id"] for item in answer.items])
+    items = pipeline.snapshot.item_ids.numbers([item["item_id"] for item in answer.items])
     return items, np.array([item["score"] for item in answer.items])
 
 

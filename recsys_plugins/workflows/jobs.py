@@ -1,12 +1,11 @@
 """From what the user asked for to checked jobs and a stored split."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.data.dataset import Data
 from recsys_plugins.data.loading import DEFAULT_DATASET, Source, load_data
 from recsys_plugins.data.protocols import DEFAULT_PROTOCOL, PRESETS, load_protocol
@@ -14,8 +13,9 @@ from recsys_plugins.data.split import Split
 from recsys_plugins.data.splitting.making import make_split, require_all_stages
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.evaluation.fallback import with_chosen_fallback
-from recsys_plugins.models.code import own_digest
-from recsys_plugins.settings import DEFAULT_SEED, MAX_SEED, merge, nest, read_yaml, validate
+from recsys_plugins.execution.job import Job
+from recsys_plugins.models.code import training_code_digest
+from recsys_plugins.settings import DEFAULT_SEED, MAX_SEED, merge, nest, read_yaml
 from recsys_plugins.storage import fingerprint
 from recsys_plugins.store.attempts import begin_attempt, end_attempt
 from recsys_plugins.store.experiment import Experiment, experiments_in
@@ -29,42 +29,17 @@ if TYPE_CHECKING:
 # A model's name, `path/to/file.py:Class`, or its class.
 Model = str | type[Any]
 # The dataset, protocol, settings, seed and configs, with nothing left open.
-Settled = tuple[Source, str | Path, Mapping[str, Any], int, Sequence[Path | str]]
+ResolvedRequest = tuple[Source, str | Path, Mapping[str, Any], int, Sequence[Path | str]]
 
 MAX_JOBS = 10_000
 _DATA_SCOPES = ("dataset", "protocol")
-
-
-@dataclass(frozen=True)
-class Job:
-    """One training, in plain values. `settings` is complete, so no file can change it later."""
-
-    model: str
-    source: str
-    settings: dict[str, Any]
-    seed: int
-    code: dict[str, str] | None = None  # of an outside plugin: the digest of each of its files
-    implementation: str = ""  # a digest of all code that decides the result, libraries' versions included
-
-    def setting(self, key: str) -> Any:
-        """The value of a key such as `clip_grad_norm.max_norm`, or None if its parent is off."""
-        value: Any = self.settings
-        for part in key.split("."):
-            value = value and value.get(part)
-        return value
-
-    def with_settings(self, changes: Mapping[str, Any]) -> "Job":
-        from recsys_plugins.models.registry import find_model  # imports torch
-
-        settings = validate(find_model(self.source).schema, merge(self.settings, nest(changes)), self.model)
-        return replace(self, settings=settings.model_dump(mode="json", by_alias=True))
 
 
 def describe_values(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{key}={value}" for key, value in values.items())
 
 
-def own_key(model: str, key: str) -> str:
+def model_setting_key(model: str, key: str) -> str:
     """A setting of one model, which may be named with or without the model's prefix."""
     scope, dot, rest = key.partition(".")
     if dot and scope.lower() in _DATA_SCOPES:
@@ -100,7 +75,7 @@ def plan_jobs(
             raise unknown("prefix of a setting", scope, [*_DATA_SCOPES, *(s.name for s in specs), *model_names()])
         idle = find_model(scope)
         idle.settings(by_scope[scope])
-        say(f"The settings for {idle.name} are not used, since it is not among the models to run.")
+        logger.info(f"The settings for {idle.name} are not used, since it is not among the models to run.")
     return [_job(spec, by_scope.get(spec.name.lower(), {}), seed) for spec in specs]
 
 
@@ -114,7 +89,7 @@ def _job(spec: "ModelSpec", overrides: Mapping[str, Any], seed: int) -> Job:
     _name_settings_files(spec)
     settings = spec.settings(overrides).model_dump(mode="json", by_alias=True)
     code = spec.code.digests if spec.code else None
-    implementation = fingerprint(code, spec.token, own_digest(), library_versions())
+    implementation = fingerprint(code, spec.token, training_code_digest(), library_versions())
     return Job(spec.name, spec.source, settings, seed, code, implementation)
 
 
@@ -123,12 +98,12 @@ def _name_settings_files(spec: "ModelSpec") -> None:
     from recsys_plugins.models.registry import MODEL_CONFIGS, model_names  # imports torch
 
     if read := spec.settings_file():
-        say(f"Read {spec.name}'s settings from {read}.")
+        logger.info(f"Read {spec.name}'s settings from {read}.")
     others = {name.lower() for name in model_names()} - {spec.name.lower()}
     for file in sorted([*MODEL_CONFIGS.glob("*.*"), *MODEL_CONFIGS.parent.glob("*.y*ml")]):
         name = file.name.lower().partition(".")[0]
         if file != read and name not in others and get_close_matches(name, [spec.name.lower()], cutoff=0.8):
-            say(f"{file} is not read. {spec.name}'s settings belong in {MODEL_CONFIGS / spec.name}.yaml.")
+            logger.info(f"{file} is not read. {spec.name}'s settings belong in {MODEL_CONFIGS / spec.name}.yaml.")
 
 
 def _read_configs(files: Sequence[Path | str], models: list[str]) -> dict[str, Any]:
@@ -144,7 +119,7 @@ def _read_configs(files: Sequence[Path | str], models: list[str]) -> dict[str, A
                 raise UserError(f"{file} is not named after one of the models to run. Call it <Model>.yaml.")
             model = models[0]
         by_model = merge(by_model, {model: read_yaml(file)})
-        say(f"Read settings from {file}.")
+        logger.info(f"Read settings from {file}.")
     return by_model
 
 
@@ -155,7 +130,7 @@ def split_dataset(
     by_scope = scopes(settings)
     rules = load_protocol(protocol, by_scope.get("protocol", {}))
     if str(protocol).lower() not in PRESETS:
-        say(f"Read the protocol from {protocol}.")
+        logger.info(f"Read the protocol from {protocol}.")
     return with_chosen_fallback(make_split(data or load_data(dataset, by_scope.get("dataset", {})), rules))
 
 
@@ -170,23 +145,25 @@ def prepare_experiment(
     save_origin(experiment, dataset, scopes(settings).get("dataset", {}))
     summary = split.info.summary
     dropped = "".join(f"; dropped {rows:,} rows: {reason}" for reason, rows in summary.dropped.items())
-    say(f"{summary.interactions:,} interactions of {summary.users:,} users with {summary.items:,} items{dropped}.")
-    say(f"Experiment: {experiment.path}")
+    logger.info(
+        f"{summary.interactions:,} interactions of {summary.users:,} users with {summary.items:,} items{dropped}."
+    )
+    logger.info(f"Experiment: {experiment.path}")
     return experiment
 
 
-def settle_as_attempt(models: Sequence[Model], request: Request, out: Path | str) -> Settled:
-    """`settle` for a command whose runs later commands go on from, so that they notice if it fails."""
-    begin_attempt(out, request.dataset)  # first, since a faulty RecBole file fails in `settle`
-    settled = settle(models, request)
-    begin_attempt(out, settled[0])  # again, now that the dataset has a name
-    return settled
+def resolve_and_mark_started(models: Sequence[Model], request: Request, out: Path | str) -> ResolvedRequest:
+    """`resolve_request` for a command whose runs later commands go on from, so that they notice if it fails."""
+    begin_attempt(out, request.dataset)  # first, since a faulty RecBole file fails in `resolve_request`
+    resolved = resolve_request(models, request)
+    begin_attempt(out, resolved[0])  # again, now that the dataset has a name
+    return resolved
 
 
-def settle(models: Sequence[Model], request: Request) -> Settled:
+def resolve_request(models: Sequence[Model], request: Request) -> ResolvedRequest:
     """The request, completed by RecBole's files among its configs and then by the defaults."""
     if request.configs:
-        from recsys_plugins.workflows.recbole_yaml.files import with_recbole_files  # imports torch
+        from recsys_plugins.workflows.recbole_files import with_recbole_files  # imports torch
 
         request = with_recbole_files(request, models)
     return (

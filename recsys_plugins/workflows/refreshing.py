@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.core.ids import Ids
 from recsys_plugins.data.loading import Source, describe_source, is_table, load_data
 from recsys_plugins.data.reading.spec import Format
@@ -35,7 +35,9 @@ def newer_split(experiment: Experiment, dataset: Source, settings: Mapping[str, 
     newer = replace(newer, info=newer.info.model_copy(update=evaluated.info.model_dump(include={"fallback_half_life"})))
     _require_related(newer, evaluated)
     summary = newer.info.summary
-    say(f"{data.name}: {summary.interactions:,} interactions of {summary.users:,} users with {summary.items:,} items.")
+    logger.info(
+        f"{data.name}: {summary.interactions:,} interactions of {summary.users:,} users with {summary.items:,} items."
+    )
     return newer
 
 
@@ -52,7 +54,7 @@ def _inherited(experiment: Experiment, dataset: Source) -> dict[str, Any]:
                 f"The evaluated data was read as {source} describes, which is not found from here. Run this where "
                 "that command ran, or give --dataset a dataset YAML that names the newer files."
             ) from None
-        say(f"Reading it as {source} describes, with these interactions in place of its own.")
+        logger.info(f"Reading it as {source} describes, with these interactions in place of its own.")
         if Path(str(dataset)).suffix != Path(str(described["interactions"])).suffix:
             described = {key: value for key, value in described.items() if key not in Format.model_fields}
         keys = merge(described, keys)

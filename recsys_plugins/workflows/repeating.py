@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
+from recsys_plugins.execution.job import Job
+from recsys_plugins.execution.tasks import Execute, Failure
+from recsys_plugins.execution.tracking import Tracker
 from recsys_plugins.store.experiment import Experiment, Run
 from recsys_plugins.store.records import RunOutput
-from recsys_plugins.workflows.jobs import Job
-from recsys_plugins.workflows.tasks import Execute, Failure
-from recsys_plugins.workflows.tracking import Tracker
 
 
 @dataclass(eq=False)
@@ -55,12 +55,12 @@ class Repeats:
             self._fail(seed, f"It could not be saved in {experiment.path}: {error}")
             return
         self.runs[seed] = run
-        say(f"{name}: {run.progress()}")
+        logger.info(f"{name}: {run.progress()}")
         tracker.log_run(run, f"{name} tuned" if self.tuning_note else name)
 
     def _fail(self, seed: int, reason: str) -> None:
         self.failed[self._name(seed)] = reason
-        say(f"{self._name(seed)} failed: {reason}")
+        logger.info(f"{self._name(seed)} failed: {reason}")
 
     def _name(self, seed: int) -> str:
         return self.job.model if seed == self.seeds[0] else f"{self.job.model} (seed {seed})"

@@ -7,14 +7,14 @@ from typing import Any
 
 import pandas as pd
 
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.data.loading import Source
+from recsys_plugins.execution.executors import Workers
+from recsys_plugins.execution.tracking import Tracker
 from recsys_plugins.store.experiment import DEFAULT_OUT, TUNED_SUFFIX, Experiment, Run
-from recsys_plugins.workflows.executors import Workers
-from recsys_plugins.workflows.jobs import Model, plan_jobs, prepare_experiment, seeds_from, settle_as_attempt
+from recsys_plugins.workflows.jobs import Model, plan_jobs, prepare_experiment, resolve_and_mark_started, seeds_from
 from recsys_plugins.workflows.repeating import Repeats, train_all
 from recsys_plugins.workflows.request import Request
-from recsys_plugins.workflows.tracking import Tracker
 
 
 @dataclass(frozen=True, repr=False)
@@ -77,7 +77,7 @@ def run(
     """
     models = [models] if isinstance(models, str | type) else models
     request = Request(dataset, protocol, settings or {}, seed, configs)
-    dataset, protocol, settings, seed, configs = settle_as_attempt(models, request, out)
+    dataset, protocol, settings, seed, configs = resolve_and_mark_started(models, request, out)
     workers, tracker = Workers(jobs, scheduler), Tracker(track, out)
     planned = plan_jobs(models, settings, seed, configs)
     trainings = [Repeats(job, seeds_from(seed, seeds)) for job in planned]
@@ -86,7 +86,7 @@ def run(
         train_all(trainings, experiment, execute, tracker)
     runs = [training.first for training in trainings if training.first]
     for kept in sorted({run.model + TUNED_SUFFIX for run in runs} & experiment.current().keys()):
-        say(f"The tuned run stays, as {kept}.")
+        logger.info(f"The tuned run stays, as {kept}.")
     results = Results(experiment, runs, {name: why for own in trainings for name, why in own.failed.items()})
     if tracker.active and runs:
         tracker.log_tables(experiment, "results", {"results": results.to_frame()})

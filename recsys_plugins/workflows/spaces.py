@@ -4,18 +4,19 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.errors import UserError
+from recsys_plugins.execution.job import Job
 from recsys_plugins.models.settings import Range, SearchSpace
 from recsys_plugins.settings import read_yaml, validate
-from recsys_plugins.workflows.jobs import Job, own_key
+from recsys_plugins.workflows.jobs import model_setting_key
 
 _EXAMPLE = "'learning_rate: {low: 0.0001, high: 0.01, log: true}' or 'embedding_size: [32, 64]'"
 
 
 def pinned_keys(job: Job, settings: Mapping[str, Any]) -> list[str]:
     """The model's own among the keys of `--set`."""
-    return [own_key(job.model, key) for key in settings if key.lower().startswith(f"{job.model.lower()}.")]
+    return [model_setting_key(job.model, key) for key in settings if key.lower().startswith(f"{job.model.lower()}.")]
 
 
 def declared_space(job: Job, pinned: Collection[str]) -> SearchSpace:
@@ -34,9 +35,9 @@ def search_space(job: Job, given: Mapping[str, Any] | Path | str | None, pinned:
     elif not isinstance(given, Mapping):
         if not Path(given).is_file():
             raise UserError(f"The search space {given} does not exist.")
-        say(f"Read the search space from {given}.")
+        logger.info(f"Read the search space from {given}.")
         given = read_yaml(Path(given))
-    entries = {own_key(job.model, str(key)): values for key, values in given.items()}
+    entries = {model_setting_key(job.model, str(key)): values for key, values in given.items()}
     space = {key: _checked(job, key, values) for key, values in sorted(entries.items()) if key not in pinned}
     if not space:
         cause = "--set fixes all that there is to search" if entries else f"{job.model} has nothing to search"

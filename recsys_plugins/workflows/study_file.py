@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 import pandas as pd
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.data.loading import DEFAULT_DATASET
 from recsys_plugins.data.protocols import DEFAULT_PROTOCOL, PRESETS
 from recsys_plugins.errors import UserError
@@ -91,7 +91,7 @@ class StudyFile(Settings):
         if not path.is_file():
             raise UserError(f"The study file {path} does not exist.")
         plan = validate(cls, read_yaml(path), "study")
-        say(f"Read the study from {path}.")
+        logger.info(f"Read the study from {path}.")
 
         def beside(name: Any) -> str:
             return str(path.parent / name) if (path.parent / name).exists() else str(name)

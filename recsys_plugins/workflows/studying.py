@@ -6,23 +6,24 @@ from pathlib import Path
 from statistics import mean, stdev
 from typing import Any
 
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.data.protocols import load_protocol
 from recsys_plugins.errors import UserError
 from recsys_plugins.evaluation.statistics import differences_from
+from recsys_plugins.execution.executors import Workers
+from recsys_plugins.execution.job import Job
+from recsys_plugins.execution.tasks import Execute, describe_failure
+from recsys_plugins.execution.tracking import Tracker
 from recsys_plugins.models.settings import SearchSpace
 from recsys_plugins.settings import validate
 from recsys_plugins.store.attempts import begin_attempt, end_attempt
 from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment, summarise
 from recsys_plugins.store.studies import Cell, Column, FailedCell, StudyResults
 from recsys_plugins.workflows.comparing import user_means
-from recsys_plugins.workflows.executors import Workers
-from recsys_plugins.workflows.jobs import Job, plan_jobs, prepare_experiment, scopes
+from recsys_plugins.workflows.jobs import plan_jobs, prepare_experiment, scopes
 from recsys_plugins.workflows.repeating import Repeats, train_all
 from recsys_plugins.workflows.spaces import declared_space, pinned_keys
 from recsys_plugins.workflows.study_file import StudyDataset, StudyFile
-from recsys_plugins.workflows.tasks import Execute, describe_failure
-from recsys_plugins.workflows.tracking import Tracker
 from recsys_plugins.workflows.trials import DEFAULT_BATCH, ModelSearch, run_searches
 
 
@@ -65,7 +66,7 @@ def study(
         try:
             experiment = prepare_experiment(column.source.dataset, column.protocol, column.settings, out)
         except (UserError, OSError, MemoryError) as error:
-            say(f"{name} failed: {describe_failure(error)}")
+            logger.info(f"{name} failed: {describe_failure(error)}")
             columns.append(Column(name=name))
             failed += [FailedCell(dataset=name, model=job.model, error=describe_failure(error)) for job in column.jobs]
             continue

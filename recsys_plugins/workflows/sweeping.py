@@ -10,27 +10,27 @@ from typing import Any
 
 import pandas as pd
 
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.data.loading import Source
 from recsys_plugins.errors import UserError
 from recsys_plugins.evaluation.metrics import per_user
 from recsys_plugins.evaluation.statistics import Interval, bootstrap_interval
+from recsys_plugins.execution.executors import Workers
+from recsys_plugins.execution.job import Job
+from recsys_plugins.execution.tasks import Failure
+from recsys_plugins.execution.tracking import Tracker
 from recsys_plugins.store.documents import read_document, write_document
 from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment, Run, dated_name
-from recsys_plugins.workflows.executors import Workers
 from recsys_plugins.workflows.jobs import (
     MAX_JOBS,
-    Job,
     Model,
     describe_values,
-    own_key,
+    model_setting_key,
     plan_jobs,
     prepare_experiment,
-    settle,
+    resolve_request,
 )
 from recsys_plugins.workflows.request import Request
-from recsys_plugins.workflows.tasks import Failure
-from recsys_plugins.workflows.tracking import Tracker
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,10 +133,10 @@ def sweep(
     """
     request = Request(dataset, protocol, settings or {}, seed, configs)
     # No attempt is marked: a sweep's runs are never what a later command exports, whether it fails or not.
-    dataset, protocol, settings, seed, configs = settle([model], request)
+    dataset, protocol, settings, seed, configs = resolve_request([model], request)
     workers, tracker = Workers(jobs, scheduler), Tracker(track, out)
     (base,) = plan_jobs([model], settings, seed, configs)
-    keys = [own_key(base.model, key) for key in over]
+    keys = [model_setting_key(base.model, key) for key in over]
     if len(set(keys)) < len(keys):
         raise UserError("Name each setting in only one --over.")
     planned = [base.with_settings(dict(zip(keys, row, strict=True))) for row in _rows(list(over.values()), together)]
@@ -157,10 +157,10 @@ def sweep(
             done = Sweep(experiment, experiment.path / group, base.model, [points[p] for p in sorted(points)])
             done.save()
             if point.run:
-                say(f"{base.model} with {point.label}: {point.run.progress()}")
+                logger.info(f"{base.model} with {point.label}: {point.run.progress()}")
                 tracker.log_run(point.run, f"{base.model} {point.label}")
             else:
-                say(f"{base.model} with {point.label} failed: {point.error}")
+                logger.info(f"{base.model} with {point.label} failed: {point.error}")
     tracker.log_tables(experiment, f"sweep of {base.model}", {"sweep": done.to_frame()})
     return done
 

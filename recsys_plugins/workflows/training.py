@@ -12,11 +12,12 @@ import numpy as np
 from recsys_plugins.bridge.metrics import grade
 from recsys_plugins.bridge.trainer import Trainer
 from recsys_plugins.bridge.weights import capture
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.core.lists import Lists
 from recsys_plugins.data.split import PARTS, Split, Stage, StageName
 from recsys_plugins.errors import UserError
 from recsys_plugins.evaluation.metrics import DECIMALS, find_hits, user_metrics
+from recsys_plugins.execution.job import Job
 from recsys_plugins.models.fitting import Recipe
 from recsys_plugins.models.registry import ModelSpec, find_model
 from recsys_plugins.models.trained import TrainedModel
@@ -24,7 +25,6 @@ from recsys_plugins.pipeline.sources import Source
 from recsys_plugins.settings import validate
 from recsys_plugins.store.experiment import Run
 from recsys_plugins.store.records import RunOutput, RunRecord, library_versions
-from recsys_plugins.workflows.jobs import Job
 from recsys_plugins.workflows.rating_checks import RatingChecks
 from recsys_plugins.workflows.saved_code import changed_files, changed_model, require_saved_lists
 
@@ -116,7 +116,7 @@ def refit_on_everything(run: Run, split: Split | None = None) -> TrainedModel:
     with _prints_to_stderr():
         scorer, _ = _saved_recipe(run, PARTS).fit(split or run.split, PARTS, epochs=run.record.best_epoch)
     for note in _fit_notes(scorer):
-        say(f"{run.model}: {note}")
+        logger.info(f"{run.model}: {note}")
     return scorer
 
 

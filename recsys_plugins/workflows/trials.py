@@ -5,18 +5,19 @@ from itertools import zip_longest
 from time import perf_counter
 from typing import Any
 
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.data.split import Split
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.evaluation.metrics import METRICS
+from recsys_plugins.execution.job import Job
+from recsys_plugins.execution.tasks import Execute, Failure
+from recsys_plugins.execution.tracking import Tracker
 from recsys_plugins.models.settings import SearchSpace
 from recsys_plugins.store.experiment import Experiment
 from recsys_plugins.store.trials import Plan, SavedSearch, Trial
-from recsys_plugins.workflows.jobs import Job, describe_values
+from recsys_plugins.workflows.jobs import describe_values
 from recsys_plugins.workflows.repeating import Repeats
 from recsys_plugins.workflows.search import Search, Values
-from recsys_plugins.workflows.tasks import Execute, Failure
-from recsys_plugins.workflows.tracking import Tracker
 
 DEFAULT_BATCH = 4
 _RANDOM_TRIALS = 8
@@ -73,7 +74,7 @@ class ModelSearch:
         hopeless = all(trial.error for trial in trials.values())
         done = {number for number, trial in trials.items() if not (trial.transient or hopeless)}
         if done:
-            say(f"Resuming {plan.model} after {len(done)} finished trials in {self.saved.path}.")
+            logger.info(f"Resuming {plan.model} after {len(done)} finished trials in {self.saved.path}.")
         search = Search(plan.space, plan.seed, _RANDOM_TRIALS)
         defaults = {key: self.base.setting(key) for key in plan.space}
         search.exclude(defaults)
@@ -87,14 +88,16 @@ class ModelSearch:
                 search.exclude(values)
                 search.tell(values, plan.loss(trials[number]))
             if len(batch) < len(asked):
-                say(f"The search for {plan.model} ends early: it finds no settings left to try.")
+                logger.info(f"The search for {plan.model} ends early: it finds no settings left to try.")
                 return
 
     def add(self, trial: Trial, tracker: Tracker) -> None:
         self.saved.add(trial)
         self._trials[trial.number], metric = trial, self.plan.metric
         outcome = f"failed: {trial.error}" if trial.error else f"{metric} {trial.valid[metric]:.4f}"
-        say(f"{self.plan.model}, trial {trial.number} of {self.wanted}, {describe_values(trial.values)}: {outcome}")
+        logger.info(
+            f"{self.plan.model}, trial {trial.number} of {self.wanted}, {describe_values(trial.values)}: {outcome}"
+        )
         tracker.log_trial(self.experiment, self.plan, trial)
 
 

@@ -10,25 +10,25 @@ from ruamel.yaml import YAML
 
 from recsys_plugins.data.loading import Source
 from recsys_plugins.errors import UserError
+from recsys_plugins.execution.executors import Workers
+from recsys_plugins.execution.job import Job
+from recsys_plugins.execution.tracking import Tracker
 from recsys_plugins.storage import atomic_file
 from recsys_plugins.store.attempts import end_attempt
 from recsys_plugins.store.experiment import DEFAULT_OUT, Run
 from recsys_plugins.store.trials import SavedSearch, Trial
-from recsys_plugins.workflows.executors import Workers
 from recsys_plugins.workflows.jobs import (
     MAX_JOBS,
-    Job,
     Model,
     describe_values,
     plan_jobs,
     prepare_experiment,
-    settle_as_attempt,
+    resolve_and_mark_started,
 )
 from recsys_plugins.workflows.repeating import train_all
 from recsys_plugins.workflows.request import Request
 from recsys_plugins.workflows.running import Results
 from recsys_plugins.workflows.spaces import pinned_keys, search_space
-from recsys_plugins.workflows.tracking import Tracker
 from recsys_plugins.workflows.trials import DEFAULT_BATCH, ModelSearch, run_searches
 
 DEFAULT_TRIALS = 20
@@ -102,7 +102,7 @@ def tune(
     The other arguments are those of `run`. A setting in `settings` is fixed, and leaves the search.
     """
     request = Request(dataset, protocol, settings or {}, seed, configs)
-    dataset, protocol, settings, seed, configs = settle_as_attempt([model], request, out)
+    dataset, protocol, settings, seed, configs = resolve_and_mark_started([model], request, out)
     workers, tracker = Workers(jobs, scheduler), Tracker(track, out)
     if not 1 <= trials <= MAX_JOBS or batch < 1:
         raise UserError(f"--trials must be from 1 to {MAX_JOBS:,}, and --batch 1 or more.")

@@ -14,7 +14,7 @@ from recsys_plugins.automatic import budget, running, schedule, steps
 from recsys_plugins.automatic.protocol import choose_protocol
 from recsys_plugins.automatic.worker import DIED, OVERRAN, Worker
 from recsys_plugins.data.dataset import Data
-from recsys_plugins.workflows.tasks import Failure
+from recsys_plugins.execution.tasks import Failure
 from tests.helpers import clustered_events, purchases, python, recsys
 
 LEAD = "ndcg@10"

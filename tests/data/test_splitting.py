@@ -10,7 +10,7 @@ from recsys_plugins.data.features import FeatureColumns, FeatureTable
 from recsys_plugins.data.protocols import PRESETS, load_protocol
 from recsys_plugins.data.split import PARTS
 from recsys_plugins.data.splitting.making import require_all_stages
-from recsys_plugins.pipeline.directory import Directory
+from recsys_plugins.pipeline.snapshot import DataSnapshot
 from recsys_plugins.store.split_files import split_fingerprint
 from recsys_plugins.workflows.jobs import split_dataset
 from tests.helpers import clustered_events, pairs, query_of, split_of
@@ -71,8 +71,8 @@ def test_ratio_keeps_good_ratings_and_holds_out_a_tenth_twice(ml100k_ratio):
 def test_low_ratings_leave_the_split_but_are_never_recommended():
     events = table(("u", "liked", 5, 0), ("u", "disliked", 1, 1), ("u", "gone", 1, 2), ("other", "disliked", 4, 3))
     split = Experiment(Experiment.create(split_of(events, "ratio")).path).split
-    directory = Directory.of(split)
-    assert directory.item_ids.text(directory.hidden(query_of(split, "u")).indices) == ["liked", "disliked"]
+    snapshot = DataSnapshot.of(split)
+    assert snapshot.item_ids.text(snapshot.hidden(query_of(split, "u")).indices) == ["liked", "disliked"]
 
 
 def test_ratings_keep_their_scale(ml100k_loo):
@@ -234,8 +234,8 @@ def test_under_a_cut_in_time_no_later_rating_reaches_train():
 @pytest.mark.parametrize("scope", ["dataset", "protocol"])
 def test_items_rated_too_low_for_the_split_stay_hidden(scope):
     split = split_dataset(EVENTS, "loo", {f"{scope}.min_rating": 4})
-    directory, low = Directory.of(split), EVENTS[EVENTS["rating"] < 4].iloc[0]
-    assert low["item_id"] in split.item_ids.text(directory.hidden(query_of(split, low["user_id"])).indices)
+    snapshot, low = DataSnapshot.of(split), EVENTS[EVENTS["rating"] < 4].iloc[0]
+    assert low["item_id"] in split.item_ids.text(snapshot.hidden(query_of(split, low["user_id"])).indices)
 
 
 def test_held_out_pairs_that_train_also_has_are_counted_or_refused():

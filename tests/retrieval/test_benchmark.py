@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from recsys_plugins.retrieval.measurements import IndexBenchmark, Measurement
+from recsys_plugins.indexing.measurements import IndexBenchmark, Measurement
 from recsys_plugins.store.records import RunOutput
 from tests.helpers import recsys
 

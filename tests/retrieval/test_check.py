@@ -5,9 +5,9 @@ import pytest
 from recsys_plugins import run
 from recsys_plugins.core.ids import Ids
 from recsys_plugins.errors import UserError
+from recsys_plugins.indexing.check import export_and_check
 from recsys_plugins.pipeline.scorers.vectors import ItemVectors
 from recsys_plugins.retrieval import check
-from recsys_plugins.retrieval.check import export_and_check
 from recsys_plugins.workflows.training import reopen
 from tests.helpers import clustered_events, python, recsys
 
@@ -53,7 +53,7 @@ def test_no_process_has_both_faiss_and_torch(shop):
     script = """
 import sys
 from recsys_plugins import Experiment, Recommender, export
-from recsys_plugins.retrieval.check import export_and_check
+from recsys_plugins.indexing.check import export_and_check
 from recsys_plugins.retrieval.isolation import in_own_process
 
 run = Experiment(sys.argv[1]).run("BPR")
@@ -62,7 +62,7 @@ Recommender(run).similar("i1")
 assert export_and_check(run) and "torch" in sys.modules and "faiss" not in sys.modules
 
 def imports_torch():
-    import recsys_plugins.retrieval.calibration, recsys_plugins.retrieval.check
+    import recsys_plugins.retrieval.calibration, recsys_plugins.indexing.check
     return "torch" in sys.modules
 
 assert not in_own_process(imports_torch)

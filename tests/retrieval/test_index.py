@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from recsys_plugins.core.ranking import rank
+from recsys_plugins.indexing.synthetic import grow_catalogue
 from recsys_plugins.pipeline.index import INDEXES, ItemIndex, open_index
 from recsys_plugins.retrieval import calibration
 from recsys_plugins.retrieval.calibration import Probe, RecallTest, build_index, indexed
-from recsys_plugins.retrieval.synthetic import grow_catalogue
 
 APPROXIMATE = ["ivf", "hnsw"]
 

@@ -9,10 +9,10 @@ import pytest
 from joblib.externals.loky import cpu_count
 
 from recsys_plugins import Experiment, UserError, run, study
+from recsys_plugins.execution.executors import Workers
+from recsys_plugins.execution.job import Job
+from recsys_plugins.execution.tasks import Failure
 from recsys_plugins.workflows import cluster
-from recsys_plugins.workflows.executors import Workers
-from recsys_plugins.workflows.jobs import Job
-from recsys_plugins.workflows.tasks import Failure
 from recsys_plugins.workflows.training import reopen
 from recsys_plugins.workflows.tuning import tune
 from tests.helpers import clustered_events, python, split_of
@@ -53,7 +53,7 @@ def test_processes_share_the_cores_and_one_that_dies_costs_only_its_job(monkeypa
 def test_processes_that_made_progress_bars_end_without_a_warning():
     script = """
 from tqdm import tqdm
-from recsys_plugins.workflows.executors import Workers
+from recsys_plugins.execution.executors import Workers
 
 with Workers(processes=2).start(None, 2) as execute:
     print(dict(execute(lambda split, job: sum(tqdm([job], disable=True)), [3, 4])) == {0: 3, 1: 4})

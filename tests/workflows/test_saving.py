@@ -24,7 +24,7 @@ def test_a_run_keeps_all_that_it_needs_without_pickle():
     (saved,) = run("BPR", settings={"BPR.epochs": 1}, seed=7).runs
     assert {path.suffix for path in contents("saved")} == {".json", ".parquet", ".safetensors"}
     record = json.loads((saved.path / "run.json").read_text())
-    assert (record["format_version"], record["seed"], record["settings"]["embedding_size"]) == (2, 7, 64)
+    assert (record["format_version"], record["seed"], record["settings"]["embedding_size"]) == (3, 7, 64)
     assert record["versions"]["recbole"] == "1.2.1"
     assert len(pd.read_parquet(saved.path / "item_ids.parquet")) == 1682
 

@@ -7,13 +7,13 @@ from pydantic import Field
 
 from recsys_plugins.cli.app import ExperimentOption, JsonOption, OutOption, app, open_experiment
 from recsys_plugins.cli.output import print_json, print_line, print_table
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.retrieval.settings import DEFAULT_SIZES, MAX_SIZE, MIN_SIZE, TARGET_RECALL
 from recsys_plugins.settings import CommaList, Settings, validate
 from recsys_plugins.store.experiment import DEFAULT_OUT
 
 if TYPE_CHECKING:
-    from recsys_plugins.retrieval.measurements import IndexBenchmark
+    from recsys_plugins.indexing.measurements import IndexBenchmark
 
 
 class _Options(Settings):
@@ -33,7 +33,7 @@ def bench_index(
 ) -> None:
     """Measure flat, IVF and HNSW indexes on a model's embeddings and on larger synthetic catalogues."""
     options = validate(_Options, {"sizes": sizes}, "bench-index")
-    from recsys_plugins.retrieval.benchmark import benchmark_indexes, embedding_run
+    from recsys_plugins.indexing.benchmark import benchmark_indexes, embedding_run
 
     run = embedding_run(open_experiment(out, experiment), model)
     benchmark = benchmark_indexes(run, options.sizes)
@@ -42,7 +42,7 @@ def bench_index(
         print_json({"path": str(path), "plot": str(plot), "crossover": benchmark.crossover, **benchmark.model_dump()})
     else:
         _print(benchmark)
-    say(f"Saved the figures to {path} and the plot to {plot}.")
+    logger.info(f"Saved the figures to {path} and the plot to {plot}.")
 
 
 def _print(benchmark: "IndexBenchmark") -> None:

@@ -17,10 +17,10 @@ from recsys_plugins.cli.app import (
     open_experiment,
 )
 from recsys_plugins.cli.output import print_line
+from recsys_plugins.execution.tracking import Tracker
 from recsys_plugins.report.tables import as_frames, comparison_tables
 from recsys_plugins.store.experiment import DEFAULT_OUT
 from recsys_plugins.workflows import comparing
-from recsys_plugins.workflows.tracking import Tracker
 
 
 @app.command()

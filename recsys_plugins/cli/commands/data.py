@@ -2,7 +2,7 @@
 
 from recsys_plugins.cli.app import DatasetOption, JsonOption, ProtocolOption, SetOption, app
 from recsys_plugins.cli.output import print_json, print_line, print_table
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.data.loading import DEFAULT_DATASET
 from recsys_plugins.data.profile import profile
 from recsys_plugins.data.profile_text import interaction_facts, row_counts
@@ -29,4 +29,6 @@ def data(
         for note in facts["notes"]:
             print_line(note)
     if empty := [part for part, rows in facts["parts"].items() if not rows]:
-        say(f"Models cannot be evaluated on this data under this protocol: it leaves no {' or '.join(empty)} rows.")
+        logger.info(
+            f"Models cannot be evaluated on this data under this protocol: it leaves no {' or '.join(empty)} rows."
+        )

@@ -7,7 +7,7 @@ import typer
 
 from recsys_plugins.cli.app import ExperimentOption, JsonOption, OutOption, app, open_experiment
 from recsys_plugins.cli.output import print_json, print_table
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.retrieval.settings import DEFAULT_STORED_DEPTH, FLAT_UP_TO, MAX_K, IndexChoice
 from recsys_plugins.settings import parse_assignments
 from recsys_plugins.store.experiment import DEFAULT_OUT
@@ -49,4 +49,4 @@ def export(
             ],
             left=3,
         )
-    say(f"Saved the bundle. Serve it with: recsys serve {to}")
+    logger.info(f"Saved the bundle. Serve it with: recsys serve {to}")

@@ -18,17 +18,17 @@ from recsys_plugins.cli.app import (
 from recsys_plugins.cli.formats import print_tables
 from recsys_plugins.cli.output import print_json, print_line, print_table
 from recsys_plugins.cli.results import print_results
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.errors import UserError
+from recsys_plugins.execution.tracking import Tracker
 from recsys_plugins.hybrid import running, tuning
 from recsys_plugins.hybrid.choice import DEFAULT_CONFIG, Choice, require_free
 from recsys_plugins.report.commands import command
 from recsys_plugins.report.tables import as_frames, difference_text, hybrid_tables, metric_label
 from recsys_plugins.store.experiment import DEFAULT_OUT
-from recsys_plugins.workflows.tracking import Tracker
 
 if TYPE_CHECKING:
-    from recsys_plugins.retrieval.check import IndexReport
+    from recsys_plugins.indexing.check import IndexReport
 
 
 @app.command()
@@ -61,12 +61,12 @@ def tune_hybrid(
         print_line(opened.split.describe())
         print_tables(tables)
     if tuned.choice.mixer == tuned.tried[0].mixer:
-        say(f"Saved the best to {config}.")
+        logger.info(f"Saved the best to {config}.")
     else:
         place = ["--config", config, "--experiment", opened.path]
         again = command("tune-hybrid", *tuned.choice.runs, "--method", method, "--trials", trials, "--keep-mix", *place)
-        say(f"Saved {tuned.best_member} alone to {config}. To run the mix anyway:")
-        say(f"  {again}\n  {command('run-hybrid', *place)}")
+        logger.info(f"Saved {tuned.best_member} alone to {config}. To run the mix anyway:")
+        logger.info(f"  {again}\n  {command('run-hybrid', *place)}")
     metrics = {"valid": tuned.chosen.valid, "cross_fitted": tuned.cross_fitted}
     tracker.log(opened, f"tune-hybrid {method}", tuned.chosen.settings(), metrics, tables=as_frames(tables))
 
@@ -88,7 +88,7 @@ def run_hybrid(
     tracker = Tracker(tracking_uri or track, opened.path.parent)
     if shares is None:
         results = running.run_hybrid(opened, Choice.load(config))
-        say(f"Read the mix from {config}.")
+        logger.info(f"Read the mix from {config}.")
     else:
         results = running.run_fixed_shares(opened, _parse_shares(shares))
     best, gain = running.gain_on_test(results)
@@ -101,7 +101,7 @@ def run_hybrid(
     reports = []
     for run in results.runs:
         if run.record.capabilities.embeddings:
-            from recsys_plugins.retrieval.check import export_and_check  # imports torch
+            from recsys_plugins.indexing.check import export_and_check  # imports torch
 
             if report := export_and_check(run):
                 reports.append(report)

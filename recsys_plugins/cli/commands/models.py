@@ -7,7 +7,7 @@ import typer
 
 from recsys_plugins.cli.app import JsonOption, app
 from recsys_plugins.cli.output import print_json, print_table
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.errors import UserError
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.models.settings import Range
@@ -31,7 +31,7 @@ def models(
         try:
             specs.append(find_model(name))
         except UserError as error:
-            say(str(error))
+            logger.info(str(error))
     entries = [_outline(spec) | (_settings(spec) if model else {}) for spec in specs]
     if as_json:
         print_json({"models": entries})
@@ -59,7 +59,7 @@ def _outline(spec: "ModelSpec") -> dict[str, Any]:
 
 def _settings(spec: "ModelSpec") -> dict[str, Any]:
     if file := spec.settings_file():
-        say(f"Read {spec.name}'s settings from {file}.")
+        logger.info(f"Read {spec.name}'s settings from {file}.")
     return {
         "descriptions": {field.alias or key: field.description for key, field in spec.schema.model_fields.items()},
         "settings": spec.settings({}).model_dump(mode="json", by_alias=True),

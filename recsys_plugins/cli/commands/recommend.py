@@ -9,7 +9,7 @@ import typer
 
 from recsys_plugins.cli.app import ExperimentOption, JsonOption, OutOption, app, open_experiment
 from recsys_plugins.cli.output import print_json, print_line, print_table
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.errors import UserError
 from recsys_plugins.pipeline.answers import Answer
 from recsys_plugins.pipeline.recommending import Pipeline
@@ -87,11 +87,11 @@ def recommend(
         raise UserError("--user, --history, --feature, --explain and --explore are for one list, not for a file.")
     require_list_file(to)
     pipeline = _open(model, out, experiment, unavailable)
-    user_ids = read_ids(users, "user", pipeline.directory.user_ids) if users else None
+    user_ids = read_ids(users, "user", pipeline.snapshot.user_ids) if users else None
     rows = write_lists(pipeline.blocks(user_ids, k, rules), pipeline.tables.schema, to)
     if as_json:
         print_json({"model": pipeline.name, "path": str(to.resolve()), "rows": rows})
-    say(f"Wrote {rows:,} rows to {to}.")
+    logger.info(f"Wrote {rows:,} rows to {to}.")
 
 
 @app.command()
@@ -112,7 +112,7 @@ def similar(
     rules = _parse_rules(exclude, candidates, where, max_per)
     pipeline = _open(model, out, experiment, unavailable)
     answer = pipeline.similar(item, k, **{name: rule for name, rule in vars(rules).items() if name != "only"})
-    title = pipeline.directory.titles[pipeline.directory.item(item)] or f"item {item}"
+    title = pipeline.snapshot.titles[pipeline.snapshot.item(item)] or f"item {item}"
     _print_answer(answer, f"{answer.model}: similar to {title}, by {answer.basis}", as_json)
 
 
@@ -124,7 +124,7 @@ def _open(model: str, out: Path, experiment: Path | None, unavailable: Path | No
     else:
         pipeline = Recommender(open_experiment(out, experiment).run(model))
     if unavailable:
-        pipeline.set_unavailable(read_ids(unavailable, "item", pipeline.directory.item_ids))
+        pipeline.set_unavailable(read_ids(unavailable, "item", pipeline.snapshot.item_ids))
     return pipeline
 
 
@@ -173,7 +173,7 @@ def _parse_pairs(option: str, assignments: Texts, example: str) -> dict[str, str
 
 def _print_answer(answer: Answer, title: str, as_json: bool) -> None:
     for note in answer.notes:
-        say(note)
+        logger.info(note)
     if as_json:
         print_json(answer.to_json())
     elif answer.items:

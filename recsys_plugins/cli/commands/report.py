@@ -8,7 +8,7 @@ import typer
 from recsys_plugins.cli.app import ExperimentOption, JsonOption, OutOption, app, open_experiment
 from recsys_plugins.cli.exposure import ForwardedOption, OpenOption
 from recsys_plugins.cli.output import print_json
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.errors import require_extra
 from recsys_plugins.listening import LOOPBACK, Exposure
 from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment
@@ -29,7 +29,7 @@ def report(
     write_report(opened, path)
     if as_json:
         print_json({"experiment": str(opened.path), "report": str(path)})
-    say(f"Wrote {path}.")
+    logger.info(f"Wrote {path}.")
 
 
 @app.command()

@@ -8,7 +8,7 @@ import typer
 from recsys_plugins.cli import app as options
 from recsys_plugins.cli.formats import print_tables
 from recsys_plugins.cli.output import print_json, print_line
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.errors import UserError
 from recsys_plugins.report.tables import sweep_table
 from recsys_plugins.settings import parse_assignments, parse_value
@@ -58,7 +58,7 @@ def sweep(
     else:
         print_line(done.experiment.split.describe())
         print_tables([sweep_table(done)])
-    say(f"Saved in {done.path}.")
+    logger.info(f"Saved in {done.path}.")
     if failed := [point.label for point in done.points if point.error]:
         raise UserError(f"No result for {'; '.join(failed)}. The cause is above.")
 

@@ -10,7 +10,7 @@ from recsys_plugins.cli import app as options
 from recsys_plugins.cli.formats import print_tables
 from recsys_plugins.cli.output import print_json
 from recsys_plugins.cli.results import print_results
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.report.tables import trials_table
 from recsys_plugins.settings import parse_assignments
 from recsys_plugins.store.experiment import DEFAULT_OUT
@@ -60,4 +60,6 @@ def tune(
     else:
         print_results(tuned.results)
         print_tables([trials_table(tuned.search.plan, tuned.trials)])
-    say(f"To use the winner's settings: recsys run {shlex.quote(model)} --config {shlex.quote(str(tuned.config))}")
+    logger.info(
+        f"To use the winner's settings: recsys run {shlex.quote(model)} --config {shlex.quote(str(tuned.config))}"
+    )

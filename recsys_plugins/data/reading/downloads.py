@@ -6,7 +6,7 @@ import zipfile
 from importlib.metadata import distribution
 from pathlib import Path
 
-from recsys_plugins.console import messages, say
+from recsys_plugins.console import logger, shows_progress
 from recsys_plugins.errors import UserError, require_recbole, unknown
 from recsys_plugins.storage import atomic_folder
 
@@ -72,9 +72,9 @@ def _download(name: str, cache: Path) -> Path:
 
     url = f"{os.environ.get('RECSYS_MOVIELENS_URL', MOVIELENS_URL).rstrip('/')}/{name}.zip"
     by_hand = f"Fetch {url} yourself and save it as {(DATASETS / f'{name}.zip').absolute()}, or unpack it there."
-    say(f"Downloading {url} to {cache}. GroupLens's terms of use are in the archive's README.")
+    logger.info(f"Downloading {url} to {cache}. GroupLens's terms of use are in the archive's README.")
     pooch.get_logger().setLevel(logging.WARNING)
-    downloader = pooch.HTTPDownloader(progressbar=messages.is_terminal, timeout=(_CONNECT_SECONDS, _SILENCE_SECONDS))
+    downloader = pooch.HTTPDownloader(progressbar=shows_progress(), timeout=(_CONNECT_SECONDS, _SILENCE_SECONDS))
     try:
         return Path(pooch.retrieve(url, CHECKSUMS[name], f"{name}.zip", cache, downloader=downloader))
     except requests.RequestException as error:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import union_categoricals
 
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.data.dataset import Data
 from recsys_plugins.data.reading import feedback
 from recsys_plugins.data.reading.columns import choose_columns, describe_choice
@@ -44,7 +44,7 @@ def read_events(interactions: list[Opened], spec: DatasetSpec) -> Data:
     if spec.layout == "lists":
         events["timestamp"] = events.groupby("user_id").cumcount() + 1
     elif "basket" in events and not spec.columns.is_given("basket") and 1 < len(events) == events["basket"].nunique():
-        say("Baskets are not read, since every row has another id for one.")
+        logger.info("Baskets are not read, since every row has another id for one.")
         del events["basket"]
 
     weights, low_rated = _weigh_events(events, spec), events[:0].copy()
@@ -54,7 +54,9 @@ def read_events(interactions: list[Opened], spec: DatasetSpec) -> Data:
         and not spec.columns.is_given("label")
         and feedback.are_labels(events["rating"])
     ):
-        say("The ratings are only 0 and 1, so they say whether it happened. To keep both: dataset.columns.label=none.")
+        logger.info(
+            "The ratings are only 0 and 1, so they say whether it happened. To keep both: dataset.columns.label=none."
+        )
         zero = events.pop("rating") == 0
         events, dropped["rating of 0 among 0 and 1"] = events[~zero], int(zero.sum())
     elif spec.min_rating is not None:
@@ -104,7 +106,7 @@ def _read_part(files: list[Opened], spec: DatasetSpec, dropped: Counter[str]) ->
     filled = [opened for opened in files if len(opened[0].frame)] or files[:1]
     pieces = [_read_file(opened, spec, dropped, described) for opened in filled]
     if len(files) > 1:
-        say(f"Read {len(files):,} files, from {files[0][0].name} to {files[-1][0].name}.")
+        logger.info(f"Read {len(files):,} files, from {files[0][0].name} to {files[-1][0].name}.")
     return pieces
 
 
@@ -151,7 +153,7 @@ def _read_file(
             events["timestamp" if role == "time" else role] = values
     if chosen not in described:
         described.append(chosen)
-        say(describe_choice(table, chosen, spec))
+        logger.info(describe_choice(table, chosen, spec))
     return events
 
 
@@ -162,7 +164,7 @@ def _baskets(table: Table, column: str, asked: bool) -> pd.Series | None:
         if asked:
             raise
         # Most protocols need no baskets, so a column that was only recognised does not stop the run.
-        say(f"Baskets are not read. {error}")
+        logger.info(f"Baskets are not read. {error}")
         return None
 
 
@@ -174,7 +176,9 @@ def _weigh_events(events: pd.DataFrame, spec: DatasetSpec) -> dict[str, float]:
     weights = feedback.weights_of(names, spec)
     if not names.isin(list(weights)).all():
         unweighted = ", ".join(map(repr, names.cat.categories.difference(list(weights))[:10])) or "an empty one"
-        say(f"All events count alike, since some have no weight: {unweighted}. Give them dataset.event_weights.")
+        logger.info(
+            f"All events count alike, since some have no weight: {unweighted}. Give them dataset.event_weights."
+        )
         return {}
     events["rating"] = names.map(weights).astype(float)
     return weights
@@ -191,7 +195,7 @@ def _concatenated(parts: dict[str, list[pd.DataFrame]]) -> pd.DataFrame:
     shared = [column for column in pieces[0] if all(column in rows for rows in pieces)]
     units = sorted({unit(rows["timestamp"]) for rows in pieces if "timestamp" in rows})
     if units and "timestamp" not in shared:
-        say("Times are not used, since only some of the files have them.")
+        logger.info("Times are not used, since only some of the files have them.")
     elif len(units) > 1:
         raise UserError(f"The dataset's files write times differently: as {' and as '.join(units)}. Choose one way.")
     categorical = [column for column in shared if pieces[0][column].dtype == "category"]

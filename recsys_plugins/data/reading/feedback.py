@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.data.reading.names import EVENT_SYNONYMS, plain
 from recsys_plugins.data.reading.spec import DEFAULT_EVENT_WEIGHTS, DatasetSpec
 from recsys_plugins.data.reading.table import Table
@@ -35,7 +35,7 @@ def ratings(table: Table, column: str, unrated: float | None) -> pd.Series | Non
     read = read if unrated is None else read.mask(read == unrated)
     if without := int(read.isna().sum()):
         zero = "" if unrated is None else f" (empty or {unrated:g})"
-        say(f"{table.name}: {without:,} rows have no rating{zero}, and count as interactions without one.")
+        logger.info(f"{table.name}: {without:,} rows have no rating{zero}, and count as interactions without one.")
     return read if without < len(read) else None
 
 

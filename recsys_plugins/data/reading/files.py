@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.json
 
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.data.reading.delimited import checked_rows, read_delimited, read_text
 from recsys_plugins.data.reading.grid import SAMPLE_ROWS, find_layout, header_strength, to_table
 from recsys_plugins.data.reading.names import plain
@@ -187,7 +187,7 @@ def _read_sheet(path: Path, form: Format, known: set[str], scope: str) -> Table:
         tables = [name for name, rows in sheets.items() if max(header_strength(rows[:SAMPLE_ROWS], known)) >= 2]
         if len(tables) != 1:
             raise UserError(f"{path} has the sheets {', '.join(sheets)}. Choose one with --set {scope}.sheet=NAME.")
-        say(f"{path}: reading the sheet '{tables[0]}' only.")
+        logger.info(f"{path}: reading the sheet '{tables[0]}' only.")
         sheets = {tables[0]: sheets[tables[0]]}
     cells = next(iter(sheets.values()), [])
     layout = find_layout(str(path), cells[:SAMPLE_ROWS], form, known)

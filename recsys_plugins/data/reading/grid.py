@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.data.reading.names import plain
 from recsys_plugins.data.reading.spec import Format
 from recsys_plugins.data.reading.table import Table, distinct_names
@@ -50,7 +50,7 @@ def find_layout(name: str, first_rows: list[list[str]], form: Format, known: set
             "interaction, name the columns with dataset.names, and check dataset.separator."
         )
     if any(map(any, sample[:start])):
-        say(f"{name}: the table starts in row {start + 1}. What stands above it is not read.")
+        logger.info(f"{name}: the table starts in row {start + 1}. What stands above it is not read.")
     names = form.names or ([""] * _usual_width(sample[start:]) if header is False else sample[start])
     if len(names) > MAX_COLUMNS:
         raise UserError(

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.data.features import FeatureColumns, FeatureTable
 from recsys_plugins.data.reading.columns import choose_columns, usual_columns
 from recsys_plugins.data.reading.names import TITLE_NAMES, TOTAL_NAMES, header_names, plain, untyped
@@ -49,10 +49,10 @@ def read_side(role: str, spec: DatasetSpec, interactions: list[Opened], active: 
 
     table, frame = tables[0], pd.concat(map(features_in, tables, id_columns))
     if not frame.index.is_unique:
-        say(f"{table.name} has several rows for some {role}s. Each feature takes its most frequent value.")
+        logger.info(f"{table.name} has several rows for some {role}s. Each feature takes its most frequent value.")
         frame = pd.DataFrame({name: _most_frequent(frame[name]) for name in frame}, frame.index.unique())
     if frame.shape[1] and len(undescribed := active.difference(frame.index)):
-        say(
+        logger.info(
             f"{table.name} describes {len(active) - len(undescribed):,} of {len(active):,} {role}s. The others, "
             f"such as {undescribed[0]!r}, keep their interactions."
         )
@@ -122,7 +122,7 @@ def _evident_features(table: Table, id_column: str, scope: str) -> FeatureColumn
         numeric=typed("float"),
     )
     if unused := [name for name in names if name not in _names(features)]:
-        say(
+        logger.info(
             f"{table.name}: to use {', '.join(map(repr, unused))}, list them under {scope}.text, "
             ".categorical, .multi_valued or .numeric."
         )

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 import pandas as pd
 from pydantic import BeforeValidator, Field, PlainValidator, PositiveInt, field_validator, model_validator
 
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.data.features import FeatureColumns, Names
 from recsys_plugins.data.reading.intervals import Intervals
 from recsys_plugins.settings import Settings, read_yaml
@@ -157,7 +157,7 @@ def read_dataset_yaml(path: Path) -> dict[str, Any]:
     """Its keys, with paths that no longer depend on where the YAML lies."""
     name = path.resolve().parent.name if path.stem == "dataset" else path.stem
     values = {"name": name, **read_yaml(path)}
-    say(f"Read the dataset's settings from {path}.")
+    logger.info(f"Read the dataset's settings from {path}.")
     values |= {side: _as_file(values[side]) for side in SIDES if side in values}
     files = [(values, key) for key in _TABLE_KEYS] + [(values.get(side), "file") for side in SIDES]
     for holder, key in files:

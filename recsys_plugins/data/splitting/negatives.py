@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.data.split import PARTS, STAGES, Split, StageName
 from recsys_plugins.errors import UserError
 
@@ -48,7 +48,7 @@ def _given(split: Split, candidates: pd.DataFrame) -> pd.DataFrame:
     tested = np.unique(split.parts["test"]["user"])
     if n_unknown := int((items == 0).sum()):
         example = candidates["item_id"].iloc[int(np.argmin(items))]
-        say(f"Left out {n_unknown} candidates whose item is not in the catalogue, such as '{example}'.")
+        logger.info(f"Left out {n_unknown} candidates whose item is not in the catalogue, such as '{example}'.")
     given = pd.DataFrame({"user": users, "item": items})[np.isin(users, tested) & (items > 0)]
     if len(without := np.setdiff1d(tested, given["user"])):
         raise UserError(

@@ -13,7 +13,7 @@ import pymc as pm
 import pytensor
 from scipy import sparse
 
-from recsys_plugins.console import say, track
+from recsys_plugins.console import logger, track
 from recsys_plugins.errors import UserError
 from recsys_plugins.models.bayesian_pmf.declarations import exposure_model, rating_model
 from recsys_plugins.models.bayesian_pmf.diagnostics import Probes, bound_failures, r_hat_failures
@@ -89,7 +89,7 @@ def fit_nuts(problem: Problem, rng: np.random.Generator) -> tuple[Draw, list[str
 
 
 def sample_nuts(model: pm.Model, names: tuple[str, ...], length: int, rng: np.random.Generator) -> Any:
-    say("Sampling with NUTS.")
+    logger.info("Sampling with NUTS.")
     with _quietly():
         return pm.sample(
             draws=length,

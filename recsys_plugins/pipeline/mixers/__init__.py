@@ -11,3 +11,5 @@ from recsys_plugins.pipeline.mixers.shares import Shares
 
 # A mixer has `members`, `describe()`, `pruned()` and `mix(lists by member, k, context)`.
 Mixer = Annotated[Shares | Fusion | Logistic | Boosted, Field(discriminator="method")]
+# Each mixer by the tag under which a bundle saves it.
+MIXERS = {"Shares": Shares, "Fusion": Fusion, "Logistic": Logistic, "Boosted": Boosted}

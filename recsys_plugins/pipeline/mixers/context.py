@@ -10,7 +10,7 @@ from scipy import sparse
 from recsys_plugins.core.histories import Histories
 from recsys_plugins.core.query import Query
 from recsys_plugins.core.trends import decayed_counts, in_own_unit
-from recsys_plugins.pipeline.directory import Directory
+from recsys_plugins.pipeline.snapshot import DataSnapshot
 
 _TREND_DAYS = (3, 14, 90)
 _LATEST_EVENTS = 3
@@ -20,16 +20,16 @@ _PRIOR_EVENTS = 5
 
 @dataclass(frozen=True, eq=False)
 class Statistics:
-    """Of all of a directory's events, worked out on first use.
+    """Of all of a snapshot's events, worked out on first use.
 
     They are shares and ratios, so they keep their meaning when there are more events. Arrays are by item number.
     """
 
-    directory: Directory
+    snapshot: DataSnapshot
 
     @property
     def n_items(self) -> int:
-        return len(self.directory.titles)
+        return len(self.snapshot.titles)
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -58,7 +58,7 @@ class Statistics:
     @cached_property
     def quantities(self) -> dict[str, np.ndarray]:
         """The items' numeric features on a scale that is logarithmic for large values, such as prices."""
-        return {name: np.arcsinh(values) for name, values in self.directory.item_quantities.items()}
+        return {name: np.arcsinh(values) for name, values in self.snapshot.item_quantities.items()}
 
     @cached_property
     def day(self) -> float:
@@ -80,8 +80,8 @@ class Statistics:
     def _groups(self) -> dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """For each user feature: ascending keys of (code, item), their events, and each code's share of events."""
         groups, histories = {}, self._histories
-        for feature in self.directory.features:
-            codes = np.repeat(self.directory.codes[feature.name][:, 0], histories.lengths)
+        for feature in self.snapshot.features:
+            codes = np.repeat(self.snapshot.codes[feature.name][:, 0], histories.lengths)
             events = sparse.coo_matrix((np.ones(len(codes), np.float32), (codes, histories.items))).tocsr().tocoo()
             shares = np.bincount(codes, minlength=feature.size) / len(codes)
             groups[feature.name] = events.row.astype(np.int64) * self.n_items + events.col, events.data, shares
@@ -89,7 +89,7 @@ class Statistics:
 
     @property
     def _histories(self) -> Histories:
-        return self.directory.histories
+        return self.snapshot.histories
 
     def _lift(self, some: np.ndarray) -> np.ndarray:
         """An item's share of `some` of the events, over its share of all."""

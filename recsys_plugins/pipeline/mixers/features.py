@@ -128,7 +128,7 @@ class Candidates:
                 usual = (np.where(known, own, 0).sum(axis=1) / np.maximum(known.sum(axis=1), 1))[self.rows]
                 yield f"user: {name} of their last {window} items", usual
                 yield f"item: {name} beside the user's last {window}", values[self.items] - usual
-            for name, holders in statistics.directory.item_values.items():
+            for name, holders in statistics.snapshot.item_values.items():
                 alike = self._events_alike(holders, latest) / events[self.rows]
                 yield f"item: share of the user's last {window} with its {name}", alike
 
@@ -144,7 +144,7 @@ class Candidates:
     def _idle_days(self) -> np.ndarray:
         """For each row, the days from its latest event to the end of the data. A visitor is here now."""
         history, statistics, idle = self._history, self.context.statistics, np.zeros(len(self._history))
-        if history.times is not None and (end := statistics.directory.last_time) is not None:
+        if history.times is not None and (end := statistics.snapshot.last_time) is not None:
             active = history.lengths > 0
             idle[active] = elapsed(history.times[history.offsets[1:][active] - 1], end) / statistics.day
         return np.maximum(idle, 0)

@@ -60,7 +60,7 @@ class VectorScorer(Scorer):
     Attributes:
         items: The items' vectors.
         encoder: None for a model that can serve only the users in `user_vectors`.
-        user_vectors: The vectors of the directory's users, worked out at export. Shape (user numbers, dimensions).
+        user_vectors: The vectors of the snapshot's users, worked out at export. Shape (user numbers, dimensions).
     """
 
     form = "vectors"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from streamlit.web import cli
 
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.listening import LOOPBACK, Exposure, listen, url_of
 from recsys_plugins.report.charts import MAIN
 
@@ -34,6 +34,6 @@ def launch(out: Path, first: Path | None, host: str, port: int, exposure: Exposu
         own = [address] if address.startswith("127.") else []
         names = {"localhost", LOOPBACK, "[::1]", *own}
         flags += [f"--server.allowedHosts={name}" for name in sorted(names)]
-    say(f"The demo starts at {url}. Stop it with Ctrl+C.")
+    logger.info(f"The demo starts at {url}. Stop it with Ctrl+C.")
     script, arguments = Path(__file__).with_name("app.py"), [out.resolve(), *filter(None, [first])]
     cli.main(["run", str(script), *flags, "--", *map(str, arguments)], prog_name="streamlit")

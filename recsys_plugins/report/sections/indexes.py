@@ -2,10 +2,10 @@
 
 from plotly.graph_objects import Figure
 
+from recsys_plugins.indexing.measurements import IndexBenchmark, Measurement
 from recsys_plugins.report.blocks import Blocks, Chart, Commands
 from recsys_plugins.report.charts import colours, new_figure, styled, wide_axis
 from recsys_plugins.report.view import ExperimentView
-from recsys_plugins.retrieval.measurements import IndexBenchmark, Measurement
 from recsys_plugins.settings import DEFAULT_K
 
 

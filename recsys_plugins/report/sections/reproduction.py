@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from recsys_plugins.console import messages
+from recsys_plugins.console import silenced
 from recsys_plugins.data.reading.downloads import CHECKSUMS, DATASETS, DEFAULT_DATASET
 from recsys_plugins.data.reading.folders import YAML_SUFFIXES
 from recsys_plugins.data.reading.spec import read_dataset_yaml
@@ -61,7 +61,7 @@ def _data_needed(view: ExperimentView) -> list[str]:
 
 def _files_named_in(description: Path) -> str:
     # Reading announces the file's settings as if they applied, but a report rests on the stored split.
-    with suppress(UserError, OSError), messages.capture():
+    with suppress(UserError, OSError), silenced():
         return ", ".join(dict.fromkeys(map(from_here, _paths_in(read_dataset_yaml(description)))))
     return "the files that it names"
 

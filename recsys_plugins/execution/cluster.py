@@ -12,12 +12,12 @@ from typing import Any
 
 from distributed import Client, Future, KilledWorker
 
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.data.split import Split
 from recsys_plugins.errors import UserError
+from recsys_plugins.execution.job import Job
+from recsys_plugins.execution.tasks import Execute, Failure, Task, attempt
 from recsys_plugins.store.records import RunOutput
-from recsys_plugins.workflows.jobs import Job
-from recsys_plugins.workflows.tasks import Execute, Failure, Task, attempt
 
 CONNECT_SECONDS = 10
 WORKER_SECONDS = 60
@@ -65,7 +65,7 @@ def _require_worker(client: Client) -> None:
     """Dask itself would wait for ever, without a word."""
     if client.nthreads():
         return
-    say(f"The scheduler has no workers. Waiting {WORKER_SECONDS} seconds for one.")
+    logger.info(f"The scheduler has no workers. Waiting {WORKER_SECONDS} seconds for one.")
     try:
         client.wait_for_workers(1, timeout=WORKER_SECONDS)
     except TimeoutError:

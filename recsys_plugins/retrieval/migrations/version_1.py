@@ -15,7 +15,6 @@ from recsys_plugins.core.lists import Lists
 from recsys_plugins.core.ranking import ItemSets
 from recsys_plugins.data.features import Feature
 from recsys_plugins.models.capabilities import Capabilities
-from recsys_plugins.pipeline.directory import Directory
 from recsys_plugins.pipeline.index import IndexKind, vectors_in
 from recsys_plugins.pipeline.members import Member
 from recsys_plugins.pipeline.mixers import Mixer
@@ -27,6 +26,7 @@ from recsys_plugins.pipeline.scorers.ridge import Ridge
 from recsys_plugins.pipeline.scorers.stored_lists import StoredLists
 from recsys_plugins.pipeline.scorers.vectors import Encoder, ItemVectors, VectorScorer
 from recsys_plugins.pipeline.similarity import MatrixSimilarity, Similarity, VectorSimilarity
+from recsys_plugins.pipeline.snapshot import DataSnapshot
 
 _ARRAYS = "arrays.safetensors"
 _BASIS = "the model's own measure"  # version 1 did not record which
@@ -42,17 +42,17 @@ def upgrade_manifest(old: dict[str, Any]) -> dict[str, Any]:
 
 
 def load_pipeline(folder: Path, manifest: dict[str, Any]) -> Pipeline:
-    directory = _directory(folder, [Feature(**feature) for feature in manifest["features"]])
-    members = [_member(folder / f"member-{place}", info, directory) for place, info in enumerate(manifest["members"])]
+    snapshot = _snapshot(folder, [Feature(**feature) for feature in manifest["features"]])
+    members = [_member(folder / f"member-{place}", info, snapshot) for place, info in enumerate(manifest["members"])]
     mixer = manifest["mixer"] and TypeAdapter[Mixer](Mixer).validate_python(manifest["mixer"]).pruned()
-    return Pipeline(manifest["model"], directory, members, mixer, manifest["mixed_depth"])
+    return Pipeline(manifest["model"], snapshot, members, mixer, manifest["mixed_depth"])
 
 
-def _directory(folder: Path, features: list[Feature]) -> Directory:
+def _snapshot(folder: Path, features: list[Feature]) -> DataSnapshot:
     """Ratings and the features of users and items were not kept, so they count as missing."""
     arrays, user_ids = load_file(folder / _ARRAYS), Ids.load(folder / "user_ids.parquet")
     items = arrays["histories.items"]
-    return Directory(
+    return DataSnapshot(
         user_ids=user_ids,
         item_ids=Ids.load(folder / "item_ids.parquet"),
         histories=Histories(arrays["histories.offsets"], items, np.broadcast_to(np.float32("nan"), len(items))),
@@ -66,12 +66,12 @@ def _directory(folder: Path, features: list[Feature]) -> Directory:
     )
 
 
-def _member(folder: Path, info: dict[str, Any], directory: Directory) -> Member:
+def _member(folder: Path, info: dict[str, Any], snapshot: DataSnapshot) -> Member:
     arrays = load_file(folder / _ARRAYS)
     scorer: Scorer
     if info["index"]:
         items = _item_vectors(folder / "index.faiss", info["index"])
-        scorer = VectorScorer(items, _encoder(folder, info["tower"], arrays, directory), arrays["user_vectors"])
+        scorer = VectorScorer(items, _encoder(folder, info["tower"], arrays, snapshot), arrays["user_vectors"])
     else:
         scorer = StoredLists(Lists(arrays["list_items"], arrays["list_scores"]))
 
@@ -85,8 +85,8 @@ def _member(folder: Path, info: dict[str, Any], directory: Directory) -> Member:
         similarity = VectorSimilarity(_BASIS, items)
     elif info["similar"]:
         similarity = VectorSimilarity(_BASIS, _item_vectors(folder / "similar.faiss", info["similar"]))
-    audience, fallback = Capabilities(**info["capabilities"]), Popularity(arrays["popularity"])
-    return Member(info["model"], scorer, audience, arrays["sources"], fallback, similarity)
+    inputs, fallback = Capabilities(**info["capabilities"]), Popularity(arrays["popularity"])
+    return Member(info["model"], scorer, inputs, arrays["sources"], fallback, similarity)
 
 
 def _item_vectors(path: Path, kind: IndexKind) -> ItemVectors:
@@ -94,7 +94,7 @@ def _item_vectors(path: Path, kind: IndexKind) -> ItemVectors:
     return ItemVectors(vectors_in(serialised), kind, None if kind == "flat" else serialised)
 
 
-def _encoder(folder: Path, tower: str | None, arrays: dict[str, np.ndarray], directory: Directory) -> Encoder | None:
+def _encoder(folder: Path, tower: str | None, arrays: dict[str, np.ndarray], snapshot: DataSnapshot) -> Encoder | None:
     if tower == "onnx":
-        return OnnxEncoder((folder / "tower.onnx").read_bytes(), [feature.name for feature in directory.features])
+        return OnnxEncoder((folder / "tower.onnx").read_bytes(), [feature.name for feature in snapshot.features])
     return Ridge(arrays["item_factors"], arrays["gram"], float(arrays["confidence"])) if tower == "ridge" else None

@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.core.lists import Lists
 from recsys_plugins.errors import UserError
-from recsys_plugins.pipeline.directory import Directory
+from recsys_plugins.indexing.timing import Latency, time_each
 from recsys_plugins.pipeline.filters import Eligible
 from recsys_plugins.pipeline.recommending import Pipeline
 from recsys_plugins.pipeline.scorers.vectors import ItemVectors, VectorScorer
+from recsys_plugins.pipeline.snapshot import DataSnapshot
 from recsys_plugins.retrieval.calibration import ROUNDING, sample
 from recsys_plugins.retrieval.isolation import in_own_process
 from recsys_plugins.retrieval.settings import INDEX_FOLDER
-from recsys_plugins.retrieval.timing import Latency, time_each
 from recsys_plugins.storage import atomic_file
 from recsys_plugins.store.experiment import Run
 
@@ -37,23 +37,23 @@ def export_and_check(run: Run) -> IndexReport | None:
     try:
         trained, split = reopen(run), run.experiment.split
     except UserError as mistake:
-        say(f"No FAISS index for {run.model}: {mistake}")
+        logger.info(f"No FAISS index for {run.model}: {mistake}")
         return None
-    directory, k = Directory.of(split), split.protocol.lead_k
-    member = as_member(run.model, trained, directory)
-    stored = StoredUsers(member, directory)
+    snapshot, k = DataSnapshot.of(split), split.protocol.lead_k
+    member = as_member(run.model, trained, snapshot)
+    stored = StoredUsers(member, snapshot)
     users = sample(np.intersect1d(stored.served, split.stage("test").users))
     if not isinstance(member.scorer, VectorScorer) or not len(users):
         return None
     items = ItemVectors(member.scorer.items.vectors, "flat")
     served = replace(member, scorer=VectorScorer(items, None, stored.vectors(users)), measure=None)
-    found, latency, index = in_own_process(_serve, Pipeline(run.model, directory, [served], None, k), users, k)
+    found, latency, index = in_own_process(_serve, Pipeline(run.model, snapshot, [served], None, k), users, k)
 
     identical = 0
     for user, listed in zip(users, found.items, strict=True):
-        query = directory.query(np.array([user]))
+        query = snapshot.query(np.array([user]))
         scores = trained.scores(query)
-        own = Eligible(directory.hidden(query)).best(scores, k).resized(len(listed)).items[0]
+        own = Eligible(snapshot.hidden(query)).best(scores, k).resized(len(listed)).items[0]
         identical += np.array_equal(listed, own)
         if not np.allclose(scores[0, listed], scores[0, own], 0, ROUNDING * np.abs(scores).max()):
             raise UserError(f"FAISS and {run.model} disagree on the list of user {split.user_ids.text([user])[0]}.")
@@ -74,11 +74,11 @@ def export_and_check(run: Run) -> IndexReport | None:
 
 def _serve(pipeline: Pipeline, users: np.ndarray, k: int) -> tuple[Lists, Latency, np.ndarray]:
     """The users' lists, the time that one takes, and the bytes of the index file."""
-    directory, scorer = pipeline.directory, pipeline.members[0].scorer
+    snapshot, scorer = pipeline.snapshot, pipeline.members[0].scorer
     assert isinstance(scorer, VectorScorer)
-    user_ids, found = directory.user_ids.text(users), Lists.empty(len(users), k)
+    user_ids, found = snapshot.user_ids.text(users), Lists.empty(len(users), k)
     for row, user_id in enumerate(user_ids):
         listed = [item["item_id"] for item in pipeline.recommend(user_id, k=k).items]
-        found.items[row, : len(listed)] = directory.item_ids.numbers(listed)
+        found.items[row, : len(listed)] = snapshot.item_ids.numbers(listed)
     seconds = time_each(lambda user_id: pipeline.recommend(user_id, k=k), user_ids)
     return found, Latency.of(seconds), scorer.items.index.serialise()

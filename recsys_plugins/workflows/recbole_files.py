@@ -9,14 +9,14 @@ from typing import Any
 from recbole.utils import ModelType
 
 from recsys_plugins.bridge.config import RECBOLE_FOLDER, negative_settings, stock_defaults
-from recsys_plugins.console import say
+from recsys_plugins.bridge.yaml_keys.data_keys import translate_data
+from recsys_plugins.bridge.yaml_keys.evaluation_keys import translate_evaluation
+from recsys_plugins.bridge.yaml_keys.translation import Translation
+from recsys_plugins.console import logger
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.models.registry import ModelSpec, find_model
 from recsys_plugins.models.settings import TrainingSettings
 from recsys_plugins.settings import read_yaml
-from recsys_plugins.workflows.recbole_yaml.data_keys import translate_data
-from recsys_plugins.workflows.recbole_yaml.evaluation_keys import translate_evaluation
-from recsys_plugins.workflows.recbole_yaml.translation import Translation
 from recsys_plugins.workflows.request import Request
 
 # They steer RecBole's hardware, logs and files, name its inner fields, or serve models that do not run here.
@@ -68,9 +68,9 @@ def with_recbole_files(request: Request, models: Sequence[Any]) -> Request:
     if keys.refused:
         reasons = "".join(f"\n  {reason}" for reason in keys.refused)
         raise UserError(f"{names}: these keys would change the result and have no equivalent. Remove them.{reasons}")
-    say("\n  ".join([f"{names} is read as RecBole's settings:", *dict.fromkeys(keys.lines)]))
+    logger.info("\n  ".join([f"{names} is read as RecBole's settings:", *dict.fromkeys(keys.lines)]))
     if keys.idle:
-        say(f"  Without effect here: {', '.join(dict.fromkeys(keys.idle))}.")
+        logger.info(f"  Without effect here: {', '.join(dict.fromkeys(keys.idle))}.")
     return replace(
         request,
         dataset=dataset,

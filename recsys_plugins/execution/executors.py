@@ -11,11 +11,11 @@ from threading import RLock, Thread
 from time import sleep
 from typing import Any
 
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.data.split import Split
 from recsys_plugins.errors import UserError, require_extra
-from recsys_plugins.workflows.jobs import Job
-from recsys_plugins.workflows.tasks import Execute, Failure, Task, attempt
+from recsys_plugins.execution.job import Job
+from recsys_plugins.execution.tasks import Execute, Failure, Task, attempt
 
 _WATCH_SECONDS = 0.2
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS")
@@ -42,7 +42,7 @@ class Workers:
 
         bound = [job.model for job in jobs if is_in_process(job.source)]
         if bound and self != Workers():
-            say(
+            logger.info(
                 f"Other processes cannot import {', '.join(bound)} from a notebook or script, so all jobs run in this "
                 "one. To run them side by side, put the class in a file."
             )
@@ -51,7 +51,7 @@ class Workers:
     def start(self, split: Split, at_once: int) -> AbstractContextManager[Execute]:
         """`at_once` is the most jobs that will be handed over together."""
         if self.scheduler:
-            from recsys_plugins.workflows.cluster import on_cluster
+            from recsys_plugins.execution.cluster import on_cluster
 
             return on_cluster(self.scheduler, split)
         if (processes := min(self.processes, at_once)) > 1:
@@ -70,7 +70,7 @@ def _in_processes(wanted: int, split: Split) -> Iterator[Execute]:
 
     cores = cpu_count()
     if (processes := min(wanted, cores)) < wanted:
-        say(f"Running {processes} jobs at a time, one for each core.")
+        logger.info(f"Running {processes} jobs at a time, one for each core.")
     share = cores // processes
     limits = {name: os.environ.get(name, "") for name in _THREAD_LIMITS}
     env = {name: str(min(int(limit), share) if limit.isdecimal() else share) for name, limit in limits.items()}

@@ -4,9 +4,9 @@ from os.path import getmtime
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from recsys_plugins.indexing.timing import Latency
 from recsys_plugins.pipeline.index import IndexKind
 from recsys_plugins.retrieval.settings import INDEX_FOLDER, TARGET_RECALL
-from recsys_plugins.retrieval.timing import Latency
 from recsys_plugins.settings import Settings
 from recsys_plugins.storage import atomic_file, read_json, write_json
 from recsys_plugins.store.experiment import Run

@@ -8,7 +8,7 @@ from typing import Any
 
 from recsys_plugins.data.split import Split
 from recsys_plugins.errors import UserError
-from recsys_plugins.workflows.jobs import Job
+from recsys_plugins.execution.job import Job
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,15 @@ from time import perf_counter
 
 import numpy as np
 
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.errors import UserError
+from recsys_plugins.indexing.measurements import IndexBenchmark, Measurement, Point
+from recsys_plugins.indexing.synthetic import grow_catalogue
+from recsys_plugins.indexing.timing import Latency, time_each
 from recsys_plugins.pipeline.index import INDEXES, ApproximateIndex, ItemIndex
 from recsys_plugins.pipeline.scorers.vectors import VectorScorer
 from recsys_plugins.retrieval.calibration import PROBES, Probe, RecallTest
-from recsys_plugins.retrieval.measurements import IndexBenchmark, Measurement, Point
 from recsys_plugins.retrieval.recommender import Recommender
-from recsys_plugins.retrieval.synthetic import grow_catalogue
-from recsys_plugins.retrieval.timing import Latency, time_each
 from recsys_plugins.store.experiment import Experiment, Run
 
 _CURVE = (1 / 4, 1 / 2, 2)
@@ -36,7 +36,7 @@ def benchmark_indexes(run: Run, sizes: Sequence[int]) -> IndexBenchmark:
     (member,) = pipeline.members
     if not isinstance(member.scorer, VectorScorer):
         raise UserError(f"{run.model}'s scores are no longer a dot product. Run it again.")
-    real, probes = member.scorer.items.vectors, StoredUsers(member, pipeline.directory).probes(2 * PROBES)
+    real, probes = member.scorer.items.vectors, StoredUsers(member, pipeline.snapshot).probes(2 * PROBES)
     measurements = list(_measure(real, probes, synthetic=False))
     for size in sorted({size for size in sizes if size >= len(real)}):
         measurements += _measure(grow_catalogue(real, size), probes, synthetic=True)
@@ -51,7 +51,7 @@ def benchmark_indexes(run: Run, sizes: Sequence[int]) -> IndexBenchmark:
 
 
 def _measure(item_vectors: np.ndarray, probes: list[Probe], synthetic: bool) -> Iterator[Measurement]:
-    say(f"Indexing {len(item_vectors) - 1:,} {'synthetic' if synthetic else 'real'} items.")
+    logger.info(f"Indexing {len(item_vectors) - 1:,} {'synthetic' if synthetic else 'real'} items.")
     exact = ItemIndex(item_vectors)
     test, calibration = RecallTest(exact, probes[::2]), RecallTest(exact, probes[1::2])
     del exact

@@ -21,7 +21,7 @@ _TITLES_SUGGESTED = 3
 
 
 @dataclass(frozen=True, eq=False)
-class Directory:
+class DataSnapshot:
     """All that is known apart from the models. Arrays and lists are indexed by user or item number.
 
     Attributes:

@@ -12,7 +12,7 @@ from typing import Any
 
 import pandas as pd
 
-from recsys_plugins.console import say
+from recsys_plugins.console import logger
 from recsys_plugins.errors import require_extra
 from recsys_plugins.store.experiment import Experiment, Run
 from recsys_plugins.store.trials import Plan, Trial
@@ -95,7 +95,7 @@ class Tracker:
         except Exception as fault:
             self.active = False
             # Its message may hold the URI, and the URI a password.
-            say(
+            logger.info(
                 f"MLflow could not be written to ({type(fault).__name__}), so tracking is off for this command. "
                 "Results are saved as usual. Check that the tracking URI is right and its server is up."
             )
@@ -116,7 +116,7 @@ class Tracker:
                 return found.experiment_id
             name = f"{experiment.path.name} ({next(numbers)})"
         if name != experiment.path.name:
-            say(f"Its experiment was deleted in MLflow, so this logs to a new one: {name}")
+            logger.info(f"Its experiment was deleted in MLflow, so this logs to a new one: {name}")
         # A server has its own place for artifacts. A bare database would put them in the working directory.
         served = self._uri and self._uri.startswith(("http", "databricks"))
         artifacts = None if served else (self._out / "mlflow-artifacts").as_uri()

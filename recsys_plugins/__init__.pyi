@@ -1,0 +1,23 @@
+# The package's public names. Type checkers read this file, and `__init__.py` imports each name from it on first use.
+from .automatic.running import auto as auto
+from .errors import UserError as UserError
+from .hybrid.running import run_fixed_shares as run_fixed_shares
+from .hybrid.running import run_hybrid as run_hybrid
+from .hybrid.tuning import tune_hybrid as tune_hybrid
+from .models.base import Embeddings as Embeddings
+from .models.base import FittedPlugin as FittedPlugin
+from .models.base import Plugin as Plugin
+from .models.base import Ratings as Ratings
+from .models.capabilities import Capabilities as Capabilities
+from .models.fold_in import FoldIn as FoldIn
+from .models.registration import register as register
+from .retrieval.bundle import Bundle as Bundle
+from .retrieval.export import export as export
+from .retrieval.recommender import Recommender as Recommender
+from .store.experiment import Experiment as Experiment
+from .workflows.comparing import compare as compare
+from .workflows.importing import import_lists as import_lists
+from .workflows.running import run as run
+from .workflows.studying import study as study
+from .workflows.sweeping import sweep as sweep
+from .workflows.tuning import tune as tune

@@ -1,0 +1,1 @@
+"""Convert bundles of earlier format versions as they are read."""

@@ -1,0 +1,17 @@
+"""Convert the pipeline of a bundle of format version 2 to version 3."""
+
+from typing import Any
+
+# For each tag, the fields that have a new name.
+_RENAMED_FIELDS = {
+    "Pipeline": {"directory": "snapshot"},
+    "Member": {"audience": "inputs"},
+}
+
+
+def upgrade_node(node: dict[str, Any]) -> dict[str, Any]:
+    """Return one JSON object of `pipeline.json` as version 3 writes it."""
+    match node:
+        case {"type": str(tag), "fields": dict(fields)} if tag in _RENAMED_FIELDS:
+            return node | {"fields": {_RENAMED_FIELDS[tag].get(name, name): value for name, value in fields.items()}}
+    return node
