@@ -18,7 +18,8 @@ class Eligible:
 
     Attributes:
         hidden: For each row, items that are never listed.
-        allowed: A mask by item number that holds for all rows, or None for the whole catalogue.
+        allowed: A mask by item number that holds for all rows, or None for the whole catalogue. Evaluation on
+            sampled candidates gives a mask for each row, of shape (rows, item numbers).
         exact: Whether an approximate index must not be used, since the request has narrowed the choice.
     """
 
@@ -27,7 +28,8 @@ class Eligible:
     exact: bool = False
 
     def take(self, rows: np.ndarray) -> Self:
-        return replace(self, hidden=self.hidden.take(rows))
+        allowed = self.allowed[rows] if self.allowed is not None and self.allowed.ndim == 2 else self.allowed
+        return replace(self, hidden=self.hidden.take(rows), allowed=allowed)
 
     def within(self, n_items: int | None) -> Self:
         """For a scorer that knows only the item numbers below `n_items`. None stands for all."""

@@ -35,13 +35,19 @@ class Popularity(Scorer):
         return np.tile(self.counts, (len(query), 1))
 
     def best(self, query: Query, k: int, eligible: Eligible) -> Lists:
-        found = []
-        for row in range(len(query)):
-            # Without a mask, only the hidden items can stand between the top and the k best.
-            reach = k + len(eligible.hidden.row(row)) if eligible.allowed is None else None
-            items = self._ranked[eligible.first(row, self._ranked[:reach], k)]
-            found.append((items, self.counts[items]))
-        return Lists.of_rows(found)
+        hidden, allowed = eligible.hidden, eligible.allowed
+        n_hidden = np.diff(hidden.indptr)
+        # Without a mask, a row's k best items are among the k most popular plus as many as it hides.
+        top = self._ranked[: k + n_hidden.max(initial=0)] if allowed is None else self._ranked
+        # The extra last column takes the hidden items that are not in `top`.
+        skipped = np.zeros((len(query), len(top) + 1), bool)
+        skipped[np.repeat(np.arange(len(query)), n_hidden), np.minimum(self._positions[hidden.indices], len(top))] = (
+            True
+        )
+        skipped = skipped[:, :-1] if allowed is None else skipped[:, :-1] | ~allowed[..., top]
+        positions = np.argsort(skipped, axis=1, kind="stable")[:, :k]
+        listed = ~np.take_along_axis(skipped, positions, axis=1)
+        return Lists(top[positions] * listed, self.counts[top[positions]] * listed)
 
     def reasons(self, query: Query, items: np.ndarray) -> list[Explanation]:
         text, counts, places = _REASONS[self.counted], self.counts[items], self._places[items]
@@ -54,6 +60,11 @@ class Popularity(Scorer):
     def _places(self) -> np.ndarray:
         """By item number, from 1. Items with equal counts share a place."""
         return 1 + np.searchsorted(-self.counts[self._ranked], -self.counts)
+
+    @cached_property
+    def _positions(self) -> np.ndarray:
+        """For each item number, its index in `_ranked`. The padding item comes after all others."""
+        return np.argsort(np.append(self._ranked, 0))
 
     @cached_property
     def _ranked(self) -> np.ndarray:
