@@ -60,13 +60,13 @@ def row(work: str, stock: float, ours: float, stock_ndcg: float | None = None, o
 
 
 def evaluation_seconds(run: Process) -> float:
-    from recsys_plugins.bridge.metrics import grade
+    from recsys_plugins.evaluation.metrics import mean_metrics
     from recsys_plugins.workflows.training import reopen
 
     experiment = Experiment(run.output["experiment"])
     scorer, stage = reopen(experiment.run("BPR")), experiment.split.stage("test")
     # Warm, as stock RecBole is after its validations.
-    return median(repeat(lambda: grade(scorer.lists(stage, stage.users, 10), stage, [10]), number=1))
+    return median(repeat(lambda: mean_metrics(scorer.lists(stage, stage.users, 10), stage, [10]), number=1))
 
 
 def curve(run: Process, model: str) -> list[dict[str, float]]:

@@ -79,7 +79,7 @@ class Protocol(Settings):
     topk: Annotated[list[Depth], CommaList] = Field([DEFAULT_K], min_length=1, description="The metrics' cut-offs.")
     valid_metric: Annotated[str, BeforeValidator(lambda name: str(name).lower())] | None = Field(
         None,
-        pattern=r"^(recall|mrr|ndcg|hit|precision|map)@[0-9]+$",
+        pattern=r"^[a-z_]+@[0-9]+$",
         description="What early stopping, tuning and tests look at, such as `recall@20`. By default NDCG.",
     )
     depth: Depth = Field(100, description="The length of the saved lists.")

@@ -13,6 +13,7 @@ from recsys_plugins.data.split import Split
 from recsys_plugins.data.splitting.making import make_split, require_all_stages
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.evaluation.fallback import with_chosen_fallback
+from recsys_plugins.evaluation.metrics import require_metric
 from recsys_plugins.execution.job import Job
 from recsys_plugins.models.code import training_code_digest
 from recsys_plugins.settings import DEFAULT_SEED, MAX_SEED, merge, nest, read_yaml
@@ -129,6 +130,7 @@ def split_dataset(
     """`data` is the dataset, if it has been read already."""
     by_scope = scopes(settings)
     rules = load_protocol(protocol, by_scope.get("protocol", {}))
+    require_metric(rules.lead_metric)
     if str(protocol).lower() not in PRESETS:
         logger.info(f"Read the protocol from {protocol}.")
     return with_chosen_fallback(make_split(data or load_data(dataset, by_scope.get("dataset", {})), rules))

@@ -9,6 +9,7 @@ from typing import Any
 from recsys_plugins.console import logger
 from recsys_plugins.data.protocols import load_protocol
 from recsys_plugins.errors import UserError
+from recsys_plugins.evaluation.metrics import require_metric
 from recsys_plugins.evaluation.statistics import differences_from
 from recsys_plugins.execution.executors import Workers
 from recsys_plugins.execution.job import Job
@@ -94,7 +95,7 @@ def study(
 def _plan_column(asked: StudyFile, dataset: StudyDataset) -> _Column:
     """A mistake in a name or a setting stops the study here, before hours are spent on the other columns."""
     settings, protocol = asked.settings | dataset.settings, dataset.protocol or asked.protocol
-    load_protocol(protocol, scopes(settings).get("protocol", {}))
+    require_metric(load_protocol(protocol, scopes(settings).get("protocol", {})).lead_metric)
     jobs = plan_jobs(asked.models, settings, asked.seeds[0])
     spaces = {job.model: declared_space(job, pinned_keys(job, settings)) for job in jobs if asked.trials > 1}
     return _Column(dataset, protocol, settings, jobs, {model: space for model, space in spaces.items() if space})

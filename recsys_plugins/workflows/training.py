@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from recsys_plugins.bridge.metrics import grade
 from recsys_plugins.bridge.trainer import Trainer
 from recsys_plugins.bridge.weights import capture
 from recsys_plugins.console import logger
 from recsys_plugins.core.lists import Lists
 from recsys_plugins.data.split import PARTS, Split, Stage, StageName
 from recsys_plugins.errors import UserError
-from recsys_plugins.evaluation.metrics import DECIMALS, find_hits, user_metrics
+from recsys_plugins.evaluation.metrics import DECIMALS, find_hits, mean_metrics, user_metrics
 from recsys_plugins.execution.job import Job
 from recsys_plugins.models.fitting import Recipe
 from recsys_plugins.models.registry import ModelSpec, find_model
@@ -143,7 +142,7 @@ def _evaluate(scorer: TrainedModel, split: Split, name: StageName) -> tuple[List
     stage = split.stage(name)
     lists = scorer.lists(stage, stage.users, split.protocol.list_depth)
     rating_metrics = RatingChecks(scorer, split).metrics(name) if scorer.capabilities.ratings else {}
-    return lists, grade(lists, stage, split.protocol.topk) | rating_metrics
+    return lists, mean_metrics(lists, stage, split.protocol.topk) | rating_metrics
 
 
 def _planned_recipe(job: Job) -> Recipe:

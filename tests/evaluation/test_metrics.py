@@ -1,10 +1,15 @@
 import ir_measures
 import numpy as np
 import pytest
+import torch
 from ir_measures import AP, RR, P, R, Success, nDCG
+from recbole.evaluator import Evaluator
+from recbole.evaluator.collector import DataStruct
 
-from recsys_plugins.bridge.metrics import grade
+import recsys_plugins as rp
+import recsys_plugins.bridge  # It restores NumPy names that RecBole needs.
 from recsys_plugins.core.ranking import rank
+from recsys_plugins.errors import UserError
 from recsys_plugins.evaluation.metrics import mean_metrics, per_user
 
 
@@ -18,8 +23,21 @@ def graded(ml100k_ratio):
     return lists, stage
 
 
-def test_recboles_classes_and_the_vectorised_metrics_agree(graded):
-    assert mean_metrics(*graded, [1, 10, 30]) == pytest.approx(grade(*graded, [1, 10, 30]), abs=1e-9)
+def test_the_metrics_equal_those_of_recboles_classes(graded):
+    lists, stage = graded
+    targets, items = stage.targets[stage.evaluated].toarray() > 0, lists.resized(30).items[stage.evaluated]
+    outcomes = np.column_stack([np.take_along_axis(targets, items, axis=1), targets.sum(axis=1)])
+    collected = DataStruct()
+    collected.set("rec.topk", torch.from_numpy(outcomes))
+    names = ["recall", "mrr", "ndcg", "hit", "precision", "map"]
+    theirs = Evaluator({"metrics": names, "topk": [1, 10, 30], "metric_decimal_place": 10}).evaluate(collected)
+    ours = mean_metrics(lists, stage, [1, 10, 30])
+    assert [(name, value) for name, value in ours.items() if name in theirs] == list(theirs.items())
+
+
+def test_an_unknown_valid_metric_is_refused_before_the_data_is_read(tmp_path):
+    with pytest.raises(UserError, match="Did you mean 'recall'"):
+        rp.run("Pop", dataset=tmp_path / "absent.csv", settings={"protocol.valid_metric": "recal@10"}, out=tmp_path)
 
 
 @pytest.mark.parametrize(
