@@ -13,17 +13,19 @@ def print_results(results: Results) -> None:
     print_line(split.describe())
     users = f"{len(split.stage('test').evaluated):,} of {len(split.user_ids):,} users"
     figures = [run.row() for run in results.runs]
+    lead_name = split.protocol.lead_metric.partition("@")[0]
+    header = ["Model", *METRICS.values(), f"Valid {METRICS[lead_name]}", "Seconds"]
     for k in split.protocol.topk:
         rows = [
             [
                 row["model"],
                 *(row[f"{metric}@{k}"] for metric in METRICS),
-                row[f"valid_ndcg@{k}"],
+                row[f"valid_{lead_name}@{k}"],
                 f"{row['seconds']:.1f}",
             ]
             for row in figures
         ]
-        print_table(f"Test metrics @{k}, {users}", ["Model", *METRICS.values(), "Valid NDCG", "Seconds"], rows)
+        print_table(f"Test metrics @{k}, {users}", header, rows)
     print_ratings(records)
     for note in footnotes(results.runs):
         print_line(note)

@@ -205,8 +205,9 @@ def trials_table(plan: Plan, trials: Sequence[Trial]) -> Table:
     return Table("trials", f"{plan.model} on validation, the best of {len(trials)} trials", header, rows, notes)
 
 
-def hybrid_tables(tuning: Tuning, k: int) -> list[Table]:
-    lead, best = f"ndcg@{k}", tuning.tried[0]
+def hybrid_tables(tuning: Tuning, lead: str) -> list[Table]:
+    """The tables of a hybrid's tuning. `lead` is the metric that it was tuned for, such as "recall@10"."""
+    k, best = lead.partition("@")[2], tuning.tried[0]
     gains = {
         "Tuned": (best.valid, tuning.difference),
         "Cross-fitted": (tuning.cross_fitted, tuning.cross_fitted_difference),

@@ -1,3 +1,4 @@
+import re
 import shlex
 from pathlib import Path
 
@@ -206,3 +207,15 @@ for command in ("tune-hybrid --config shares.yaml", "run-hybrid", "compare"):
 print("loaded:", [name for name in ("torch", "sklearn", "mlflow", "distributed") if name in sys.modules])
 """
     assert python("-c", script).stdout.endswith("loaded: []\n")
+
+
+def test_every_figure_is_in_the_metric_that_was_tuned_for():
+    experiment = experiment_in("saved", valid_metric="recall@10")
+    good, _ = add_run(experiment, "Good", 1.5, 0), add_run(experiment, "Fair", 1.1, 1)
+    gains = recsys("tune-hybrid", "--keep-mix").stdout.partition("Validation against")[2]
+    (tuning,) = saved_tunings(experiment)
+    mix, member = tuning.tried[0].valid["recall@10"], good.record.valid["recall@10"]
+    assert f"Good ({member:.4f})" in gains and "NDCG" not in gains
+    assert re.search(rf"Tuned +{mix:.4f} +\+{mix - member:.4f}", gains)
+    table = recsys("run-hybrid").stdout
+    assert "Valid Recall" in table and re.search(rf"(?m)^Good .* {member:.4f} +\S+ *$", table)

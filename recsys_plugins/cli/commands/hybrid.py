@@ -54,7 +54,7 @@ def tune_hybrid(
     require_free(config)
     tuned = tuning.tune(opened, models or [], method, trials, keep_mix=keep_mix)
     tuned.choice.save(config)
-    tables = hybrid_tables(tuned, opened.split.protocol.lead_k)
+    tables = hybrid_tables(tuned, opened.split.protocol.lead_metric)
     if as_json:
         print_json({"experiment": str(opened.path), "config": str(config), **tuned.to_json()})
     else:

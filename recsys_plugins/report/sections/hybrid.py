@@ -38,7 +38,7 @@ def tuning_blocks(view: ExperimentView) -> Blocks:
     for method, tuning in view.newest_tunings.items():
         if changed := [model for model, identity in tuning.choice.runs.items() if identity not in identities]:
             yield f"The mix below, by {method}, was tuned on earlier runs of {', '.join(changed)}."
-        for table in hybrid_tables(tuning, view.k):
+        for table in hybrid_tables(tuning, view.metric):
             yield _importances(table) if table.name == "importances" else table
         if method == "shares":
             note = "Each dot is the best mix that was tried with that many slots for the member."
