@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 from recsys_plugins import run
 from recsys_plugins.cli.formats import markdown
-from recsys_plugins.data.protocols import CUTS
+from recsys_plugins.data.splitters.settings import CUTS
 from recsys_plugins.hybrid.running import gain_on_test, run_hybrid
 from recsys_plugins.hybrid.tuning import tune
 from recsys_plugins.report.tables import Table, difference_text

@@ -39,7 +39,7 @@ class TrainingSet(Dataset):
         self.users, self.items = split.users, split.items
         self.task, self.fallback_half_life = split.task, split.info.fallback_half_life
         self.ordered = split.info.ordered
-        self.ranks_new_items = split.protocol.split == "cold-items"
+        self.ranks_new_items = split.protocol.splitter.tests_new_items
 
         self._declare_ids(self.uid_field, split.user_ids)
         self._declare_ids(self.iid_field, split.item_ids)

@@ -9,26 +9,24 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from recsys_plugins.data.protocols import Protocol
-
 _MOST_GROUPS = 16
 _SMALLEST_GROUP = 50_000  # rows
 
 
 def pair_keys(rows: pd.DataFrame) -> np.ndarray:
-    """One integer for each row, which two rows share only if they have the same user and item."""
+    """Return an integer for each row, which two rows share only if they have the same user and item."""
     return rows["user"].to_numpy(np.int64) << 32 | rows["item"].to_numpy()
 
 
 def user_groups(users: np.ndarray) -> Iterator[np.ndarray]:
-    """The positions of the rows of one range of user numbers after another."""
+    """Divide the user numbers into a few ranges, and yield the positions of the rows in each range."""
     n_groups = min(len(users) // _SMALLEST_GROUP + 1, _MOST_GROUPS)
     for low, high in pairwise(np.linspace(0, users.max(initial=0) + 1, n_groups + 1).astype(users.dtype)):
         yield np.flatnonzero((users >= low) & (users < high))
 
 
-def row_order(rows: pd.DataFrame, protocol: Protocol, rng: np.random.Generator) -> np.ndarray:
-    """The positions that put the rows in order: by user, oldest first."""
+def row_order(rows: pd.DataFrame, ties: str, seed: int, rng: np.random.Generator) -> np.ndarray:
+    """Return the positions that sort the rows by user, oldest first. `ties` and `seed` are the protocol's."""
     users = rows["user"].to_numpy()
     if "timestamp" in rows:
         times = rows["timestamp"].to_numpy()
@@ -40,19 +38,19 @@ def row_order(rows: pd.DataFrame, protocol: Protocol, rng: np.random.Generator) 
         instants = instant_keys(users[group], times[group])
         order = np.argsort(instants, kind="stable")
         positions = group[order].astype(np.min_scalar_type(len(rows)))
-        if protocol.ties == "seeded":
-            _order_ties(positions, instants[order], rows, protocol.seed)
+        if ties == "seeded":
+            _order_ties(positions, instants[order], rows, seed)
         orders.append(positions)
     return np.concatenate(orders)
 
 
 def instant_keys(users: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """Integers that sort as the pairs of user and time do."""
+    """Return an integer for each row that sorts by user and then by time."""
     return users.astype(np.int64) << 32 | np.unique(times, return_inverse=True)[1]
 
 
 def _order_ties(positions: np.ndarray, instants: np.ndarray, rows: pd.DataFrame, seed: int) -> None:
-    """Rearrange `positions` within each instant by a hash of user, item and seed, which differs between users."""
+    """Sort the `positions` of a user's rows of equal time, in place, by a hash of the user, the item and the seed."""
     same = instants[1:] == instants[:-1]
     tied = np.flatnonzero(np.append(same, False) | np.insert(same, 0, False))
     tied_rows = rows.take(positions[tied])
@@ -61,15 +59,15 @@ def _order_ties(positions: np.ndarray, instants: np.ndarray, rows: pd.DataFrame,
         # In a split made elsewhere, held-out rows come after training rows of the same time.
         keys.insert(1, tied_rows["part"].to_numpy())
     if "rating" in rows:
-        # Of a pair's rows at one instant, the one that stands for them all has the highest rating.
+        # Only the first of a pair's rows is kept later, so the one with the highest rating goes first.
         keys.insert(0, -tied_rows["rating"].to_numpy())
     positions[tied] = positions[tied][np.lexsort(keys)]
 
 
 def share_an_instant(rows: pd.DataFrame, others: list[pd.DataFrame]) -> np.ndarray:
-    """A mask of the `rows` whose user has a row at the same time in one of the `others`."""
+    """Return a mask of the `rows` whose user has a row at the same time in one of the `others`."""
     instants, tied = pd.MultiIndex.from_frame(rows[["user", "timestamp"]]), np.zeros(len(rows), bool)
-    n_users = max(own["user"].to_numpy().max(initial=0) for own in (rows, *others)) + 1
+    n_users = max(part["user"].to_numpy().max(initial=0) for part in (rows, *others)) + 1
     earliest = np.full(n_users, rows["timestamp"].to_numpy().max())
     np.minimum.at(earliest, rows["user"].to_numpy(), rows["timestamp"].to_numpy())
     for other in others:
@@ -82,7 +80,7 @@ def share_an_instant(rows: pd.DataFrame, others: list[pd.DataFrame]) -> np.ndarr
 
 
 def select_rows(rows: pd.DataFrame, chosen: np.ndarray, consume: bool = False) -> pd.DataFrame:
-    """The rows at these positions or under this mask, numbered anew.
+    """Return the rows that `chosen` selects, by position or as a mask, with a new index.
 
     With `consume`, `rows` loses each column as it is copied, so that the table is never held twice.
     """

@@ -75,7 +75,7 @@ def _span(split: Split, rows: pd.DataFrame) -> dict[str, Any]:
 
 def _cuts(split: Split) -> dict[str, Any]:
     """In a split by time: the cuts that were asked for, or else the first time of each held-out part."""
-    if split.protocol.split != "time":
+    if not split.protocol.splitter.cuts_by_time:
         return {}
     starts = {f"{stage}_from": _span(split, rows)["first"] for stage in STAGES if len(rows := split.parts[stage])}
     return starts | split.protocol.cuts

@@ -1,21 +1,22 @@
 """How data is split and ranked."""
 
-import re
 from collections.abc import Mapping
-from datetime import UTC, date, datetime
-from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
 
+from recsys_plugins.data.splitters.base import Splitter
+from recsys_plugins.data.splitters.by_time import ByTime
+from recsys_plugins.data.splitters.cold_start import ColdItems, ColdUsers
+from recsys_plugins.data.splitters.per_user import LeaveOneOut, RandomPerUser
+from recsys_plugins.data.splitters.settings import SplitSettings
 from recsys_plugins.errors import unknown
 from recsys_plugins.settings import (
     DEFAULT_K,
     DEFAULT_SEED,
     MAX_SEED,
     CommaList,
-    Settings,
     merge,
     read_yaml,
     validate,
@@ -23,51 +24,33 @@ from recsys_plugins.settings import (
 
 DEFAULT_PROTOCOL = "loo"
 MAX_DEPTH = 10_000
-_FRACTION = 0.1
-CUTS = ("valid_from", "test_from", "test_until")
+
+# The kinds of split, by the name that `protocol.split` takes.
+SPLITTERS: dict[str, type[Splitter]] = {
+    splitter.name: splitter for splitter in (LeaveOneOut, RandomPerUser, ByTime, ColdUsers, ColdItems)
+}
+# The protocols that `--protocol` takes by name, with the settings that differ from the defaults.
+PRESETS: dict[str, dict[str, Any]] = {
+    "loo": {},
+    "ratio": {"split": "random", "min_rating": 3},
+    "ncf": {"negatives": 99, "refit": True},
+    "time": {"split": "time"},
+    "next-basket": {"hold_out": "last-basket", "repeats": True},
+    "ratings": {"split": "random", "refit": True},
+    "cold-users": {"split": "cold-users", "test_fraction": 0.2},
+    "cold-items": {"split": "cold-items"},
+}
+
 
 Depth = Annotated[int, Field(ge=1, le=MAX_DEPTH)]
 
 
-def _as_cut(value: Any) -> Any:
-    """A date becomes ISO text in UTC. A number stays one, for data whose times are numbers."""
-    if not isinstance(value, str | date):
-        return value
-    if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", text := str(value).strip()):
-        return float(text) if "." in text else int(text)
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        raise ValueError("write a date with the year first, like 2011-11-01 or 2011-11-01T18:30") from None
-    if moment.tzinfo:
-        moment = moment.astimezone(UTC).replace(tzinfo=None)
-    return moment.isoformat().removesuffix("T00:00:00")
-
-
-Cut = Annotated[int | float | str | None, BeforeValidator(_as_cut)]
-
-
-class Protocol(Settings):
+class Protocol(SplitSettings):
     """The settings under `protocol.`, which docs/protocols.md explains."""
 
-    name: str = Field(description="What tables call the protocol.")
-    split: Literal["leave-one-out", "random", "time", "cold-users", "cold-items"] = Field(
-        "leave-one-out", description="How rows are dealt to training, validation and test."
+    split: Literal[*SPLITTERS] = Field(  # type: ignore[valid-type]
+        LeaveOneOut.name, description="How rows are dealt to training, validation and test."
     )
-    hold_out: Literal["last", "last-basket", "highest-rated"] = Field(
-        "last", description="What leave-one-out holds out of each user's rows."
-    )
-    ties: Literal["seeded", "file"] = Field(
-        "seeded", description="The order of a user's rows of equal time. With `file` and no times, row order is time."
-    )
-    repeats: bool = Field(False, description="Keep every event, so that targets and lists may hold a user's own items.")
-    exclude_self: bool = Field(False, description="Where users and items are the same people: list nobody to themself.")
-    valid_fraction: float = Field(_FRACTION, gt=0, lt=1, description="The share that is held out for validation.")
-    test_fraction: float = Field(_FRACTION, gt=0, lt=1, description="The share that is held out for test.")
-    valid_from: Cut = Field(None, description="In a split by time: when validation starts, in place of its fraction.")
-    test_from: Cut = Field(None, description="In a split by time: when test starts, in place of its fraction.")
-    test_until: Cut = Field(None, description="In a split by time: rows from this time on are left out.")
-    known_items: NonNegativeInt = Field(0, description="How many of a cold user's latest events a model is shown.")
     min_rating: float | None = Field(None, description="Lower ratings are dropped. A row without a rating stays.")
     liked_rating: float | None = Field(
         None, description="The lowest rating that a rating model counts as liked. By default 4 of 5, or 7 of 10."
@@ -91,80 +74,60 @@ class Protocol(Settings):
             raise ValueError("valid_fraction and test_fraction leave nothing to train on")
         if self.lead_k not in self.topk:
             raise ValueError(f"valid_metric needs its cut-off, {self.lead_k}, in topk")
-        if self.known_items and self.split != "cold-users":
-            raise ValueError("known_items belongs to the cold-users protocol")
-        if self.hold_out != "last" and self.split != "leave-one-out":
-            raise ValueError("hold_out belongs to leave-one-out protocols")
-        if self.split == "leave-one-out" and {self.valid_fraction, self.test_fraction} != {_FRACTION}:
-            raise ValueError("leave-one-out holds out one row, not a fraction. Use the ratio or time protocol")
-        if self.repeats and (self.split in ("random", "cold-items") or self.hold_out == "highest-rated"):
+        for splitter in SPLITTERS.values():
+            for key, home in splitter.special_settings.items():
+                changed = getattr(self, key) != Protocol.model_fields[key].default
+                if changed and key not in self.splitter.special_settings:
+                    raise ValueError(f"{key} belongs to {home}")
+        self.splitter.check_settings()
+        if self.repeats and not self.splitter.holds_out_latest:
             raise ValueError(
                 "repeats needs a split that follows time, or later events would give a target away. "
                 "Use the next-basket, time or loo protocol"
             )
         return self
 
-    @model_validator(mode="after")
-    def _cuts_fit_together(self) -> Self:
-        if self.cuts and self.split != "time":
-            raise ValueError(f"{next(iter(self.cuts))} belongs to the time protocol. Add --protocol time")
-        for (first, earlier), (second, later) in pairwise(self.cuts.items()):
-            if isinstance(earlier, str) != isinstance(later, str):
-                raise ValueError(f"write both {first} and {second} as dates, or both as numbers")
-            if earlier >= later:
-                raise ValueError(f"{first} must be before {second}")
-        return self
-
     @property
-    def cuts(self) -> dict[str, Any]:
-        """Those of `CUTS` that are set."""
-        return {key: cut for key in CUTS if (cut := getattr(self, key)) is not None}
-
-    @property
-    def holds_out_baskets(self) -> bool:
-        """With repeats an instant is never cut, since its rows may give each other away."""
-        by_user = self.split in ("leave-one-out", "cold-users")
-        return self.hold_out == "last-basket" or (by_user and self.repeats and self.ties == "seeded")
+    def splitter(self) -> Splitter:
+        """The object that knows everything that is particular to this protocol's kind of split."""
+        return SPLITTERS[self.split](self)
 
     def refits(self, takes_history: bool) -> bool:
-        """Whether a model is trained again before test, so that all models know the same rows there.
+        """Return whether a model is trained again with the validation rows before it is tested.
 
-        Leave-one-out adds little, which a history can carry. A period also tells what has become popular.
+        Args:
+            takes_history: Whether the model can be given a user's items when it is asked for a list.
         """
-        if self.refit is not None:
-            return self.refit
-        return self.split == "time" or (self.split == "leave-one-out" and not takes_history)
+        return self.splitter.refits_by_default(takes_history) if self.refit is None else self.refit
 
     @property
     def lead_k(self) -> int:
+        """The cut-off of `lead_metric`."""
         if self.valid_metric:
             return int(self.valid_metric.partition("@")[2])
         return DEFAULT_K if DEFAULT_K in self.topk else self.topk[0]
 
     @property
     def lead_metric(self) -> str:
-        """What early stopping, tuning and significance tests look at."""
+        """The metric that early stopping, tuning and significance tests use, such as `ndcg@10`."""
         return f"{(self.valid_metric or 'ndcg').partition('@')[0]}@{self.lead_k}"
 
     @property
     def list_depth(self) -> int:
+        """The length of the saved lists, which is at least the largest cut-off."""
         return max(self.depth, *self.topk)
 
 
-PRESETS: dict[str, dict[str, Any]] = {
-    "loo": {},
-    "ratio": {"split": "random", "min_rating": 3},
-    "ncf": {"negatives": 99, "refit": True},
-    "time": {"split": "time"},
-    "next-basket": {"hold_out": "last-basket", "repeats": True},
-    "ratings": {"split": "random", "refit": True},
-    "cold-users": {"split": "cold-users", "test_fraction": 0.2},
-    "cold-items": {"split": "cold-items"},
-}
-
-
 def load_protocol(name: str | Path, overrides: Mapping[str, Any]) -> Protocol:
-    """A preset, or a YAML file of `Protocol`'s keys."""
+    """Build a protocol from a preset or a file.
+
+    Args:
+        name: A key of `PRESETS`, or the path of a YAML file with the keys of `Protocol`.
+        overrides: Settings that replace those of the preset or the file.
+
+    Returns:
+        The validated protocol.
+    """
     if (preset := str(name).lower()) in PRESETS:
         values = {"name": preset, **PRESETS[preset]}
     elif Path(name).is_file():

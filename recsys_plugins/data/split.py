@@ -8,17 +8,16 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from recsys_plugins.core.histories import Histories, elapsed
+from recsys_plugins.core.histories import Histories
 from recsys_plugins.core.ids import Ids
 from recsys_plugins.data.dates import as_dates
 from recsys_plugins.data.features import FeatureTable
 from recsys_plugins.data.ordering import instant_keys, share_an_instant, user_groups
 from recsys_plugins.data.protocols import Protocol
+from recsys_plugins.data.splitters.base import PARTS
 from recsys_plugins.data.task import Task
 from recsys_plugins.settings import Settings
 
-# Only cold users have rows in `unused` (never shown to a model) and `known` (shown, never trained on).
-PARTS = ("train", "unused", "known", "valid", "test")
 StageName = Literal["valid", "test"]
 STAGES: tuple[StageName, ...] = ("valid", "test")
 
@@ -85,7 +84,7 @@ class Split:
     @property
     def valid_in_history(self) -> bool:
         """Whether a model that takes a history is given the validation items at test."""
-        return self.protocol.split in ("leave-one-out", "time") or bool(self.protocol.refit)
+        return self.protocol.splitter.valid_in_history or bool(self.protocol.refit)
 
     def rows(self, *parts: str) -> pd.DataFrame:
         """The rows of these parts together."""
@@ -143,14 +142,7 @@ class Split:
     @cached_property
     def task(self) -> Task:
         """What models are told about the evaluation."""
-        if not self.info.ordered or self.protocol.split in ("random", "cold-items"):
-            return Task(grades="sample")
-        repeats = self.protocol.repeats
-        if self.protocol.split != "time":
-            baskets = self.protocol.holds_out_baskets and self.parts["valid"]["user"].duplicated().any()
-            return Task(repeats, "basket" if baskets or self.protocol.hold_out == "last-basket" else "event")
-        ends = self.calendar(pd.Series([self.parts[part]["timestamp"].max() for part in ("train", "valid")]))
-        return Task(repeats, "period", float(elapsed(*ends.to_numpy())))
+        return self.protocol.splitter.task(self.parts, self.calendar) if self.info.ordered else Task(grades="sample")
 
     @cached_property
     def tied_share(self) -> float | None:
@@ -178,9 +170,10 @@ class Split:
                 "and went ungraded. --set protocol.repeats=true grades them."
             )
         if half_life := self.info.fallback_half_life:
+            unit = " days" if self._dated else ""
             notes.append(
                 f"The popularity that personalised models fall back to has a half-life of {half_life:g}"
-                f"{' days' * self._dated}, as in Trending. That did better on validation than all-time counts."
+                f"{unit}, as in Trending. That did better on validation than all-time counts."
             )
         return notes
 
@@ -200,9 +193,9 @@ class Split:
     def _stage(self, name: StageName, history: Histories, earlier: Histories) -> Stage:
         targets = self._matrix(self.parts[name])
         candidates = targets + self._matrix(self.negatives[name]) if self.negatives else None
-        only_evaluated = candidates is not None or self.protocol.split == "cold-users"
+        only_evaluated = candidates is not None or self.protocol.splitter.tests_new_users
         users = np.unique(self.parts[name]["user"]) if only_evaluated else np.arange(1, self.user_ids.size)
-        pool = targets.getnnz(axis=0) > 0 if self.protocol.split == "cold-items" else None
+        pool = targets.getnnz(axis=0) > 0 if self.protocol.splitter.tests_new_items else None
         had = earlier.matrix(self.item_ids.size)
         seen = sparse.csr_matrix(had.shape, dtype=had.dtype) if self.protocol.repeats else had
         seen = self.with_selves(seen)
@@ -225,11 +218,11 @@ class Split:
 
     def describe(self) -> str:
         """One line that every table carries, so that no figure stands without its protocol."""
-        protocol = self.protocol
+        protocol, splitter = self.protocol, self.protocol.splitter
         facts = ["given test set" if self.info.given else f"{protocol.split} split"]
         if protocol.hold_out == "highest-rated":
             facts.append("highest-rated item held out")
-        elif protocol.holds_out_baskets:
+        elif splitter.holds_out_baskets:
             facts.append(f"last {'basket' if protocol.hold_out == 'last-basket' else 'instant'} held out")
         facts += [f"{key.replace('_', ' ')} {cut}" for key, cut in protocol.cuts.items()]
         if protocol.repeats:
@@ -237,19 +230,18 @@ class Split:
         if protocol.exclude_self:
             facts.append("nobody listed to themself")
         if "timestamp" not in self.parts["train"]:
-            if protocol.split in ("leave-one-out", "cold-users"):
+            if splitter.cuts_each_history:
                 facts.append("no times, so seeded random order")
         elif protocol.ties == "file":
             facts.append("ties in file order")
-        if protocol.split == "cold-users":
-            facts.append(f"{protocol.known_items} known items")
+        facts += splitter.facts()
         if protocol.min_rating is not None and "rating" in self.parts["train"]:
             facts.append(f"ratings from {protocol.min_rating:g}")
         if self.negatives:
             most = self.negatives["test"]["user"].value_counts().max()
             facts.append(f"sampled ranking among up to {most} negatives")
         else:
-            facts.append("ranking of new items only" if protocol.split == "cold-items" else "full ranking")
+            facts.append("ranking of new items only" if splitter.tests_new_items else "full ranking")
         if protocol.refits(takes_history=True):
             facts.append("refitted on train + validation")
         elif protocol.refits(takes_history=False):

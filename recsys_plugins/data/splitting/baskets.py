@@ -8,10 +8,11 @@ from recsys_plugins.data.protocols import Protocol
 
 
 def basket_numbers(rows: pd.DataFrame, protocol: Protocol) -> np.ndarray:
-    """For rows that are in order, an ascending number that the rows of one basket share.
+    """Return an ascending number for each of the sorted rows, which all rows of one basket share.
 
-    A basket is a user's rows with one code in `basket` (-1 for none), or else their rows of one instant. Baskets that
-    overlap in time count as one, so that nothing at or after a target's time is left in its history.
+    A basket is a user's rows with the same code in the column `basket`. Rows without a code (-1) form a basket with
+    the user's rows of the same time. Baskets that overlap in time are merged, so that a target's history holds
+    nothing from the target's time or later.
     """
     starts = Histories.of_users(rows, rows["user"].iloc[-1] + 1).instant_starts()
     if "basket" in rows:

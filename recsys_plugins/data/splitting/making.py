@@ -12,10 +12,10 @@ from recsys_plugins.data.features import FeatureTable
 from recsys_plugins.data.ordering import row_order, select_rows
 from recsys_plugins.data.protocols import Protocol
 from recsys_plugins.data.split import PARTS, Split, SplitInfo, Summary
+from recsys_plugins.data.splitters.base import TEST, TRAIN, VALID
+from recsys_plugins.data.splitters.by_time import reached
 from recsys_plugins.data.splitting.baskets import basket_numbers
-from recsys_plugins.data.splitting.holdout import TEST, TRAIN, VALID, assign_parts
 from recsys_plugins.data.splitting.negatives import with_negatives
-from recsys_plugins.data.splitting.periods import reached
 from recsys_plugins.data.splitting.repeats import count_overlap, first_of_each_pair, highest_ratings, ungraded_share
 from recsys_plugins.errors import UserError
 
@@ -23,8 +23,16 @@ _OVERLAP = "held-out pair that an earlier file of the split also has"
 
 
 def make_split(data: Data, protocol: Protocol) -> Split:
-    """The split. A part may be empty, which `require_all_stages` refuses before a run."""
-    pa.default_memory_pool().release_unused()  # Arrow would keep what reading has freed
+    """Divide a dataset into training, validation and test rows.
+
+    Args:
+        data: The dataset, as `load_data` returns it.
+        protocol: How to split it.
+
+    Returns:
+        The split. A part may be empty, so call `require_all_stages` before training on it.
+    """
+    pa.default_memory_pool().release_unused()  # Arrow would otherwise keep the memory that reading used.
     dropped = dict(data.dropped)
     events, low_rated = _usable_events(data, protocol, dropped)
     user_ids, item_ids = Ids.shuffled(events["user_id"]), Ids.shuffled(events["item_id"])
@@ -36,8 +44,8 @@ def make_split(data: Data, protocol: Protocol) -> Split:
     # Let go of the events as read, so that each column is freed as soon as it has been put in order.
     data, given = replace(data, events=pd.DataFrame()), "part" in events
     del events
-    rows = select_rows(rows, row_order(rows, protocol, rng), consume=True)
-    if protocol.holds_out_baskets:
+    rows = select_rows(rows, row_order(rows, protocol.ties, protocol.seed, rng), consume=True)
+    if protocol.splitter.holds_out_baskets:
         rows["basket"] = basket_numbers(rows, protocol)
 
     rows, repeats = (rows, pd.DataFrame()) if protocol.repeats else first_of_each_pair(rows)
@@ -47,11 +55,11 @@ def make_split(data: Data, protocol: Protocol) -> Split:
     elif "part" in rows:
         overlap = count_overlap(rows, repeats)
     dropped |= {_OVERLAP: overlap, "repeated pair": len(repeats) - overlap}
-    rows["part"] = assign_parts(rows, protocol, rng)
+    rows["part"] = protocol.splitter.assign_parts(rows, rng)
     rows = rows.drop(columns="basket", errors="ignore")
     ordered = _is_ordered(rows)
     if len(repeats) and "rating" in rows:
-        rows["rating"] = highest_ratings(rows, repeats, ordered, protocol.split == "time")
+        rows["rating"] = highest_ratings(rows, repeats, ordered, protocol.splitter)
 
     summary = Summary(
         rows_read=len(rows) + sum(dropped.values()),
@@ -84,6 +92,7 @@ def make_split(data: Data, protocol: Protocol) -> Split:
 
 
 def require_all_stages(split: Split) -> None:
+    """Raise a UserError if any part of the split is empty."""
     for part, rows in split.parts.items():
         if rows.empty:
             summary = split.info.summary
@@ -96,7 +105,7 @@ def require_all_stages(split: Split) -> None:
 
 
 def _usable_events(data: Data, protocol: Protocol, dropped: dict[str, int]) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The events that the protocol keeps, and those rated too low. Counts the others in `dropped`."""
+    """Return the events that the protocol keeps and those rated too low. Count all removed rows in `dropped`."""
     events, low_rated = data.events, data.events[:0].copy()
     if protocol.ties == "file" and "timestamp" not in events:
         events = events.assign(timestamp=np.arange(len(events)))
@@ -105,8 +114,8 @@ def _usable_events(data: Data, protocol: Protocol, dropped: dict[str, int]) -> t
         late = reached(events["timestamp"], protocol, "test_until")
         events, dropped[f"at or after {protocol.test_until}"] = events[~late], int(late.sum())
     if protocol.exclude_self:
-        own = _with_self(events)
-        events, dropped["user and item are the same"] = events[~own], int(own.sum())
+        is_self = _with_self(events)
+        events, dropped["user and item are the same"] = events[~is_self], int(is_self.sum())
     if protocol.min_rating is not None and "rating" in events:
         # An interaction without a rating is not a low one.
         low = events["rating"] < protocol.min_rating
@@ -119,7 +128,7 @@ def _usable_events(data: Data, protocol: Protocol, dropped: dict[str, int]) -> t
 
 
 def _with_self(events: pd.DataFrame) -> np.ndarray:
-    """A mask of the rows whose item is their user."""
+    """Return a mask of the rows whose item has the same id as their user."""
     items = Ids.shuffled(events["item_id"])
     as_items = items.numbers(events["user_id"])
     if len(events) and not as_items.any():
@@ -128,21 +137,22 @@ def _with_self(events: pd.DataFrame) -> np.ndarray:
 
 
 def _unsold(data: Data) -> FeatureTable:
-    """The described items that have no row at all, in the order of their hashes."""
+    """Return the features of the items that the dataset describes but that have no event, not even a dropped one."""
     frame, touched = data.items.frame, [*data.events["item_id"].unique(), *data.rare_items]
     touched += [] if data.low_rated is None else list(data.low_rated["item_id"].unique())
     return data.items.aligned(Ids.shuffled(frame.index.difference(touched).to_series()))
 
 
 def _require_times(data: Data, events: pd.DataFrame, protocol: Protocol) -> None:
-    baskets = protocol.hold_out == "last-basket"
-    if "timestamp" not in events and (protocol.split == "time" or protocol.repeats or baskets):
-        needs = f"Protocol {protocol.name}" if protocol.split == "time" or baskets else "protocol.repeats"
+    """Raise a UserError if the protocol needs times or baskets that the data does not have."""
+    by_time, baskets = protocol.splitter.cuts_by_time, protocol.hold_out == "last-basket"
+    if "timestamp" not in events and (by_time or protocol.repeats or baskets):
+        needs = f"Protocol {protocol.name}" if by_time or baskets else "protocol.repeats"
         raise UserError(
             f"{needs} needs times. Name their column with --set dataset.columns.time=NAME, add --set "
             "protocol.ties=file if the rows are in the order of time, or use --protocol loo without repeats."
         )
-    if protocol.split == "time" and data.times_are_positions:
+    if by_time and data.times_are_positions:
         raise UserError(
             f"Protocol {protocol.name} needs times, and {data.name} only orders each user's own items. "
             "Use --protocol loo."
@@ -162,12 +172,16 @@ def _numbered(events: pd.DataFrame, users: Ids, items: Ids) -> pd.DataFrame:
 
 
 def _is_ordered(rows: pd.DataFrame) -> bool:
+    """Return whether times are known and each user's parts follow one another in time."""
     steps_back = (np.diff(rows["part"]) < 0) & (np.diff(rows["user"]) == 0)
     return "timestamp" in rows and not steps_back.any()
 
 
 def _require_later_targets(rows: pd.DataFrame, protocol: Protocol) -> None:
-    """With repeats, only time shows that a given held-out row is a new event, and no copy of a training row."""
+    """Check that the rows of a dataset's held-out files are later than their users' training rows.
+
+    With repeats, a held-out row that is not later could be a copy of a training row.
+    """
     same_user, steps = np.diff(rows["user"]) == 0, np.diff(rows["part"])
     tied = (rows["timestamp"].to_numpy()[1:] == rows["timestamp"].to_numpy()[:-1]) & (protocol.ties == "seeded")
     if count := np.sum(same_user & ((steps < 0) | ((steps > 0) & tied))):

@@ -11,9 +11,10 @@ from recsys_plugins.errors import UserError
 
 
 def with_negatives(split: Split, candidates: pd.DataFrame | None, rng: np.random.Generator) -> Split:
+    """Return the split with its negatives: the dataset's `candidates` for test, or `protocol.negatives` drawn items."""
     count = split.protocol.negatives
     if candidates is not None:
-        if split.protocol.split == "cold-items":
+        if split.protocol.splitter.tests_new_items:
             raise UserError(
                 "Protocol cold-items ranks new items among themselves. Remove 'candidates' from the dataset."
             )
@@ -27,9 +28,11 @@ def with_negatives(split: Split, candidates: pd.DataFrame | None, rng: np.random
 
 
 def _draw(split: Split, stage: StageName, count: int, rng: np.random.Generator) -> pd.DataFrame:
-    cold_items = split.protocol.split == "cold-items"
-    pool = np.unique(split.parts[stage]["item"]) if cold_items else np.arange(1, split.item_ids.size)
-    # With repeats, a target would stand out as the only candidate that the user has had.
+    """Draw up to `count` distinct items for each user who has a target in `stage`."""
+    only_new_items = split.protocol.splitter.tests_new_items
+    pool = np.unique(split.parts[stage]["item"]) if only_new_items else np.arange(1, split.item_ids.size)
+    # With repeats, a user's earlier items may be negatives. Otherwise a repeated target would be easy to spot, as the
+    # only candidate in the user's history.
     touched = split.histories(*([stage] if split.protocol.repeats else PARTS)).matrix(split.item_ids.size)
     touched = split.with_selves(touched)[:, pool].sorted_indices()
     users, drawn = np.unique(split.parts[stage]["user"]), []
@@ -39,16 +42,17 @@ def _draw(split: Split, stage: StageName, count: int, rng: np.random.Generator) 
         places = np.sort(rng.choice(free, min(count, free), replace=False))
         # The n-th free item lies past all taken ones that have at most n free items before them.
         drawn.append(pool[places + np.searchsorted(taken - np.arange(len(taken)), places, "right")])
-    owners = np.repeat(users, [len(items) for items in drawn])
-    return pd.DataFrame({"user": owners, "item": np.concatenate(drawn)}, dtype=np.int32)
+    row_users = np.repeat(users, [len(items) for items in drawn])
+    return pd.DataFrame({"user": row_users, "item": np.concatenate(drawn)}, dtype=np.int32)
 
 
 def _given(split: Split, candidates: pd.DataFrame) -> pd.DataFrame:
+    """Number the dataset's candidates, and check that every test user has some."""
     users, items = split.user_ids.numbers(candidates["user_id"]), split.item_ids.numbers(candidates["item_id"])
     tested = np.unique(split.parts["test"]["user"])
     if n_unknown := int((items == 0).sum()):
         example = candidates["item_id"].iloc[int(np.argmin(items))]
-        logger.info(f"Left out {n_unknown} candidates whose item is not in the catalogue, such as '{example}'.")
+        logger.warning(f"Left out {n_unknown} candidates whose item is not in the catalogue, such as '{example}'.")
     given = pd.DataFrame({"user": users, "item": items})[np.isin(users, tested) & (items > 0)]
     if len(without := np.setdiff1d(tested, given["user"])):
         raise UserError(

@@ -5,16 +5,16 @@ import pandas as pd
 
 from recsys_plugins.data.ordering import pair_keys, select_rows, user_groups
 from recsys_plugins.data.protocols import Protocol
-from recsys_plugins.data.split import PARTS
-from recsys_plugins.data.splitting.holdout import TEST, VALID
-from recsys_plugins.data.splitting.periods import reached
+from recsys_plugins.data.splitters.base import PARTS, TEST, VALID, Splitter
+from recsys_plugins.data.splitters.by_time import reached
 from recsys_plugins.errors import UserError
 
 
 def first_of_each_pair(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Of rows that are in order: each pair's earliest, and those that repeat a pair. Empties `rows`.
+    """Separate each pair's earliest row from its repeats. To save memory, this empties the sorted `rows`.
 
-    The repeats have the column `first`: the position of their pair among the earliest rows.
+    Returns:
+        The earliest rows, and the repeats. These gain the column `first`, the position of their pair's earliest row.
     """
     first = np.empty(len(rows), np.min_scalar_type(len(rows)))
     kept = np.zeros(len(rows), bool)
@@ -41,40 +41,37 @@ def count_overlap(rows: pd.DataFrame, repeats: pd.DataFrame) -> int:
     return len(lost)
 
 
-def highest_ratings(rows: pd.DataFrame, repeats: pd.DataFrame, ordered: bool, one_cut: bool) -> np.ndarray:
-    """Each pair's highest rating, but for repeats that would tell its part about a later part."""
+def highest_ratings(rows: pd.DataFrame, repeats: pd.DataFrame, ordered: bool, splitter: Splitter) -> np.ndarray:
+    """Return the highest rating that each row's pair has, among the row itself and its repeats.
+
+    A repeat from the time of a later part is ignored, because its rating would leak that part into an earlier one.
+    """
     first = repeats["first"].to_numpy()
     part = rows["part"].to_numpy()[first]
-    counts = repeats["part"].to_numpy() == part if "part" in repeats else np.ones(len(repeats), bool)
-    if ordered:
-        for stage in (VALID, TEST):
-            held = rows[rows["part"] == stage]
-            # A user without such a row of their own is bounded by anyone's first.
-            starts = held.groupby("user")["timestamp"].min()
-            bounds = starts.min() if one_cut else repeats["user"].map(starts).fillna(starts.min())
-            counts &= (part >= stage) | ~(repeats["timestamp"] >= bounds).to_numpy()
+    usable = repeats["part"].to_numpy() == part if "part" in repeats else np.ones(len(repeats), bool)
+    for stage in (VALID, TEST):
+        if ordered and len(held_out := rows[rows["part"] == stage]):
+            # For a user who has no row in this part, the part starts with the earliest row of any user.
+            too_late = ~repeats["user"].isin(held_out["user"]) & (repeats["timestamp"] >= held_out["timestamp"].min())
+            usable &= (part >= stage) | ~(too_late.to_numpy() | splitter.at_or_after(held_out, repeats))
     highest = rows["rating"].to_numpy(copy=True)
-    np.fmax.at(highest, first[counts], repeats["rating"].to_numpy()[counts])
+    np.fmax.at(highest, first[usable], repeats["rating"].to_numpy()[usable])
     return highest
 
 
 def ungraded_share(rows: pd.DataFrame, repeats: pd.DataFrame, protocol: Protocol) -> float | None:
-    """Of all events from the start of test on, the share that repeat a pair from before it."""
+    """Return the share of the events from the start of test on that repeat a pair from before it."""
     test = rows[rows["part"] == TEST]
     if test.empty:
         return None
     if repeats.empty:
         return 0.0
     if "part" in repeats:
-        late_rows, late_repeats = (own["part"].to_numpy() == TEST for own in (rows, repeats))
+        late_rows, late_repeats = (events["part"].to_numpy() == TEST for events in (rows, repeats))
     elif protocol.test_from is not None:
         late = reached(pd.concat([rows["timestamp"], repeats["timestamp"]]), protocol, "test_from")
         late_rows, late_repeats = np.split(late, [len(rows)])
     else:
-        starts = test.groupby("user")["timestamp"].min()
-        late_rows, late_repeats = (
-            (own["timestamp"] >= (starts.min() if protocol.split == "time" else own["user"].map(starts))).to_numpy()
-            for own in (rows, repeats)
-        )
+        late_rows, late_repeats = (protocol.splitter.at_or_after(test, events) for events in (rows, repeats))
     ungraded = late_repeats & ~late_rows[repeats["first"].to_numpy()]
     return float(ungraded.sum() / (late_rows.sum() + late_repeats.sum()))

@@ -1,0 +1,76 @@
+"""Splits that hold out some rows of every user."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+
+from recsys_plugins.data.ordering import user_groups
+from recsys_plugins.data.splitters.base import TEST, TRAIN, VALID, Splitter
+from recsys_plugins.data.splitters.settings import DEFAULT_FRACTION
+from recsys_plugins.errors import UserError
+
+
+class LeaveOneOut(Splitter):
+    """Each user's last row or basket is for test, and the one before it for validation."""
+
+    name = "leave-one-out"
+    special_settings: ClassVar[Mapping[str, str]] = {"hold_out": "leave-one-out protocols"}
+    cuts_each_history = True
+    valid_in_history = True
+
+    def check_settings(self) -> None:
+        if {self.settings.valid_fraction, self.settings.test_fraction} != {DEFAULT_FRACTION}:
+            raise ValueError("leave-one-out holds out one row, not a fraction. Use the ratio or time protocol")
+
+    def refits_by_default(self, takes_history: bool) -> bool:
+        # Validation adds only one row for each user, which a model that takes a history is given there.
+        return not takes_history
+
+    def choose_parts(self, rows: pd.DataFrame, rng: np.random.Generator, with_test: bool) -> np.ndarray:
+        n_steps, steps_after = count_steps(rows)
+        if self.settings.hold_out == "highest-rated":
+            if "rating" not in rows:
+                raise UserError("protocol.hold_out=highest-rated needs ratings, and this data has none.")
+            steps_after[np.lexsort((rows["rating"].fillna(-np.inf), rows["user"]))] = steps_after.copy()
+        return _hold_out_last(n_steps, steps_after, n_valid=1, n_test=1 if with_test else 0)
+
+
+class RandomPerUser(Splitter):
+    """A random fraction of each user's rows is for test, and another for validation."""
+
+    name = "random"
+
+    def choose_parts(self, rows: pd.DataFrame, rng: np.random.Generator, with_test: bool) -> np.ndarray:
+        users = rows["user"].to_numpy()
+        n_steps, steps_after = count_steps(rows)
+        for group in user_groups(users):
+            shuffled = group[np.argsort(users[group] + rng.random(len(group)), kind="stable")]
+            steps_after[shuffled] = steps_after[group]
+        # Adding 1e-9 keeps 0.29 * 100 from rounding down to 28.
+        n_valid, n_test = (
+            np.maximum((n_steps * fraction + 1e-9).astype(np.int32), 1)
+            for fraction in (self.settings.valid_fraction, self.settings.test_fraction)
+        )
+        return _hold_out_last(n_steps, steps_after, n_valid, n_test if with_test else 0)
+
+
+def count_steps(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """Return, for each row, how many steps its user has and how many of them come after the row's step.
+
+    A step is a basket if the rows have a `basket` number, and otherwise a single row.
+    """
+    users = rows["user"].to_numpy()
+    starts = np.diff(rows["basket"], prepend=-1) > 0 if "basket" in rows else np.ones(len(rows), bool)
+    counts = np.bincount(users[starts]).astype(np.int32)
+    return counts[users], np.cumsum(counts, dtype=np.int32)[users] - np.cumsum(starts, dtype=np.int32)
+
+
+def _hold_out_last(
+    n_steps: np.ndarray, steps_after: np.ndarray, n_valid: np.ndarray | int, n_test: np.ndarray | int
+) -> np.ndarray:
+    # Every user keeps a step to train on. A user with too few steps gets a test target before a validation target.
+    n_test = np.minimum(n_test, n_steps - 1)
+    n_held_out = np.minimum(n_test + n_valid, n_steps - 1)
+    return np.select([steps_after < n_test, steps_after < n_held_out], [TEST, VALID], TRAIN)
