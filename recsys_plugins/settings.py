@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar, cast, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from ruamel.yaml import YAML, YAMLError
@@ -23,16 +23,23 @@ class Settings(BaseModel):
 
 
 S = TypeVar("S", bound=BaseModel)
+T = TypeVar("T")
 
 
-def _as_list(value: Any) -> Any:
+def as_list(values: T | Iterable[T]) -> list[T]:
+    """Return an argument that is one value or several as a list. A string or a mapping counts as one value."""
+    is_several = isinstance(values, Iterable) and not isinstance(values, str | bytes | Mapping)
+    return list(cast(Iterable[T], values)) if is_several else [cast(T, values)]
+
+
+def _split_commas(value: Any) -> Any:
     if isinstance(value, str):
         return [part.strip() for part in value.split(",") if part.strip()]
     return [value] if isinstance(value, int | float) else value
 
 
 # Annotates a list setting so that it also takes `5,10` or a single value.
-CommaList = BeforeValidator(_as_list)
+CommaList = BeforeValidator(_split_commas)
 
 
 def parse_yaml(text: str | bytes, where: str) -> Any:

@@ -19,8 +19,8 @@ from recsys_plugins.hybrid.choice import saved_members
 from recsys_plugins.report.commands import command
 from recsys_plugins.retrieval.manifest import Manifest, require_room
 from recsys_plugins.settings import DEFAULT_SEED
-from recsys_plugins.store.attempts import begin_attempt, end_attempt
 from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment, Run
+from recsys_plugins.store.unfinished import clear_unfinished, mark_unfinished
 from recsys_plugins.workflows.comparing import compare
 from recsys_plugins.workflows.jobs import prepare_experiment, scopes
 from recsys_plugins.workflows.running import Results
@@ -59,12 +59,12 @@ def auto(
         raise UserError(f"--minutes must be above 0 and at most {MAX_MINUTES:,}, such as 10 or 0.5.")
     budget, target, settings = Budget(minutes * 60), Path(to), dict(settings or {})
     require_room(target)
-    begin_attempt(out, dataset)
+    mark_unfinished(out, dataset)
     with closing(Worker(steps.PRELOADED)) as worker:
         experiment, models, reason = _prepare(dataset, protocol, settings, out)
         schedule = Schedule(experiment, models, settings, seed, worker, budget)
         schedule.work()
-        end_attempt(out)
+        clear_unfinished(out)
 
         runs = schedule.runs()
         comparison = compare(experiment, runs, baseline=BASELINE)

@@ -10,7 +10,7 @@ from typing import Any
 from recsys_plugins.errors import UserError
 from recsys_plugins.execution.executors import Workers
 from recsys_plugins.execution.job import Job
-from recsys_plugins.execution.tasks import Task
+from recsys_plugins.execution.tasks import JobFunction
 from recsys_plugins.execution.tracking import Tracker
 from recsys_plugins.hybrid.choice import Choice
 from recsys_plugins.hybrid.running import run_hybrid
@@ -20,7 +20,7 @@ from recsys_plugins.retrieval.export import export
 from recsys_plugins.retrieval.manifest import Manifest
 from recsys_plugins.store.experiment import Experiment
 from recsys_plugins.workflows.jobs import plan_jobs
-from recsys_plugins.workflows.repeating import Repeats, train_all
+from recsys_plugins.workflows.seeds import MultiSeedRun, train_all
 from recsys_plugins.workflows.spaces import declared_space, pinned_keys
 from recsys_plugins.workflows.trials import ModelSearch, run_searches
 
@@ -37,7 +37,7 @@ def plan(models: Sequence[str], settings: Mapping[str, Any], seed: int) -> list[
 
 
 def train(path: Path, job: Job, changes: Mapping[str, Any]) -> None:
-    _train(_opened(path), Repeats(job.with_settings(changes), [job.seed]))
+    _train(_opened(path), MultiSeedRun(job.with_settings(changes), [job.seed]))
 
 
 def time_an_epoch(path: Path, job: Job) -> tuple[float, int]:
@@ -57,7 +57,7 @@ def search(path: Path, job: Job, space: SearchSpace, seconds: float) -> bool:
 
     with Workers().start(experiment.split, 1) as execute, suppress(_OutOfTime):
 
-        def in_time(task: Task, jobs: Sequence[Job]) -> Iterator[tuple[int, Any]]:
+        def in_time(task: JobFunction, jobs: Sequence[Job]) -> Iterator[tuple[int, Any]]:
             if jobs and monotonic() + max((trial.seconds for trial in model_search.trials), default=0) > deadline:
                 raise _OutOfTime
             return execute(task, jobs)
@@ -109,7 +109,7 @@ def _search(experiment: Experiment, job: Job, space: SearchSpace) -> ModelSearch
     return ModelSearch(experiment, job, space, MAX_TRIALS, None, batch=1)
 
 
-def _train(experiment: Experiment, training: Repeats) -> None:
+def _train(experiment: Experiment, training: MultiSeedRun) -> None:
     training.reuse([run for name, run in experiment.current().items() if name == training.job.model])
     with Workers().start(experiment.split, 1) as execute:
         train_all([training], experiment, execute, Tracker(False, experiment.path.parent))

@@ -16,7 +16,7 @@ from recsys_plugins.console import logger
 from recsys_plugins.data.split import Split
 from recsys_plugins.errors import UserError
 from recsys_plugins.execution.job import Job
-from recsys_plugins.execution.tasks import Execute, Failure, Task, attempt
+from recsys_plugins.execution.tasks import Execute, Failure, JobFunction, attempt
 from recsys_plugins.store.records import RunOutput
 
 CONNECT_SECONDS = 10
@@ -35,7 +35,7 @@ def on_cluster(address: str, split: Split) -> Iterator[Execute]:
             # Scattered data dies with its worker. The scheduler can hand out a task's result again.
             shared = client.submit(_unchanged, replace(split), pure=False)
 
-        def execute(task: Task, jobs: Sequence[Job]) -> Iterator[tuple[int, Any]]:
+        def execute(task: JobFunction, jobs: Sequence[Job]) -> Iterator[tuple[int, Any]]:
             places = {
                 client.submit(_on_worker, task, shared, job, _files(job), pure=False): place
                 for place, job in enumerate(jobs)
@@ -109,7 +109,7 @@ def _files(job: Job) -> dict[str, bytes]:
     return {file.name: file.content for file in code.files} if code else {}
 
 
-def _on_worker(task: Task, split: Split, job: Job, files: dict[str, bytes]) -> Any:
+def _on_worker(task: JobFunction, split: Split, job: Job, files: dict[str, bytes]) -> Any:
     with _ONE_AT_A_TIME, TemporaryDirectory() as folder:
         if not files:
             return attempt(task, split, job)

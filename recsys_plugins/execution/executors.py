@@ -15,7 +15,7 @@ from recsys_plugins.console import logger
 from recsys_plugins.data.split import Split
 from recsys_plugins.errors import UserError, require_extra
 from recsys_plugins.execution.job import Job
-from recsys_plugins.execution.tasks import Execute, Failure, Task, attempt
+from recsys_plugins.execution.tasks import Execute, Failure, JobFunction, attempt
 
 _WATCH_SECONDS = 0.2
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS")
@@ -59,7 +59,7 @@ class Workers:
         return nullcontext(partial(_in_this_process, split))
 
 
-def _in_this_process(split: Split, task: Task, jobs: Sequence[Job]) -> Iterator[tuple[int, Any]]:
+def _in_this_process(split: Split, task: JobFunction, jobs: Sequence[Job]) -> Iterator[tuple[int, Any]]:
     for place, job in enumerate(jobs):
         yield place, attempt(task, split, job)
 
@@ -84,7 +84,7 @@ def _in_processes(wanted: int, split: Split) -> Iterator[Execute]:
         pools.append(ProcessPoolExecutor(1, initializer=end_with, initargs=(os.getpid(),), env=env))
         idle.put(pools[-1])
 
-    def run_one(task: Task, job: Job) -> Any:
+    def run_one(task: JobFunction, job: Job) -> Any:
         pool = idle.get()
         try:
             outcome = pool.submit(attempt, task, split, job).result()
@@ -94,7 +94,7 @@ def _in_processes(wanted: int, split: Split) -> Iterator[Execute]:
         idle.put(pool)
         return outcome
 
-    def execute(task: Task, jobs: Sequence[Job]) -> Iterator[tuple[int, Any]]:
+    def execute(task: JobFunction, jobs: Sequence[Job]) -> Iterator[tuple[int, Any]]:
         places = {waiters.submit(run_one, task, job): place for place, job in enumerate(jobs)}
         for future in as_completed(places):
             yield places.pop(future), future.result()

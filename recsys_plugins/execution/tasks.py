@@ -17,12 +17,12 @@ class Failure:
     transient: bool = False  # the machine was at fault, so the same job may succeed another time
 
 
-Task = Callable[[Split, Job], Any]
+JobFunction = Callable[[Split, Job], Any]
 # Yields each job's place in the sequence and the task's result, or a `Failure`, as they finish.
-Execute = Callable[[Task, Sequence[Job]], Iterator[tuple[int, Any]]]
+Execute = Callable[[JobFunction, Sequence[Job]], Iterator[tuple[int, Any]]]
 
 
-def attempt(task: Task, split: Split, job: Job) -> Any:
+def attempt(task: JobFunction, split: Split, job: Job) -> Any:
     """A job that fails costs only itself."""
     try:
         return task(split, job)

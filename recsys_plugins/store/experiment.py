@@ -19,11 +19,11 @@ from recsys_plugins.core.lists import Lists
 from recsys_plugins.data.split import Split, StageName
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.storage import atomic_folder, fingerprint, reading
-from recsys_plugins.store.attempts import end_attempt, unfinished_dataset
 from recsys_plugins.store.documents import read_document, write_document
 from recsys_plugins.store.migrations import version_1, version_1_formulas
 from recsys_plugins.store.records import RunKind, RunOutput, RunRecord
 from recsys_plugins.store.split_files import load_split, repair_split, save_ids, save_split, split_fingerprint
+from recsys_plugins.store.unfinished import clear_unfinished, unfinished_dataset
 
 DEFAULT_OUT = Path("saved")
 TUNED_SUFFIX = "-tuned"
@@ -262,7 +262,7 @@ class Experiment:
             content = {"identity": identity, "split": self.split_identity, **output.record.model_dump()}
             write_document(draft / "run.json", content)
         if group == _RUNS:
-            end_attempt(self.path.parent)
+            clear_unfinished(self.path.parent)
         return self.open_run(path)
 
 

@@ -1,6 +1,7 @@
-"""From what the user asked for to checked jobs and a stored split."""
+"""The steps before any training: complete the user's arguments, check them, plan the jobs and store the split."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,27 +14,70 @@ from recsys_plugins.data.split import Split
 from recsys_plugins.data.splitting.making import make_split, require_all_stages
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.evaluation.fallback import with_chosen_fallback
-from recsys_plugins.evaluation.metrics import require_metric
 from recsys_plugins.execution.job import Job
 from recsys_plugins.models.code import training_code_digest
-from recsys_plugins.settings import DEFAULT_SEED, MAX_SEED, merge, nest, read_yaml
+from recsys_plugins.settings import DEFAULT_SEED, MAX_SEED, as_list, merge, nest, read_yaml
 from recsys_plugins.storage import fingerprint
-from recsys_plugins.store.attempts import begin_attempt, end_attempt
 from recsys_plugins.store.experiment import Experiment, experiments_in
 from recsys_plugins.store.origin import save_origin
 from recsys_plugins.store.records import HYBRID, is_hybrid_name, library_versions
-from recsys_plugins.workflows.request import Request
+from recsys_plugins.store.unfinished import clear_unfinished, mark_unfinished
 
 if TYPE_CHECKING:
     from recsys_plugins.models.registry import ModelSpec
 
-# A model's name, `path/to/file.py:Class`, or its class.
-Model = str | type[Any]
-# The dataset, protocol, settings, seed and configs, with nothing left open.
-ResolvedRequest = tuple[Source, str | Path, Mapping[str, Any], int, Sequence[Path | str]]
+# How a user names a model: by its name, as `path/to/file.py:Class`, or by its class.
+ModelReference = str | type[Any]
+# One file of settings, or several.
+ConfigFiles = Path | str | Sequence[Path | str]
 
 MAX_JOBS = 10_000
 _DATA_SCOPES = ("dataset", "protocol")
+
+
+@dataclass(frozen=True, eq=False)
+class RunRequest:
+    """The arguments that `run`, `tune` and `sweep` share, with a value for each one that the user left out."""
+
+    dataset: Source
+    protocol: str | Path
+    settings: dict[str, Any]
+    seed: int
+    configs: list[Path | str]  # Only files of a model's settings. RecBole's files have been turned into `settings`.
+
+
+def resolve_request(
+    models: Sequence[ModelReference],
+    dataset: Source | None = None,
+    protocol: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    seed: int | None = None,
+    configs: ConfigFiles = (),
+    mark_unfinished_in: Path | str | None = None,
+) -> RunRequest:
+    """Fill in the arguments that are None, first from RecBole's files among `configs` and then from the defaults.
+
+    A command whose runs later commands build on passes its output folder as `mark_unfinished_in`. Those commands then
+    notice if it fails (see `store.unfinished`).
+    """
+    if mark_unfinished_in is not None:
+        # The marker comes first, because a mistake in one of RecBole's files stops the command just below.
+        mark_unfinished(mark_unfinished_in, dataset)
+    given, files = dict(settings or {}), as_list(configs)
+    if files:
+        from recsys_plugins.workflows.recbole_files import read_recbole_files  # imports torch
+
+        if recbole := read_recbole_files(files, models, dataset, protocol, seed):
+            dataset, protocol, seed = recbole.dataset, recbole.protocol, recbole.seed
+            # The given keys come last, so that they also win over a translated key at another level of nesting.
+            given = {key: value for key, value in recbole.settings.items() if key not in given} | given
+            files = [file for file in files if file not in recbole.files]
+    dataset = DEFAULT_DATASET if dataset is None else dataset
+    if mark_unfinished_in is not None:
+        # The dataset is known now, so the marker can name it.
+        mark_unfinished(mark_unfinished_in, dataset)
+    protocol = DEFAULT_PROTOCOL if protocol is None else protocol
+    return RunRequest(dataset, protocol, given, DEFAULT_SEED if seed is None else seed, files)
 
 
 def describe_values(values: Mapping[str, Any]) -> str:
@@ -41,7 +85,7 @@ def describe_values(values: Mapping[str, Any]) -> str:
 
 
 def model_setting_key(model: str, key: str) -> str:
-    """A setting of one model, which may be named with or without the model's prefix."""
+    """Return `key` without the model's prefix: both "BPR.epochs" and "epochs" give "epochs"."""
     scope, dot, rest = key.partition(".")
     if dot and scope.lower() in _DATA_SCOPES:
         raise UserError(f"{key} would change the split, and figures of different splits do not compare. Use --set.")
@@ -49,17 +93,20 @@ def model_setting_key(model: str, key: str) -> str:
 
 
 def scopes(settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """`{"BPR.epochs": 5}` as `{"bpr": {"epochs": 5}}`."""
-    for key in settings:
-        if "." not in key:
+    """Group dotted settings by their prefix in lower case: `{"BPR.epochs": 5}` gives `{"bpr": {"epochs": 5}}`."""
+    lowered = {}
+    for key, value in settings.items():
+        scope, dot, rest = key.partition(".")
+        if not dot:
             raise UserError(f"The setting '{key}' needs a prefix: <Model>.{key}, dataset.{key} or protocol.{key}.")
-    return nest({"{}.{}".format(key.split(".")[0].lower(), key.split(".", 1)[1]): v for key, v in settings.items()})
+        lowered[f"{scope.lower()}.{rest}"] = value
+    return nest(lowered)
 
 
 def plan_jobs(
-    models: Sequence[Model], settings: Mapping[str, Any], seed: int, configs: Sequence[Path | str] = ()
+    models: Sequence[ModelReference], settings: Mapping[str, Any], seed: int, configs: Sequence[Path | str] = ()
 ) -> list[Job]:
-    """Check every name and setting before any work starts. `settings` wins over the files in `configs`."""
+    """Return a job for each model, after checking every name and setting. `settings` wins over the `configs` files."""
     from recsys_plugins.models.registry import find_model, model_names  # imports torch
 
     if not 0 <= seed <= MAX_SEED:
@@ -74,40 +121,35 @@ def plan_jobs(
     for scope in sorted(by_scope.keys() - {*names, *_DATA_SCOPES}):
         if scope not in map(str.lower, model_names()):
             raise unknown("prefix of a setting", scope, [*_DATA_SCOPES, *(s.name for s in specs), *model_names()])
-        idle = find_model(scope)
-        idle.settings(by_scope[scope])
-        logger.info(f"The settings for {idle.name} are not used, since it is not among the models to run.")
-    return [_job(spec, by_scope.get(spec.name.lower(), {}), seed) for spec in specs]
+        unused = find_model(scope)
+        unused.settings(by_scope[scope])  # A misspelt setting is an error even for a model that does not run.
+        logger.warning(f"The settings for {unused.name} are not used, since it is not among the models to run.")
+    return [_make_job(spec, by_scope.get(spec.name.lower(), {}), seed) for spec in specs]
 
 
-def seeds_from(seed: int, count: int) -> range:
-    if not 1 <= count <= MAX_JOBS or seed + count - 1 > MAX_SEED:
-        raise UserError(f"--seeds must be from 1 to {MAX_JOBS:,}, and the last seed at most {MAX_SEED}.")
-    return range(seed, seed + count)
-
-
-def _job(spec: "ModelSpec", overrides: Mapping[str, Any], seed: int) -> Job:
-    _name_settings_files(spec)
+def _make_job(spec: "ModelSpec", overrides: Mapping[str, Any], seed: int) -> Job:
+    _log_settings_files(spec)
     settings = spec.settings(overrides).model_dump(mode="json", by_alias=True)
     code = spec.code.digests if spec.code else None
     implementation = fingerprint(code, spec.token, training_code_digest(), library_versions())
     return Job(spec.name, spec.source, settings, seed, code, implementation)
 
 
-def _name_settings_files(spec: "ModelSpec") -> None:
-    """The file that is read unasked, and those that were probably meant to be."""
+def _log_settings_files(spec: "ModelSpec") -> None:
+    """Say which settings file is read automatically, and warn of files with a similar name that are not read."""
     from recsys_plugins.models.registry import MODEL_CONFIGS, model_names  # imports torch
 
-    if read := spec.settings_file():
-        logger.info(f"Read {spec.name}'s settings from {read}.")
-    others = {name.lower() for name in model_names()} - {spec.name.lower()}
+    if used := spec.settings_file():
+        logger.info(f"Read {spec.name}'s settings from {used}.")
+    other_models = {name.lower() for name in model_names()} - {spec.name.lower()}
     for file in sorted([*MODEL_CONFIGS.glob("*.*"), *MODEL_CONFIGS.parent.glob("*.y*ml")]):
         name = file.name.lower().partition(".")[0]
-        if file != read and name not in others and get_close_matches(name, [spec.name.lower()], cutoff=0.8):
-            logger.info(f"{file} is not read. {spec.name}'s settings belong in {MODEL_CONFIGS / spec.name}.yaml.")
+        if file != used and name not in other_models and get_close_matches(name, [spec.name.lower()], cutoff=0.8):
+            logger.warning(f"{file} is not read. {spec.name}'s settings belong in {MODEL_CONFIGS / spec.name}.yaml.")
 
 
 def _read_configs(files: Sequence[Path | str], models: list[str]) -> dict[str, Any]:
+    """Return the files' settings by model. A file must be named after its model, unless only one model runs."""
     from recsys_plugins.models.registry import model_names  # imports torch
 
     by_model: dict[str, Any] = {}
@@ -127,10 +169,9 @@ def _read_configs(files: Sequence[Path | str], models: list[str]) -> dict[str, A
 def split_dataset(
     dataset: Source, protocol: str | Path, settings: Mapping[str, Any], data: Data | None = None
 ) -> Split:
-    """`data` is the dataset, if it has been read already."""
+    """Read the dataset and split it under the protocol. Pass `data` if the dataset has been read already."""
     by_scope = scopes(settings)
     rules = load_protocol(protocol, by_scope.get("protocol", {}))
-    require_metric(rules.lead_metric)
     if str(protocol).lower() not in PRESETS:
         logger.info(f"Read the protocol from {protocol}.")
     return with_chosen_fallback(make_split(data or load_data(dataset, by_scope.get("dataset", {})), rules))
@@ -139,11 +180,13 @@ def split_dataset(
 def prepare_experiment(
     dataset: Source, protocol: str | Path, settings: Mapping[str, Any], out: Path | str, data: Data | None = None
 ) -> Experiment:
+    """Split the dataset and return its experiment in `out`, which is created unless the same split is stored there."""
     split = split_dataset(dataset, protocol, settings, data)
     require_all_stages(split)
     experiment = Experiment.create(split, out)
     if next(iter(experiments_in(experiment.path.parent)), None) == experiment.path:
-        end_attempt(out)  # whatever happens next, later commands read this same data
+        # This is already the latest experiment, so later commands get the right data even if this one fails.
+        clear_unfinished(out)
     save_origin(experiment, dataset, scopes(settings).get("dataset", {}))
     summary = split.info.summary
     dropped = "".join(f"; dropped {rows:,} rows: {reason}" for reason, rows in summary.dropped.items())
@@ -152,26 +195,3 @@ def prepare_experiment(
     )
     logger.info(f"Experiment: {experiment.path}")
     return experiment
-
-
-def resolve_and_mark_started(models: Sequence[Model], request: Request, out: Path | str) -> ResolvedRequest:
-    """`resolve_request` for a command whose runs later commands go on from, so that they notice if it fails."""
-    begin_attempt(out, request.dataset)  # first, since a faulty RecBole file fails in `resolve_request`
-    resolved = resolve_request(models, request)
-    begin_attempt(out, resolved[0])  # again, now that the dataset has a name
-    return resolved
-
-
-def resolve_request(models: Sequence[Model], request: Request) -> ResolvedRequest:
-    """The request, completed by RecBole's files among its configs and then by the defaults."""
-    if request.configs:
-        from recsys_plugins.workflows.recbole_files import with_recbole_files  # imports torch
-
-        request = with_recbole_files(request, models)
-    return (
-        DEFAULT_DATASET if request.dataset is None else request.dataset,
-        DEFAULT_PROTOCOL if request.protocol is None else request.protocol,
-        request.settings,
-        DEFAULT_SEED if request.seed is None else request.seed,
-        request.configs,
-    )

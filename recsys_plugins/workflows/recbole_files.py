@@ -1,7 +1,7 @@
-"""Telling RecBole's files from a model's own settings, and dealing out their keys."""
+"""Finds RecBole's YAML files among the `--config` files, and translates their keys into our settings."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,13 +13,13 @@ from recsys_plugins.bridge.yaml_keys.data_keys import translate_data
 from recsys_plugins.bridge.yaml_keys.evaluation_keys import translate_evaluation
 from recsys_plugins.bridge.yaml_keys.translation import Translation
 from recsys_plugins.console import logger
+from recsys_plugins.data.loading import Source
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.models.registry import ModelSpec, find_model
 from recsys_plugins.models.settings import TrainingSettings
 from recsys_plugins.settings import read_yaml
-from recsys_plugins.workflows.request import Request
 
-# They steer RecBole's hardware, logs and files, name its inner fields, or serve models that do not run here.
+# These keys control RecBole's hardware, logs and files, name its internal fields, or belong to models that we lack.
 _WITHOUT_EFFECT = {
     *("model", "gpu_id", "use_gpu", "worker", "nproc", "world_size", "ip", "port", "offset", "group_offset"),
     *("reproducibility", "enable_amp", "enable_scaler", "eval_batch_size", "neg_sampling", "training_neg_sample_num"),
@@ -32,37 +32,58 @@ _WITHOUT_EFFECT = {
 }
 
 
+@dataclass(frozen=True, eq=False)
+class RecBoleFiles:
+    """RecBole's YAML `files` and what they mean here. A dataset, protocol or seed that the command gave is kept."""
+
+    files: list[Path | str]
+    dataset: Source
+    protocol: str | Path
+    seed: int | None
+    settings: dict[str, Any]
+
+
 @cache
 def _framework_defaults() -> dict[str, Any]:
     return {"dataset": None, "encoding": None, **stock_defaults("overall"), **stock_defaults("dataset/sample")}
 
 
 @cache
-def _model_keys() -> set[str]:
-    """The settings of any of RecBole's models. It ignores those that the model at hand does not have."""
+def _all_model_settings() -> set[str]:
+    """Return the settings of all of RecBole's models. RecBole accepts each of them for any model, and ignores it."""
     files = (RECBOLE_FOLDER / "properties" / "model").glob("*.yaml")
     return {*TrainingSettings.model_fields, *(key for file in files for key in stock_defaults(f"model/{file.stem}"))}
 
 
-def with_recbole_files(request: Request, models: Sequence[Any]) -> Request:
-    """The request, with RecBole's files among its `configs` turned into settings. What the command gives wins."""
+def read_recbole_files(
+    configs: Sequence[Path | str],
+    models: Sequence[Any],
+    dataset: Source | None,
+    protocol: str | Path | None,
+    seed: int | None,
+) -> RecBoleFiles | None:
+    """Translate RecBole's files among `configs`, or return None if there are none.
+
+    A file counts as RecBole's if it has a key of the framework, such as `eval_args`, and not only a model's settings.
+    `dataset`, `protocol` and `seed` are what the command gave. They win over the files unless they are None.
+    """
     specs = [find_model(model) for model in models]
-    own = {key for spec in specs for key in _keys_of(spec)}
-    framework = {*_framework_defaults(), *_WITHOUT_EFFECT} - {*TrainingSettings.model_fields, *own}
-    contents = {file: read_yaml(Path(file)) for file in request.configs if Path(file).is_file()}
+    model_settings = {key for spec in specs for key in _setting_names(spec)}
+    framework = {*_framework_defaults(), *_WITHOUT_EFFECT} - {*TrainingSettings.model_fields, *model_settings}
+    contents = {file: read_yaml(Path(file)) for file in configs if Path(file).is_file()}
     files = [file for file, content in contents.items() if framework & set(content)]
     if not files:
-        return request
+        return None
 
     # As in RecBole, a later file replaces a whole key.
     keys = Translation({str(key): value for file in files for key, value in contents[file].items()})
-    dataset = translate_data(keys, request.dataset)
+    dataset = translate_data(keys, dataset)
     sequential = all(spec.model_class.type == ModelType.SEQUENTIAL for spec in specs)
-    protocol = translate_evaluation(keys, request.protocol, sequential)
-    if (seed := keys.take("seed")) is not None:
-        keys.became("seed", {"protocol.seed": seed}, f"--seed {seed}" if request.seed is None else "")
+    protocol = translate_evaluation(keys, protocol, sequential)
+    if (file_seed := keys.take("seed")) is not None:
+        keys.became("seed", {"protocol.seed": file_seed}, f"--seed {file_seed}" if seed is None else "")
     _translate_models(keys, specs)
-    _sort_the_rest(keys, own)
+    _classify_remaining_keys(keys, model_settings)
 
     names = ", ".join(map(str, files))
     if keys.refused:
@@ -71,23 +92,17 @@ def with_recbole_files(request: Request, models: Sequence[Any]) -> Request:
     logger.info("\n  ".join([f"{names} is read as RecBole's settings:", *dict.fromkeys(keys.lines)]))
     if keys.idle:
         logger.info(f"  Without effect here: {', '.join(dict.fromkeys(keys.idle))}.")
-    return replace(
-        request,
-        dataset=dataset,
-        protocol=protocol,
-        seed=seed if request.seed is None else request.seed,
-        settings=_under(keys.settings, request.settings),
-        configs=[file for file in request.configs if file not in files],
-    )
+    return RecBoleFiles(files, dataset, protocol, file_seed if seed is None else seed, keys.settings)
 
 
-def _keys_of(spec: ModelSpec) -> set[str]:
+def _setting_names(spec: ModelSpec) -> set[str]:
     return {field.alias or name for name, field in spec.schema.model_fields.items()}
 
 
 def _translate_models(keys: Translation, specs: list[ModelSpec]) -> None:
+    """Give each key to all of the models that have a setting of that name."""
     for key in list(keys.pending):
-        if not (takers := [spec.name for spec in specs if key in _keys_of(spec)]):
+        if not (models_with_key := [spec.name for spec in specs if key in _setting_names(spec)]):
             continue
         value = keys.pending.pop(key)
         if key == "train_neg_sample_args":
@@ -96,25 +111,21 @@ def _translate_models(keys: Translation, specs: list[ModelSpec]) -> None:
                 keys.refuse("train_neg_sample_args: dynamic", "negatives are drawn without asking the model")
         elif key == "learner" and (value := str(value).lower()) == "sparse_adam":
             keys.refuse("learner", "sparse_adam is not offered. adam takes sparse gradients")
-        keys.became(key, {f"{name}.{key}": value for name in takers})
+        keys.became(key, {f"{name}.{key}": value for name in models_with_key})
 
 
-def _sort_the_rest(keys: Translation, own: set[str]) -> None:
+def _classify_remaining_keys(keys: Translation, model_settings: set[str]) -> None:
+    """Record each key that is left as having no effect, or refuse it if ignoring it would change the result."""
     defaults = _framework_defaults()
     for key, value in keys.pending.items():
         if key in _WITHOUT_EFFECT or (key in defaults and (value == defaults[key] or value in (None, [], {}))):
             keys.idle.append(key)
         elif key == "numerical_features":
             keys.became(key, {}, "every float column that is loaded is a feature, in buckets")
-        elif key in _model_keys():
+        elif key in _all_model_settings():
             keys.idle.append(key)
         elif key in defaults:
             keys.refuse(key, "it has no equivalent")
         else:
-            hint = str(unknown("key", key, [*own, *defaults])).partition(" Choices:")[0]
+            hint = str(unknown("key", key, [*model_settings, *defaults])).partition(" Choices:")[0]
             keys.refuse(key, hint[0].lower() + hint[1:].removesuffix("."))
-
-
-def _under(translated: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Both sets of dotted keys. The given ones come last, so that they win when the keys are nested."""
-    return {key: value for key, value in translated.items() if key not in given} | dict(given)

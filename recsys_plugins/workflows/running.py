@@ -9,12 +9,20 @@ import pandas as pd
 
 from recsys_plugins.console import logger
 from recsys_plugins.data.loading import Source
+from recsys_plugins.errors import UserError
 from recsys_plugins.execution.executors import Workers
 from recsys_plugins.execution.tracking import Tracker
+from recsys_plugins.settings import MAX_SEED, as_list
 from recsys_plugins.store.experiment import DEFAULT_OUT, TUNED_SUFFIX, Experiment, Run
-from recsys_plugins.workflows.jobs import Model, plan_jobs, prepare_experiment, resolve_and_mark_started, seeds_from
-from recsys_plugins.workflows.repeating import Repeats, train_all
-from recsys_plugins.workflows.request import Request
+from recsys_plugins.workflows.jobs import (
+    MAX_JOBS,
+    ConfigFiles,
+    ModelReference,
+    plan_jobs,
+    prepare_experiment,
+    resolve_request,
+)
+from recsys_plugins.workflows.seeds import MultiSeedRun, train_all
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,7 +53,7 @@ class Results:
 
 
 def run(
-    models: Model | Sequence[Model],
+    models: ModelReference | Sequence[ModelReference],
     dataset: Source | None = None,
     protocol: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -53,7 +61,7 @@ def run(
     out: Path | str = DEFAULT_OUT,
     *,
     seeds: int = 1,
-    configs: Sequence[Path | str] = (),
+    configs: ConfigFiles = (),
     jobs: int = 1,
     scheduler: str | None = None,
     track: bool | str = False,
@@ -75,13 +83,14 @@ def run(
         scheduler: The address of a Dask scheduler, whose workers then train.
         track: True or a tracking URI, to log to MLflow.
     """
-    models = [models] if isinstance(models, str | type) else models
-    request = Request(dataset, protocol, settings or {}, seed, configs)
-    dataset, protocol, settings, seed, configs = resolve_and_mark_started(models, request, out)
+    model_list: list[ModelReference] = as_list(models)
+    request = resolve_request(model_list, dataset, protocol, settings, seed, configs, mark_unfinished_in=out)
     workers, tracker = Workers(jobs, scheduler), Tracker(track, out)
-    planned = plan_jobs(models, settings, seed, configs)
-    trainings = [Repeats(job, seeds_from(seed, seeds)) for job in planned]
-    experiment = prepare_experiment(dataset, protocol, settings, out)
+    planned = plan_jobs(model_list, request.settings, request.seed, request.configs)
+    if not 1 <= seeds <= MAX_JOBS or request.seed + seeds - 1 > MAX_SEED:
+        raise UserError(f"--seeds must be from 1 to {MAX_JOBS:,}, and the last seed at most {MAX_SEED}.")
+    trainings = [MultiSeedRun(job, range(request.seed, request.seed + seeds)) for job in planned]
+    experiment = prepare_experiment(request.dataset, request.protocol, request.settings, out)
     with workers.able_to_run(planned).start(experiment.split, len(planned) * seeds) as execute:
         train_all(trainings, experiment, execute, tracker)
     runs = [training.first for training in trainings if training.first]

@@ -12,7 +12,7 @@ from recsys_plugins.data.loading import DEFAULT_DATASET
 from recsys_plugins.data.protocols import DEFAULT_PROTOCOL, PRESETS
 from recsys_plugins.errors import UserError
 from recsys_plugins.settings import DEFAULT_SEED, MAX_SEED, CommaList, Settings, read_yaml, validate
-from recsys_plugins.workflows.jobs import MAX_JOBS, Model
+from recsys_plugins.workflows.jobs import MAX_JOBS, ModelReference
 from recsys_plugins.workflows.tuning import DEFAULT_TRIALS
 
 
@@ -60,7 +60,7 @@ class StudyFile(Settings):
         [StudyDataset(dataset=DEFAULT_DATASET)], min_length=1, description="The table's columns."
     )
     protocol: str = Field(DEFAULT_PROTOCOL, description="As for --protocol.")
-    models: Annotated[list[Model], CommaList] = Field(min_length=1, description="The table's rows.")
+    models: Annotated[list[ModelReference], CommaList] = Field(min_length=1, description="The table's rows.")
     trials: int = Field(DEFAULT_TRIALS, ge=0, le=MAX_JOBS, description="For each model. 0 or 1 keeps the defaults.")
     seeds: list[Annotated[int, Field(ge=0, le=MAX_SEED)]] = Field(
         [DEFAULT_SEED], min_length=1, max_length=MAX_JOBS, description="How many seeds, or a list of them."

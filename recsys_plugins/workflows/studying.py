@@ -17,12 +17,12 @@ from recsys_plugins.execution.tasks import Execute, describe_failure
 from recsys_plugins.execution.tracking import Tracker
 from recsys_plugins.models.settings import SearchSpace
 from recsys_plugins.settings import validate
-from recsys_plugins.store.attempts import begin_attempt, end_attempt
 from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment, summarise
 from recsys_plugins.store.studies import Cell, Column, FailedCell, StudyResults
+from recsys_plugins.store.unfinished import clear_unfinished, mark_unfinished
 from recsys_plugins.workflows.comparing import user_means
 from recsys_plugins.workflows.jobs import plan_jobs, prepare_experiment, scopes
-from recsys_plugins.workflows.repeating import Repeats, train_all
+from recsys_plugins.workflows.seeds import MultiSeedRun, train_all
 from recsys_plugins.workflows.spaces import declared_space, pinned_keys
 from recsys_plugins.workflows.study_file import StudyDataset, StudyFile
 from recsys_plugins.workflows.trials import DEFAULT_BATCH, ModelSearch, run_searches
@@ -63,7 +63,7 @@ def study(
     columns, cells, failed = [], [], []
     for column in planned:
         name = column.source.heading
-        begin_attempt(out, column.source.dataset)
+        mark_unfinished(out, column.source.dataset)
         try:
             experiment = prepare_experiment(column.source.dataset, column.protocol, column.settings, out)
         except (UserError, OSError, MemoryError) as error:
@@ -75,7 +75,7 @@ def study(
         with workers.start(experiment.split, at_once) as execute:
             finished, trials, errors = _run_column(asked, column, experiment, execute, tracker)
         if finished:
-            end_attempt(out)
+            clear_unfinished(out)
             cells += _cells(name, experiment, finished, trials)
         failed += [FailedCell(dataset=name, model=model, error=error) for model, error in errors.items()]
         columns.append(_describe(name, experiment))
@@ -103,7 +103,7 @@ def _plan_column(asked: StudyFile, dataset: StudyDataset) -> _Column:
 
 def _run_column(
     asked: StudyFile, column: _Column, experiment: Experiment, execute: Execute, tracker: Tracker
-) -> tuple[list[Repeats], dict[str, int], dict[str, str]]:
+) -> tuple[list[MultiSeedRun], dict[str, int], dict[str, str]]:
     """The models that have a run under every seed, their numbers of trials, and the other models' errors."""
     searches = {
         job.model: ModelSearch(experiment, job, column.spaces[job.model], asked.trials, None, DEFAULT_BATCH)
@@ -115,7 +115,7 @@ def _run_column(
     for job in column.jobs:
         try:
             search = searches.get(job.model)
-            winner = search.winner(asked.seeds) if search else Repeats(job, asked.seeds)
+            winner = search.winner(asked.seeds) if search else MultiSeedRun(job, asked.seeds)
         except UserError as error:
             errors[job.model] = str(error)
             continue
@@ -127,7 +127,9 @@ def _run_column(
     return [winner for winner in winners if not winner.failed], trials, errors
 
 
-def _cells(dataset: str, experiment: Experiment, models: Sequence[Repeats], trials: Mapping[str, int]) -> list[Cell]:
+def _cells(
+    dataset: str, experiment: Experiment, models: Sequence[MultiSeedRun], trials: Mapping[str, int]
+) -> list[Cell]:
     stage, metric = experiment.split.stage("test"), experiment.split.protocol.lead_metric
     runs = {model.job.model: [model.runs[seed] for seed in model.seeds] for model in models}
     tests = {name: [run.record.test for run in own] for name, own in runs.items()}

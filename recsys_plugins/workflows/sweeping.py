@@ -1,6 +1,6 @@
 """One model under several values of its settings. A sweep's runs stay out of the results table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import product
 from math import prod
@@ -19,18 +19,19 @@ from recsys_plugins.execution.executors import Workers
 from recsys_plugins.execution.job import Job
 from recsys_plugins.execution.tasks import Failure
 from recsys_plugins.execution.tracking import Tracker
+from recsys_plugins.settings import as_list
 from recsys_plugins.store.documents import read_document, write_document
 from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment, Run, dated_name
 from recsys_plugins.workflows.jobs import (
     MAX_JOBS,
-    Model,
+    ConfigFiles,
+    ModelReference,
     describe_values,
     model_setting_key,
     plan_jobs,
     prepare_experiment,
     resolve_request,
 )
-from recsys_plugins.workflows.request import Request
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,8 +109,8 @@ def saved_sweeps(experiment: Experiment) -> list[Sweep]:
 
 
 def sweep(
-    model: Model,
-    over: Mapping[str, Sequence[Any]],
+    model: ModelReference,
+    over: Mapping[str, Any],
     dataset: Source | None = None,
     protocol: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -117,7 +118,7 @@ def sweep(
     out: Path | str = DEFAULT_OUT,
     *,
     together: bool = False,
-    configs: Sequence[Path | str] = (),
+    configs: ConfigFiles = (),
     jobs: int = 1,
     scheduler: str | None = None,
     track: bool | str = False,
@@ -131,18 +132,18 @@ def sweep(
 
     The other arguments are those of `run`.
     """
-    request = Request(dataset, protocol, settings or {}, seed, configs)
-    # No attempt is marked: a sweep's runs are never what a later command exports, whether it fails or not.
-    dataset, protocol, settings, seed, configs = resolve_request([model], request)
+    # A sweep is not marked as unfinished, because no later command builds on its runs.
+    request = resolve_request([model], dataset, protocol, settings, seed, configs)
     workers, tracker = Workers(jobs, scheduler), Tracker(track, out)
-    (base,) = plan_jobs([model], settings, seed, configs)
+    (base,) = plan_jobs([model], request.settings, request.seed, request.configs)
     keys = [model_setting_key(base.model, key) for key in over]
     if len(set(keys)) < len(keys):
         raise UserError("Name each setting in only one --over.")
-    planned = [base.with_settings(dict(zip(keys, row, strict=True))) for row in _rows(list(over.values()), together)]
+    rows = _rows([as_list(values) for values in over.values()], together)
+    planned = [base.with_settings(dict(zip(keys, row, strict=True))) for row in rows]
     from recsys_plugins.workflows.training import train_and_test  # imports torch
 
-    experiment = prepare_experiment(dataset, protocol, settings, out)
+    experiment = prepare_experiment(request.dataset, request.protocol, request.settings, out)
     group = f"sweeps/{dated_name(base.model)}"
     points: dict[int, SweepPoint] = {}
     with workers.able_to_run(planned).start(experiment.split, len(planned)) as execute:
@@ -165,7 +166,7 @@ def sweep(
     return done
 
 
-def _rows(values: list[Sequence[Any]], together: bool) -> list[tuple[Any, ...]]:
+def _rows(values: list[list[Any]], together: bool) -> list[tuple[Any, ...]]:
     lengths = list(map(len, values))
     if not min(lengths, default=0):
         raise UserError("A sweep needs a setting and its values, as in --over embedding_size=32,64,128.")

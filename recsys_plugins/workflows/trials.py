@@ -16,8 +16,8 @@ from recsys_plugins.models.settings import SearchSpace
 from recsys_plugins.store.experiment import Experiment
 from recsys_plugins.store.trials import Plan, SavedSearch, Trial
 from recsys_plugins.workflows.jobs import describe_values
-from recsys_plugins.workflows.repeating import Repeats
 from recsys_plugins.workflows.search import Search, Values
+from recsys_plugins.workflows.seeds import MultiSeedRun
 
 DEFAULT_BATCH = 4
 _RANDOM_TRIALS = 8
@@ -57,12 +57,12 @@ class ModelSearch:
             raise UserError(f"Every trial failed, the first with: {best.error}")
         return best
 
-    def winner(self, seeds: Sequence[int]) -> Repeats:
+    def winner(self, seeds: Sequence[int]) -> MultiSeedRun:
         """The best trial's settings, to be tested under these seeds."""
         note = f"tuned on validation, the best of {self.finished} trials."
         if lost := len(self.trials) - self.finished:
             note += f" {lost} more were cut off; repeat the command to try them again."
-        return Repeats(self.base.with_settings(self.best().values), seeds, note)
+        return MultiSeedRun(self.base.with_settings(self.best().values), seeds, note)
 
     def batches(self) -> Iterator[dict[int, Values]]:
         """The trials to run, by number. Each must be `add`ed before the next batch is asked for.

@@ -1,6 +1,6 @@
 """Search a model's settings on validation. Only the winner meets test."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,20 +14,20 @@ from recsys_plugins.execution.executors import Workers
 from recsys_plugins.execution.job import Job
 from recsys_plugins.execution.tracking import Tracker
 from recsys_plugins.storage import atomic_file
-from recsys_plugins.store.attempts import end_attempt
 from recsys_plugins.store.experiment import DEFAULT_OUT, Run
 from recsys_plugins.store.trials import SavedSearch, Trial
+from recsys_plugins.store.unfinished import clear_unfinished
 from recsys_plugins.workflows.jobs import (
     MAX_JOBS,
-    Model,
+    ConfigFiles,
+    ModelReference,
     describe_values,
     plan_jobs,
     prepare_experiment,
-    resolve_and_mark_started,
+    resolve_request,
 )
-from recsys_plugins.workflows.repeating import train_all
-from recsys_plugins.workflows.request import Request
 from recsys_plugins.workflows.running import Results
+from recsys_plugins.workflows.seeds import train_all
 from recsys_plugins.workflows.spaces import pinned_keys, search_space
 from recsys_plugins.workflows.trials import DEFAULT_BATCH, ModelSearch, run_searches
 
@@ -73,7 +73,7 @@ class Tuned:
 
 
 def tune(
-    model: Model,
+    model: ModelReference,
     trials: int = DEFAULT_TRIALS,
     dataset: Source | None = None,
     protocol: str | Path | None = None,
@@ -84,7 +84,7 @@ def tune(
     space: Mapping[str, Any] | Path | str | None = None,
     metric: str | None = None,
     batch: int = DEFAULT_BATCH,
-    configs: Sequence[Path | str] = (),
+    configs: ConfigFiles = (),
     jobs: int = 1,
     scheduler: str | None = None,
     track: bool | str = False,
@@ -101,24 +101,23 @@ def tune(
 
     The other arguments are those of `run`. A setting in `settings` is fixed, and leaves the search.
     """
-    request = Request(dataset, protocol, settings or {}, seed, configs)
-    dataset, protocol, settings, seed, configs = resolve_and_mark_started([model], request, out)
+    request = resolve_request([model], dataset, protocol, settings, seed, configs, mark_unfinished_in=out)
     workers, tracker = Workers(jobs, scheduler), Tracker(track, out)
     if not 1 <= trials <= MAX_JOBS or batch < 1:
         raise UserError(f"--trials must be from 1 to {MAX_JOBS:,}, and --batch 1 or more.")
-    (base,) = plan_jobs([model], settings, seed, configs)
-    searched = search_space(base, space, pinned_keys(base, settings))
-    experiment = prepare_experiment(dataset, protocol, settings, out)
+    (base,) = plan_jobs([model], request.settings, request.seed, request.configs)
+    searched = search_space(base, space, pinned_keys(base, request.settings))
+    experiment = prepare_experiment(request.dataset, request.protocol, request.settings, out)
     search = ModelSearch(experiment, base, searched, trials, metric, batch)
     with workers.able_to_run([base]).start(experiment.split, min(batch, trials)) as execute:
         run_searches([search], execute, tracker)
-        winner = search.winner([seed])
+        winner = search.winner([request.seed])
         config = _save_config(search, winner.job)
         winner.reuse([run for name, run in experiment.current().items() if name == base.model and run.record.tuned])
         train_all([winner], experiment, execute, tracker)
     if winner.first is None:
         raise UserError(f"The best settings are saved in {config}, but their run failed: {winner.failed[base.model]}")
-    end_attempt(out)
+    clear_unfinished(out)
     return Tuned(search.saved, search.trials, search.best(), config, winner.first)
 
 

@@ -1,3 +1,4 @@
+from pathlib import Path
 from statistics import fmean, stdev
 
 import pytest
@@ -83,3 +84,11 @@ def test_seeds_may_finish_in_any_order(monkeypatch):
     monkeypatch.setattr(executors, "_in_this_process", lambda *arguments: reversed(list(in_order(*arguments))))
     runs = run([TOY, "Random"], EVENTS, seed=1, seeds=3).runs
     assert [(own.model, own.spread().seeds) for own in runs] == [("Toy", [1, 2, 3]), ("Random", [1, 2, 3])]
+
+
+def test_one_model_file_or_value_is_taken_wherever_a_list_is():
+    events = clustered_events()
+    Path("mine.yaml").write_text("k: 7\n")
+    (result,) = run("ItemKNN", events, configs="mine.yaml").runs
+    assert (result.model, result.record.settings["k"]) == ("ItemKNN", 7)
+    assert [point.values for point in sweep("ItemKNN", {"k": "12"}, events).points] == [{"k": 12}]

@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from recsys_plugins.bridge.yaml_keys.translation import Translation, as_list
+from recsys_plugins.bridge.yaml_keys.translation import Translation
 from recsys_plugins.data.loading import DEFAULT_DATASET, Source, load_data
 from recsys_plugins.data.reading.downloads import named_folder
 from recsys_plugins.data.reading.names import TITLE_NAMES, plain
 from recsys_plugins.data.reading.spec import ID_COLUMNS
 from recsys_plugins.errors import UserError
-from recsys_plugins.settings import nest
+from recsys_plugins.settings import as_list, nest
 
 # Each key's role here, and RecBole's default.
 _FIELDS = {

@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from recsys_plugins.bridge.yaml_keys.translation import Translation, as_list
+from recsys_plugins.bridge.yaml_keys.translation import Translation
 from recsys_plugins.evaluation.metrics import METRICS
-from recsys_plugins.settings import DEFAULT_K
+from recsys_plugins.settings import DEFAULT_K, as_list
 
 _IN_COMPARE = {"itemcoverage", "averagepopularity", "giniindex", "shannonentropy", "tailpercentage"}
 _DEFAULTS = {"split": {"RS": [0.8, 0.1, 0.1]}, "order": "RO", "group_by": "user", "mode": "full"}

@@ -41,7 +41,3 @@ class Translation:
 
 def _shown(value: Any) -> str:
     return value if isinstance(value, str) and value.isprintable() else json.dumps(value, default=str)
-
-
-def as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]

@@ -12,7 +12,7 @@ from recsys_plugins.store.records import RunOutput
 
 
 @dataclass(eq=False)
-class Repeats:
+class MultiSeedRun:
     """One model's trainings. The first seed gives the model's run, and the others are saved beside it."""
 
     job: Job
@@ -66,7 +66,7 @@ class Repeats:
         return self.job.model if seed == self.seeds[0] else f"{self.job.model} (seed {seed})"
 
 
-def train_all(models: Sequence[Repeats], experiment: Experiment, execute: Execute, tracker: Tracker) -> None:
+def train_all(models: Sequence[MultiSeedRun], experiment: Experiment, execute: Execute, tracker: Tracker) -> None:
     """Fill in each model's `runs` and `failed`. Every model's first seed is started before any second one."""
     from recsys_plugins.workflows.training import train_and_test  # imports torch
 
