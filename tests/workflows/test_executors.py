@@ -9,10 +9,10 @@ import pytest
 from joblib.externals.loky import cpu_count
 
 from recsys_plugins import Experiment, UserError, run, study
+from recsys_plugins.execution import cluster
 from recsys_plugins.execution.executors import Workers
 from recsys_plugins.execution.job import Job
 from recsys_plugins.execution.tasks import Failure
-from recsys_plugins.workflows import cluster
 from recsys_plugins.workflows.training import reopen
 from recsys_plugins.workflows.tuning import tune
 from tests.helpers import clustered_events, python, split_of

@@ -4,7 +4,7 @@ from statistics import fmean, stdev
 import pytest
 
 from recsys_plugins import Experiment, run
-from recsys_plugins.workflows import executors
+from recsys_plugins.execution import executors
 from recsys_plugins.workflows.sweeping import saved_sweeps, sweep
 from tests.helpers import clustered_events, recsys
 from tests.workflows.made_up import TOY, events_file
