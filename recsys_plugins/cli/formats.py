@@ -1,4 +1,4 @@
-"""Tables for the terminal, Markdown, LaTeX and spreadsheets. Users' text stays text in each."""
+"""Writes tables for the terminal, Markdown, LaTeX and spreadsheets. Users' text is escaped in each format."""
 
 import json
 import re
@@ -13,8 +13,9 @@ from recsys_plugins.cli.app import Format
 from recsys_plugins.cli.output import print_line, print_table
 from recsys_plugins.console import logger
 from recsys_plugins.errors import UserError
-from recsys_plugins.report.tables import Table, cell_text
+from recsys_plugins.report.tables import Table, cell_text, run_tables
 from recsys_plugins.storage import FORMULA_START, atomic_file
+from recsys_plugins.workflows.running import Results
 
 _SUFFIXES: dict[str, Format] = {".md": "markdown", ".csv": "csv", ".tex": "latex", ".json": "json"}
 # Shrinks a wide table to the page. Without the graphicx package, it does nothing.
@@ -39,49 +40,45 @@ _LATEX_ESCAPES = str.maketrans(
 
 
 @dataclass(frozen=True)
-class Document:
-    """One result in the shapes that the formats need."""
-
-    heading: str
-    tables: Sequence[Table]
-    rows: Sequence[dict[str, Any]]
-    content: dict[str, Any]
-
-    def text(self, form: Format) -> str:
-        if form == "json":
-            return json.dumps(self.content, indent=1, allow_nan=False) + "\n"
-        return (
-            csv(self.rows) if form == "csv" else {"markdown": markdown, "latex": latex}[form](self.heading, self.tables)
-        )
-
-
-@dataclass(frozen=True)
 class Output:
-    """What `--format`, `--to` and `--json` ask for."""
+    """Where a command's result goes and in which format, as `--format`, `--to` and `--json` ask."""
 
-    printed: Format | None  # None leaves standard output to the terminal's tables
+    printed: Format | None  # The format of standard output, or None for the terminal's tables.
     file: tuple[Path, Format] | None
 
     @classmethod
     def checked(cls, form: Format | None, to: Path | None, as_json: bool) -> Self:
+        """Build the output from the three options, and raise `UserError` if they contradict each other."""
         if to is None:
             if as_json and form not in (None, "json"):
                 raise UserError(f"Give --json or --format {form}, or write the second to a file with --to.")
             return cls("json" if as_json else form, None)
         if not (form := form or _SUFFIXES.get(to.suffix.lower())):
             raise UserError(
-                f"{to} does not tell the format by its name. End it in {', '.join(_SUFFIXES)} or add --format."
+                f"The format of {to} is not clear from its name. End it in {', '.join(_SUFFIXES)} or add --format."
             )
         return cls("json" if as_json else None, (to, form))
 
-    def write(self, document: Document) -> None:
+    def write(self, heading: str, tables: Sequence[Table], rows: Sequence[dict[str, Any]], document: Any) -> None:
+        """Print and save a result. Markdown and LaTeX use `heading` and `tables`, CSV `rows`, and JSON `document`."""
+
+        def text(form: Format) -> str:
+            if form == "json":
+                return json.dumps(document, indent=1, allow_nan=False) + "\n"
+            return csv(rows) if form == "csv" else {"markdown": markdown, "latex": latex}[form](heading, tables)
+
         if self.printed:
-            print(document.text(self.printed), end="")
+            print(text(self.printed), end="")
         if self.file:
             path, form = self.file
             with atomic_file(path) as draft:
-                draft.write_text(document.text(form), encoding="utf-8")
+                draft.write_text(text(form), encoding="utf-8")
             logger.info(f"Wrote {path}.")
+
+
+def print_results(results: Results) -> None:
+    print_line(results.experiment.split.describe())
+    print_tables(run_tables(results.runs))
 
 
 def print_tables(tables: Sequence[Table]) -> None:
@@ -106,7 +103,7 @@ def markdown(heading: str, tables: Sequence[Table]) -> str:
 
 
 def latex(heading: str, tables: Sequence[Table]) -> str:
-    """Needs the booktabs package."""
+    """Return the tables as LaTeX, which needs the booktabs package."""
 
     def escape(value: Any) -> str:
         return cell_text(value).translate(_LATEX_ESCAPES)
@@ -140,12 +137,12 @@ def _cells(table: Table, escape: Callable[[Any], str], bold_on: str, bold_off: s
 
 
 def csv(rows: Sequence[dict[str, Any]]) -> str:
-    """Nested keys become columns such as `test.ndcg@10`, and numbers keep all their digits."""
+    """Return the rows as CSV. Nested keys become columns such as `test.ndcg@10`, and numbers keep all digits."""
 
-    def inert(value: Any) -> Any:
+    def escape_formula(value: Any) -> Any:
         if not isinstance(value, str):
             return value
         text = cell_text(value)
         return f"'{text}" if re.match(FORMULA_START, text) else text
 
-    return pd.json_normalize(list(rows)).map(inert).to_csv(index=False, lineterminator="\n")
+    return pd.json_normalize(list(rows)).map(escape_formula).to_csv(index=False, lineterminator="\n")

@@ -1,4 +1,4 @@
-"""Blocks as HTML. Jinja escapes every value, so users' text stays text."""
+"""Renders blocks as HTML. Jinja escapes every value, so users' text is never read as markup."""
 
 from typing import Any
 
@@ -15,8 +15,3 @@ templates.filters["kind"] = lambda block: type(block).__name__
 
 def render(template: str, macro: str, *arguments: Any) -> str:
     return str(getattr(templates.get_template(template).module, macro)(*arguments))
-
-
-def counted(count: int, noun: str) -> str:
-    """Such as "1 user" and "1,200 users"."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

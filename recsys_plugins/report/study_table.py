@@ -1,4 +1,4 @@
-"""A study as one table: models by datasets."""
+"""Lays out a study as one table, with a row for each model and a column for each dataset."""
 
 from collections.abc import Iterator
 
@@ -7,11 +7,11 @@ from recsys_plugins.report.tables import Table, metric_label
 from recsys_plugins.store.studies import Cell, Column, StudyResults
 
 _WORSE = "†"
-_LEVEL = 1 - CONFIDENCE
+_ALPHA = 1 - CONFIDENCE
 
 
 def study_table(study: StudyResults) -> Table:
-    """Its notes are the caption: what the figures are, the budget, and each column's protocol."""
+    """Return the study's table. Its notes explain the figures, the tuning budget and each dataset's protocol."""
     cells = {(cell.model, cell.dataset): cell for cell in study.results}
     grid = [[cells.get((model, column.name)) for column in study.datasets] for model in study.models]
     metrics = list(dict.fromkeys(metric_label(column.metric) for column in study.datasets if column.metric))
@@ -33,14 +33,14 @@ def study_table(study: StudyResults) -> Table:
 def _text(cell: Cell | None, column: Column) -> str:
     if cell is None or column.metric is None:
         return "failed"
-    sd, worse = cell.sd[column.metric], cell.p_value is not None and cell.p_value < _LEVEL
-    return f"{cell.test[column.metric]:.4f}" + ("" if sd is None else f" ± {sd:.4f}") + _WORSE * worse
+    sd, worse = cell.sd[column.metric], cell.p_value is not None and cell.p_value < _ALPHA
+    return f"{cell.test[column.metric]:.4f}" + ("" if sd is None else f" ± {sd:.4f}") + (_WORSE if worse else "")
 
 
 def _caption(study: StudyResults) -> Iterator[str]:
     yield (
         f"The best of each column is bold. {_WORSE} marks a model that is worse than it, by a paired t-test on each "
-        f"user's mean over the seeds, with Holm's correction in the column, at p < {_LEVEL:.2f}."
+        f"user's mean over the seeds, with Holm's correction in the column, at p < {_ALPHA:.2f}."
     )
     if study.trials <= 1:
         yield "No model was tuned."

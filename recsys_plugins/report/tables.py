@@ -1,15 +1,16 @@
-"""Results as titled tables of plain values, for the terminal, files, reports and the tracker."""
+"""Lays out results as tables of plain values. The terminal, the files, the report and the tracker all draw these."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from recsys_plugins.evaluation.beyond_accuracy import MEASURES
 from recsys_plugins.evaluation.metrics import METRICS
+from recsys_plugins.evaluation.ratings import RATING_METRICS
 from recsys_plugins.evaluation.statistics import CONFIDENCE, Difference, Interval
 
 if TYPE_CHECKING:
@@ -33,7 +34,14 @@ _BREAKDOWNS = {
 
 @dataclass(frozen=True)
 class Table:
-    """A cell is text, a number or None. The first `left` columns are labels."""
+    """A table with a title and footnotes.
+
+    Attributes:
+        name: Identifies the table in the report's style sheet and in the tracker.
+        rows: Each cell is text, a number or None. Floats are shown with four decimals, and None as an empty cell.
+        left: The number of leading columns that hold labels. These are aligned left, and the others right.
+        bold: The row and column index of each cell that is shown in bold.
+    """
 
     name: str
     title: str
@@ -41,7 +49,7 @@ class Table:
     rows: list[list[Any]]
     notes: list[str] = field(default_factory=list)
     left: int = 1
-    bold: Collection[tuple[int, int]] = ()  # each a row's and a column's place
+    bold: Collection[tuple[int, int]] = ()
 
 
 def as_frames(tables: Sequence[Table]) -> dict[str, pd.DataFrame]:
@@ -55,11 +63,12 @@ def cell_text(value: Any) -> str:
 
 
 def printable(text: str) -> str:
-    """Users' text must not steer the terminal."""
+    """Replace control characters with spaces, so that users' text cannot send commands to the terminal."""
     return "".join(character if character.isprintable() else " " for character in text)
 
 
 def metric_label(metric: str) -> str:
+    """Return a metric's name as tables show it, such as "NDCG@10" for "ndcg@10"."""
     name, at, k = metric.partition("@")
     return METRICS.get(name, name.upper()) + at + k
 
@@ -68,17 +77,19 @@ def interval_text(interval: Interval, sign: str = "") -> str:
     return "[{:{sign}.4f}, {:{sign}.4f}]".format(*interval, sign=sign)
 
 
-def p_text(p_value: float) -> str:
-    return f"<{_SMALLEST_P}" if p_value < _SMALLEST_P else f"{p_value:.3f}"
+def counted(count: int, noun: str) -> str:
+    """Return a count with its noun, such as "1 user" or "1,200 users"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def difference_text(gap: Difference) -> str:
-    relative = "" if gap.relative is None else f" ({gap.relative:+.1%})"
-    return f"{gap.mean:+.4f}{relative}, {INTERVAL} {interval_text(gap.ci, '+')}, p {p_text(gap.p_value)}"
+def difference_text(difference: Difference) -> str:
+    mean, interval, p_value = _difference_cells(difference)
+    relative = "" if difference.relative is None else f" ({difference.relative:+.1%})"
+    return f"{mean}{relative}, {INTERVAL} {interval}, p {p_value}"
 
 
 def footnotes(runs: Sequence[Run]) -> Iterator[str]:
-    """What a reader of these runs' figures must know."""
+    """Yield the notes that a reader needs in order to compare these runs' figures."""
     trained = [run for run in runs if run.kind == "model" and "valid" not in run.record.trained_on]
     informed = [run.model for run in trained if run.record.saw_validation_items]
     if 0 < len(informed) < len(trained):
@@ -88,8 +99,7 @@ def footnotes(runs: Sequence[Run]) -> Iterator[str]:
     for users in dict.fromkeys(run.record.fallback_users for run in runs if run.record.fallback_users):
         names = [run.model for run in runs if run.record.fallback_users == users]
         falls, them = ("falls", "it") if len(names) == 1 else ("fall", "them")
-        who = f"{users:,} test user{'s' * (users > 1)}"
-        yield f"{', '.join(names)}: {falls} back to popularity for {who} new to {them}."
+        yield f"{', '.join(names)}: {falls} back to popularity for {counted(users, 'test user')} new to {them}."
     for run in runs:
         record, cold_items = run.record, run.experiment.split.protocol.split == "cold-items"
         if cold_items and run.kind == "model" and not record.capabilities.new_items:
@@ -98,63 +108,96 @@ def footnotes(runs: Sequence[Run]) -> Iterator[str]:
 
 
 def comparison_tables(comparison: Comparison) -> list[Table]:
+    """Return the tables of `recsys compare`. The first one is the results table."""
     standings, k, label = comparison.standings, comparison.k, metric_label(comparison.metric)
-    users = len(comparison.experiment.split.stage("test").evaluated)
-    others = [f"{name}@{k}" for name in METRICS if f"{name}@{k}" != comparison.metric]
-    others += ["rmse"] * any("rmse" in s.test for s in standings)
-    valid = f"Valid {metric_label(comparison.ranked_by)}"
-    cross_fitted = any(s.run.cross_fitted for s in standings)
+    runs, users = [s.run for s in standings], len(comparison.experiment.split.stage("test").evaluated)
+    rows = [row | {"interval": interval_text((row["ci_low"], row["ci_high"]))} for row in comparison.rows()]
+    columns = {label: comparison.metric, INTERVAL: "interval"}
+    columns |= {heading: key for heading, key in _metric_columns(k).items() if key != comparison.metric}
+    if any("rmse" in row for row in rows):
+        columns["RMSE"] = "rmse"
+    columns[f"Valid {metric_label(comparison.ranked_by)}"] = f"valid_{comparison.ranked_by}"
+    notes = ["A tuned hybrid's validation figure is cross-fitted."] if any(run.cross_fitted for run in runs) else []
+    notes += [*footnotes(runs), *(f"{s.name}: {caveat}" for s in standings for caveat in s.caveats)]
     tables = [
-        Table(
-            "accuracy",
-            f"Test metrics, {users:,} users, best on validation first",
-            ["Model", label, INTERVAL, *(metric_label(name).partition("@")[0] for name in others), valid],
-            [
-                [s.name, s.test[comparison.metric], interval_text(s.ci), *map(s.test.get, others), s.ranking_figure]
-                for s in standings
-            ],
-            [
-                *["A tuned hybrid's validation figure is cross-fitted."] * cross_fitted,
-                *footnotes([s.run for s in standings]),
-                *(f"{s.name}: {caveat}" for s in standings for caveat in s.caveats),
-            ],
-        ),
+        replace(results_table(f"Test metrics, {users:,} users, best on validation first", columns, rows), notes=notes),
         Table(
             "differences",
             f"Test {label} minus that of {comparison.baseline}, user by user",
             ["Model", "Difference", INTERVAL, "p", "Verdict"],
-            [[s.name, *_difference_cells(gap), gap.verdict] for s in standings if (gap := s.difference)],
+            [[s.name, *_difference_cells(s.difference), s.difference.verdict] for s in standings if s.difference],
             ["Paired t-tests. Holm's method corrects p and the verdict for the number of rows, not the intervals."],
         ),
-        seeds_table([s.run for s in standings], comparison.metric),
+        seeds_table(runs, comparison.metric),
         Table(
             "beyond_accuracy",
             f"Beyond accuracy, test lists @{k}",
             ["Model", *MEASURES.values()],
             [[s.name, *map(s.beyond_accuracy.get, MEASURES)] for s in standings],
         ),
-        *(
-            Table(
-                kind,
-                f"Test {label} {_BREAKDOWNS[kind]}",
-                ["Model", *(f"{group} ({size:,} users)" for group, size in sizes.items())],
-                [[s.name, *s.breakdowns[kind].values()] for s in standings],
-            )
-            for kind, sizes in comparison.groups.items()
-        ),
     ]
+    for kind, sizes in comparison.groups.items():
+        header = ["Model", *(f"{group} ({size:,} users)" for group, size in sizes.items())]
+        cells = [[s.name, *s.breakdowns[kind].values()] for s in standings]
+        tables.append(Table(kind, f"Test {label} {_BREAKDOWNS[kind]}", header, cells))
     return [table for table in tables if table.rows]
 
 
-def results_table(runs: Sequence[Run]) -> Table:
-    names = list(dict.fromkeys(name for run in runs for name in run.record.test))
-    rows = [[run.model, *map(run.record.test.get, names), run.record.seconds] for run in runs]
-    notes = [f"{run.model}: {note}" for run in runs for note in run.record.notes]
-    return Table("results", "Test metrics", ["Model", *map(metric_label, names), "Seconds"], rows, notes)
+def results_table(title: str, columns: Mapping[str, str], rows: Iterable[Mapping[str, Any]]) -> Table:
+    """Return the table of test results, with one row for each run. Every command and page shows this table.
+
+    Args:
+        title: The table's title.
+        columns: Maps each column's heading to the key of its value in a row.
+        rows: Each run's figures, as `Run.row` or `Comparison.rows` gives them.
+    """
+    cells = [[row["model"], *map(row.get, columns.values())] for row in rows]
+    return Table("accuracy", title, ["Model", *columns], cells)
+
+
+def run_tables(runs: Sequence[Run]) -> list[Table]:
+    """Return the tables of `recsys run`: the results at each cut-off, and the ratings if a model predicts them."""
+    split = runs[0].experiment.split
+    users = f"{len(split.stage('test').evaluated):,} of {len(split.user_ids):,} users"
+    rows = [run.row() | {"seconds": f"{run.record.seconds:.1f}"} for run in runs]
+    metric, tables = split.protocol.lead_metric, []
+    name = metric.partition("@")[0]
+    for k in split.protocol.topk:
+        columns = _metric_columns(k) | {f"Valid {metric_label(name)}": f"valid_{name}@{k}", "Seconds": "seconds"}
+        tables.append(results_table(f"Test metrics @{k}, {users}", columns, rows))
+    tables += ratings_tables(runs)
+    # A boosted mix can score twice as high on the users that it was trained on, so the reader needs both figures.
+    notes = [
+        f"{run.model}: its validation figure is too high, because it was tuned on the same users. "
+        f"Cross-fitted, its {metric_label(metric)} is {run.cross_fitted[metric]:.4f}."
+        for run in runs
+        if run.cross_fitted and run.cross_fitted[metric] < run.record.valid[metric]
+    ]
+    return [*tables[:-1], replace(tables[-1], notes=[*footnotes(runs), *notes])]
+
+
+def _metric_columns(k: int) -> dict[str, str]:
+    return {label: f"{name}@{k}" for name, label in METRICS.items()}
+
+
+def ratings_tables(runs: Sequence[Run]) -> list[Table]:
+    """Return the table of rating prediction in a list, which is empty if none of the runs predicts ratings."""
+    figures, report = [], None
+    for run in runs:
+        if run.record.ratings:
+            report = run.record.ratings
+            figures += [(run.model, "train", report.train), (run.model, "test", run.record.test)]
+    if report is None:
+        return []
+    # All runs of an experiment have the same baseline.
+    figures += [("Biases only", "train", report.baseline_train), ("Biases only", "test", report.baseline_test)]
+    rows = [[model, part, *map(metrics.get, RATING_METRICS)] for model, part, metrics in figures]
+    title = f"Rating prediction, {report.test_ratings:,} test ratings, liked from {report.liked_rating:g}"
+    return [Table("ratings", title, ["Model", "Part", *RATING_METRICS.values()], rows, left=2)]
 
 
 def seeds_table(runs: Sequence[Run], metric: str) -> Table:
-    """It has rows only for models that were run with several seeds."""
+    """Return the spread of a test metric, with a row for each model that was run with several seeds."""
     rows = []
     for run in runs:
         if (spread := run.spread()) and metric in spread.mean:
@@ -183,22 +226,22 @@ def sweep_table(sweep: Sweep) -> Table:
         if point.run and point.ci
     ]
     header = [*sweep.keys, "Valid", "Test", INTERVAL, "Test Hit", "Epochs", "s/epoch", "Seconds"]
-    notes = ["Choose by the Valid column: a choice made on test flatters its own test figure."]
+    notes = ["Choose by the Valid column. If you choose by the Test column, the winner's test figure is too high."]
     return Table("sweep", f"{sweep.model}, {metric_label(lead)}", header, rows, notes, len(sweep.keys))
 
 
 def trials_table(plan: Plan, trials: Sequence[Trial]) -> Table:
-    """The best trials, and the first, which has the defaults."""
+    """Return the best trials of a search. Trial 1 has the default settings, so it is always shown too."""
     ranked = sorted((trial for trial in trials if trial.error is None), key=plan.loss)
     rows = [
         [
-            f"{t.number}{' (defaults)' * (t.number == 1)}",
-            *map(str, t.values.values()),
-            t.valid[plan.metric],
-            f"{t.seconds:.1f}",
+            "1 (defaults)" if trial.number == 1 else str(trial.number),
+            *map(str, trial.values.values()),
+            trial.valid[plan.metric],
+            f"{trial.seconds:.1f}",
         ]
-        for place, t in enumerate(ranked)
-        if place < _BEST_SHOWN or t.number == 1
+        for place, trial in enumerate(ranked)
+        if place < _BEST_SHOWN or trial.number == 1
     ]
     header = ["Trial", *plan.space, metric_label(plan.metric), "Seconds"]
     notes = [f"Trial {trial.number} failed: {trial.error}" for trial in trials if trial.error]
@@ -212,7 +255,10 @@ def hybrid_tables(tuning: Tuning, lead: str) -> list[Table]:
         "Tuned": (best.valid, tuning.difference),
         "Cross-fitted": (tuning.cross_fitted, tuning.cross_fitted_difference),
     }
-    notes = ["The tuned figure flatters itself. Cross-fitted, each user gets the mix that other users chose."]
+    notes = [
+        "The tuned figure is too high, because the mix was chosen on the same users. "
+        "In the cross-fitted figure, each user gets a mix that was chosen on other users."
+    ]
     if not tuning.mix_gains:
         notes.append(f"No mix gains for users that it was not tuned on, so {tuning.best_member} alone is the choice.")
     return [
@@ -242,5 +288,6 @@ def _importance_tables(mixer: Mixer) -> list[Table]:
     return [Table("importances", "The features that matter most", ["Feature", "Share"], rows, [note])]
 
 
-def _difference_cells(gap: Difference) -> list[str]:
-    return [f"{gap.mean:+.4f}", interval_text(gap.ci, "+"), p_text(gap.p_value)]
+def _difference_cells(difference: Difference) -> list[str]:
+    p_value = f"<{_SMALLEST_P}" if difference.p_value < _SMALLEST_P else f"{difference.p_value:.3f}"
+    return [f"{difference.mean:+.4f}", interval_text(difference.ci, "+"), p_value]

@@ -18,7 +18,7 @@ from recsys_plugins.store.studies import StudyResults, saved_studies
 from recsys_plugins.store.trials import SavedSearch, saved_searches
 from recsys_plugins.workflows.comparing import Comparison, compare
 from recsys_plugins.workflows.sweeping import Sweep, saved_sweeps
-from recsys_plugins.workflows.verdicts import best_first, fair_figure
+from recsys_plugins.workflows.verdicts import best_first, ranking_figure
 
 COLD_SPLITS = ("cold-users", "cold-items")
 
@@ -38,7 +38,7 @@ class ExperimentView:
         self.metric_label = metric_label(self.metric)
         self.commands = CommandLines(experiment)
         current = experiment.current()
-        figures = {name: fair_figure(run, run.mean_metrics("valid"), self.metric) for name, run in current.items()}
+        figures = {name: ranking_figure(run, run.mean_metrics("valid"), self.metric) for name, run in current.items()}
         self.runs = [current[name] for name in best_first(current, figures)]
         self.hybrids = [run for run in self.runs if run.kind == "hybrid"]
         self.colours = colours(run.model for run in self.runs)

@@ -1,4 +1,4 @@
-"""Compare saved runs on test. Reads lists and trains nothing."""
+"""Compares saved runs on the test set. It reads their saved lists and trains nothing."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -19,33 +19,54 @@ from recsys_plugins.evaluation.breakdowns import Group, by_activity, by_populari
 from recsys_plugins.evaluation.metrics import METRICS, mean_metrics, per_user
 from recsys_plugins.evaluation.statistics import Difference, Interval, bootstrap_interval, differences_from
 from recsys_plugins.store.experiment import Experiment, Run, summarise
-from recsys_plugins.workflows.verdicts import Verdict, best_first, choose_winner, copies, fair_figure, give_verdict
+from recsys_plugins.workflows.verdicts import (
+    Verdict,
+    best_first,
+    choose_winner,
+    give_verdict,
+    identical_hybrids,
+    ranking_figure,
+)
 
 
 @dataclass(frozen=True, eq=False)
 class Standing:
-    """One run in a comparison. Its metrics are those it saved and all at the compared cut-off, as means over seeds."""
+    """One run's figures in a comparison. If the run has several seeds, each figure is the mean over them.
 
-    name: str  # the model's, or the folder's where two runs share a model
+    Attributes:
+        name: The model's name, or the name of the run's folder if two compared runs have the same model.
+        run: The saved run.
+        valid: The validation metrics. It is empty for imported lists that came without validation lists.
+        ranking_figure: The validation figure by which the runs are ordered. For a tuned hybrid it is cross-fitted.
+        test: The test metrics that the run saved, and all metrics at the compared cut-off.
+        ci: The bootstrap confidence interval of the compared metric on the test set.
+        difference: The difference from the baseline on the test set, or None for the baseline itself.
+        beyond_accuracy: Measures of the lists, such as "coverage" and "novelty".
+        breakdowns: The compared metric by kind of group ("activity", "items" or "repeats") and then by group.
+        caveats: Notes that only this comparison reveals, in addition to the run's saved notes.
+    """
+
+    name: str
     run: Run
-    valid: dict[str, float]  # empty for lists that were imported without validation lists
-    ranking_figure: float | None  # on validation; for a tuned hybrid, cross-fitted
+    valid: dict[str, float]
+    ranking_figure: float | None
     test: dict[str, float]
     ci: Interval
-    difference: Difference | None  # None for the baseline
+    difference: Difference | None
     beyond_accuracy: dict[str, float | None]
-    breakdowns: dict[str, dict[str, float]]  # "activity" or "items", then the group
-    caveats: list[str]  # beside the notes of its run
+    breakdowns: dict[str, dict[str, float]]
+    caveats: list[str]
 
     def to_json(self) -> dict[str, Any]:
-        gap = self.difference
+        """Return this run's entry in the `results` of `recsys compare --json`."""
+        difference = self.difference
         return self.run.result() | {
             "valid": self.valid,
             "ranking_figure": self.ranking_figure,
             "test": self.test,
             "ci": list(self.ci),
-            "p_value": gap and gap.p_value,
-            "difference": gap and asdict(gap) | {"significant": gap.significant},
+            "p_value": difference and difference.p_value,
+            "difference": difference and asdict(difference) | {"significant": difference.significant},
             "beyond_accuracy": self.beyond_accuracy,
             "breakdowns": self.breakdowns,
             "notes": self.run.record.notes + self.caveats,
@@ -54,15 +75,27 @@ class Standing:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """Each run's figures in `standings`, and in `verdict` what to ship and whether its lead is real."""
+    """The result of `compare`.
+
+    Attributes:
+        experiment: The experiment whose runs were compared.
+        metric: The metric that was compared, such as "ndcg@10".
+        k: The metric's cut-off.
+        baseline: The name of the run from which the differences are taken.
+        standings: Each run's figures, with the best run on validation first.
+        groups: The number of users in each group of the standings' `breakdowns`.
+        ranked_by: The metric of each `ranking_figure`. It equals `metric`, unless a hybrid has no cross-fitted figure
+            for that. Then it is the protocol's lead metric.
+        verdict: Which model to ship, and whether its lead on the test set is more than chance.
+    """
 
     experiment: Experiment
-    metric: str  # such as "ndcg@10"
+    metric: str
     k: int
     baseline: str
-    standings: list[Standing]  # best on validation first
-    groups: dict[str, dict[str, int]]  # the number of users behind each breakdown
-    ranked_by: str  # the metric of each `ranking_figure`: `metric`, unless a hybrid has no cross-fitted figure for it
+    standings: list[Standing]
+    groups: dict[str, dict[str, int]]
+    ranked_by: str
     verdict: Verdict
 
     def __repr__(self) -> str:
@@ -70,19 +103,25 @@ class Comparison:
 
     @property
     def winner(self) -> Standing:
+        """The figures of the model that the verdict says to ship."""
         return next(standing for standing in self.standings if standing.name == self.verdict.winner)
 
-    def to_frame(self) -> pd.DataFrame:
-        """One row for each model, with its test metrics and interval, and its difference from the baseline."""
-        return pd.DataFrame(
+    def rows(self) -> list[dict[str, Any]]:
+        """Return the rows of `to_frame` as dictionaries."""
+        return [
             {"model": s.name, **s.test, f"valid_{self.ranked_by}": s.ranking_figure}
             | {"ci_low": s.ci[0], "ci_high": s.ci[1]}
             | {"difference": s.difference and s.difference.mean, "p_value": s.difference and s.difference.p_value}
             | {"verdict": s.difference and s.difference.verdict, **s.beyond_accuracy}
             for s in self.standings
-        )
+        ]
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return a row for each model, with its test metrics, its interval and its difference from the baseline."""
+        return pd.DataFrame(self.rows())
 
     def to_json(self) -> dict[str, Any]:
+        """Return the document that `recsys compare --json` prints."""
         split = self.experiment.split
         return {
             "experiment": str(self.experiment.path),
@@ -103,14 +142,23 @@ def compare(
     metric: str | None = None,
     k: int | None = None,
 ) -> Comparison:
-    """Compare saved runs on test, user by user, as `recsys compare` does. Several seeds count by each user's mean.
+    """Compare saved runs on the test set, user by user, as `recsys compare` does.
+
+    If a model was run with several seeds, each user's figure is the mean over the seeds.
 
     Args:
-        experiment: Whose runs to compare, such as `Experiment.latest()`.
-        models: Names, run folders or runs. By default, all.
-        baseline: What differences are taken from. By default, the best on validation.
-        metric: What is tested, such as "recall" or "recall@20". By default NDCG.
-        k: Any cut-off that the saved lists reach.
+        experiment: The experiment whose runs are compared, such as `Experiment.latest()`.
+        models: One model or several, each given as a name, a run's folder or a `Run`. By default, the newest run of
+            every model is compared.
+        baseline: The model from which differences are taken. By default, it is the best one on validation.
+        metric: The metric to compare, such as "recall" or "recall@20". By default, it is the protocol's lead metric.
+        k: The cut-off. It can be any number up to the length of the saved lists.
+
+    Returns:
+        Each model's figures, and the verdict on which model to ship.
+
+    Raises:
+        UserError: If a model or the metric is unknown, or if the experiment has no runs.
     """
     split, stage = experiment.split, experiment.split.stage("test")
     metric, k = choose_metric(split.protocol, metric, k)
@@ -121,32 +169,33 @@ def compare(
         raise UserError(f"{experiment.path} has no runs yet. Add some: recsys run ItemKNN BPR")
 
     valid = {name: _validation(run, k) for name, run in runs.items()}
-    # A cross-fitted figure cannot be worked out later for another cut-off.
-    known = all(metric in run.cross_fitted for run in runs.values() if run.cross_fitted)
-    ranked_by = metric if known else split.protocol.lead_metric
-    figures = {name: fair_figure(run, valid[name], ranked_by) for name, run in runs.items()}
-    same_as = copies(runs, max(k, split.protocol.lead_k))
+    # Cross-fitted figures exist only for the protocol's cut-offs, and cannot be computed from the saved lists.
+    all_cross_fitted = all(metric in run.cross_fitted for run in runs.values() if run.cross_fitted)
+    ranked_by = metric if all_cross_fitted else split.protocol.lead_metric
+    figures = {name: ranking_figure(run, valid[name], ranked_by) for name, run in runs.items()}
+    same_as = identical_hybrids(runs, max(k, split.protocol.lead_k))
     figures |= {hybrid: figures[single] for hybrid, single in same_as.items()}
     order = best_first(runs, figures)
     base = next(name for name in order if reference is None or runs[name].path == reference.path)
 
-    lists = {name: [own.lists("test").resized(k) for own in runs[name].seed_runs()] for name in order}
+    lists = {name: [run.lists("test").resized(k) for run in runs[name].seed_runs()] for name in order}
     values = {name: user_means(lists[name], stage, metric) for name in order}
     tests = {
-        name: runs[name].mean_metrics("test") | summarise([mean_metrics(own, stage, [k]) for own in lists[name]], mean)
+        name: runs[name].mean_metrics("test")
+        | summarise([mean_metrics(seed, stage, [k]) for seed in lists[name]], mean)
         for name in order
     }
-    gaps = differences_from(values[base], {name: values[name] for name in order if name != base})
+    from_baseline = differences_from(values[base], {name: values[name] for name in order if name != base})
     winner, reason = choose_winner({name: runs[name] for name in order if name not in same_as}, figures, ranked_by)
     from_winner = differences_from(values[winner], {name: values[name] for name in order if name != winner})
-    rivals = {name: gap for name, gap in from_winner.items() if name not in same_as}
+    rivals = {name: difference for name, difference in from_winner.items() if name not in same_as}
     verdict = give_verdict(winner, reason, metric, tests[winner][metric], rivals)
 
     catalogue = Catalogue(split)
     groups: dict[str, list[Group]] = {"activity": by_activity(stage), "items": by_popularity(stage, catalogue.head)}
     if split.protocol.repeats:
         groups["repeats"] = by_repetition(stage)
-    lengths = {name: np.count_nonzero(own[0].items[stage.evaluated], axis=1) for name, own in lists.items()}
+    lengths = {name: np.count_nonzero(lists[name][0].items[stage.evaluated], axis=1) for name in order}
     longest = np.max(list(lengths.values()), axis=0)
     standings = [
         Standing(
@@ -156,28 +205,28 @@ def compare(
             ranking_figure=figures[name],
             test=tests[name],
             ci=bootstrap_interval(values[name]),
-            difference=gaps.get(name),
-            beyond_accuracy=_mean_measures([catalogue.measure(own.items[stage.evaluated]) for own in lists[name]]),
+            difference=from_baseline.get(name),
+            beyond_accuracy=_mean_measures([catalogue.measure(seed.items[stage.evaluated]) for seed in lists[name]]),
             breakdowns={
-                kind: {group.name: mean(group.mean(own, metric, k) for own in lists[name]) for group in members}
+                kind: {group.name: mean(group.mean(seed, metric, k) for seed in lists[name]) for group in members}
                 for kind, members in groups.items()
             },
             caveats=_caveats(runs[name], int(np.sum(lengths[name] < longest)), same_as.get(name)),
         )
         for name in order
     ]
-    sizes = {kind: {group.name: len(group.users) for group in own} for kind, own in groups.items()}
+    sizes = {kind: {group.name: len(group.users) for group in groups[kind]} for kind in groups}
     return Comparison(experiment, metric, k, base, standings, sizes, ranked_by, verdict)
 
 
 def user_means(seeds: Sequence[Lists], stage: Stage, metric: str) -> np.ndarray:
-    """For each of `stage.evaluated`, the mean of a metric such as "ndcg@10" over one model's lists of several seeds."""
+    """Return each evaluated user's value of a metric such as "ndcg@10", averaged over a model's `seeds`."""
     k = int(metric.partition("@")[2])
     return np.mean([per_user(lists, stage, [k])[metric] for lists in seeds], axis=0)
 
 
 def choose_metric(protocol: Protocol, metric: str | None, k: int | None) -> tuple[str, int]:
-    """A full name such as "ndcg@10", and its cut-off. What is not given comes from the lead metric."""
+    """Return a metric's full name, such as "ndcg@10", and its cut-off. The lead metric fills in any None."""
     name, at, cutoff = (metric or protocol.lead_metric.partition("@")[0]).lower().partition("@")
     if name not in METRICS:
         raise unknown("metric", name, METRICS)
@@ -201,21 +250,23 @@ def _find(experiment: Experiment, model: str | Run) -> Run:
 
 
 def _named(runs: list[Run]) -> dict[str, Run]:
+    """Key the runs by model name. If two runs have the same model, use their folder names instead."""
     distinct = {run.path: run for run in runs}.values()
     counts = Counter(run.model for run in distinct)
     return {run.model if counts[run.model] == 1 else run.path.name: run for run in distinct}
 
 
 def _validation(run: Run, k: int) -> dict[str, float]:
+    """Return the run's saved validation metrics, and those at the cut-off `k` if it has not saved them."""
     split, saved = run.experiment.split, run.mean_metrics("valid")
     if not saved or k in split.protocol.topk:
         return saved
     stage = split.stage("valid")
-    return saved | summarise([mean_metrics(own.lists("valid"), stage, [k]) for own in run.seed_runs()], mean)
+    return saved | summarise([mean_metrics(seed.lists("valid"), stage, [k]) for seed in run.seed_runs()], mean)
 
 
 def _mean_measures(seeds: Sequence[Mapping[str, float | None]]) -> dict[str, float | None]:
-    defined = {name: [value for own in seeds if (value := own[name]) is not None] for name in seeds[0]}
+    defined = {name: [value for seed in seeds if (value := seed[name]) is not None] for name in seeds[0]}
     return {name: mean(values) if values else None for name, values in defined.items()}
 
 
@@ -224,7 +275,7 @@ def _caveats(run: Run, short_lists: int, same_as: str | None) -> list[str]:
     if short_lists:
         caveats.append(f"has a shorter list than another model for {short_lists:,} users; an empty slot is a miss.")
     if run.kind == "hybrid":
-        current = {own.identity for own in run.experiment.current().values()}
+        current = {member.identity for member in run.experiment.current().values()}
         if changed := [model for model, identity in run.record.settings["runs"].items() if identity not in current]:
             caveats.append(f"was mixed from earlier runs of {', '.join(changed)}.")
     return caveats

@@ -1,6 +1,6 @@
-"""Which of the compared runs to ship, and whether its lead is real.
+"""Decides which of the compared runs to ship, and whether its lead is more than chance.
 
-Validation chooses. Test only says how sure the choice is.
+The winner is chosen on the validation set. The test set only tells how certain its lead is.
 """
 
 from collections.abc import Mapping
@@ -18,19 +18,29 @@ _CHANCE = "Random"
 
 @dataclass(frozen=True)
 class Verdict:
-    """The `winner`, and its rivals by how they did against it on test. Print it for the same in words."""
+    """The model to ship, and how the other models did against it on the test set. Printing it gives sentences.
+
+    Attributes:
+        winner: The name of the model to ship.
+        metric: The metric that was compared, such as "ndcg@10".
+        test: The winner's value of that metric on the test set.
+        reason: Why the winner was chosen on the validation set.
+        better: The models that are significantly better than the winner on the test set.
+        tied: The models whose difference from the winner is not significant.
+        worse: The models that are significantly worse than the winner.
+    """
 
     winner: str
     metric: str
-    test: float  # the winner's figure
-    reason: str  # why validation chose it
+    test: float
+    reason: str
     better: list[str]
-    tied: list[str]  # not clearly different
+    tied: list[str]
     worse: list[str]
 
     @property
     def clear(self) -> bool:
-        """Whether the winner has rivals, and is significantly better than each on test."""
+        """Whether there are other models, and the winner is significantly better than each on the test set."""
         return bool(self.worse) and not (self.tied or self.better)
 
     def __str__(self) -> str:
@@ -39,7 +49,7 @@ class Verdict:
         if self.clear:
             sentences.append("Its lead is real: every other model is clearly worse on test.")
         if self.better:
-            sentences.append(f"Test does not bear the choice out. Clearly better there: {', '.join(self.better)}.")
+            sentences.append(f"On the test set, these models did clearly better: {', '.join(self.better)}.")
         if self.tied:
             sentences.append(f"On test it is a tie with {', '.join(self.tied)}: the difference may be chance.")
         if self.worse and not self.clear:
@@ -47,8 +57,8 @@ class Verdict:
         return " ".join(sentences)
 
 
-def copies(runs: Mapping[str, Run], k: int) -> dict[str, str]:
-    """The hybrids whose validation lists are just those of a single model among `runs`, with that model."""
+def identical_hybrids(runs: Mapping[str, Run], k: int) -> dict[str, str]:
+    """Map each hybrid whose top `k` on validation equals that of a single model among `runs` to that model."""
     if not any(run.kind == "hybrid" for run in runs.values()):
         return {}
     lists = {name: run.lists("valid").items[:, :k] for name, run in runs.items() if run.record.valid}
@@ -60,13 +70,21 @@ def copies(runs: Mapping[str, Run], k: int) -> dict[str, str]:
     }
 
 
-def fair_figure(run: Run, valid: Mapping[str, float], metric: str) -> float | None:
-    """The validation figure to rank by. A tuned hybrid's own flatters it, so its cross-fitted one counts."""
+def ranking_figure(run: Run, valid: Mapping[str, float], metric: str) -> float | None:
+    """Return the validation figure by which a run is ranked, or None if it has no validation lists.
+
+    A hybrid that was tuned on the validation set scores too high there, so its cross-fitted figure is used if that is
+    lower.
+    """
     return min(valid[metric], run.cross_fitted.get(metric, np.inf)) if metric in valid else None
 
 
 def best_first(runs: Mapping[str, Run], figures: Mapping[str, float | None]) -> list[str]:
-    """Of equal figures, the simpler comes first: a single model before a mix, and one without epochs before others."""
+    """Return the runs' names in the order of their `figures`, highest first.
+
+    If two figures are equal, the simpler run comes first: a single model before a hybrid, and a model that needs no
+    epochs before one that does.
+    """
 
     def key(name: str) -> tuple[float, bool, bool, bool, str]:
         run, figure = runs[name], figures[name]
@@ -77,7 +95,11 @@ def best_first(runs: Mapping[str, Run], figures: Mapping[str, float | None]) -> 
 
 
 def choose_winner(runs: Mapping[str, Run], figures: Mapping[str, float | None], metric: str) -> tuple[str, str]:
-    """The best on validation, and the reason. A hybrid has to beat the best single model there by more than chance."""
+    """Return the name of the run to ship and the reason for choosing it.
+
+    The winner is the best run on the validation set. A hybrid wins only if it is significantly better there than the
+    best single model.
+    """
     order = best_first(runs, figures)
     candidates = [name for name in order if runs[name].record.source != _CHANCE] or order
     leader = candidates[0]
@@ -90,21 +112,22 @@ def choose_winner(runs: Mapping[str, Run], figures: Mapping[str, float | None], 
         return single, f"it is simpler than {leader}, whose lead on validation may be chance"
     if leader != order[0]:
         return leader, f"it is best on validation after {order[0]}, which leads by luck"
-    if level := [name for name in order[1:] if figures[name] == figure]:
-        return leader, f"it ties with {', '.join(level)} on validation, and is at least as simple"
+    if equals := [name for name in order[1:] if figures[name] == figure]:
+        return leader, f"it ties with {', '.join(equals)} on validation, and is at least as simple"
     return leader, "it is best on validation"
 
 
-def give_verdict(winner: str, reason: str, metric: str, test: float, gaps: Mapping[str, Difference]) -> Verdict:
-    """`gaps` holds each rival's difference from the winner on test."""
+def give_verdict(winner: str, reason: str, metric: str, test: float, differences: Mapping[str, Difference]) -> Verdict:
+    """Sort the other models into better, tied and worse by their `differences` from the winner on the test set."""
     better, tied, worse = (
-        [name for name, gap in gaps.items() if gap.verdict == outcome] for outcome in ("better", "unclear", "worse")
+        [name for name in differences if differences[name].verdict == outcome]
+        for outcome in ("better", "unclear", "worse")
     )
     return Verdict(winner, metric, test, reason, better, tied, worse)
 
 
 def _gain(hybrid: Run, figure: float, single: Run, metric: str) -> Difference:
-    """On validation, with the hybrid's mean brought down to its fair `figure`."""
+    """Test a hybrid against a single model on validation, after shifting the hybrid's mean to `figure`."""
     stage, k = hybrid.split.stage("valid"), int(metric.partition("@")[2])
     mixed, alone = (per_user(run.lists("valid"), stage, [k])[metric] for run in (hybrid, single))
     return paired_difference(mixed - mixed.mean() + figure, alone)

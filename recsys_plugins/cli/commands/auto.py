@@ -7,8 +7,8 @@ import typer
 
 from recsys_plugins.automatic import running
 from recsys_plugins.cli import app as options
+from recsys_plugins.cli.formats import print_results
 from recsys_plugins.cli.output import print_json, print_line
-from recsys_plugins.cli.results import print_results
 from recsys_plugins.data.loading import DEFAULT_DATASET
 from recsys_plugins.settings import DEFAULT_SEED, parse_assignments
 from recsys_plugins.store.experiment import DEFAULT_OUT
@@ -35,7 +35,7 @@ def auto(
     print_results(outcome.results)
     if outcome.commands:
         print_line("")
-        print_line("To repeat this without a clock, in an empty folder:")
+        print_line("To repeat this result without a time limit, run these commands in an empty folder:")
         for line in outcome.commands:
             print_line(f"  {line}")
     print_line("")

@@ -50,13 +50,13 @@ def compare(
         formats.print_tables(tables)
         print_line("")
         print_line(str(comparison.verdict))
-    rows = [_flat(comparison, standing) for standing in comparison.standings]
-    output.write(formats.Document(opened.split.describe(), tables, rows, comparison.to_json()))
+    rows = [_csv_row(comparison, standing) for standing in comparison.standings]
+    output.write(opened.split.describe(), tables, rows, comparison.to_json())
     tracker.log_tables(opened, "compare", as_frames(tables))
 
 
-def _flat(comparison: comparing.Comparison, standing: comparing.Standing) -> dict[str, Any]:
-    gap, spread = standing.difference, standing.run.spread()
+def _csv_row(comparison: comparing.Comparison, standing: comparing.Standing) -> dict[str, Any]:
+    difference, spread = standing.difference, standing.run.spread()
     return {
         "model": standing.name,
         "test": standing.test,
@@ -65,10 +65,10 @@ def _flat(comparison: comparing.Comparison, standing: comparing.Standing) -> dic
         "ci_low": standing.ci[0],
         "ci_high": standing.ci[1],
         "baseline": comparison.baseline,
-        "difference": gap and gap.mean,
-        "difference_low": gap and gap.ci[0],
-        "difference_high": gap and gap.ci[1],
-        "p_value": gap and gap.p_value,
+        "difference": difference and difference.mean,
+        "difference_low": difference and difference.ci[0],
+        "difference_high": difference and difference.ci[1],
+        "p_value": difference and difference.p_value,
         "seeds": len(spread.seeds) if spread else 1,
         "seeds_mean": spread and spread.mean.get(comparison.metric),
         "seeds_std": spread and spread.std.get(comparison.metric),

@@ -15,9 +15,8 @@ from recsys_plugins.cli.app import (
     app,
     open_experiment,
 )
-from recsys_plugins.cli.formats import print_tables
+from recsys_plugins.cli.formats import print_results, print_tables
 from recsys_plugins.cli.output import print_json, print_line, print_table
-from recsys_plugins.cli.results import print_results
 from recsys_plugins.console import logger
 from recsys_plugins.errors import UserError
 from recsys_plugins.execution.tracking import Tracker

@@ -6,9 +6,8 @@ from typing import Annotated
 import typer
 
 from recsys_plugins.cli.app import ExperimentOption, JsonOption, OutOption, app, open_experiment
-from recsys_plugins.cli.formats import print_tables
-from recsys_plugins.cli.output import print_json, print_line
-from recsys_plugins.report.tables import results_table
+from recsys_plugins.cli.formats import print_results
+from recsys_plugins.cli.output import print_json
 from recsys_plugins.settings import parse_assignments
 from recsys_plugins.store.experiment import DEFAULT_OUT
 from recsys_plugins.workflows import importing
@@ -34,5 +33,4 @@ def import_lists(
     if as_json:
         print_json(Results(opened, [run]).to_json())
     else:
-        print_line(opened.split.describe())
-        print_tables([results_table([run])])
+        print_results(Results(opened, [run]))

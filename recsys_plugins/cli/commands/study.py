@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from recsys_plugins.cli import app as options
-from recsys_plugins.cli.formats import Document, Output, print_tables
+from recsys_plugins.cli.formats import Output, print_tables
 from recsys_plugins.errors import UserError
 from recsys_plugins.report.study_table import study_table
 from recsys_plugins.store.experiment import DEFAULT_OUT
@@ -32,7 +32,7 @@ def study(
     rows = [cell.model_dump(exclude={"settings"}) for cell in results.results] + content["failed"]
     if not output.printed:
         print_tables([table])
-    output.write(Document("", [table], rows, content))
+    output.write("", [table], rows, content)
     if results.failed:
         cells = ", ".join(f"{cell.model} on {cell.dataset}" for cell in results.failed)
         raise UserError(f"No result for {cells}; the cause is above.")

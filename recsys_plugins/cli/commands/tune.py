@@ -7,9 +7,8 @@ from typing import Annotated
 import typer
 
 from recsys_plugins.cli import app as options
-from recsys_plugins.cli.formats import print_tables
+from recsys_plugins.cli.formats import print_results, print_tables
 from recsys_plugins.cli.output import print_json
-from recsys_plugins.cli.results import print_results
 from recsys_plugins.console import logger
 from recsys_plugins.report.tables import trials_table
 from recsys_plugins.settings import parse_assignments

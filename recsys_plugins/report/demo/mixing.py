@@ -15,9 +15,8 @@ from recsys_plugins.report.commands import shares_option
 from recsys_plugins.report.demo import widgets
 from recsys_plugins.report.demo.lists import Entry, Listing, side_by_side
 from recsys_plugins.report.demo.view import DemoView
-from recsys_plugins.report.rendering import counted
 from recsys_plugins.report.sections.hybrid import tuning_blocks
-from recsys_plugins.report.tables import Table
+from recsys_plugins.report.tables import Table, counted
 from recsys_plugins.store.experiment import Run
 
 

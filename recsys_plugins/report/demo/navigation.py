@@ -13,7 +13,8 @@ from recsys_plugins.report.commands import cold_start_out, command, out_option
 from recsys_plugins.report.demo import address, exploring, mixing, overview, people
 from recsys_plugins.report.demo.view import DemoView, open_view, saved_state
 from recsys_plugins.report.demo.widgets import draw, note
-from recsys_plugins.report.rendering import counted, templates
+from recsys_plugins.report.rendering import templates
+from recsys_plugins.report.tables import counted
 from recsys_plugins.store.experiment import experiments_in, time_of
 from recsys_plugins.store.split_files import load_split_info
 

@@ -14,7 +14,8 @@ from recsys_plugins.report.demo import address, widgets
 from recsys_plugins.report.demo.lists import Entry, Listing, answer_listing, listings, side_by_side
 from recsys_plugins.report.demo.view import DemoView
 from recsys_plugins.report.demo.widgets import kept
-from recsys_plugins.report.rendering import counted, render
+from recsys_plugins.report.rendering import render
+from recsys_plugins.report.tables import counted
 from recsys_plugins.store.experiment import Run
 
 _HISTORY_SHOWN = 500

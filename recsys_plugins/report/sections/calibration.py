@@ -1,9 +1,8 @@
-"""Whether a rating model's intervals hold as many ratings as they promise."""
+"""The report's section on whether a rating model's intervals contain as many test ratings as they promise."""
 
-from recsys_plugins.evaluation.ratings import RATING_METRICS
 from recsys_plugins.report.blocks import Block, Blocks, Chart, Commands
 from recsys_plugins.report.charts import GREY, new_figure, plain
-from recsys_plugins.report.tables import Table
+from recsys_plugins.report.tables import ratings_tables
 from recsys_plugins.report.view import ExperimentView
 
 
@@ -24,14 +23,13 @@ def blocks(view: ExperimentView) -> Blocks:
             mode="lines+markers",
             line_color=view.colours[run.model],
         )
-    note = "Above the dashed line, intervals are wider than they need be. Below it, the model is too sure."
+    note = "Above the dashed line, intervals are wider than they need to be. Below it, they are too narrow."
     yield Chart("Calibration", figure.update_xaxes(tickformat="~%").update_yaxes(tickformat="~%"), note)
-    figures = {run.model: run.record.test for run in reports} | {"Biases only": first.baseline_test}
-    rows = [[model, *map(metrics.get, RATING_METRICS)] for model, metrics in figures.items()]
-    yield Table("ratings", f"{first.test_ratings:,} test ratings", ["Model", *RATING_METRICS.values()], rows)
+    yield from ratings_tables(list(reports))
 
 
 def missing(view: ExperimentView) -> Block:
+    """Return the hint that is shown when no model gives rating intervals."""
     train = view.split.parts["train"]
     if "rating" not in train or train["rating"].isna().all():
         line = view.commands.training("run", "BayesianPMF", "--set", "dataset.columns.rating=COLUMN")

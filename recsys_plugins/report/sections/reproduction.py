@@ -11,9 +11,8 @@ from recsys_plugins.data.reading.spec import read_dataset_yaml
 from recsys_plugins.errors import UserError
 from recsys_plugins.report.blocks import Blocks, Commands
 from recsys_plugins.report.commands import from_here
-from recsys_plugins.report.rendering import counted
 from recsys_plugins.report.reproduction import Reproduction
-from recsys_plugins.report.tables import Table
+from recsys_plugins.report.tables import Table, counted
 from recsys_plugins.report.view import ExperimentView
 from recsys_plugins.store.experiment import Run
 
