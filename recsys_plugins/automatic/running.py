@@ -9,13 +9,14 @@ from recsys_plugins.automatic import steps
 from recsys_plugins.automatic.budget import Budget
 from recsys_plugins.automatic.outcome import AutoResults
 from recsys_plugins.automatic.protocol import choose_protocol
-from recsys_plugins.automatic.schedule import BASELINE, Schedule, refit_seconds, suitable_models
+from recsys_plugins.automatic.schedule import Schedule, refit_seconds
 from recsys_plugins.automatic.worker import Worker
 from recsys_plugins.console import logger
 from recsys_plugins.data.loading import DEFAULT_DATASET, Source, load_data
 from recsys_plugins.errors import UserError
 from recsys_plugins.execution.tasks import Failure
 from recsys_plugins.hybrid.choice import saved_members
+from recsys_plugins.models.candidates import BASELINE, suitable_models
 from recsys_plugins.report.commands import command
 from recsys_plugins.retrieval.manifest import Manifest, require_room
 from recsys_plugins.settings import DEFAULT_SEED

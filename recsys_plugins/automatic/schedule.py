@@ -8,17 +8,15 @@ from recsys_plugins.automatic import steps
 from recsys_plugins.automatic.budget import Budget, Step
 from recsys_plugins.automatic.worker import DIED, Worker
 from recsys_plugins.console import logger
-from recsys_plugins.data.split import Split
 from recsys_plugins.errors import UserError
 from recsys_plugins.execution.tasks import Failure
 from recsys_plugins.hybrid.choice import Choice
 from recsys_plugins.hybrid.tuning import Method, saved_tunings, strongest_first
+from recsys_plugins.models.candidates import BASELINE, CANDIDATES
 from recsys_plugins.storage import fingerprint
 from recsys_plugins.store.experiment import Experiment, Run
 from recsys_plugins.store.records import HYBRID
 
-BASELINE = "Pop"
-_NEURAL = "TwoTower"
 _TESTING_MIX = "testing the mix"
 _MIXING: tuple[Method, ...] = ("logistic", "boosted")
 
@@ -35,26 +33,7 @@ _MIXING_SHARE = 0.15
 _REFIT_COST = 1.3
 # An estimate is trusted to fill only this share of the time that it must fit into.
 _MARGIN = 0.8
-# EASE inverts an items x items matrix. At this size, that takes about as long as the worker's start.
-_EASE_ITEMS = 5000
 _NO_TIME = "it would not fit the time"
-
-
-def suitable_models(split: Split, comparable_times: bool) -> list[str]:
-    """Cheapest first. `comparable_times` says that one user's times can be compared with another's."""
-    ordered = split.task.grades != "sample"
-    suits = {
-        BASELINE: True,
-        "Trending": ordered and comparable_times,
-        "BuyAgain": split.task.repeats,
-        "CosineCF": True,
-        "Transitions": ordered,
-        "ALS": True,
-        "EASE": True,
-        "ContentBased": split.protocol.split == "cold-items" and any(split.items.texts),
-        _NEURAL: True,
-    }
-    return [model for model, suitable in suits.items() if suitable]
 
 
 def refit_seconds(runs: Sequence[Run]) -> float:
@@ -95,8 +74,8 @@ class Schedule:
 
     def work(self) -> None:
         for model in self._jobs:
-            if model == _NEURAL:
-                self._step(model, self._training_limit(kept=self._for_mixing), self._train_neural)
+            if CANDIDATES[model].scales_epochs:
+                self._step(model, self._training_limit(kept=self._for_mixing), partial(self._train_neural, model))
             else:
                 limit = min(self._training_limit(), _QUICK_SHARE * self.budget.left)
                 self._step(model, limit, partial(self._train, model))
@@ -178,14 +157,14 @@ class Schedule:
         return _failed(outcome, seconds) if isinstance(outcome, Failure) else Step()
 
     def _train(self, model: str, seconds: float | None) -> Step:
-        inverting = self._fits * self.worker.start_seconds * (len(self.experiment.split.item_ids) / _EASE_ITEMS) ** 3
-        if model == "EASE" and seconds is not None and inverting > seconds:
+        cost = CANDIDATES[model].least_cost(len(self.experiment.split.item_ids))
+        if seconds is not None and self._fits * self.worker.start_seconds * cost > seconds:
             return _skipped(seconds)
         return self._call(seconds, steps.train, (self._jobs[model], {}))
 
-    def _train_neural(self, seconds: float) -> Step:
+    def _train_neural(self, model: str, seconds: float) -> Step:
         """With as many of its epochs as fit, since a schedule that is cut off half way gives a poor model."""
-        job = self._jobs[_NEURAL]
+        job = self._jobs[model]
         timed = self.worker.call(seconds / (_FEWEST_EPOCHS + 1), steps.time_an_epoch, self.experiment.path, job)
         if isinstance(timed, Failure):
             return _failed(timed, seconds)
@@ -194,7 +173,7 @@ class Schedule:
         if epochs == wanted:
             step = self._call(limit, steps.train, (job, {}))
         elif epochs >= _FEWEST_EPOCHS:
-            logger.info(f"{_NEURAL} gets {epochs} of its {wanted} epochs.")
+            logger.info(f"{model} gets {epochs} of its {wanted} epochs.")
             step = self._call(limit, steps.train, (job, {"epochs": epochs}))
         else:
             return _skipped(seconds)

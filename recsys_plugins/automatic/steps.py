@@ -41,13 +41,12 @@ def train(path: Path, job: Job, changes: Mapping[str, Any]) -> None:
 
 
 def time_an_epoch(path: Path, job: Job) -> tuple[float, int]:
-    """TwoTower's seconds for one epoch with its validation, and the epochs that it would like."""
-    from recsys_plugins.models.two_tower.settings import TwoTowerSettings  # these import torch
-    from recsys_plugins.workflows.training import train_and_validate
+    """Return the seconds of one epoch with its validation, and the number of epochs that the model would train."""
+    from recsys_plugins.workflows.training import train_and_validate  # imports torch
 
     split, started = _opened(path).split, monotonic()
     trained = train_and_validate(split, job.with_settings({"epochs": 1})).scorer
-    return monotonic() - started, trained.model.settings.of(TwoTowerSettings(**job.settings), trained.dataset).epochs
+    return monotonic() - started, trained.model.planned_epochs(trained.model.Settings(**job.settings))
 
 
 def search(path: Path, job: Job, space: SearchSpace, seconds: float) -> bool:

@@ -41,6 +41,18 @@ class _DGCF(_Fix):
         self.cor_batch_size = min(self.cor_batch_size, self.n_users, self.n_items)
 
 
+class _DIEN:
+    """DIEN learns to tell each item of a sequence from a negative, which RecBole supplies by a special dataset."""
+
+    needs_negative_sequence = True
+
+
+class _ENMF:
+    """ENMF trains on batches of users, as an autoencoder does, but does not say so."""
+
+    trains_on_users = True
+
+
 class _GCMC:
     """It ranks by one of two logits, but training fixes only their difference."""
 
@@ -137,6 +149,8 @@ FIXES: dict[str, type[Any]] = {
     "ADMMSLIM": _ADMMSLIM,
     "BERT4Rec": _BERT4Rec,
     "DGCF": _DGCF,
+    "DIEN": _DIEN,
+    "ENMF": _ENMF,
     "FEARec": _FEARec,
     "FwFM": _FwFM,
     "GCMC": _GCMC,

@@ -18,7 +18,6 @@ from recsys_plugins.bridge.dataset import TrainingSet
 from recsys_plugins.bridge.loaders import rows_per_epoch, standard_batches, user_batches
 from recsys_plugins.bridge.optimizers import OPTIMIZERS, Adam, Optimizer
 from recsys_plugins.bridge.progress import TimeEstimate
-from recsys_plugins.bridge.stock_classes import stock_name
 from recsys_plugins.bridge.weights import Weights, capture, restore
 from recsys_plugins.console import track
 from recsys_plugins.errors import UserError
@@ -159,7 +158,7 @@ class Trainer(StockTrainer):
         """An epoch's batches, and about how many rows they hold."""
         if isinstance(self.model, Batching):
             return self.model.batches(self.rng), rows_per_epoch(self.config, dataset)
-        if isinstance(self.model, AutoEncoderMixin) or stock_name(type(self.model)) == "ENMF":
+        if isinstance(self.model, AutoEncoderMixin) or getattr(self.model, "trains_on_users", False):
             return user_batches(self.config, dataset, self.rng), int(np.count_nonzero(dataset.trained_users))
         return standard_batches(self.config, dataset, self.rng), rows_per_epoch(self.config, dataset)
 

@@ -177,6 +177,13 @@ class Plugin(Scoring, GeneralRecommender, metaclass=_BuiltEitherWay):
         """Scales the learning rate as `progress` goes from 0 to 1 over `epochs`."""
         return 1.0
 
+    def planned_epochs(self, settings: Any) -> int:
+        """Return how many epochs the model would train on its training set under these settings.
+
+        Override this if the default of `epochs` depends on the data. `recsys auto` plans its time by it.
+        """
+        return settings.epochs
+
     def full_sort_predict(self, interaction: Interaction) -> torch.Tensor:
         query = self.dataset.query(interaction[self.USER_ID].cpu().numpy())
         # A copy, since RecBole writes its mask into the scores.

@@ -2,14 +2,10 @@
 
 from recsys_plugins.models.base import FittedPlugin
 from recsys_plugins.models.capabilities import Capabilities
-from recsys_plugins.models.settings import TrainingSettings
 from recsys_plugins.pipeline.scorers.baselines import Popularity, Shuffled
 
 
 class _Baseline(FittedPlugin):
-    # Settings written for RecBole's models of the same names stay valid.
-    Settings = TrainingSettings
-
     def fit(self) -> None:
         """There is nothing to learn beyond what the training set knows."""
 
@@ -24,7 +20,7 @@ class Pop(_Baseline):
 class Random(_Baseline):
     """Gives each user their own random order."""
 
-    capabilities = Capabilities(anyone=True, new_items=True)
+    capabilities = Capabilities(anyone=True, new_items=True, random_order=True)
 
     def export(self) -> Shuffled:
         return Shuffled(self.config["seed"], self.n_items, self.dataset.histories.latest(1)[:, 0])

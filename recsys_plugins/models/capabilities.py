@@ -12,3 +12,4 @@ class Capabilities(AcceptedInputs):
     embeddings: bool = Field(False, description="Its score is one dot product, which FAISS can search.")
     ratings: bool = Field(False, description="Predicts ratings on their own scale.")
     uncertainty: bool = Field(False, description="Gives intervals with those ratings, and can explore.")
+    random_order: bool = Field(False, description="Lists items at random, so it wins a comparison only by luck.")

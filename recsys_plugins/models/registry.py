@@ -15,7 +15,7 @@ from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.models.code import Code
 from recsys_plugins.models.plugin_files import load_file
-from recsys_plugins.models.settings import SearchSpace
+from recsys_plugins.models.settings import SearchSpace, TrainingSettings
 from recsys_plugins.models.stock import catalogue as stock
 from recsys_plugins.settings import CONFIGS, Settings, merge, read_yaml, validate
 
@@ -69,7 +69,14 @@ class ModelSpec:
     def settings(self, overrides: Mapping[str, Any]) -> Settings:
         """The defaults, then the `settings_file`, then `overrides`."""
         file = self.settings_file()
-        return validate(self.schema, merge(read_yaml(file) if file else {}, overrides), self.name)
+        values = merge(read_yaml(file) if file else {}, overrides)
+        for key in values:
+            if key in TrainingSettings.model_fields and key not in self.schema.model_fields:
+                raise UserError(
+                    f"{self.name} has no setting '{key}', which would have no effect on how it is fitted. Remove it. "
+                    f"'recsys models {self.name}' lists its settings."
+                )
+        return validate(self.schema, values, self.name)
 
     def settings_file(self) -> Path | None:
         """`configs/models/<name>.yaml` in the working directory. Any letter case will do, and so will `.yml`."""

@@ -20,7 +20,7 @@ from recsys_plugins.data.split import Split, StageName
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.storage import atomic_folder, fingerprint, reading
 from recsys_plugins.store.documents import read_document, write_document
-from recsys_plugins.store.migrations import version_1, version_1_formulas
+from recsys_plugins.store.migrations import version_1, version_1_formulas, version_2
 from recsys_plugins.store.records import RunKind, RunOutput, RunRecord
 from recsys_plugins.store.split_files import load_split, repair_split, save_ids, save_split, split_fingerprint
 from recsys_plugins.store.unfinished import clear_unfinished, unfinished_dataset
@@ -111,7 +111,8 @@ class Run:
     def weights(self) -> dict[str, np.ndarray]:
         """A model's learnt state, by the keys of `bridge.weights.capture`."""
         with reading(path := self.path / "weights.safetensors"):
-            return load_file(path)
+            weights = load_file(path)
+        return version_1_formulas.upgrade_weights(weights, self.record, lambda: self.split)
 
     @property
     def seeds_group(self) -> str:
@@ -240,7 +241,7 @@ class Experiment:
         raise UserError(f"{mistake} To add it: recsys run {model}")
 
     def open_run(self, path: Path) -> Run:
-        content = read_document(path / "run.json", version_1.upgrade_run)
+        content = read_document(path / "run.json", version_1.upgrade_run, version_2.upgrade_run)
         identity, split_identity = content.pop("identity"), content.pop("split", None)
         return Run(path, identity, RunRecord(**content), self, split_identity)
 

@@ -12,6 +12,7 @@ from recsys_plugins.evaluation.ratings import RatingReport
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.settings import Settings
 from recsys_plugins.storage import fingerprint
+from recsys_plugins.store.migrations import version_2
 
 HYBRID = "MixedHybrid"
 
@@ -70,4 +71,5 @@ class RunOutput:
     def identity(self) -> str:
         """The same for two runs only if they have the same model, settings, seed and lists."""
         record = self.record
-        return fingerprint(record.model, record.settings, record.seed, self.valid.items, self.test.items)
+        settings = version_2.settings_for_identity(record.source, record.settings)
+        return fingerprint(record.model, settings, record.seed, self.valid.items, self.test.items)

@@ -9,7 +9,7 @@ from recsys_plugins.settings import Settings
 from recsys_plugins.storage import fingerprint
 from recsys_plugins.store.documents import read_document, write_document
 from recsys_plugins.store.experiment import Experiment
-from recsys_plugins.store.migrations import version_1
+from recsys_plugins.store.migrations import version_1, version_2
 
 
 class Trial(Settings):
@@ -61,4 +61,5 @@ class SavedSearch:
 def saved_searches(experiment: Experiment) -> list[SavedSearch]:
     """By model's name, finished or not."""
     files = sorted(experiment.path.glob("tuning/*/plan.json"))
-    return [SavedSearch(file.parent, Plan(**read_document(file, version_1.upgrade_plan))) for file in files]
+    migrations = version_1.upgrade_plan, version_2.upgrade_plan
+    return [SavedSearch(file.parent, Plan(**read_document(file, *migrations))) for file in files]

@@ -12,9 +12,6 @@ from recsys_plugins.evaluation.metrics import DECIMALS, METRICS, per_user
 from recsys_plugins.evaluation.statistics import Difference, paired_difference
 from recsys_plugins.store.experiment import Run
 
-# Where this baseline leads, it is by luck.
-_CHANCE = "Random"
-
 
 @dataclass(frozen=True)
 class Verdict:
@@ -89,7 +86,7 @@ def best_first(runs: Mapping[str, Run], figures: Mapping[str, float | None]) -> 
     def key(name: str) -> tuple[float, bool, bool, bool, str]:
         run, figure = runs[name], figures[name]
         loss = np.inf if figure is None else -round(figure, DECIMALS)
-        return loss, run.record.source == _CHANCE, run.kind == "hybrid", bool(run.record.curve), name
+        return loss, run.record.capabilities.random_order, run.kind == "hybrid", bool(run.record.curve), name
 
     return sorted(runs, key=key)
 
@@ -101,7 +98,7 @@ def choose_winner(runs: Mapping[str, Run], figures: Mapping[str, float | None], 
     best single model.
     """
     order = best_first(runs, figures)
-    candidates = [name for name in order if runs[name].record.source != _CHANCE] or order
+    candidates = [name for name in order if not runs[name].record.capabilities.random_order] or order
     leader = candidates[0]
     if len(order) == 1:
         return leader, "there is no other model to choose"

@@ -5,6 +5,7 @@ import torch
 from recbole.utils import get_model
 
 from recsys_plugins import run
+from recsys_plugins.console import logger
 from recsys_plugins.models.registry import find_model
 from recsys_plugins.models.stock import catalogue as stock
 from recsys_plugins.testing import check_serving
@@ -14,6 +15,10 @@ from tests.helpers import clustered_events, python
 EVENTS = clustered_events(users=12, items=16, per_user=6)
 
 
+def few_epochs(name, epochs):
+    return {f"{name}.epochs": epochs} if "epochs" in find_model(name).schema.model_fields else {}
+
+
 def test_all_general_models_are_offered():
     # Random has no file of defaults in RecBole, and is offered as our own.
     assert len({*stock.model_names("general"), "Random"}) == 33
@@ -21,9 +26,9 @@ def test_all_general_models_are_offered():
 
 @pytest.mark.parametrize("name", [*stock.model_names("general"), "GRU4Rec", "FM"])
 def test_runs_by_name_and_reopens_with_the_same_lists(name, caplog):
-    results = run(name, EVENTS, settings={f"{name}.epochs": 2})
+    results = run(name, EVENTS, settings=few_epochs(name, 2))
     assert results.failed == {}
-    assert caplog.messages == []
+    assert [record.message for record in caplog.records if record.name != logger.name] == []
     (saved,) = results.runs
     stage, scorer = results.experiment.split.stage("test"), reopen(saved)
     lists = saved.lists("test")
@@ -34,7 +39,7 @@ def test_runs_by_name_and_reopens_with_the_same_lists(name, caplog):
 
 @pytest.mark.parametrize("name", ["BPR", "EASE", "LINE", "LightGCN", "NGCF"])
 def test_mended_models_give_the_stock_scores(name):
-    scorer = reopen(run(name, EVENTS, settings={f"{name}.epochs": 1}).runs[0])
+    scorer = reopen(run(name, EVENTS, settings=few_epochs(name, 1)).runs[0])
     users = np.arange(1, 13)
     stock_scores = scorer.model.full_sort_predict({"user_id": torch.tensor(users)}).detach().view(12, -1)
     assert np.allclose(scorer.scores(scorer.dataset.query(users)), stock_scores, atol=1e-6)

@@ -15,7 +15,7 @@ from recsys_plugins.models.settings import Range
 if TYPE_CHECKING:
     from recsys_plugins.models.registry import ModelSpec
 
-_ABILITIES = [name for name in Capabilities.model_fields if name != "anyone"]
+_ABILITIES = [name for name in Capabilities.model_fields if name not in ("anyone", "random_order")]
 
 
 @app.command()

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from recsys_plugins.settings import Settings
 
@@ -42,9 +42,6 @@ class BayesianSettings(Settings):
     )
     train_batch_size: PositiveInt = Field(4096, description="Ratings in each step of ADVI.")
     learning_rate: PositiveFloat = Field(0.02, description="ADVI's step size.")
-    stopping_step: NonNegativeInt | None = Field(
-        None, description="Accepted as for other models, but without effect: no fit is cut short."
-    )
     draws: int = Field(120, ge=2, le=10_000, description="The posterior draws that are kept.")
     draws_memory_mb: PositiveFloat = Field(256, description="Fewer draws are kept if they would take more than this.")
 

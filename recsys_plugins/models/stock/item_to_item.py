@@ -105,7 +105,7 @@ class _AsymKNN(Solved, Scoring):
     """The item form ranks as the stock class does, without its factor for each user and its power `q`."""
 
     capabilities = Capabilities(history=True)
-    # None in the user form, and in a run of format version 1. Those hold every user's scores.
+    # None if the model holds every user's scores instead, as the user form does.
     item_weights: sparse.csr_matrix | None = None
 
     def __init__(self: Any, config: Config, dataset: TrainingSet) -> None:
@@ -160,7 +160,7 @@ class _FISM(_InPieces, _SummedHistory):
 class _NCEPLRec(Solved, _SummedHistory):
     """Keeps the projection of items, which the stock constructor discards once it has made the users' vectors."""
 
-    projection: np.ndarray | None = None  # None in a run of format version 1
+    projection: np.ndarray
 
     def __init__(self: Any, config: Config, dataset: TrainingSet) -> None:
         GeneralRecommender.__init__(self, config, dataset)
@@ -174,17 +174,8 @@ class _NCEPLRec(Solved, _SummedHistory):
         self.projection = projection.astype(np.float32)
         self.item_embeddings = torch.tensor(items, dtype=torch.float32, device=self.device)
 
-    def load_other_parameter(self, saved: dict[str, Any]) -> None:
-        vars(self).update(saved)
-        self.capabilities = Capabilities(history=self.projection is not None, embeddings=True)
-
-    def user_vectors(self: Any, query: Query) -> torch.Tensor:
-        if self.projection is None:
-            return torch.nn.functional.pad(self.user_embeddings[query.users], (0, 1))
-        return super().user_vectors(query)
-
     def query_encoder(self) -> Encoder:
-        return super().query_encoder() if self.projection is None else HistorySum(self.projection)
+        return HistorySum(self.projection)
 
     def item_vectors(self: Any) -> torch.Tensor:
         return torch.nn.functional.pad(self.item_embeddings.T, (0, 1))

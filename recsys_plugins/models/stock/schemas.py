@@ -7,8 +7,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, create_model
 from recbole.model.abstract_recommender import GeneralRecommender, SequentialRecommender
+from recbole.utils import ModelType
 
 from recsys_plugins.bridge.config import stock_defaults, stock_descriptions
+from recsys_plugins.bridge.model_fixes import FIXES
 from recsys_plugins.bridge.stock_classes import is_stock, stock_name
 from recsys_plugins.models.settings import TrainingSettings
 from recsys_plugins.settings import CommaList, Settings, parse_yaml
@@ -80,7 +82,9 @@ def settings_schema(model: type[Any]) -> type[Settings]:
     }
     # A subclass of a general model gets no adapter, and so none of an adapter's settings.
     fields |= _OURS.get(name, {}) if is_stock(model) or not issubclass(model, GeneralRecommender) else {}
-    return create_model(f"{model.__name__}Settings", __base__=TrainingSettings, **fields)
+    # A user's subclass keeps the training settings, since its code may read them.
+    solved = is_stock(model) and getattr(FIXES.get(name), "type", model.type) == ModelType.TRADITIONAL
+    return create_model(f"{model.__name__}Settings", __base__=Settings if solved else TrainingSettings, **fields)
 
 
 def _keys_read(model: type[Any]) -> set[str]:

@@ -14,7 +14,6 @@ from recsys_plugins.bridge.dropout import use_fast_dropout
 from recsys_plugins.bridge.features import declare_features
 from recsys_plugins.bridge.loaders import require_negatives
 from recsys_plugins.bridge.sequences import TARGET_PLACES, items_before, prefix_batches, stock_transform, window_batches
-from recsys_plugins.bridge.stock_classes import stock_name
 from recsys_plugins.core.query import Query
 from recsys_plugins.errors import unknown
 from recsys_plugins.models.capabilities import Capabilities
@@ -45,8 +44,8 @@ class Sequential:
         self.config, self.dataset, self.transform = config, dataset, transform
         if config["selected_features"] == [dataset.iid_field]:
             self.notes = ["This data has no item features, so the item's id stood in for them."]
-        # DIEN learns to tell each item of a sequence from a negative.
-        self.negatives_field = config["NEG_PREFIX"] + items_field if stock_name(type(self)) == "DIEN" else None
+        needs_negatives = getattr(self, "needs_negative_sequence", False)
+        self.negatives_field = config["NEG_PREFIX"] + items_field if needs_negatives else None
 
     def batches(self: Any, rng: np.random.Generator) -> Iterator[Interaction]:
         for batch in prefix_batches(self.config, self.dataset, rng):

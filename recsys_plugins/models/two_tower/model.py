@@ -107,6 +107,9 @@ class TwoTower(Embeddings, Plugin):
         targets = draw_targets(self.dataset, self.settings, rng)
         return stretch_batches(self.dataset.histories, targets, self.settings, rng)
 
+    def planned_epochs(self, settings: TwoTowerSettings) -> int:
+        return Resolved.of(settings, self.dataset).epochs
+
     def learning_rate_factor(self, progress: float) -> float:
         """A short rise, and then a straight fall to the end of the last epoch."""
         return max(min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP)), 0.01)

@@ -12,6 +12,8 @@ _RENAMED_FIELDS = {
 def upgrade_node(node: dict[str, Any]) -> dict[str, Any]:
     """Return one JSON object of `pipeline.json` as version 3 writes it."""
     match node:
+        case {"type": "BayesianSettings", "settings": dict(values)}:
+            return node | {"settings": {name: value for name, value in values.items() if name != "stopping_step"}}
         case {"type": str(tag), "fields": dict(fields)} if tag in _RENAMED_FIELDS:
             return node | {"fields": {_RENAMED_FIELDS[tag].get(name, name): value for name, value in fields.items()}}
     return node

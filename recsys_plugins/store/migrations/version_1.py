@@ -27,11 +27,6 @@ ADDED_MODEL_SETTINGS: dict[str, dict[str, Any]] = {
     },
 }
 
-# For every model whose settings derive from `GradientSettings`, outside plugins included.
-ADDED_GRADIENT_SETTINGS: dict[str, Any] = {}
-
-_GRADIENT_KEYS = {"epochs", "train_batch_size", "learner", "learning_rate", "clip_grad_norm", "eval_step"}
-
 
 def upgrade_split(content: dict[str, Any]) -> dict[str, Any]:
     """`split.json`. Its files have no checksums, but those that it must have are named."""
@@ -63,5 +58,4 @@ def cross_fitted(settings: dict[str, Any], experiment: Path) -> dict[str, float]
 
 
 def _with_added(model: str, settings: dict[str, Any]) -> dict[str, Any]:
-    shared = ADDED_GRADIENT_SETTINGS if settings.keys() >= _GRADIENT_KEYS else {}
-    return shared | ADDED_MODEL_SETTINGS.get(model, {}) | settings
+    return ADDED_MODEL_SETTINGS.get(model, {}) | settings

@@ -1,12 +1,14 @@
-"""The values behind version 1's `null` settings, which followed the data and were not saved.
+"""What version 1 worked out from the data and did not save: the values of `null` settings, and some weights.
 
 These are frozen copies of the formulas of release 0.1.0. They must not follow changes to the models.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from recsys_plugins.data.split import Split
 
@@ -18,6 +20,28 @@ def resolve(model: str, settings: Values, split: Split, parts: tuple[str, ...]) 
     if model not in _FORMULAS:
         return settings
     return settings | _FORMULAS[model](settings, split, split.rows(*parts))
+
+
+def upgrade_weights(weights: Values, record: Any, get_split: Callable[[], Split]) -> Values:
+    """Return a run's weights as today's models read them.
+
+    Only NCEPLRec needs a change. Version 1 saved its users' vectors, but not the projection that makes a user's
+    vector from their items, so that is worked out again.
+    """
+    if record.source != "NCEPLRec" or "array/projection" in weights:
+        return weights
+    from sklearn.utils.extmath import randomized_svd
+
+    split, weights = get_split(), dict(weights)
+    interactions = split.histories(*record.trained_on).matrix(split.item_ids.size).astype(np.float64)
+    counts = interactions.getnnz(axis=0).clip(min=1)
+    rarity = sparse.diags(np.log(interactions.shape[0] / counts ** record.settings["beta"]).clip(min=0))
+    options = {"power_iteration_normalizer": "QR", "random_state": record.seed}
+    directions = randomized_svd(interactions @ rarity, record.settings["rank"], **options)[2].T
+    # Least squares gives each direction the scale and the sign that it has in the saved vectors.
+    scales = np.linalg.lstsq(interactions @ directions, weights.pop("tensor/user_embeddings"), rcond=1e-6)[0]
+    weights["tensor/item_embeddings"] = weights["tensor/item_embeddings"].astype(np.float32)
+    return weights | {"array/projection": (directions @ scales).astype(np.float32)}
 
 
 def _als(settings: Values, split: Split, rows: pd.DataFrame) -> Values:

@@ -189,8 +189,8 @@ def test_items_without_ratings_take_no_draws():
     assert scorer.model.scorer.posterior._catalogue[1].nbytes <= 0.5e6
 
 
-def test_an_unconverged_fit_says_so_and_early_stopping_cuts_nothing_short(split):
-    output = train_and_test(split, job(epochs=10, stopping_step=0, exposure_epochs=2))
+def test_an_unconverged_fit_says_so_and_runs_to_its_full_length(split):
+    output = train_and_test(split, job(epochs=10, exposure_epochs=2))
     assert [note.split(" (")[0] for note in output.record.notes[:2]] == [
         "the fit has not converged",
         "the exposure fit has not converged",

@@ -1,0 +1,55 @@
+"""What each model declares to `recsys auto`. This module imports no torch, so that `auto` can plan at once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from recsys_plugins.data.split import Split
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """When `recsys auto` tries a model, and how it fits that model into the time budget.
+
+    Attributes:
+        suits: Says whether the model suits a split.
+        needs_comparable_times: Whether one user's times must be comparable with another's.
+        is_baseline: Whether the others are compared with it. The baseline always runs to its end.
+        scales_epochs: Whether the model is given as many epochs as fit the time, and is not stopped midway.
+        least_cost: From the number of items, a lower estimate of the time of one fit. Its unit is the time that a
+            worker process takes to start, which reflects the speed of the machine.
+    """
+
+    suits: Callable[[Split], bool] = lambda split: True
+    needs_comparable_times: bool = False
+    is_baseline: bool = False
+    scales_epochs: bool = False
+    least_cost: Callable[[int], float] = lambda n_items: 0
+
+
+def _is_ordered(split: Split) -> bool:
+    return split.task.grades != "sample"
+
+
+# The cheapest model comes first.
+CANDIDATES = {
+    "Pop": Candidate(is_baseline=True),
+    "Trending": Candidate(_is_ordered, needs_comparable_times=True),
+    "BuyAgain": Candidate(lambda split: split.task.repeats),
+    "CosineCF": Candidate(),
+    "Transitions": Candidate(_is_ordered),
+    "ALS": Candidate(),
+    # EASE inverts a matrix of items by items. At 5,000 items, that takes about as long as a worker's start.
+    "EASE": Candidate(least_cost=lambda n_items: (n_items / 5000) ** 3),
+    "ContentBased": Candidate(lambda split: split.protocol.split == "cold-items" and any(split.items.texts)),
+    "TwoTower": Candidate(scales_epochs=True),
+}
+BASELINE = next(model for model, candidate in CANDIDATES.items() if candidate.is_baseline)
+
+
+def suitable_models(split: Split, comparable_times: bool) -> list[str]:
+    """Return the names of the models that suit a split, cheapest first."""
+    return [
+        model
+        for model, candidate in CANDIDATES.items()
+        if candidate.suits(split) and (comparable_times or not candidate.needs_comparable_times)
+    ]
