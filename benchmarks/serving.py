@@ -34,7 +34,7 @@ from recsys_plugins.retrieval.bundle import Bundle
 from recsys_plugins.retrieval.calibration import sample
 from recsys_plugins.serving import server
 from recsys_plugins.serving.api import create_app
-from recsys_plugins.serving.watching import Served
+from recsys_plugins.serving.watching import WatchedBundle
 from recsys_plugins.settings import DEFAULT_K
 
 TURN = 200  # queries; few enough that no server closes a connection as idle meanwhile
@@ -46,7 +46,7 @@ WORKERS_START_SECONDS = 8
 
 def run_server(bundle, listener):
     if bundle:
-        app = create_app(Served(bundle), local_names_only=True)
+        app = create_app(WatchedBundle(bundle), local_names_only=True)
     else:
         app = FastAPI()
 

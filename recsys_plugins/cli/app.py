@@ -1,6 +1,9 @@
 """The `recsys` application and the options that its commands share."""
 
 from collections import Counter
+from collections.abc import Callable, Iterable
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,13 +13,13 @@ from typer.core import TyperCommand, TyperOption
 from recsys_plugins.console import logger
 from recsys_plugins.data.protocols import DEFAULT_PROTOCOL
 from recsys_plugins.errors import UserError
-from recsys_plugins.settings import DEFAULT_SEED
-from recsys_plugins.store.experiment import Experiment
+from recsys_plugins.settings import DEFAULT_SEED, parse_assignments
+from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment
 
 
 class _Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Of an option that is given twice, the parser would keep the last value without a word."""
+        """Refuse an option that takes one value but is given twice. The parser would silently keep the last."""
         _, _, given = self.make_parser(ctx).parse_args(list(args))
         for option, times in Counter(given).items():
             if times > 1 and isinstance(option, TyperOption) and not (option.multiple or option.is_flag):
@@ -24,9 +27,40 @@ class _Command(TyperCommand):
         return super().parse_args(ctx, args)
 
 
+class OptionGroup:
+    """Options that several commands share. A command takes them as one parameter, `Annotated[Any, group]`.
+
+    Args:
+        combine: Makes the value that the command receives from the values of the options.
+        options: The options, declared as typer's parameters. By default, they are the parameters of `combine`.
+    """
+
+    def __init__(self, combine: Callable[..., Any], options: Iterable[Parameter] = ()) -> None:
+        self.combine, self.options = combine, list(options or signature(combine).parameters.values())
+
+
+def _expand_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Wrap a command so that typer sees each option of its groups as a separate parameter."""
+    groups, parameters = {}, []
+    for name, parameter in signature(command).parameters.items():
+        if isinstance(group := getattr(parameter.annotation, "__metadata__", [None])[0], OptionGroup):
+            groups[name] = group
+        parameters += group.options if name in groups else [parameter]
+
+    @wraps(command)
+    def expanded(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group.combine(**{option.name: values.pop(option.name) for option in group.options})
+        command(**values)
+
+    expanded.__signature__ = Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])  # type: ignore[attr-defined]
+    return expanded
+
+
 class _Application(typer.Typer):
     def command(self, name: str | None = None, **options: Any) -> Any:
-        return super().command(name, cls=_Command, **options)
+        register = super().command(name, cls=_Command, **options)
+        return lambda command: register(_expand_groups(command))
 
 
 app = _Application(
@@ -39,18 +73,12 @@ app = _Application(
 
 Format = Literal["markdown", "csv", "latex", "json"]
 
-_DATASET = "A known name, a table file, a pattern such as 'logs/*.csv', a folder or a dataset YAML."
-_PROTOCOL = "loo, ratio, ncf, time, next-basket, ratings, cold-users, cold-items or a YAML file."
-_SEED = "The models' seed. The split's is protocol.seed."
+_DATASET = "The name of a known dataset, a table file, a pattern such as 'logs/*.csv', a folder or a dataset YAML."
+_PROTOCOL = "One of loo, ratio, ncf, time, next-basket, ratings, cold-users and cold-items, or a YAML file."
+_SEED = "The seed for training. The seed for splitting is the setting protocol.seed."
 
 DatasetOption = Annotated[str, typer.Option("--dataset", help=_DATASET)]
 ProtocolOption = Annotated[str, typer.Option("--protocol", help=_PROTOCOL)]
-# Left open, these three may come from a RecBole file in --config.
-OpenDatasetOption = Annotated[str | None, typer.Option("--dataset", help=f"{_DATASET} By default ml-100k.")]
-OpenProtocolOption = Annotated[
-    str | None, typer.Option("--protocol", help=f"{_PROTOCOL} By default {DEFAULT_PROTOCOL}.")
-]
-OpenSeedOption = Annotated[int | None, typer.Option("--seed", help=f"{_SEED} By default {DEFAULT_SEED}.")]
 SetOption = Annotated[
     list[str] | None,
     typer.Option(
@@ -58,17 +86,13 @@ SetOption = Annotated[
     ),
 ]
 SeedOption = Annotated[int, typer.Option("--seed", help=_SEED)]
-OutOption = Annotated[Path, typer.Option("--out", help="Where experiments live.")]
+OutOption = Annotated[Path, typer.Option("--out", help="The folder that holds the experiments.")]
 ExperimentOption = Annotated[
     Path | None, typer.Option("--experiment", help="An experiment's folder. By default, the one last run in --out.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document instead of tables.")]
 ModelArgument = Annotated[str, typer.Argument(help="A model's name, or path/to/file.py:Class.")]
-ModelConfigOption = Annotated[
-    list[Path] | None,
-    typer.Option("--config", help="Repeatable. A model's settings, as 'recsys tune' saves them, or RecBole's YAML."),
-]
-JobsOption = Annotated[int, typer.Option("--jobs", help="Train this many at once, in processes that share the cores.")]
+JobsOption = Annotated[int, typer.Option("--jobs", help="Train this many models at once, in separate processes.")]
 SchedulerOption = Annotated[
     str | None, typer.Option("--scheduler", metavar="ADDRESS", help="Train on the workers of this Dask scheduler.")
 ]
@@ -76,13 +100,43 @@ TrackOption = Annotated[
     bool, typer.Option("--track", help="Log to MLflow: at MLFLOW_TRACKING_URI if it is set, or else under --out.")
 ]
 TrackingUriOption = Annotated[str | None, typer.Option("--tracking-uri", help="Log to the MLflow at this URI.")]
-FormatOption = Annotated[Format | None, typer.Option("--format", help="In place of tables for the terminal.")]
+FormatOption = Annotated[Format | None, typer.Option("--format", help="Print the tables in this format.")]
 TableFileOption = Annotated[Path | None, typer.Option("--to", help="Also write to this .md, .csv, .tex or .json file.")]
 HybridConfigOption = Annotated[Path, typer.Option("--config", help="The hybrid's settings file.")]
 
 
+def _training_arguments(
+    # The dataset, the protocol and the seed default to None, because a RecBole file in --config may set them.
+    dataset: Annotated[str | None, typer.Option(help=f"{_DATASET} By default ml-100k.")] = None,
+    protocol: Annotated[str | None, typer.Option(help=f"{_PROTOCOL} By default {DEFAULT_PROTOCOL}.")] = None,
+    assignments: SetOption = None,
+    config: Annotated[
+        list[Path] | None,
+        typer.Option(help="Repeatable. A model's settings, as 'recsys tune' saves them, or RecBole's YAML."),
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help=f"{_SEED} By default {DEFAULT_SEED}.")] = None,
+) -> dict[str, Any]:
+    settings = parse_assignments(assignments or [])
+    return {"dataset": dataset, "protocol": protocol, "settings": settings, "configs": config or [], "seed": seed}
+
+
+def _execution_arguments(
+    jobs: JobsOption = 1,
+    scheduler: SchedulerOption = None,
+    track: TrackOption = False,
+    tracking_uri: TrackingUriOption = None,
+    out: OutOption = DEFAULT_OUT,
+) -> dict[str, Any]:
+    return {"jobs": jobs, "scheduler": scheduler, "track": tracking_uri or track, "out": out}
+
+
+# Keyword arguments for the workflows: what the models are trained on, and where they are trained and saved.
+TrainingOptions = Annotated[dict[str, Any], OptionGroup(_training_arguments)]
+ExecutionOptions = Annotated[dict[str, Any], OptionGroup(_execution_arguments)]
+
+
 def open_experiment(out: Path, experiment: Path | None, strict: bool = False, sweeps: bool = False) -> Experiment:
-    """`strict` is for commands that ship a model, and `sweeps` for one that shows sweeps: see `Experiment.latest`."""
+    """Open `experiment`, or else the latest one in `out`. `strict` and `sweeps` are passed to `Experiment.latest`."""
     opened = Experiment(experiment) if experiment else Experiment.latest(out, strict=strict, sweeps=sweeps)
     logger.info(f"Experiment: {opened.path}")
     return opened

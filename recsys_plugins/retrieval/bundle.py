@@ -1,32 +1,33 @@
-"""An exported model, in memory and ready to answer. Imports neither torch nor RecBole."""
+"""Load an exported model and ask it for lists. This module imports neither torch nor RecBole."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, Unpack
 
 import pandas as pd
 
 from recsys_plugins.pipeline.answers import Answer, items_frame, items_text
-from recsys_plugins.pipeline.requests import Event, Id
+from recsys_plugins.pipeline.requests import Event
+from recsys_plugins.pipeline.rules import Id, ItemRules, Rules
 from recsys_plugins.retrieval.manifest import open_checked
 from recsys_plugins.retrieval.migrations import version_1, version_2
 from recsys_plugins.retrieval.pipeline_files import load_pipeline
 from recsys_plugins.settings import DEFAULT_K
 
 
-class Reply(dict[str, Any]):
-    """An answer as the API sends it: `items`, `source`, `unknown_items` and `unknown_features`."""
+class ReplyDict(dict[str, Any]):
+    """A reply of the HTTP API as a dictionary, with `items`, `source`, `unknown_items` and `unknown_features`."""
 
     @classmethod
-    def of(cls, answer: Answer) -> "Reply":
-        """Takes over the answer's items. A missing title becomes None."""
+    def of(cls, answer: Answer) -> Self:
+        """Convert an answer. Its items are changed in place, so that a missing title becomes None."""
         for item in answer.items:
             item["title"] = item["title"] or None
         unknown = {"unknown_items": answer.unknown_items, "unknown_features": answer.unknown_features}
         return cls(items=answer.items, source=answer.source, **unknown)
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each item, with its `rank` from 1."""
+        """Return a table with a row for each item, and its `rank` from 1."""
         return items_frame(self["items"])
 
     def __repr__(self) -> str:
@@ -34,16 +35,22 @@ class Reply(dict[str, Any]):
 
 
 class Bundle:
-    """A folder that `export` wrote. Its methods give the API's replies, from the same `pipeline` as a `Recommender`.
+    """An exported model, loaded from the folder that `export` wrote.
+
+    It answers through the same pipeline as a `Recommender`. `for_user`, `for_visitor` and `similar` return what the
+    HTTP API replies.
 
     Args:
         path: The bundle's folder. Every file in it is checked against its checksum.
-        mapped: Leave the arrays in their file, for processes to share. The folder must then not be changed.
+        mapped: Whether to memory-map the arrays instead of reading them, so that several processes share them. The
+            files must then not be changed while the bundle is in use.
 
     Attributes:
-        recommend: `Pipeline.recommend`, which gives an `Answer` with notes.
-        recommend_all: `Pipeline.recommend_all`, which gives many users' lists as a DataFrame.
-        set_unavailable: `Pipeline.set_unavailable`.
+        manifest: Describes the model and the data that it was trained on.
+        pipeline: Makes the lists.
+        recommend: The method `Pipeline.recommend`, which returns an `Answer` with notes.
+        recommend_all: The method `Pipeline.recommend_all`, which returns many users' lists as a DataFrame.
+        set_unavailable: The method `Pipeline.set_unavailable`, which keeps items out of every list.
     """
 
     def __init__(self, path: Path | str, mapped: bool = False) -> None:
@@ -57,7 +64,7 @@ class Bundle:
             self.pipeline = load_pipeline(checked.folder, mapped)
         self.recommend, self.recommend_all = self.pipeline.recommend, self.pipeline.recommend_all
         self.set_unavailable = self.pipeline.set_unavailable
-        # Whatever is built on first use is built now, and not while a client waits.
+        # Two first requests fill the caches now, so that no client has to wait for that.
         snapshot = self.pipeline.snapshot
         self.for_user(snapshot.user_ids.text([1])[0])
         self.for_visitor(snapshot.item_ids.text([1]))
@@ -66,28 +73,66 @@ class Bundle:
         self,
         user_id: Id,
         k: int = DEFAULT_K,
-        exclude: Iterable[Id] = (),
-        candidates: Iterable[Id] | None = None,
-        **more: Any,
-    ) -> Reply:
-        """A known user's list. An unknown user gets popularity. `more` takes any argument of `Pipeline.recommend`."""
-        return Reply.of(self.recommend(user_id, k=k, exclude=exclude, candidates=candidates, **more))
+        *,
+        history: Iterable[Event] | None = None,
+        features: Mapping[str, Any] | None = None,
+        explain: bool = False,
+        explore: float | None = None,
+        **rules: Unpack[Rules],
+    ) -> ReplyDict:
+        """Recommend items to a known user.
+
+        Args:
+            user_id: The id of a user in the bundle. An unknown user gets the most popular items.
+            k: The length of the list.
+            history: The user's events since the export, oldest first, in the forms that `recommend` takes.
+            features: Values of user features, which replace the stored ones.
+            explain: Whether to give each item an `explanation`.
+            explore: The weight of a rating's uncertainty in the ranking, as for `recommend`.
+            **rules: Restrictions on the list, such as `exclude=["50"]`, as for `recommend`.
+
+        Returns:
+            A dictionary with `items`, `source`, `unknown_items` and `unknown_features`.
+        """
+        return ReplyDict.of(self.recommend(user_id, history, features, k, explain, explore, **rules))
 
     def for_visitor(
         self,
         history: Iterable[Event] = (),
         features: Mapping[str, Any] | None = None,
         k: int = DEFAULT_K,
-        exclude: Iterable[Id] = (),
-        candidates: Iterable[Id] | None = None,
-        **more: Any,
-    ) -> Reply:
-        """A list for a history (oldest first), features or both. `more` is as for `for_user`."""
-        return Reply.of(self.recommend(None, history, features, k, exclude=exclude, candidates=candidates, **more))
+        *,
+        explain: bool = False,
+        explore: float | None = None,
+        **rules: Unpack[Rules],
+    ) -> ReplyDict:
+        """Recommend items to someone who is not in the data, from their history, their features or both.
 
-    def similar(self, item_id: Id, k: int = DEFAULT_K, **rules: Any) -> Reply:
-        """Up to k items that are like this one. `rules` takes the other arguments of `Pipeline.similar`."""
-        return Reply.of(self.pipeline.similar(item_id, k, **rules))
+        Args:
+            history: The visitor's events, oldest first, in the forms that `recommend` takes.
+            features: Values of the dataset's user features, such as `{"age": 30}`.
+            k: The length of the list.
+            explain: Whether to give each item an `explanation`.
+            explore: The weight of a rating's uncertainty in the ranking, as for `recommend`.
+            **rules: Restrictions on the list, such as `exclude=["50"]`, as for `recommend`.
+
+        Returns:
+            A dictionary like that of `for_user`.
+        """
+        return ReplyDict.of(self.recommend(None, history, features, k, explain, explore, **rules))
+
+    def similar(self, item_id: Id, k: int = DEFAULT_K, **rules: Unpack[ItemRules]) -> ReplyDict:
+        """Find the items that are most similar to one item.
+
+        Args:
+            item_id: The id of an item in the bundle.
+            k: The greatest length of the list.
+            **rules: Restrictions on the list, as for `recommend`, except `only`.
+
+        Returns:
+            A dictionary like that of `for_user`, with up to k items.
+        """
+        return ReplyDict.of(self.pipeline.similar(item_id, k, **rules))
 
     def __repr__(self) -> str:
         manifest = self.manifest

@@ -1,13 +1,11 @@
-"""The routes.
+"""The routes of the HTTP API.
 
-They run on the event loop: a query takes less time than a hand-over to a thread would. Replies are built as plain
-values and written in one call; the classes in `schemas` describe them, and a test holds the two equal.
+They run on the event loop, because making a list takes less time than handing the request to a thread would. For speed,
+replies are built as plain dictionaries. The classes in `schemas` only describe them, and a test checks that both agree.
 """
 
 import asyncio
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated, Any
 
 from fastapi import FastAPI, Query, Request, Response, Security
@@ -21,78 +19,85 @@ from starlette.exceptions import HTTPException
 
 from recsys_plugins.errors import UserError
 from recsys_plugins.pipeline.requests import RequestError
-from recsys_plugins.retrieval.bundle import Bundle, Reply
+from recsys_plugins.retrieval.bundle import Bundle, ReplyDict
 from recsys_plugins.serving import schemas
 from recsys_plugins.serving.docs import with_examples
 from recsys_plugins.serving.guard import DOCS_FILES, KEY_HEADER, Guard, Refused
-from recsys_plugins.serving.metrics import Metrics, Timed
-from recsys_plugins.serving.watching import Served
+from recsys_plugins.serving.metrics import Metrics, RequestTimer
+from recsys_plugins.serving.watching import WatchedBundle
 
 _JSON = "application/json"
-_PROBLEMS_SHOWN = 10
-# The causes, which name files, are in the server's log: anyone can read /health.
+_ERRORS_SHOWN = 10
+# Anyone can read /health, so these messages name no files. The exact cause is in the server's log.
 _FAULTS = {
     "bundle": "The newest export is damaged, so the one before it is being served.",
     "unavailable": "The file of unavailable items cannot be read, so its earlier content applies.",
 }
 
 
-def create_app(served: Served, api_key: str | None = None, local_names_only: bool = False) -> FastAPI:
+def create_app(watched: WatchedBundle, api_key: str | None = None, local_names_only: bool = False) -> FastAPI:
+    """Build the application that serves a bundle.
+
+    Args:
+        watched: The bundle to serve.
+        api_key: The key that clients must send, or None if they need none.
+        local_names_only: Whether a server without a key refuses requests that are not addressed to localhost.
+    """
     refusals: dict[int | str, Any] = {"4XX": {"model": schemas.Refusal, "description": "The field at fault, and why."}}
     app = FastAPIOffline(title="recsys", responses=refusals, redoc_url=None, static_url=DOCS_FILES)
-    metrics = Metrics(served)
-    # This only gives the docs their key field. `Guard` checks the key, before the body is read.
+    metrics = Metrics(watched)
+    # This only adds a field for the key to the docs. `Guard` checks the key, before the body is read.
     keyed = [Security(APIKeyHeader(name=KEY_HEADER, auto_error=False))] if api_key else []
 
-    def counted(reply: dict[str, Any]) -> dict[str, Any]:
+    def list_for(bundle: Bundle, request: Any, *location: str | int) -> ReplyDict:
+        """Answer one request. `location` says where its fields are in the HTTP request, for error messages."""
+        arguments = vars(request).copy()
+        try:
+            reply = ReplyDict.of(bundle.recommend(arguments.pop("user_id"), **arguments))
+        except RequestError as error:
+            raise Refused(422, [*location, error.argument], str(error)) from None
         metrics.lists[reply["source"]].inc()
         return reply
 
-    def answer(bundle: Bundle, asked: schemas.RecommendRequest, *place: str | int) -> dict[str, Any]:
-        arguments = vars(asked).copy()
-        with _naming_the_field("body", *place):
-            return counted(Reply.of(bundle.recommend(arguments.pop("user_id"), **arguments)))
-
     @app.get("/recommend", response_model=schemas.Reply, dependencies=keyed)
-    async def recommend_to_user(asked: Annotated[schemas.UserQuery, Query()]) -> Response:
-        """A known user's list, without their own items unless the model has repeats. Others get popularity."""
-        with _naming_the_field("query"):
-            reply = served.bundle.for_user(asked.user_id, asked.k, explain=asked.explain, **asked.rules())
-        return _reply(counted(reply))
+    async def recommend_to_user(query: Annotated[schemas.UserQuery, Query()]) -> Response:
+        """Recommend items to a known user. Items that the user already has are left out, unless repeats are allowed."""
+        return _json_response(list_for(watched.bundle, query, "query"))
 
     @app.post("/recommend", response_model=schemas.Reply, dependencies=keyed)
-    async def recommend(asked: schemas.RecommendRequest) -> Response:
-        """A list for a history, features or a known user, with items to exclude or to choose among."""
-        return _reply(answer(served.bundle, asked))
+    async def recommend(request: schemas.RecommendRequest) -> Response:
+        """Recommend items for a history, for features, for a known user, or for several of these together."""
+        return _json_response(list_for(watched.bundle, request, "body"))
 
     @app.post("/recommend/batch", response_model=schemas.BatchReply, dependencies=keyed)
     async def recommend_to_many(batch: schemas.BatchRequest) -> Response:
-        """One list for each request, in order."""
-        bundle, results = served.bundle, []
-        for place, asked in enumerate(batch.requests):
-            results.append(answer(bundle, asked, "requests", place))
+        """Answer several requests at once. The lists are in the order of the requests."""
+        bundle, results = watched.bundle, []
+        for position, request in enumerate(batch.requests):
+            results.append(list_for(bundle, request, "body", "requests", position))
             await asyncio.sleep(0)  # Other clients need not wait for the whole batch.
-        return _reply({"results": results})
+        return _json_response({"results": results})
 
     @app.get("/similar", response_model=schemas.Reply, dependencies=keyed)
-    async def similar(asked: Annotated[schemas.ItemQuery, Query()]) -> Response:
-        """The items most like this one."""
+    async def similar(query: Annotated[schemas.ItemQuery, Query()]) -> Response:
+        """Find the items that are most similar to one item."""
         try:
-            with _naming_the_field("query"):
-                return _reply(served.bundle.similar(asked.item_id, asked.k, **asked.rules()))
+            return _json_response(watched.bundle.similar(**vars(query)))
+        except RequestError as error:
+            raise Refused(422, ["query", error.argument], str(error)) from None
         except UserError as error:
             raise Refused(404, ["query", "item_id"], str(error)) from None
 
     @app.get("/health", response_model=schemas.Health)
     async def health() -> Response:
-        """What is being served. Needs no key."""
-        problems = [_FAULTS[part] for part in sorted(served.faults)]
+        """Describe the bundle that is being served. This route needs no key."""
+        problems = [_FAULTS[part] for part in sorted(watched.faults)]
         status = "degraded" if problems else "ok"
-        return _reply({"status": status, "problems": problems, **served.bundle.manifest.summary()})
+        return _json_response({"status": status, "problems": problems, **watched.bundle.manifest.summary()})
 
     @app.get("/metrics", response_class=Response, dependencies=keyed)
     async def prometheus_metrics() -> Response:
-        """In Prometheus's text format."""
+        """Report the server's metrics in Prometheus's text format."""
         return Response(metrics.text(), media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/", include_in_schema=False)
@@ -100,30 +105,22 @@ def create_app(served: Served, api_key: str | None = None, local_names_only: boo
         return RedirectResponse("docs")
 
     schema = app.openapi()
-    app.openapi = lambda: with_examples(schema, served.bundle.pipeline.snapshot)  # type: ignore[method-assign]
+    app.openapi = lambda: with_examples(schema, watched.bundle.pipeline.snapshot)  # type: ignore[method-assign]
     app.exception_handler(RequestValidationError)(_invalid)
     app.exception_handler(Refused)(_refused)
     app.exception_handler(400)(_unreadable)
     app.exception_handler(405)(_wrong_method)
     app.add_middleware(Guard, api_key=api_key, local_names_only=local_names_only)
-    app.add_middleware(Timed, metrics=metrics, routes=set(schema["paths"]))
+    app.add_middleware(RequestTimer, metrics=metrics, routes=set(schema["paths"]))
     return app
 
 
-@contextmanager
-def _naming_the_field(*place: str | int) -> Iterator[None]:
-    try:
-        yield
-    except RequestError as error:
-        raise Refused(422, [*place, error.argument], str(error)) from None
-
-
-def _reply(content: Any) -> Response:
+def _json_response(content: Any) -> Response:
     return Response(to_json(content, inf_nan_mode="null"), media_type=_JSON)
 
 
 async def _invalid(request: Request, error: RequestValidationError) -> Response:
-    """FastAPI's own reply repeats the input, and fails on NaN or on text that is not Unicode."""
+    """Name the invalid fields. FastAPI's default reply repeats the input, and so fails on NaN or invalid Unicode."""
     problems = [
         {
             "loc": problem["loc"],
@@ -131,7 +128,7 @@ async def _invalid(request: Request, error: RequestValidationError) -> Response:
             if isinstance(problem.get("input"), bytes)
             else problem["msg"].removeprefix("Value error, "),
         }
-        for problem in error.errors()[:_PROBLEMS_SHOWN]
+        for problem in error.errors()[:_ERRORS_SHOWN]
     ]
     return Response(json.dumps({"detail": problems}), 422, media_type=_JSON)
 
@@ -145,7 +142,7 @@ async def _unreadable(request: Request, error: HTTPException) -> Response:
 
 
 async def _wrong_method(request: Request, error: HTTPException) -> Response:
-    """Starlette names the methods of only the first route with this path."""
+    """Name all methods of the path. Starlette's default reply names only those of the path's first route."""
     routes = [route for route in request.app.routes if route.path == request.scope["path"]]
     allowed = ", ".join(sorted({method for route in routes for method in getattr(route, "methods", ())})) or "GET"
     response = Refused(405, ["method"], f"This path takes {allowed}.").response()

@@ -11,7 +11,7 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from recsys_plugins.pipeline.sources import Source
-from recsys_plugins.serving.watching import Served
+from recsys_plugins.serving.watching import WatchedBundle
 
 # Where workers keep their counts. The library reads it when it is imported.
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
@@ -20,8 +20,8 @@ _BUCKETS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5)
 
 
 class Metrics:
-    def __init__(self, served: Served) -> None:
-        self._served, self._registry = served, CollectorRegistry()
+    def __init__(self, watched: WatchedBundle) -> None:
+        self._watched, self._registry = watched, CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
         registry: CollectorRegistry | None = self._registry
@@ -39,15 +39,15 @@ class Metrics:
         meaning = "1 while the newest form of this part cannot be read, and the one before it is used."
         failed = GaugeMetricFamily("recsys_reload_failed", meaning, labels=["part"])
         for part in ("bundle", "unavailable"):
-            failed.add_metric([part], part in self._served.faults)
-        exported = datetime.fromisoformat(self._served.bundle.manifest.exported).timestamp()
+            failed.add_metric([part], part in self._watched.faults)
+        exported = datetime.fromisoformat(self._watched.bundle.manifest.exported).timestamp()
         return [failed, GaugeMetricFamily("recsys_bundle_exported_seconds", "When it was exported.", exported)]
 
     def text(self) -> bytes:
         return generate_latest(self._registry)
 
 
-class Timed:
+class RequestTimer:
     """Records each request's route, status and duration."""
 
     def __init__(self, app: ASGIApp, metrics: Metrics, routes: set[str]) -> None:

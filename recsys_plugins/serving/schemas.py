@@ -1,105 +1,113 @@
-"""What the API takes and gives, with its limits."""
+"""The requests and replies of the HTTP API, with their limits. Docstrings and descriptions appear in its docs."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, NotRequired
 
-from pydantic import BaseModel, Field, StrictFloat, WithJsonSchema, with_config
+from pydantic import AfterValidator, BaseModel, Field, StrictFloat, WithJsonSchema, create_model, with_config
 from typing_extensions import TypedDict
 
+from recsys_plugins.pipeline import rules
 from recsys_plugins.pipeline.index import IndexKind
-from recsys_plugins.pipeline.requests import Only
 from recsys_plugins.retrieval.settings import MAX_K
 from recsys_plugins.settings import DEFAULT_K, Settings
 
 MAX_ITEMS = 20_000
-# Servers and proxies refuse a long address.
-MAX_IN_ADDRESS = 200
-MAX_TEXT_IN_ADDRESS = 250
 MAX_TEXT = 2000
 MAX_FEATURES = 200
 MAX_VALUES = 2000
 MAX_BATCH = 256
 MAX_BODY_BYTES = 4 * 2**20
 
-_EXCLUDE = "More items never to list."
-_CANDIDATES = "List only from these items."
+# The limits in a URL are lower, because servers and proxies refuse a long one.
+MAX_VALUES_IN_URL = 200
+MAX_TEXT_IN_URL = 250
 
 Text = Annotated[str, Field(max_length=MAX_TEXT)]
 # Ids are text, but people write 50 for "50".
 TextOrNumber = Annotated[Text, WithJsonSchema({"type": ["string", "number"], "maxLength": MAX_TEXT})]
-ItemIds = Annotated[list[TextOrNumber], Field(max_length=MAX_ITEMS)]
-Values = Annotated[list[TextOrNumber], Field(max_length=MAX_VALUES)]
 K = Annotated[int, Field(ge=1, le=MAX_K, description="The most items to list.")]
-InAddress = Field(max_length=MAX_IN_ADDRESS)
-ShortText = Annotated[str, Field(max_length=MAX_TEXT_IN_ADDRESS)]
-Pairs = Annotated[list[Annotated[ShortText, Field(pattern=":")]], InAddress]
 Explain = Annotated[bool, Field(description="Give the reason for each item.")]
-OnlyItems = Annotated[
-    Only | None, Field(description="For a model that lists repeats: only items new to the user, or only known ones.")
-]
 
 
-class QueryRules(Settings):
-    """What any list can be held to. In an address, a list is given by repeating its name."""
+def _values_by_feature(pairs: list[str]) -> dict[str, list[str]]:
+    values: dict[str, list[str]] = {}
+    for name, _, value in (pair.partition(":") for pair in pairs):
+        values.setdefault(name, []).append(value)
+    return values
 
+
+def _count_by_feature(pairs: list[str]) -> dict[str, int | str]:
+    # A count that is not a number stays text, so that the pipeline refuses it with its usual message.
+    return {name: int(n) if n.isdecimal() else n for name, _, n in (pair.rpartition(":") for pair in pairs)}
+
+
+_FIRST_MATCH = Field(union_mode="left_to_right")
+_Ids = Annotated[list[TextOrNumber], Field(max_length=MAX_ITEMS)]
+_Values = Annotated[Annotated[list[TextOrNumber], Field(max_length=MAX_VALUES)] | TextOrNumber, _FIRST_MATCH]
+_Count = Annotated[int, Field(ge=1, strict=True)]
+_UrlText = Annotated[str, Field(max_length=MAX_TEXT_IN_URL)]
+_UrlIds = Annotated[list[_UrlText], Field(max_length=MAX_VALUES_IN_URL)]
+_UrlPairs = Annotated[list[Annotated[_UrlText, Field(pattern=":")]], Field(max_length=MAX_VALUES_IN_URL)]
+
+# For each type of rule: the field's type, its default, and a sentence that is added to the rule's description.
+_Forms = dict[Any, tuple[Any, Any, str]]
+_IN_BODY: _Forms = {
+    rules.ItemIds: (_Ids, [], ""),
+    rules.ItemIds | None: (_Ids | None, None, ""),
+    rules.ValuesByFeature: (Annotated[dict[Text, _Values], Field(max_length=MAX_FEATURES)], {}, ""),
+    rules.CountByFeature: (Annotated[dict[Text, _Count], Field(max_length=MAX_FEATURES)], {}, ""),
+    rules.Only | None: (rules.Only | None, None, ""),
+}
+_IN_URL: _Forms = _IN_BODY | {
+    rules.ItemIds: (_UrlIds, [], ""),
+    rules.ItemIds | None: (_UrlIds | None, None, ""),
+    rules.ValuesByFeature: (Annotated[_UrlPairs, AfterValidator(_values_by_feature)], [], " Write FEATURE:VALUE."),
+    rules.CountByFeature: (Annotated[_UrlPairs, AfterValidator(_count_by_feature)], [], " Write FEATURE:N."),
+}
+
+
+def _with_rules(declared: type[rules.ItemRules], forms: _Forms) -> Callable[[Any], Any]:
+    """Return a class decorator that adds a field for each declared rule to a request's schema."""
+    fields: dict[str, Any] = {}
+    for name, (rule_type, description) in rules.declarations(declared).items():
+        field_type, default, syntax = forms[rule_type]
+        fields[name] = field_type, Field(default, description=description + syntax)
+    return lambda schema: create_model(schema.__name__, __base__=schema, __doc__=schema.__doc__, **fields)
+
+
+@_with_rules(rules.Rules, _IN_URL)
+class UserQuery(Settings):
+    user_id: Text = Field(description="A user in the bundle. An unknown user gets the most popular items.")
     k: K = DEFAULT_K
-    exclude: Annotated[list[ShortText], InAddress] = Field([], description=_EXCLUDE)
-    candidates: Annotated[list[ShortText], InAddress] | None = Field(None, description=_CANDIDATES)
-    where: Pairs = Field([], description="FEATURE:VALUE. List only items with one of a feature's given values.")
-    max_per: Pairs = Field([], description="FEATURE:N. The most items with any one value of the feature.")
-
-    def rules(self) -> dict[str, Any]:
-        where: dict[str, list[str]] = {}
-        for name, _, value in (pair.partition(":") for pair in self.where):
-            where.setdefault(name, []).append(value)
-        caps = {name: most for name, _, most in (pair.rpartition(":") for pair in self.max_per)}
-        max_per = {name: int(most) if most.isdecimal() else most for name, most in caps.items()}
-        return {"exclude": self.exclude, "candidates": self.candidates, "where": where, "max_per": max_per}
-
-
-class UserQuery(QueryRules):
-    user_id: Text = Field(description="A user in the bundle. An unknown one gets popularity.")
     explain: Explain = False
-    only: OnlyItems = None
-
-    def rules(self) -> dict[str, Any]:
-        return super().rules() | {"only": self.only}
 
 
-class ItemQuery(QueryRules):
+@_with_rules(rules.ItemRules, _IN_URL)
+class ItemQuery(Settings):
     item_id: Text = Field(description="An item in the bundle.")
+    k: K = DEFAULT_K
 
 
 @with_config(Settings.model_config)
 class RatedEvent(TypedDict):
-    """An item with the rating that it was given, and when: an ISO date, an epoch, or the data's own counter."""
+    """An item with its rating and its time. A time is an ISO date or an epoch, or a number if the data's times are."""
 
     item_id: TextOrNumber
     rating: NotRequired[StrictFloat | None]
     time: NotRequired[TextOrNumber | None]
 
 
-Event = Annotated[TextOrNumber | RatedEvent, Field(union_mode="left_to_right")]
-
-
+@_with_rules(rules.Rules, _IN_BODY)
 class RecommendRequest(Settings):
-    """A known user, a history, features, or several of them. With none, the list is by popularity."""
+    """Give a known user, a history, features, or several of them. With none, the most popular items are listed."""
 
     user_id: TextOrNumber | None = Field(None, description="A user in the bundle. An unknown one counts as a visitor.")
-    history: list[Event] = Field(
+    history: list[Annotated[TextOrNumber | RatedEvent, _FIRST_MATCH]] = Field(
         [], max_length=MAX_ITEMS, description="Oldest first. With user_id, the events since the export."
     )
     features: dict[Text, TextOrNumber | None] = Field(
         {}, max_length=MAX_FEATURES, description="Values of the users' features. An unseen one counts as missing."
     )
-    exclude: ItemIds = Field([], description=_EXCLUDE)
-    candidates: ItemIds | None = Field(None, description=_CANDIDATES)
-    where: dict[Text, Annotated[Values | TextOrNumber, Field(union_mode="left_to_right")]] = Field(
-        {}, max_length=MAX_FEATURES, description="For each feature of the items, the values that may be listed."
-    )
-    max_per: dict[Text, Annotated[int, Field(ge=1, strict=True)]] = Field(
-        {}, max_length=MAX_FEATURES, description="For each feature of the items, the most items with any one value."
-    )
-    only: OnlyItems = None
     k: K = Field(DEFAULT_K, strict=True)
     explain: Explain = Field(False, strict=True)
 
@@ -121,9 +129,9 @@ class Item(BaseModel):
 
 class Reply(BaseModel):
     items: list[Item]
-    source: Literal["model", "history", "features", "popularity"] = Field(description="What the list rests on.")
-    unknown_items: list[str] = Field(description="Ids in the request that the model does not know, so left out.")
-    unknown_features: dict[str, list[str]] = Field(description="Values in the request that the data lacks, likewise.")
+    source: Literal["model", "history", "features", "popularity"] = Field(description="What the list is based on.")
+    unknown_items: list[str] = Field(description="Ids in the request that the model does not know. They are ignored.")
+    unknown_features: dict[str, list[str]] = Field(description="Values in the request that the data lacks, by feature.")
 
 
 class BatchReply(BaseModel):
@@ -132,10 +140,10 @@ class BatchReply(BaseModel):
 
 class MemberHealth(BaseModel):
     model: str
-    scorer: str = Field(description="What its lists come from.")
-    index: IndexKind | None = Field(description="Null for a model without vectors.")
+    scorer: str = Field(description="The form in which the bundle holds the model.")
+    index: IndexKind | None = Field(description="The kind of index, or null for a model without vectors.")
     recall: float | None = Field(description="The index's recall@10 against exact search.")
-    sources: list[str] = Field(description="What its lists can rest on.")
+    sources: list[str] = Field(description="What its lists can be based on.")
 
 
 class Health(BaseModel):
@@ -152,10 +160,10 @@ class Health(BaseModel):
     members: list[MemberHealth]
 
 
-class Problem(BaseModel):
+class FieldError(BaseModel):
     loc: list[str | int] = Field(description="The field at fault.")
     msg: str
 
 
 class Refusal(BaseModel):
-    detail: list[Problem]
+    detail: list[FieldError]

@@ -25,7 +25,7 @@ from recsys_plugins.errors import UserError
 from recsys_plugins.listening import Exposure, listen, url_of
 from recsys_plugins.serving.api import create_app
 from recsys_plugins.serving.metrics import SHARED_FOLDER
-from recsys_plugins.serving.watching import Served
+from recsys_plugins.serving.watching import WatchedBundle
 
 SHUTDOWN_SECONDS = 5
 SILENCE_SECONDS = 60
@@ -47,7 +47,7 @@ def serve(
             "The API key must be one or more ASCII characters without spaces, or no header can carry it. "
             "To serve without one, unset RECSYS_API_KEY."
         )
-    served = Served(bundle, unavailable, mapped=workers > 1)
+    served = WatchedBundle(bundle, unavailable, mapped=workers > 1)
     with listen(host, port) as listener:
         local_names_only = not api_key and exposure.local_names_only(listener, "Set RECSYS_API_KEY to ask for a key")
         url = url_of(listener)
@@ -97,7 +97,7 @@ class _ClosesWhenSilent(AutoHTTPProtocol):  # type: ignore[valid-type,misc]
             transport.abort()
 
 
-def _serve(served: Served, listener: socket.socket, api_key: str | None, local_names_only: bool) -> None:
+def _serve(served: WatchedBundle, listener: socket.socket, api_key: str | None, local_names_only: bool) -> None:
     served.watch()
     run(create_app(served, api_key, local_names_only), listener)
 
@@ -133,7 +133,7 @@ def _work(
 
     Thread(target=end_with_supervisor, daemon=True).start()
     try:
-        _serve(Served(bundle, unavailable, mapped=True), listener, api_key, local_names_only)
+        _serve(WatchedBundle(bundle, unavailable, mapped=True), listener, api_key, local_names_only)
     except UserError as mistake:
         logger.info(f"A worker could not start: {mistake}")
     except KeyboardInterrupt:

@@ -19,7 +19,7 @@ _POLL_SECONDS = 1
 Stamp = list[tuple[Path, int, int, int]]
 
 
-class Served:
+class WatchedBundle:
     """A request takes `bundle` once and keeps it, so replacing it disturbs none.
 
     Args:

@@ -11,7 +11,7 @@ from recsys_plugins.data.features import FeatureTable
 from recsys_plugins.retrieval.bundle import Bundle
 from recsys_plugins.retrieval.export import export
 from recsys_plugins.serving.api import create_app
-from recsys_plugins.serving.watching import Served
+from recsys_plugins.serving.watching import WatchedBundle
 from recsys_plugins.testing.planted import planted_data
 from recsys_plugins.testing.serving import check_serving
 from tests.helpers import ROOT, purchases, recsys, split_of
@@ -40,7 +40,7 @@ def shop(tmp_path_factory):
 @pytest.fixture(scope="module")
 def client(shop):
     export(shop.run("BuyAgain"), shop.path.parent / "bundle", refit=False)
-    with TestClient(create_app(Served(shop.path.parent / "bundle"))) as client:
+    with TestClient(create_app(WatchedBundle(shop.path.parent / "bundle"))) as client:
         yield client
 
 
@@ -106,7 +106,7 @@ def test_what_goes_well_with_a_basket_from_evaluation_to_the_api():
     hit_rates = {result["model"]: result["test"]["hit@10"] for result in ran.json["results"]}
     assert hit_rates["CosineCF"] > 0.9 and hit_rates["Pop"] < 0.3
     assert recsys("export", "CosineCF", "--to", "bundle").code == 0
-    with TestClient(create_app(Served("bundle"))) as client:
+    with TestClient(create_app(WatchedBundle("bundle"))) as client:
         assert ids(client.post("/recommend", json={"history": ["a 4", "c 4"], "k": 1}).json()) == ["b 4"]
 
 

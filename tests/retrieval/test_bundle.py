@@ -131,14 +131,16 @@ SOME_ITEMS = st.lists(st.integers(0, 125).map("i{}".format), max_size=150)
 
 
 @given(user=st.integers(0, 95), k=st.integers(1, 130), exclude=SOME_ITEMS, candidates=st.none() | SOME_ITEMS)
-def test_every_list_has_exactly_as_many_eligible_items_as_it_can(shop, varied_bundles, user, k, exclude, candidates):
+def test_every_list_has_exactly_as_many_eligible_items_as_it_can(
+    shop, varied_bundles, user, k, exclude=exclude, candidates=candidates
+):
     catalogue = set(shop.split.item_ids.index)
     seen = [item for owner, item in pairs(shop.split, "train", "valid", "test") if owner == f"u{user}"]
     eligible = (catalogue if candidates is None else catalogue & set(candidates)) - {*seen, *exclude}
     for bundle in varied_bundles:
         replies = [
-            bundle.for_user(f"u{user}", k, exclude, candidates),
-            bundle.for_visitor(seen, {}, k, exclude, candidates),
+            bundle.for_user(f"u{user}", k, exclude=exclude, candidates=candidates),
+            bundle.for_visitor(seen, {}, k, exclude=exclude, candidates=candidates),
         ]
         for reply in replies:
             assert len(set(ids(reply))) == len(reply["items"]) == min(k, len(eligible))

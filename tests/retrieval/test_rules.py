@@ -59,6 +59,16 @@ def test_similar_items_keep_to_the_rules(shop, bundles, where, max_per):
         assert listed == walk(shop, ids(exact.similar("i1", 1000)), 6, where, max_per, ["i4"])
 
 
+def test_a_keyword_that_is_not_a_rule_is_refused(bundle_of):
+    bundle = Bundle(bundle_of("ALS"))
+    with pytest.raises(TypeError, match="'exlude'"):
+        bundle.recommend("u1", exlude=["i1"])
+    with pytest.raises(TypeError, match="'wher'"):
+        bundle.recommend_all(wher={})
+    with pytest.raises(TypeError, match="'only'"):
+        bundle.similar("i1", only="new")
+
+
 def test_a_hybrid_keeps_to_the_caps_and_fills_its_list(shop, bundle_of):
     listed = ids(Bundle(bundle_of(HYBRID)).for_user("u1", 7, max_per={"brand": 2}))
     brands = Counter(value for item in listed for value in values_of(shop, item, "brand"))
@@ -70,7 +80,7 @@ def test_the_command_line_takes_the_same_rules(shop, bundle_of):
     first, second = ids(bundle.for_user("u1", 2, where={"brand": ["Acme", "Cove"]}))
     Path("gone.txt").write_text(f"{first}\n")
     options = ["--where", "Brand=acme,Cove,Nope", "--max-per", "colours=2", "--exclude", second, "--unavailable"]
-    expected = bundle.for_user("u1", 10, [first, second], where={"brand": ["Acme", "Cove"]}, max_per={"colours": 2})
+    expected = bundle.for_user("u1", exclude=[first, second], where={"brand": ["Acme", "Cove"]}, max_per={"colours": 2})
     for source in (["ALS", "--experiment", shop.path], [bundle_of("ALS")]):
         answer = recsys("recommend", *source, "--user", "u1", *options, "gone.txt", "--json").json
         assert ids(answer) == ids(expected) and answer["unknown_features"] == {"brand": ["Nope"]}

@@ -8,7 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from recsys_plugins.retrieval.settings import MAX_K
 from recsys_plugins.serving import schemas
 from recsys_plugins.serving.api import create_app
-from recsys_plugins.serving.watching import Served
+from recsys_plugins.serving.watching import WatchedBundle
 from tests.helpers import recsys
 from tests.retrieval.shop import HYBRID, ODD_ID, ODD_TITLE, ids
 
@@ -17,7 +17,7 @@ JSON = {"Content-Type": "application/json"}
 
 @pytest.fixture(scope="module")
 def served(bundle_of):
-    return Served(bundle_of("TwoTower"))
+    return WatchedBundle(bundle_of("TwoTower"))
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +45,7 @@ def test_the_api_and_the_command_line_agree(client, shop):
 
 @pytest.mark.parametrize("model", ["TwoTower", "ItemKNN", HYBRID])
 def test_replies_are_what_the_docs_describe(bundle_of, model):
-    client = TestClient(create_app(Served(bundle_of(model))))
+    client = TestClient(create_app(WatchedBundle(bundle_of(model))))
     replies = [
         (schemas.Reply, client.get("/recommend?user_id=u1")),
         (schemas.Reply, client.get("/similar?item_id=i1")),
@@ -147,7 +147,7 @@ def test_the_body_limit_holds_with_or_without_a_stated_length(client):
 
 
 def test_a_model_without_likeness_says_so(bundle_of):
-    response = TestClient(create_app(Served(bundle_of("Pop")))).get("/similar?item_id=i1")
+    response = TestClient(create_app(WatchedBundle(bundle_of("Pop")))).get("/similar?item_id=i1")
     assert response.status_code == 404 and "no notion of similar items" in response.text
 
 

@@ -8,14 +8,14 @@ from fastapi.testclient import TestClient
 
 from recsys_plugins import export
 from recsys_plugins.serving.api import create_app
-from recsys_plugins.serving.watching import Served
+from recsys_plugins.serving.watching import WatchedBundle
 from tests.retrieval.shop import ids
 
 
 @pytest.fixture
 def served(bundle_of):
     Path("gone.txt").touch()
-    return Served(shutil.copytree(bundle_of("ALS"), "bundle"), Path("gone.txt"))
+    return WatchedBundle(shutil.copytree(bundle_of("ALS"), "bundle"), Path("gone.txt"))
 
 
 def settle(served):

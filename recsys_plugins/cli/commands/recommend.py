@@ -1,7 +1,5 @@
-"""recsys recommend, recsys similar"""
+"""The commands `recsys recommend` and `recsys similar`."""
 
-import csv
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,11 +7,13 @@ import typer
 
 from recsys_plugins.cli.app import ExperimentOption, JsonOption, OutOption, app, open_experiment
 from recsys_plugins.cli.output import print_json, print_line, print_table
+from recsys_plugins.cli.rules import Texts, parse_list, parse_pairs, rule_options
 from recsys_plugins.console import logger
 from recsys_plugins.errors import UserError
 from recsys_plugins.pipeline.answers import Answer
 from recsys_plugins.pipeline.recommending import Pipeline
-from recsys_plugins.pipeline.requests import Event, Only, Rules
+from recsys_plugins.pipeline.requests import Event
+from recsys_plugins.pipeline.rules import ItemRules, Rules
 from recsys_plugins.retrieval.id_files import read_ids
 from recsys_plugins.retrieval.list_files import require_list_file, write_lists
 from recsys_plugins.retrieval.recommender import Recommender
@@ -21,17 +21,8 @@ from recsys_plugins.retrieval.settings import MANIFEST
 from recsys_plugins.settings import DEFAULT_K
 from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment, experiments_in
 
-Texts = list[str] | None
 ModelOrBundle = Annotated[str, typer.Argument(help="A saved model or hybrid, or a bundle's folder.")]
 LengthOption = Annotated[int, typer.Option("-k", help="The length of the list.")]
-ExcludeOption = Annotated[Texts, typer.Option(metavar="ID,ID", help="More items never to list.")]
-CandidatesOption = Annotated[Texts, typer.Option(metavar="ID,ID", help="List only from these items.")]
-WhereOption = Annotated[
-    Texts, typer.Option(metavar="FEATURE=A,B", help="Repeatable. List only items with one of these values.")
-]
-MaxPerOption = Annotated[
-    Texts, typer.Option(metavar="FEATURE=N", help="Repeatable. The most items with any one value of the feature.")
-]
 UnavailableOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Items never to list, one on each line.")]
 
 _TEXT_COLUMNS = ("item_id", "title", "model")
@@ -40,30 +31,25 @@ _TEXT_COLUMNS = ("item_id", "title", "model")
 @app.command()
 def recommend(
     model: ModelOrBundle,
+    *,
     user: Annotated[str | None, typer.Option(metavar="ID", help="A user in the data.")] = None,
     history: Annotated[
         Texts,
         typer.Option(metavar="ID,ID", help="A visitor's items, or the user's new ones. Oldest first; quote as in CSV."),
     ] = None,
     ratings: Annotated[
-        Texts, typer.Option(metavar="N,N", help="One for each item of --history. Leave a place empty for none.")
+        Texts, typer.Option(metavar="N,N", help="The rating of each item of --history. An entry may be empty.")
     ] = None,
     times: Annotated[
-        Texts, typer.Option(metavar="DATE,DATE", help="Likewise, when each item was chosen, such as 2011-12-01.")
+        Texts, typer.Option(metavar="DATE,DATE", help="The time of each item of --history, such as 2011-12-01.")
     ] = None,
-    feature: Annotated[Texts, typer.Option(metavar="KEY=VALUE", help="Repeatable. What is known of a visitor.")] = None,
-    everyone: Annotated[bool, typer.Option("--all", help="Every user's list, written to --to.")] = False,
-    users: Annotated[Path | None, typer.Option(metavar="FILE", help="As --all, for the ids in this file.")] = None,
+    feature: Annotated[Texts, typer.Option(metavar="KEY=VALUE", help="Repeatable. A visitor's feature value.")] = None,
+    everyone: Annotated[bool, typer.Option("--all", help="Write every user's list to the file --to.")] = False,
+    users: Annotated[Path | None, typer.Option(metavar="FILE", help="Like --all, for the users in this file.")] = None,
     to: Annotated[Path | None, typer.Option(metavar="FILE", help="A .parquet or .csv file for many lists.")] = None,
     k: LengthOption = DEFAULT_K,
-    exclude: ExcludeOption = None,
-    candidates: CandidatesOption = None,
-    where: WhereOption = None,
-    max_per: MaxPerOption = None,
+    rules: Annotated[Rules, rule_options(Rules)],
     unavailable: UnavailableOption = None,
-    only: Annotated[
-        Only | None, typer.Option(help="Where repeats are allowed: list only items new to the user, or known ones.")
-    ] = None,
     explain: Annotated[bool, typer.Option("--explain", help="Give the reason for each item.")] = False,
     explore: Annotated[
         float | None, typer.Option(metavar="FACTOR", help="Rank by rating plus FACTOR times its uncertainty.")
@@ -72,12 +58,14 @@ def recommend(
     experiment: ExperimentOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """One list for a user, a history or features, or every user's list as a file."""
-    events, features = _parse_history(history, ratings, times), _parse_pairs("--feature", feature, "age=30")
-    rules = replace(_parse_rules(exclude, candidates, where, max_per), only=only)
+    """Recommend items to one user or visitor, or write many users' lists to a file."""
+    events, features = (
+        _parse_history(history, ratings, times),
+        parse_pairs("--feature", feature or [], "age=30") or None,
+    )
     if not (everyone or users or to):
-        pipeline = _open(model, out, experiment, unavailable)
-        answer = pipeline.recommend(user, events, features, k, explain, explore, **vars(rules))
+        pipeline = _open_pipeline(model, out, experiment, unavailable)
+        answer = pipeline.recommend(user, events, features, k, explain, explore, **rules)
         whom = "a visitor" if user is None else f"user {user}"
         return _print_answer(answer, f"{answer.model} for {whom}, from {answer.basis}", as_json)
 
@@ -86,7 +74,7 @@ def recommend(
     if user is not None or events or features or explain or explore is not None:
         raise UserError("--user, --history, --feature, --explain and --explore are for one list, not for a file.")
     require_list_file(to)
-    pipeline = _open(model, out, experiment, unavailable)
+    pipeline = _open_pipeline(model, out, experiment, unavailable)
     user_ids = read_ids(users, "user", pipeline.snapshot.user_ids) if users else None
     rows = write_lists(pipeline.blocks(user_ids, k, rules), pipeline.tables.schema, to)
     if as_json:
@@ -97,26 +85,23 @@ def recommend(
 @app.command()
 def similar(
     model: ModelOrBundle,
+    *,
     item: Annotated[str, typer.Option(metavar="ID", help="An item in the data.")],
     k: LengthOption = DEFAULT_K,
-    exclude: ExcludeOption = None,
-    candidates: CandidatesOption = None,
-    where: WhereOption = None,
-    max_per: MaxPerOption = None,
+    rules: Annotated[ItemRules, rule_options(ItemRules)],
     unavailable: UnavailableOption = None,
     out: OutOption = DEFAULT_OUT,
     experiment: ExperimentOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """The items that a saved model holds most like one item."""
-    rules = _parse_rules(exclude, candidates, where, max_per)
-    pipeline = _open(model, out, experiment, unavailable)
-    answer = pipeline.similar(item, k, **{name: rule for name, rule in vars(rules).items() if name != "only"})
+    """List the items that a saved model finds most similar to one item."""
+    pipeline = _open_pipeline(model, out, experiment, unavailable)
+    answer = pipeline.similar(item, k, **rules)
     title = pipeline.snapshot.titles[pipeline.snapshot.item(item)] or f"item {item}"
     _print_answer(answer, f"{answer.model}: similar to {title}, by {answer.basis}", as_json)
 
 
-def _open(model: str, out: Path, experiment: Path | None, unavailable: Path | None) -> Pipeline:
+def _open_pipeline(model: str, out: Path, experiment: Path | None, unavailable: Path | None) -> Pipeline:
     if _names_a_bundle(model, out, experiment):
         from recsys_plugins.retrieval.bundle import Bundle
 
@@ -129,21 +114,15 @@ def _open(model: str, out: Path, experiment: Path | None, unavailable: Path | No
 
 
 def _names_a_bundle(model: str, out: Path, experiment: Path | None) -> bool:
-    """A saved model wins over a folder of the same name, which ./NAME reaches."""
+    """Return whether `model` is a bundle's folder. A saved model of the same name wins, unless ./NAME is written."""
     if experiment or not (Path(model) / MANIFEST).is_file():
         return False
     return not experiments_in(out) or model.lower() not in map(str.lower, Experiment.latest(out).current())
 
 
-def _parse_rules(exclude: Texts, candidates: Texts, where: Texts, max_per: Texts) -> Rules:
-    values = {name: _parse_list([text]) for name, text in (_parse_pairs("--where", where, "genre=Drama") or {}).items()}
-    caps: dict[str, Any] = _parse_pairs("--max-per", max_per, "brand=2") or {}
-    caps = {name: int(text) if text.isdecimal() else text for name, text in caps.items()}
-    return Rules(_parse_list(exclude or []), None if candidates is None else _parse_list(candidates), values, caps)
-
-
 def _parse_history(history: Texts, ratings: Texts, times: Texts) -> list[Event] | None:
-    events: list[Any] = [{"item_id": item} for item in _parse_list(history or [])]
+    """Combine --history, --ratings and --times into events. Return None if there is no --history."""
+    events: list[Any] = [{"item_id": item} for item in parse_list(history or [])]
     for key, texts in {"rating": ratings, "time": times}.items():
         given = [text.strip() or None for text in ",".join(texts).split(",")] if texts else [None] * len(events)
         if len(given) != len(events):
@@ -154,26 +133,9 @@ def _parse_history(history: Texts, ratings: Texts, times: Texts) -> list[Event] 
     return events if history else None
 
 
-def _parse_list(texts: list[str]) -> list[str]:
-    lines = [line for text in texts for line in text.splitlines()]
-    return [item.strip() for row in csv.reader(lines, skipinitialspace=True) for item in row if item.strip()]
-
-
-def _parse_pairs(option: str, assignments: Texts, example: str) -> dict[str, str] | None:
-    pairs = {}
-    for assignment in assignments or []:
-        name, equals, value = (part.strip() for part in assignment.partition("="))
-        if not equals:
-            raise UserError(f"{option} needs KEY=VALUE, such as {example}, but got '{assignment}'.")
-        if name in pairs:
-            raise UserError(f"{option} {name} is given twice. Give all its values in one.")
-        pairs[name] = value
-    return pairs or None
-
-
 def _print_answer(answer: Answer, title: str, as_json: bool) -> None:
     for note in answer.notes:
-        logger.info(note)
+        logger.warning(note)
     if as_json:
         print_json(answer.to_json())
     elif answer.items:
@@ -186,5 +148,5 @@ def _print_answer(answer: Answer, title: str, as_json: bool) -> None:
         if "explanation" in keys:
             print_line("")
             for place, item in enumerate(answer.items, start=1):
-                filler = f"{item['model']}: " if "model" in item else ""
-                print_line(f"{place}. {filler}{item['explanation']['text']}")
+                member = f"{item['model']}: " if "model" in item else ""
+                print_line(f"{place}. {member}{item['explanation']['text']}")

@@ -1,4 +1,4 @@
-"""recsys study"""
+"""The command `recsys study`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -9,25 +9,20 @@ from recsys_plugins.cli import app as options
 from recsys_plugins.cli.formats import Output, print_tables
 from recsys_plugins.errors import UserError
 from recsys_plugins.report.study_table import study_table
-from recsys_plugins.store.experiment import DEFAULT_OUT
 from recsys_plugins.workflows import studying
 
 
 @options.app.command()
 def study(
-    file: Annotated[Path, typer.Argument(help="YAML with datasets, protocol, models, trials, seeds and settings.")],
+    file: Annotated[Path, typer.Argument(help="A YAML file with the datasets, protocol, models, trials and seeds.")],
+    execution: options.ExecutionOptions,
     form: options.FormatOption = None,
     to: options.TableFileOption = None,
-    jobs: options.JobsOption = 1,
-    scheduler: options.SchedulerOption = None,
-    track: options.TrackOption = False,
-    tracking_uri: options.TrackingUriOption = None,
-    out: options.OutOption = DEFAULT_OUT,
     as_json: options.JsonOption = False,
 ) -> None:
     """Tune and test several models on several datasets, and print one table. Repeat the command to resume."""
     output = Output.checked(form, to, as_json)
-    results = studying.study(file, out, jobs=jobs, scheduler=scheduler, track=tracking_uri or track)
+    results = studying.study(file, **execution)
     content, table = results.to_json(), study_table(results)
     rows = [cell.model_dump(exclude={"settings"}) for cell in results.results] + content["failed"]
     if not output.printed:
