@@ -1,18 +1,11 @@
-"""A process that does one job at a time, and that can be stopped in the middle of one."""
+"""The child process in which `auto` runs its steps, so that a step can be stopped when its time is up."""
 
-import os
-import signal
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from importlib import import_module
-from multiprocessing.connection import Connection
-from time import monotonic
+from dataclasses import replace
 from typing import Any, TypeVar
 
-import psutil
-
-from recsys_plugins.execution.executors import end_with
-from recsys_plugins.execution.tasks import Failure, describe_failure
+from recsys_plugins.execution.tasks import Failure, result_or_failure
+from recsys_plugins.processes import ChildProcess, ProcessDied, ProcessTimedOut
 
 T = TypeVar("T")
 
@@ -21,61 +14,26 @@ DIED = Failure("its process died, perhaps for lack of memory", transient=True)
 
 
 class Worker:
-    """Starts at once and imports `modules`, while its caller does other work.
-
-    Attributes:
-        start_seconds: How long those imports took, which shows how fast the machine is now. Known after a call.
-    """
+    """A child process that returns a `Failure` where a step fails. It imports `modules` while the caller goes on."""
 
     def __init__(self, modules: Sequence[str] = ()) -> None:
-        self._modules, self.start_seconds = modules, 0.0
-        self._start()
+        self._child = ChildProcess(modules)
+
+    @property
+    def start_seconds(self) -> float:
+        """How long the imports took, which shows how fast the machine is now. It is known after the first call."""
+        return self._child.preload_seconds
 
     def call(self, seconds: float | None, function: Callable[..., T], *arguments: Any) -> T | Failure:
-        """The function's result, or why there is none. After `seconds`, its process is killed and replaced."""
+        """Return the function's result, or why there is none. The function is stopped after `seconds`."""
         try:
-            self._pipe.send((function, arguments))
-            if self._pipe.poll(None if seconds is None else max(seconds, 0)):
-                self.start_seconds, outcome = self._pipe.recv()
-                return outcome
-            failure = OVERRAN
-        except (EOFError, OSError):
-            failure = DIED
-        self.close()
-        self._start()
-        return failure
+            outcome = self._child.call(result_or_failure, function, *arguments, seconds=seconds)
+        except ProcessTimedOut:
+            return OVERRAN
+        except ProcessDied:
+            return DIED
+        # A step that raised an error is not tried again.
+        return replace(outcome, transient=False) if isinstance(outcome, Failure) else outcome
 
     def close(self) -> None:
-        with suppress(psutil.NoSuchProcess):
-            process = psutil.Process(self._process.pid)
-            for own in [process, *process.children(recursive=True)]:
-                own.kill()
-        self._process.join()
-        self._pipe.close()
-
-    def _start(self) -> None:
-        # Unlike multiprocessing, loky does not run the user's main script again.
-        from joblib.externals.loky.backend import get_context
-
-        context = get_context("loky")
-        self._pipe, far_end = context.Pipe()
-        self._process = context.Process(target=_serve, args=(far_end, os.getpid(), self._modules))
-        self._process.start()
-        far_end.close()
-
-
-def _serve(pipe: Connection, parent: int, modules: Sequence[str]) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then ends this process
-    end_with(parent)
-    started = monotonic()
-    for module in modules:
-        import_module(module)
-    start_seconds = monotonic() - started
-    with suppress(EOFError, OSError):  # the parent is gone
-        while True:
-            function, arguments = pipe.recv()
-            try:
-                outcome = function(*arguments)
-            except Exception as error:
-                outcome = Failure(describe_failure(error))
-            pipe.send((start_seconds, outcome))
+        self._child.close()

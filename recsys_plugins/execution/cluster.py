@@ -16,7 +16,7 @@ from recsys_plugins.console import logger
 from recsys_plugins.data.split import Split
 from recsys_plugins.errors import UserError
 from recsys_plugins.execution.job import Job
-from recsys_plugins.execution.tasks import Execute, Failure, JobFunction, attempt
+from recsys_plugins.execution.tasks import Execute, Failure, JobFunction, result_or_failure
 from recsys_plugins.store.records import RunOutput
 
 CONNECT_SECONDS = 10
@@ -32,17 +32,18 @@ def on_cluster(address: str, split: Split) -> Iterator[Execute]:
     with _connect(address) as client:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            # Scattered data dies with its worker. The scheduler can hand out a task's result again.
-            shared = client.submit(_unchanged, replace(split), pure=False)
+            # The split is sent as a task's result, which the scheduler can compute again if a worker dies.
+            # Data that is sent with `scatter` would be lost with its worker.
+            remote_split = client.submit(_unchanged, replace(split), pure=False)
 
-        def execute(task: JobFunction, jobs: Sequence[Job]) -> Iterator[tuple[int, Any]]:
-            places = {
-                client.submit(_on_worker, task, shared, job, _files(job), pure=False): place
-                for place, job in enumerate(jobs)
+        def execute(function: JobFunction, jobs: Sequence[Job]) -> Iterator[tuple[int, Any]]:
+            indexes = {
+                client.submit(_on_worker, function, remote_split, job, _plugin_files(job), pure=False): index
+                for index, job in enumerate(jobs)
             }
             try:
-                for future in _finished(client, list(places)):
-                    yield places.pop(future), _outcome(future)
+                for future in _finished(client, list(indexes)):
+                    yield indexes.pop(future), _outcome(future)
             except UserError:
                 raise
             except Exception as error:
@@ -62,10 +63,10 @@ def _connect(address: str) -> Client:
 
 
 def _require_worker(client: Client) -> None:
-    """Dask itself would wait for ever, without a word."""
+    """Raise an error if the cluster stays without workers. Dask itself would wait silently for ever."""
     if client.nthreads():
         return
-    logger.info(f"The scheduler has no workers. Waiting {WORKER_SECONDS} seconds for one.")
+    logger.warning(f"The scheduler has no workers. Waiting {WORKER_SECONDS} seconds for one.")
     try:
         client.wait_for_workers(1, timeout=WORKER_SECONDS)
     except TimeoutError:
@@ -76,17 +77,19 @@ def _require_worker(client: Client) -> None:
 
 
 def _finished(client: Client, futures: list[Future]) -> Iterator[Future]:
+    """Yield the futures as they finish, and check meanwhile that the cluster still has a worker."""
     done: SimpleQueue[Future] = SimpleQueue()
-    left = len(futures)
-    while futures:  # emptied, so that the workers can drop each result once it is saved
+    remaining = len(futures)
+    # The list is emptied because the workers keep a result in memory for as long as we hold its future.
+    while futures:
         futures.pop().add_done_callback(done.put)
-    while left:
+    while remaining:
         try:
             future = done.get(timeout=_CHECK_SECONDS)
         except Empty:
             _require_worker(client)
         else:
-            left -= 1
+            remaining -= 1
             yield future
 
 
@@ -101,22 +104,25 @@ def _unchanged(split: Split) -> Split:
     return split
 
 
-def _files(job: Job) -> dict[str, bytes]:
-    """A plugin's file and, after it, the local modules that it imports. Workers have all other models installed."""
+def _plugin_files(job: Job) -> dict[str, bytes]:
+    """Return a plugin's file, followed by the local modules that it imports. Installed models need no files."""
     from recsys_plugins.models.registry import find_model  # imports torch
 
     code = find_model(job.source).code if ".py:" in job.source else None
     return {file.name: file.content for file in code.files} if code else {}
 
 
-def _on_worker(task: JobFunction, split: Split, job: Job, files: dict[str, bytes]) -> Any:
+def _on_worker(function: JobFunction, split: Split, job: Job, files: dict[str, bytes]) -> Any:
+    """Run a job with a temporary copy of its plugin's files. The saved run names the original."""
     with _ONE_AT_A_TIME, TemporaryDirectory() as folder:
         if not files:
-            return attempt(task, split, job)
+            return result_or_failure(function, split, job)
         for name, content in files.items():
             (path := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
-        outcome = attempt(task, split, replace(job, source=f"{Path(folder, next(iter(files)))}:{job.model}"))
+        outcome = result_or_failure(
+            function, split, replace(job, source=f"{Path(folder, next(iter(files)))}:{job.model}")
+        )
     if isinstance(outcome, RunOutput):
         return replace(outcome, record=outcome.record.model_copy(update={"source": job.source}))
     return outcome

@@ -2,28 +2,26 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from concurrent.futures import BrokenExecutor, ThreadPoolExecutor, as_completed
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from queue import LifoQueue
-from threading import RLock, Thread
-from time import sleep
 from typing import Any
 
 from recsys_plugins.console import logger
 from recsys_plugins.data.split import Split
 from recsys_plugins.errors import UserError, require_extra
 from recsys_plugins.execution.job import Job
-from recsys_plugins.execution.tasks import Execute, Failure, JobFunction, attempt
+from recsys_plugins.execution.tasks import Execute, Failure, JobFunction, result_or_failure
+from recsys_plugins.processes import ChildProcess, ProcessDied
 
-_WATCH_SECONDS = 0.2
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS")
 
 
 @dataclass(frozen=True)
 class Workers:
-    """`--jobs` and `--scheduler`."""
+    """Where jobs run: in a number of local `processes` (`--jobs`), or on the cluster of a Dask `scheduler`."""
 
     processes: int = 1
     scheduler: str | None = None
@@ -37,92 +35,66 @@ class Workers:
             require_extra("cluster", "distributed")
 
     def able_to_run(self, jobs: Sequence[Job]) -> "Workers":
-        """These workers, or this process alone if no other could import one of the models."""
+        """Return these workers, or this process alone if a model's class exists only in this process."""
         from recsys_plugins.models.registry import is_in_process  # imports torch
 
-        bound = [job.model for job in jobs if is_in_process(job.source)]
-        if bound and self != Workers():
-            logger.info(
-                f"Other processes cannot import {', '.join(bound)} from a notebook or script, so all jobs run in this "
-                "one. To run them side by side, put the class in a file."
+        local_models = [job.model for job in jobs if is_in_process(job.source)]
+        if local_models and self != Workers():
+            logger.warning(
+                f"Other processes cannot import {', '.join(local_models)} from a notebook or script, so all jobs run "
+                "in this one. To run them side by side, put the class in a file."
             )
-        return Workers() if bound else self
+        return Workers() if local_models else self
 
     def start(self, split: Split, at_once: int) -> AbstractContextManager[Execute]:
-        """`at_once` is the most jobs that will be handed over together."""
+        """Start the workers for a `with` block. No more than `at_once` jobs will be handed over together."""
         if self.scheduler:
             from recsys_plugins.execution.cluster import on_cluster
 
             return on_cluster(self.scheduler, split)
         if (processes := min(self.processes, at_once)) > 1:
-            return _in_processes(processes, split)
+            return _in_child_processes(processes, split)
         return nullcontext(partial(_in_this_process, split))
 
 
-def _in_this_process(split: Split, task: JobFunction, jobs: Sequence[Job]) -> Iterator[tuple[int, Any]]:
-    for place, job in enumerate(jobs):
-        yield place, attempt(task, split, job)
+def _in_this_process(split: Split, function: JobFunction, jobs: Sequence[Job]) -> Iterator[tuple[int, Any]]:
+    for index, job in enumerate(jobs):
+        yield index, result_or_failure(function, split, job)
 
 
 @contextmanager
-def _in_processes(wanted: int, split: Split) -> Iterator[Execute]:
-    from joblib.externals.loky import ProcessPoolExecutor, cpu_count
+def _in_child_processes(wanted: int, split: Split) -> Iterator[Execute]:
+    from joblib import cpu_count
 
     cores = cpu_count()
-    if (processes := min(wanted, cores)) < wanted:
-        logger.info(f"Running {processes} jobs at a time, one for each core.")
-    share = cores // processes
+    if (count := min(wanted, cores)) < wanted:
+        logger.info(f"Running {count} jobs at a time, one for each core.")
+    # The processes share the cores evenly, unless the user has set a lower limit on threads.
+    threads = cores // count
     limits = {name: os.environ.get(name, "") for name in _THREAD_LIMITS}
-    env = {name: str(min(int(limit), share) if limit.isdecimal() else share) for name, limit in limits.items()}
-    env["TTY_COMPATIBLE"] = "0"  # several progress bars would overwrite each other
+    environment = {name: str(min(int(text), threads) if text.isdecimal() else threads) for name, text in limits.items()}
+    environment["TTY_COMPATIBLE"] = "0"  # This hides progress bars, since several would overwrite each other.
+    idle: LifoQueue[ChildProcess] = LifoQueue()
 
-    # A pool for each process, because a process that dies takes all jobs of its pool with it.
-    pools: list[Any] = []
-    idle: LifoQueue[Any] = LifoQueue()
-
-    def add_pool() -> None:
-        pools.append(ProcessPoolExecutor(1, initializer=end_with, initargs=(os.getpid(),), env=env))
-        idle.put(pools[-1])
-
-    def run_one(task: JobFunction, job: Job) -> Any:
-        pool = idle.get()
+    def run_job(function: JobFunction, job: Job) -> Any:
+        child = idle.get()
         try:
-            outcome = pool.submit(attempt, task, split, job).result()
-        except BrokenExecutor:
-            add_pool()
+            return child.call(partial(result_or_failure, function), split, job)
+        except ProcessDied:
             return Failure("Its process died. If memory ran out, use fewer --jobs.", transient=True)
-        idle.put(pool)
-        return outcome
+        finally:
+            idle.put(child)
 
-    def execute(task: JobFunction, jobs: Sequence[Job]) -> Iterator[tuple[int, Any]]:
-        places = {waiters.submit(run_one, task, job): place for place, job in enumerate(jobs)}
-        for future in as_completed(places):
-            yield places.pop(future), future.result()
+    def execute(function: JobFunction, jobs: Sequence[Job]) -> Iterator[tuple[int, Any]]:
+        indexes = {waiting_threads.submit(run_job, function, job): index for index, job in enumerate(jobs)}
+        for future in as_completed(indexes):
+            yield indexes.pop(future), future.result()
 
-    for _ in range(processes):
-        add_pool()
-    waiters = ThreadPoolExecutor(processes)
-    try:
-        yield execute
-    finally:
-        waiters.shutdown(wait=False, cancel_futures=True)
-        for pool in pools:
-            pool.shutdown(kill_workers=True)
-
-
-def end_with(parent: int) -> None:
-    """Readies a process to be killed, and ends it if `parent` is: a killed command must not leave it training."""
-    import psutil
-    from tqdm import tqdm
-
-    tqdm.set_lock(RLock())  # its own lock is a semaphore, which a kill would leave behind
-
-    def watch() -> None:
-        # A killed process stays in the list of processes until whoever started it has waited for it.
-        with suppress(psutil.NoSuchProcess):
-            process = psutil.Process(parent)
-            while process.status() != psutil.STATUS_ZOMBIE:
-                sleep(_WATCH_SECONDS)
-        os._exit(1)
-
-    Thread(target=watch, daemon=True).start()
+    with ExitStack() as children:
+        for _ in range(count):
+            idle.put(children.enter_context(ChildProcess(environment=environment)))
+        waiting_threads = ThreadPoolExecutor(count)
+        try:
+            yield execute
+        finally:
+            waiting_threads.shutdown(wait=False, cancel_futures=True)

@@ -12,8 +12,8 @@ from recsys_plugins.pipeline.filters import Eligible
 from recsys_plugins.pipeline.recommending import Pipeline
 from recsys_plugins.pipeline.scorers.vectors import ItemVectors, VectorScorer
 from recsys_plugins.pipeline.snapshot import DataSnapshot
+from recsys_plugins.processes import in_child_process
 from recsys_plugins.retrieval.calibration import ROUNDING, sample
-from recsys_plugins.retrieval.isolation import in_own_process
 from recsys_plugins.retrieval.settings import INDEX_FOLDER
 from recsys_plugins.storage import atomic_file
 from recsys_plugins.store.experiment import Run
@@ -47,7 +47,7 @@ def export_and_check(run: Run) -> IndexReport | None:
         return None
     items = ItemVectors(member.scorer.items.vectors, "flat")
     served = replace(member, scorer=VectorScorer(items, None, stored.vectors(users)), measure=None)
-    found, latency, index = in_own_process(_serve, Pipeline(run.model, snapshot, [served], None, k), users, k)
+    found, latency, index = in_child_process(_serve, Pipeline(run.model, snapshot, [served], None, k), users, k)
 
     identical = 0
     for user, listed in zip(users, found.items, strict=True):

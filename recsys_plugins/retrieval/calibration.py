@@ -10,7 +10,7 @@ from recsys_plugins.core.ranking import Found, ItemSets
 from recsys_plugins.pipeline.filters import Eligible
 from recsys_plugins.pipeline.index import INDEXES, ApproximateIndex, IndexKind, ItemIndex
 from recsys_plugins.pipeline.scorers.vectors import ItemVectors
-from recsys_plugins.retrieval.isolation import in_own_process
+from recsys_plugins.processes import in_child_process
 from recsys_plugins.retrieval.settings import FLAT_UP_TO, TARGET_RECALL, IndexChoice
 from recsys_plugins.settings import DEFAULT_K, DEFAULT_SEED
 
@@ -70,7 +70,7 @@ def indexed(vectors: np.ndarray, probes: Callable[[], list[Probe]], choice: Inde
     """The vectors with their index, and its recall on the probes. This process does not import FAISS."""
     if choice == "flat" or (choice == "auto" and len(vectors) - 1 <= FLAT_UP_TO):
         return ItemVectors(vectors, "flat"), 1.0
-    kind, serialised, recall = in_own_process(build_index, vectors, probes(), choice)
+    kind, serialised, recall = in_child_process(build_index, vectors, probes(), choice)
     return ItemVectors(vectors, kind, serialised), recall
 
 

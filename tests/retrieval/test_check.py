@@ -5,9 +5,9 @@ import pytest
 from recsys_plugins import run
 from recsys_plugins.core.ids import Ids
 from recsys_plugins.errors import UserError
+from recsys_plugins.indexing import check
 from recsys_plugins.indexing.check import export_and_check
 from recsys_plugins.pipeline.scorers.vectors import ItemVectors
-from recsys_plugins.retrieval import check
 from recsys_plugins.workflows.training import reopen
 from tests.helpers import clustered_events, python, recsys
 
@@ -54,7 +54,7 @@ def test_no_process_has_both_faiss_and_torch(shop):
 import sys
 from recsys_plugins import Experiment, Recommender, export
 from recsys_plugins.indexing.check import export_and_check
-from recsys_plugins.retrieval.isolation import in_own_process
+from recsys_plugins.processes import in_child_process
 
 run = Experiment(sys.argv[1]).run("BPR")
 export(run, "bundle", refit=False, index="ivf")
@@ -65,7 +65,7 @@ def imports_torch():
     import recsys_plugins.retrieval.calibration, recsys_plugins.indexing.check
     return "torch" in sys.modules
 
-assert not in_own_process(imports_torch)
+assert not in_child_process(imports_torch)
 """
     outcome = python("-c", script, shop.path)
     assert outcome.code == 0, outcome.stderr

@@ -111,11 +111,13 @@ def test_a_tuned_run_stays_beside_a_later_plain_one_and_in_its_hybrid():
 
 
 def test_a_trial_whose_worker_died_is_tried_again(monkeypatch):
-    unbroken, attempt = tune(TOY, 4, EVENTS, out="unbroken"), executors.attempt
+    unbroken, run_job = tune(TOY, 4, EVENTS, out="unbroken"), executors.result_or_failure
     best = unbroken.run.record.settings
     with monkeypatch.context() as patch:
         dead = Failure("Its process died.", transient=True)
-        patch.setattr(executors, "attempt", lambda *asked: dead if asked[2].settings == best else attempt(*asked))
+        patch.setattr(
+            executors, "result_or_failure", lambda *asked: dead if asked[2].settings == best else run_job(*asked)
+        )
         broken = tune(TOY, 4, EVENTS)
     assert broken.best.values != unbroken.best.values and "cut off" in broken.run.record.notes[-1]
     resumed = tune(TOY, 4, EVENTS)

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from recsys_plugins.errors import UserError
+from recsys_plugins.processes import ChildProcess
 
 T = TypeVar("T")
 
@@ -30,15 +31,12 @@ def predict(trees: str, features: np.ndarray) -> np.ndarray:
 
 
 def _call(function: Callable[..., T], *arguments: Any) -> T:
-    return _helper().submit(function, *arguments).result() if OWN_PROCESS else function(*arguments)
+    return _helper().call(function, *arguments) if OWN_PROCESS else function(*arguments)
 
 
 @cache
-def _helper() -> Any:
-    # Unlike multiprocessing, loky does not import the user's main script again, which may import torch.
-    from joblib.externals.loky import ProcessPoolExecutor
-
-    return ProcessPoolExecutor(1)
+def _helper() -> ChildProcess:
+    return ChildProcess()
 
 
 def _grow(parameters: dict[str, Any], data: dict[str, Any]) -> tuple[str, list[float]]:
