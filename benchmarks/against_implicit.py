@@ -23,7 +23,7 @@ from recsys_plugins.data.split import Split
 from recsys_plugins.evaluation.metrics import mean_metrics
 from recsys_plugins.models.als import ALS, ALSSettings
 from recsys_plugins.models.cosine_cf import CosineCF, CosineCFSettings
-from recsys_plugins.models.fitting import Recipe
+from recsys_plugins.models.fitting import ModelConfig
 from recsys_plugins.settings import DEFAULT_K, DEFAULT_SEED
 from recsys_plugins.workflows.jobs import split_dataset
 
@@ -54,16 +54,16 @@ def implicit_cosine(seen: sparse.csr_matrix) -> Lists:
 
 
 PAIRS = {
-    "ALS": (implicit_als, Recipe(ALS, ALS_SETTINGS, DEFAULT_SEED)),
-    "CosineCF": (implicit_cosine, Recipe(CosineCF, COSINE_SETTINGS, DEFAULT_SEED)),
+    "ALS": (implicit_als, ModelConfig(ALS, ALS_SETTINGS, DEFAULT_SEED)),
+    "CosineCF": (implicit_cosine, ModelConfig(CosineCF, COSINE_SETTINGS, DEFAULT_SEED)),
 }
 
 
-def compare(split: Split, peer: Callable[[sparse.csr_matrix], Lists], recipe: Recipe, repeats: int) -> None:
+def compare(split: Split, peer: Callable[[sparse.csr_matrix], Lists], model_config: ModelConfig, repeats: int) -> None:
     stage = split.stage("valid")
     sides = {
         "implicit": lambda: peer(stage.seen),
-        "ours": lambda: recipe.fit(split, ("train",))[0].lists(stage, stage.users, DEFAULT_K),
+        "ours": lambda: model_config.fit(split, ("train",))[0].lists(stage, stage.users, DEFAULT_K),
     }
     seconds, accuracy = {side: [] for side in sides}, {}
     for side in list(sides) * repeats:
@@ -73,7 +73,7 @@ def compare(split: Split, peer: Callable[[sparse.csr_matrix], Lists], recipe: Re
         accuracy[side] = mean_metrics(lists, stage, [DEFAULT_K])["ndcg@10"]
     for side, own in seconds.items():
         times = f"{own[0]:.2f} | {median(own):.2f} | {median(own) / median(seconds['implicit']):.2f}"
-        print(f"| {recipe.model_class.__name__}, {side} | {times} | {accuracy[side]:.4f} |")
+        print(f"| {model_config.model_class.__name__}, {side} | {times} | {accuracy[side]:.4f} |")
 
 
 def main() -> None:

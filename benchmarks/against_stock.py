@@ -61,7 +61,7 @@ def row(work: str, stock: float, ours: float, stock_ndcg: float | None = None, o
 
 def evaluation_seconds(run: Process) -> float:
     from recsys_plugins.evaluation.metrics import mean_metrics
-    from recsys_plugins.workflows.training import reopen
+    from recsys_plugins.workflows.saved_models import reopen
 
     experiment = Experiment(run.output["experiment"])
     scorer, stage = reopen(experiment.run("BPR")), experiment.split.stage("test")

@@ -21,7 +21,7 @@ from scipy import sparse
 from recsys_plugins.bridge.weights import capture
 from recsys_plugins.models.bayesian_pmf.model import BayesianPMF
 from recsys_plugins.models.bayesian_pmf.settings import BayesianSettings
-from recsys_plugins.models.fitting import Recipe
+from recsys_plugins.models.fitting import ModelConfig
 from recsys_plugins.settings import DEFAULT_SEED
 from recsys_plugins.workflows.jobs import split_dataset
 from recsys_plugins.workflows.rating_checks import RatingChecks
@@ -54,7 +54,7 @@ def u1(folder):
 def fit(split, **settings):
     """The checks on the fitted model, and the fit's seconds."""
     started = perf_counter()
-    scorer, _ = Recipe(BayesianPMF, BayesianSettings(**settings), DEFAULT_SEED).fit(split, PARTS)
+    scorer, _ = ModelConfig(BayesianPMF, BayesianSettings(**settings), DEFAULT_SEED).fit(split, PARTS)
     seconds = perf_counter() - started
     for note in scorer.model.notes:
         print(f"{split.info.dataset}, {settings}: {note}", file=sys.stderr)

@@ -13,12 +13,12 @@ from typing import get_args
 from processes import recsys
 
 from recsys_plugins.cli.formats import markdown
-from recsys_plugins.hybrid.choice import Choice, saved_members
 from recsys_plugins.hybrid.running import gain_on_test, run_hybrid
 from recsys_plugins.hybrid.tuning import Method
 from recsys_plugins.report.tables import Table, difference_text, metric_label
 from recsys_plugins.retrieval.bundle import Bundle
 from recsys_plugins.store.experiment import Experiment, Run
+from recsys_plugins.store.hybrid_settings import HybridSettings, saved_members
 from recsys_plugins.store.records import HYBRID
 
 REQUESTS = 200
@@ -38,7 +38,7 @@ def main() -> None:
         configs = {method: Path(folder, f"{method}.yaml") for method in arguments.methods}
         tuning = ["tune-hybrid", *arguments.models, "--experiment", arguments.experiment]
         tuned = {method: recsys(*tuning, "--method", method, "--config", file) for method, file in configs.items()}
-        choices = {method: Choice.load(file) for method, file in configs.items()}
+        choices = {method: HybridSettings.load(file) for method, file in configs.items()}
 
         experiment, first = Experiment(arguments.experiment), arguments.methods[0]
         lead, best = experiment.split.protocol.lead_metric, experiment.run(tuned[first].output["best"]["best_member"])

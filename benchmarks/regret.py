@@ -21,7 +21,7 @@ from recsys_plugins.data.split import PARTS
 from recsys_plugins.models.bayesian_pmf.exploration import explore
 from recsys_plugins.models.bayesian_pmf.model import BayesianPMF
 from recsys_plugins.models.bayesian_pmf.settings import BayesianSettings
-from recsys_plugins.models.fitting import Recipe
+from recsys_plugins.models.fitting import ModelConfig
 from recsys_plugins.settings import DEFAULT_SEED
 from recsys_plugins.workflows.jobs import split_dataset
 
@@ -81,7 +81,7 @@ def main():
     arguments = parser.parse_args()
 
     split = split_dataset(arguments.dataset, "cold-users", {"protocol.test_fraction": 0.3})
-    scorer, _ = Recipe(BayesianPMF, SETTINGS, DEFAULT_SEED).fit(split, ("train",))
+    scorer, _ = ModelConfig(BayesianPMF, SETTINGS, DEFAULT_SEED).fit(split, ("train",))
     histories = Histories.of_users(split.rows(*PARTS).dropna(subset="rating"), split.user_ids.size)
 
     def run(policy, part):

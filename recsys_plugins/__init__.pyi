@@ -13,10 +13,11 @@ from .models.fold_in import FoldIn as FoldIn
 from .models.registration import register as register
 from .retrieval.bundle import Bundle as Bundle
 from .retrieval.export import export as export
-from .retrieval.recommender import Recommender as Recommender
 from .store.experiment import Experiment as Experiment
 from .workflows.comparing import compare as compare
 from .workflows.importing import import_lists as import_lists
+from .workflows.recommender import Recommender as Recommender
+from .workflows.recommender import fit as fit
 from .workflows.running import run as run
 from .workflows.studying import study as study
 from .workflows.sweeping import sweep as sweep

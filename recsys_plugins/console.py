@@ -5,8 +5,9 @@ Every message goes through the logger `recsys_plugins`. A program silences the m
 """
 
 import logging
+import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import TypeVar
 
 from rich.console import Console
@@ -43,6 +44,13 @@ def silenced() -> Iterator[None]:
         yield
     finally:
         logger.setLevel(level)
+
+
+@contextmanager
+def prints_to_stderr() -> Iterator[None]:
+    """Send whatever is printed to standard error. Some of RecBole's models print, which would spoil `--json`."""
+    with redirect_stdout(sys.stderr):
+        yield
 
 
 def shows_progress() -> bool:

@@ -9,11 +9,11 @@ import pandas as pd
 
 from recsys_plugins.automatic.budget import PROMISED
 from recsys_plugins.evaluation.statistics import Difference
-from recsys_plugins.hybrid.choice import saved_members
 from recsys_plugins.report.commands import command
 from recsys_plugins.report.tables import difference_text, metric_label
 from recsys_plugins.retrieval.manifest import Manifest
 from recsys_plugins.store.experiment import Run
+from recsys_plugins.store.hybrid_settings import saved_members
 from recsys_plugins.workflows.comparing import Comparison
 from recsys_plugins.workflows.running import Results
 

@@ -15,12 +15,12 @@ from recsys_plugins.console import logger
 from recsys_plugins.data.loading import DEFAULT_DATASET, Source, load_data
 from recsys_plugins.errors import UserError
 from recsys_plugins.execution.tasks import Failure
-from recsys_plugins.hybrid.choice import saved_members
 from recsys_plugins.models.candidates import BASELINE, suitable_models
 from recsys_plugins.report.commands import command
 from recsys_plugins.retrieval.manifest import Manifest, require_room
 from recsys_plugins.settings import DEFAULT_SEED
 from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment, Run
+from recsys_plugins.store.hybrid_settings import saved_members
 from recsys_plugins.store.unfinished import clear_unfinished, mark_unfinished
 from recsys_plugins.workflows.comparing import compare
 from recsys_plugins.workflows.jobs import prepare_experiment, scopes

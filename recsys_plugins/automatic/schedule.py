@@ -10,11 +10,11 @@ from recsys_plugins.automatic.worker import DIED, Worker
 from recsys_plugins.console import logger
 from recsys_plugins.errors import UserError
 from recsys_plugins.execution.tasks import Failure
-from recsys_plugins.hybrid.choice import Choice
 from recsys_plugins.hybrid.tuning import Method, saved_tunings, strongest_first
 from recsys_plugins.models.candidates import BASELINE, CANDIDATES
 from recsys_plugins.storage import fingerprint
 from recsys_plugins.store.experiment import Experiment, Run
+from recsys_plugins.store.hybrid_settings import HybridSettings
 from recsys_plugins.store.records import HYBRID
 
 _TESTING_MIX = "testing the mix"
@@ -200,7 +200,7 @@ class Schedule:
             testing = partial(self._call, function=steps.run_mix, arguments=(choice,))
             self._step(_TESTING_MIX, self._spare(members), testing, fingerprint(choice.model_dump(mode="json")))
 
-    def _best_mix(self) -> Choice | None:
+    def _best_mix(self) -> HybridSettings | None:
         """By its cross-fitted figure, of the tuned mixes of these models that gain."""
         identities, lead = {run.identity for run in self.models()}, self.experiment.split.protocol.lead_metric
         tunings = [t for t in saved_tunings(self.experiment) if t.mix_gains and identities >= {*t.choice.runs.values()}]

@@ -12,13 +12,13 @@ from recsys_plugins.execution.executors import Workers
 from recsys_plugins.execution.job import Job
 from recsys_plugins.execution.tasks import JobFunction
 from recsys_plugins.execution.tracking import Tracker
-from recsys_plugins.hybrid.choice import Choice
 from recsys_plugins.hybrid.running import run_hybrid
 from recsys_plugins.hybrid.tuning import Method, tune
 from recsys_plugins.models.settings import SearchSpace
 from recsys_plugins.retrieval.export import export
 from recsys_plugins.retrieval.manifest import Manifest
 from recsys_plugins.store.experiment import Experiment
+from recsys_plugins.store.hybrid_settings import HybridSettings
 from recsys_plugins.workflows.jobs import plan_jobs
 from recsys_plugins.workflows.seeds import MultiSeedRun, train_all
 from recsys_plugins.workflows.spaces import declared_space, pinned_keys
@@ -45,7 +45,7 @@ def time_an_epoch(path: Path, job: Job) -> tuple[float, int]:
     from recsys_plugins.workflows.training import train_and_validate  # imports torch
 
     split, started = _opened(path).split, monotonic()
-    trained = train_and_validate(split, job.with_settings({"epochs": 1})).scorer
+    trained = train_and_validate(split, job.with_settings({"epochs": 1})).trained
     return monotonic() - started, trained.model.planned_epochs(trained.model.Settings(**job.settings))
 
 
@@ -77,7 +77,7 @@ def tune_mix(path: Path, members: Sequence[str], method: Method) -> None:
     tune(_opened(path), members, method)
 
 
-def run_mix(path: Path, choice: Choice) -> None:
+def run_mix(path: Path, choice: HybridSettings) -> None:
     run_hybrid(_opened(path), choice)
 
 

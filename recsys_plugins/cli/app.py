@@ -41,7 +41,8 @@ class OptionGroup:
 
 def _expand_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Wrap a command so that typer sees each option of its groups as a separate parameter."""
-    groups, parameters = {}, []
+    groups: dict[str, OptionGroup] = {}
+    parameters: list[Parameter] = []
     for name, parameter in signature(command).parameters.items():
         if isinstance(group := getattr(parameter.annotation, "__metadata__", [None])[0], OptionGroup):
             groups[name] = group

@@ -7,17 +7,17 @@ from typing import Any
 from recsys_plugins.data.split import STAGES
 from recsys_plugins.evaluation.metrics import mean_metrics, per_user
 from recsys_plugins.evaluation.statistics import Difference, paired_difference
-from recsys_plugins.hybrid.choice import Choice
 from recsys_plugins.hybrid.stages import mix_saved
 from recsys_plugins.hybrid.tuning import cross_fitted_metrics, require_mixable, strongest_first
 from recsys_plugins.pipeline.mixers.shares import Shares
 from recsys_plugins.settings import validate
 from recsys_plugins.store.experiment import Experiment, Run
+from recsys_plugins.store.hybrid_settings import HybridSettings
 from recsys_plugins.store.records import HYBRID, RunOutput, RunRecord, library_versions
 from recsys_plugins.workflows.running import Results
 
 
-def run_hybrid(experiment: Experiment, choice: Choice, name: str = HYBRID) -> Results:
+def run_hybrid(experiment: Experiment, choice: HybridSettings, name: str = HYBRID) -> Results:
     """The members' runs, and after them the hybrid's, whose settings are `choice`."""
     started = perf_counter()
     split, members = experiment.split, choice.current_members(experiment)
@@ -53,7 +53,9 @@ def run_fixed_shares(experiment: Experiment, shares: Mapping[str, Any]) -> Resul
     require_mixable(members)
     by_name = {run.model: share for run, share in zip(members, shares.values(), strict=True)}
     mixer = validate(Shares, {"shares": by_name}, "hybrid")
-    choice = Choice(experiment=experiment.path.name, runs={run.model: run.identity for run in members}, mixer=mixer)
+    choice = HybridSettings(
+        experiment=experiment.path.name, runs={run.model: run.identity for run in members}, mixer=mixer
+    )
     name = f"{HYBRID}({':'.join(map(str, mixer.shares.values()))})"
     if (namesake := experiment.current().get(name)) and list(namesake.record.settings["runs"]) != mixer.members:
         name = f"{HYBRID}({','.join(f'{model}={share}' for model, share in mixer.shares.items())})"

@@ -1,4 +1,4 @@
-"""Saved lists, with all that a pipeline would have known when they were made."""
+"""Mix the saved lists of validation or test, knowing only what a pipeline would have known at that stage."""
 
 from dataclasses import replace
 
@@ -16,7 +16,7 @@ from recsys_plugins.store.experiment import Run
 
 
 def stage_context(members: list[Run], stage: StageName) -> Context:
-    """With a row for each user number. It holds no row of that stage or a later one."""
+    """Return what a mixer may know at a stage, for each user number. No event of that stage or a later one is in it."""
     split = members[0].split
     snapshot = replace(DataSnapshot.of(split), histories=split.stage(stage).history)
     everyone = Query(np.arange(split.user_ids.size), snapshot.histories, snapshot.codes)
@@ -24,7 +24,7 @@ def stage_context(members: list[Run], stage: StageName) -> Context:
 
 
 def mix_saved(mixer: Mixer, members: list[Run], stage: StageName) -> MixedLists:
-    """The members' saved lists mixed. As when served, "popularity" is named where a member could offer no more."""
+    """Mix the members' saved lists. As in serving, a slot from a member's fallback is labelled "popularity"."""
     context = stage_context(members, stage)
     mixed = mixer.mix({run.model: run.lists(stage) for run in members}, members[0].split.protocol.list_depth, context)
     # The filler FALLBACK is -1, so it points at the last name.
@@ -33,8 +33,8 @@ def mix_saved(mixer: Mixer, members: list[Run], stage: StageName) -> MixedLists:
 
 
 def _sources(run: Run, stage: StageName, everyone: Query) -> np.ndarray:
-    """What each user's saved list rests on. Of imported lists, nothing else is known."""
+    """Return the `Source` of each user's saved list. Nothing is known about how imported lists were made."""
     if run.kind == "imported":
         return np.full(len(everyone), Source.MODEL.value)
     trained = run.split.histories(*(run.record.trained_on if stage == "test" else ["train"])).lengths > 0
-    return run.record.capabilities.sources(replace(everyone, users=everyone.users * trained))
+    return run.record.capabilities.user_sources(everyone, trained)

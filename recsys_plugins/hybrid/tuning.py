@@ -11,12 +11,12 @@ from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.evaluation.metrics import DECIMALS, per_user
 from recsys_plugins.evaluation.statistics import Difference, paired_difference
 from recsys_plugins.hybrid import boosting, candidates
-from recsys_plugins.hybrid.choice import Choice
 from recsys_plugins.hybrid.judging import FOLDS, Judge
 from recsys_plugins.pipeline.mixers import Mixer
 from recsys_plugins.settings import Settings
 from recsys_plugins.store.documents import read_document, write_document
 from recsys_plugins.store.experiment import Experiment, Run, dated_name
+from recsys_plugins.store.hybrid_settings import HybridSettings
 from recsys_plugins.workflows.jobs import MAX_JOBS
 
 DEFAULT_TRIALS = 120
@@ -46,7 +46,7 @@ class Trial(Settings):
 class Tuning(Settings):
     """All figures are from validation. Differences are in the lead metric, from `best_member`."""
 
-    choice: Choice  # the best mix if it gains, or else the best member alone
+    choice: HybridSettings  # the best mix if it gains, or else the best member alone
     tried: list[Trial]  # best first
     cross_fitted: dict[str, float]  # each user under the mixer that the users of the other folds chose
     best_member: str
@@ -124,7 +124,7 @@ def tune(
     baseline = per_user(best.lists("valid"), experiment.split.stage("valid"), [protocol.lead_k])[lead]
     runs = {run.model: run.identity for run in members}
     tuning = Tuning(
-        choice=Choice(experiment=experiment.path.name, runs=runs, mixer=tried[0]),
+        choice=HybridSettings(experiment=experiment.path.name, runs=runs, mixer=tried[0]),
         tried=[Trial(mixer=mixer, valid=judge.metrics(mixer)) for mixer in tried],
         cross_fitted={name: round(float(values.mean()), DECIMALS) for name, values in cross_fitted.items()},
         best_member=best.model,
@@ -135,7 +135,9 @@ def tune(
     )
     if not (tuning.mix_gains or keep_mix):
         alone = next(propose(None))  # every method proposes the strongest member first
-        tuning = tuning.model_copy(update={"choice": Choice(experiment=experiment.path.name, runs=runs, mixer=alone)})
+        tuning = tuning.model_copy(
+            update={"choice": HybridSettings(experiment=experiment.path.name, runs=runs, mixer=alone)}
+        )
     path = experiment.path / "hybrids" / f"{dated_name(method)}.json"
     write_document(path, tuning.model_dump(mode="json"))
     return tuning
@@ -144,7 +146,7 @@ def tune(
 tune_hybrid = tune  # The package exports it under this name, because `tune` there tunes one model.
 
 
-def cross_fitted_metrics(experiment: Experiment, choice: Choice) -> dict[str, float]:
+def cross_fitted_metrics(experiment: Experiment, choice: HybridSettings) -> dict[str, float]:
     """Of the newest tuning in which this mix came first, also if it is now given by hand. Empty if there is none."""
     found = (
         own for own in saved_tunings(experiment) if (own.choice.runs, own.tried[0].mixer) == (choice.runs, choice.mixer)

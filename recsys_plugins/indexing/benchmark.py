@@ -13,8 +13,8 @@ from recsys_plugins.indexing.timing import Latency, time_each
 from recsys_plugins.pipeline.index import INDEXES, ApproximateIndex, ItemIndex
 from recsys_plugins.pipeline.scorers.vectors import VectorScorer
 from recsys_plugins.retrieval.calibration import PROBES, Probe, RecallTest
-from recsys_plugins.retrieval.recommender import Recommender
 from recsys_plugins.store.experiment import Experiment, Run
+from recsys_plugins.workflows.recommender import Recommender
 
 _CURVE = (1 / 4, 1 / 2, 2)
 

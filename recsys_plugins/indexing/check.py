@@ -30,9 +30,8 @@ class IndexReport(Latency):
 
 def export_and_check(run: Run) -> IndexReport | None:
     """Known users through the pipeline, as a bundle serves them. None if the model has no vectors for test users."""
-    from recsys_plugins.models.exporting import as_member  # these import torch
-    from recsys_plugins.retrieval.portable import StoredUsers
-    from recsys_plugins.workflows.training import reopen
+    from recsys_plugins.retrieval.portable import StoredUsers  # these import torch
+    from recsys_plugins.workflows.saved_models import reopen
 
     try:
         trained, split = reopen(run), run.experiment.split
@@ -40,13 +39,13 @@ def export_and_check(run: Run) -> IndexReport | None:
         logger.info(f"No FAISS index for {run.model}: {mistake}")
         return None
     snapshot, k = DataSnapshot.of(split), split.protocol.lead_k
-    member = as_member(run.model, trained, snapshot)
+    member = replace(trained.member(snapshot.histories), scorer=trained.exported or trained)
     stored = StoredUsers(member, snapshot)
     users = sample(np.intersect1d(stored.served, split.stage("test").users))
     if not isinstance(member.scorer, VectorScorer) or not len(users):
         return None
     items = ItemVectors(member.scorer.items.vectors, "flat")
-    served = replace(member, scorer=VectorScorer(items, None, stored.vectors(users)), measure=None)
+    served = replace(member, scorer=VectorScorer(items, None, stored.vectors(users)), item_similarity=None)
     found, latency, index = in_child_process(_serve, Pipeline(run.model, snapshot, [served], None, k), users, k)
 
     identical = 0

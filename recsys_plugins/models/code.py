@@ -2,7 +2,7 @@
 
 import ast
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -15,7 +15,8 @@ import psutil
 from recsys_plugins.storage import fingerprint
 
 _PACKAGE = Path(__file__).parents[1]
-_TRAINING_PACKAGES = ("core", "bridge", "models")
+# The packages whose code decides a run's lists and figures on a given split.
+_TRAINING_PACKAGES = ("core", "data", "evaluation", "pipeline", "bridge", "models")
 
 
 @dataclass(frozen=True)
@@ -39,13 +40,13 @@ class Code:
 
     @classmethod
     def of(cls, module: str, path: Path) -> Self:
-        """Follows import statements, also inside functions, into all but installed libraries."""
-        own_package = module.partition(".")[0]
+        """Collect a module's file and all that it imports, also inside functions, except installed libraries."""
+        plugin_package = module.partition(".")[0]
         found = {path: SourceFile(module, path, path.read_bytes())}
         unread = [found[path]]
         while unread:
             for imported in _imported_names(unread.pop()):
-                for name, file in _local_files(imported, own_package):
+                for name, file in _local_files(imported, plugin_package):
                     if file not in found:
                         found[file] = SourceFile(name, file, file.read_bytes())
                         unread.append(found[file])
@@ -56,7 +57,7 @@ class Code:
         return {file.name: _digest(file.content) for file in self.files}
 
     def is_newer_than_process(self) -> bool:
-        """If so, what this process imported may be an earlier state of the files."""
+        """Return whether a file was edited after this process started, and may so differ from what was imported."""
         started = psutil.Process().create_time()
         return any(file.path.stat().st_mtime > started for file in self.files if file.path.is_file())
 
@@ -64,9 +65,16 @@ class Code:
         return all(file.path.is_file() and file.path.read_bytes() == file.content for file in self.files)
 
 
+def changed_files(digests: Mapping[str, str] | None, code: Code | None) -> str:
+    """Return the names of the files of `code` that no longer have these digests, or an empty text."""
+    if digests is None or code is None:
+        return ""
+    return ", ".join(sorted({name for name, _ in digests.items() ^ code.digests.items()}))
+
+
 @cache
 def training_code_digest() -> str:
-    """Of the code in this package that trains and scores models."""
+    """Return a digest of the code in this package that trains, scores and grades models."""
     files = sorted(file for package in _TRAINING_PACKAGES for file in (_PACKAGE / package).rglob("*.py"))
     return fingerprint([_digest(file.read_bytes()) for file in files])
 
@@ -77,10 +85,10 @@ def _digest(content: bytes) -> str:
 
 
 def _imported_names(file: SourceFile) -> Iterator[str]:
-    """`from a import b` gives `a.b`, since `b` may be a module."""
+    """Yield the dotted names that a file imports. `from a import b` gives `a.b`, since `b` may be a module."""
     package = file.module if file.path.name == "__init__.py" else file.module.rpartition(".")[0]
     yield package
-    # A module with such a mistake cannot have been imported, so the model does not use it.
+    # A module with a syntax error cannot have been imported, so the model does not use it.
     with suppress(SyntaxError):
         for node in ast.walk(ast.parse(file.content)):
             if isinstance(node, ast.Import):
@@ -91,15 +99,15 @@ def _imported_names(file: SourceFile) -> Iterator[str]:
                     yield from (f"{parent}.{alias.name}" for alias in node.names)
 
 
-def _local_files(imported: str, own_package: str) -> Iterator[tuple[str, Path]]:
-    """The module and file of each part of a dotted name. Nothing is imported to find them."""
+def _local_files(imported: str, plugin_package: str) -> Iterator[tuple[str, Path]]:
+    """Yield the module and the file of each part of a dotted name, without importing anything."""
     module, *parts = imported.split(".")
     spec = find_spec(module) if module not in ("", "__main__", _PACKAGE.name) else None
     if spec is None:
         return
     folders = [Path(folder).resolve() for folder in spec.submodule_search_locations or ()]
     files = [Path(spec.origin).resolve()] if spec.origin and spec.origin.endswith(".py") else []
-    if module != own_package and any(map(_is_installed, files + folders)):
+    if module != plugin_package and any(map(_is_installed, files + folders)):
         return
     yield from ((module, file) for file in files if file.is_file())
     for part in parts:

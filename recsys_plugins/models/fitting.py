@@ -14,26 +14,39 @@ from recsys_plugins.bridge.special_trainers import SPECIAL_TRAINERS
 from recsys_plugins.bridge.stock_classes import stock_name
 from recsys_plugins.bridge.trainer import Trainer
 from recsys_plugins.bridge.weights import Solved, Weights, restore
-from recsys_plugins.data.split import Split
+from recsys_plugins.console import prints_to_stderr
+from recsys_plugins.data.split import PARTS, Split
 from recsys_plugins.models.trained import TrainedModel
 from recsys_plugins.settings import Settings
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """All that decides a model, apart from its data."""
+class ModelConfig:
+    """A model's class, settings and seed: all that determines the model, apart from its data."""
 
     model_class: type[Any]
     settings: Settings
     seed: int
 
+    @prints_to_stderr()
     def fit(
         self,
         split: Split,
-        parts: tuple[str, ...],
+        parts: tuple[str, ...] = PARTS,
         validate: Callable[[TrainedModel], float] | None = None,
         epochs: int | None = None,
     ) -> tuple[TrainedModel, Trainer]:
+        """Train the model. Every training in this package goes through here.
+
+        Args:
+            split: The data.
+            parts: The parts of the split to train on, by default all.
+            validate: Gives the model's validation score after an epoch, for early stopping.
+            epochs: Stop after this many epochs, without changing the schedule of the learning rate.
+
+        Returns:
+            The model, and its trainer, which holds the learning curve and the best epoch.
+        """
         dataset = self._training_set(split, parts)
         with memory_guard(dataset.config, len(split.user_ids), len(split.item_ids)):
             model = self._build(dataset)
@@ -41,9 +54,12 @@ class Recipe:
             trainer.fit(dataset, (lambda: validate(TrainedModel(model, dataset))) if validate else None)
         return TrainedModel(model, dataset), trainer
 
+    @prints_to_stderr()
     def reopen(self, split: Split, parts: tuple[str, ...], weights: Weights) -> TrainedModel:
+        """Build the model for these parts of the split, and give it its saved weights."""
         dataset = self._training_set(split, parts)
         if issubclass(self.model_class, Solved):
+            # The constructor of such a model does the whole fit, so it is skipped.
             model = object.__new__(self.model_class)
             GeneralRecommender.__init__(model, dataset.config, dataset)
         else:

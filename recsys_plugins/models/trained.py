@@ -1,4 +1,4 @@
-"""Scores and lists from any model, under one set of rules."""
+"""A trained model of any kind, behind the interface that a pipeline uses."""
 
 from functools import cached_property
 from typing import Any
@@ -8,113 +8,123 @@ import torch
 from recbole.data.interaction import Interaction
 
 from recsys_plugins.bridge.dataset import TrainingSet
+from recsys_plugins.core.histories import Histories
 from recsys_plugins.core.lists import Lists
 from recsys_plugins.core.query import Query
-from recsys_plugins.core.ranking import rank, rows_at_once
+from recsys_plugins.core.ranking import ItemSets, rows_at_once
 from recsys_plugins.data.split import Stage
 from recsys_plugins.models.base import Scoring, as_array, export_is_current
 from recsys_plugins.models.capabilities import Capabilities
-from recsys_plugins.pipeline.scorers.base import Scorer
+from recsys_plugins.pipeline.filters import Eligible
+from recsys_plugins.pipeline.members import Member
+from recsys_plugins.pipeline.scorers.base import Columns, Contributions, Scorer
 from recsys_plugins.pipeline.scorers.baselines import Popularity
-from recsys_plugins.pipeline.sources import Source
 
 _PAIRS_AT_ONCE = 1024
-_SHARE_WORTH_ALL = 0.1  # of the items: with more candidates, scoring all at once is faster than scoring their pairs
+# If a larger share of the items is wanted, scoring all of them at once is faster than scoring the wanted pairs.
+_MIN_SHARE_TO_SCORE_ALL = 0.1
 
 
-class TrainedModel:
-    """A model with the weights that it has now. Make a new one after more training."""
+class TrainedModel(Scorer):
+    """A scorer that asks the model itself. It caches results, so make a new one after more training.
+
+    Attributes:
+        model: The RecBole model.
+        dataset: The rows that it was trained on.
+        capabilities: What it can do.
+    """
 
     def __init__(self, model: Any, dataset: TrainingSet) -> None:
         model.eval()
         self.model, self.dataset = model, dataset
         declared: Capabilities = getattr(model, "capabilities", Capabilities())
-        # Embeddings under a `score` of the plugin's own are no longer what ranks the items.
+        # If a plugin replaces `score`, its embeddings are no longer what ranks the items.
         dot_product = declared.embeddings and export_is_current(model)
-        self.capabilities = self._natural = declared.model_copy(update={"embeddings": dot_product})
-
-    def keep_to(self, evaluated: Capabilities) -> None:
-        """Score a saved model as it was evaluated, even if its class has since learnt to take a history."""
-        self.capabilities = self._natural.model_copy(update=evaluated.model_dump(include={"history", "embeddings"}))
+        self.capabilities = declared.model_copy(update={"embeddings": dot_product})
 
     @cached_property
     def exported(self) -> Scorer | None:
-        """The model's plain form, if it has one that gives these scores."""
-        faithful = isinstance(self.model, Scoring) and export_is_current(self.model)
-        return self.model.export() if faithful and self.capabilities == self._natural else None
+        """The model as a scorer that needs no torch, if it has such a form that gives the same scores."""
+        return self.model.export() if isinstance(self.model, Scoring) and export_is_current(self.model) else None
 
-    @cached_property
-    def fallback(self) -> Popularity:
-        """For whoever the model cannot serve. A model that is a kind of popularity serves them itself."""
-        own = None if self.capabilities.embeddings else self.exported
-        return own if isinstance(own, Popularity) else self.dataset.popular_items(self.dataset.fallback_half_life)
+    @property
+    def notes(self) -> list[str]:
+        """What the model says about its fit, such as that it has not converged."""
+        return getattr(self.model, "notes", [])
 
-    def as_model_sees(self, query: Query) -> Query:
-        """Users without training rows lose their number, since nothing was learnt for it."""
-        users = query.users if self.capabilities.anyone else self.dataset.trained_users[query.users]
-        narrowed = self._natural.history and not self.capabilities.history
-        return Query(users, self.dataset.histories.take(users) if narrowed else query.history, query.features)
+    def user_sources(self, histories: Histories) -> np.ndarray:
+        """Return the `Source` of each user's list, for `histories` that are indexed by user number."""
+        all_users = Query(np.arange(self.dataset.user_num), histories, self.dataset.users.codes)
+        return self.capabilities.user_sources(all_users, self.dataset.histories.lengths > 0)
 
-    def sources(self, query: Query) -> np.ndarray:
-        return self.capabilities.sources(self.as_model_sees(query))
-
-    def scores(self, query: Query, wanted: np.ndarray | None = None) -> np.ndarray:
-        """Users by item numbers. Whoever the model cannot serve gets popularity.
-
-        Outside the mask `wanted` (one row, or one for each user), a score may be anything.
-        """
-        wanted = np.broadcast_to(True if wanted is None else wanted, (len(query), self.dataset.item_num))
-        served = np.flatnonzero(self.sources(query) != Source.POPULARITY)
-        query = self.as_model_sees(query)
-        if len(served) == len(query):
-            return self._model_scores(query, wanted)
-        scores = self.fallback.scores(query)
-        if len(served):
-            scores[served] = self._model_scores(query.take(served), wanted[served])
-        return scores
+    def member(self, histories: Histories) -> Member:
+        """Return the model as a member of a pipeline that stores these `histories`. Evaluation asks it too."""
+        # Embeddings are multiplied where they are, so that validation after each epoch copies nothing from a GPU.
+        scorer, dataset = self if self.capabilities.embeddings else self.exported or self, self.dataset
+        # A model that is itself a kind of popularity needs no other as its fallback.
+        fallback = scorer if isinstance(scorer, Popularity) else dataset.popular_items(dataset.fallback_half_life)
+        return Member(dataset.config["model"], scorer, self.capabilities, self.user_sources(histories), fallback, None)
 
     def stage_query(self, stage: Stage, users: np.ndarray) -> Query:
+        """Return what the model is told about these users at validation or at test."""
         history = stage.history if self.capabilities.history else self.dataset.histories
         return Query.of_users(users, history, self.dataset.users.codes)
 
     def lists(self, stage: Stage, users: np.ndarray, depth: int) -> Lists:
-        """Lists by user number, filled for `users`."""
-        n_items = self.dataset.item_num
+        """Return a stage's lists, with a row for each user number. Only the rows of `users` are filled."""
+        n_items, member = self.dataset.item_num, self.member(stage.history)
         lists, step = Lists.empty(self.dataset.user_num, min(depth, n_items)), rows_at_once(n_items)
         for start in range(0, len(users), step):
             block = users[start : start + step]
+            seen = stage.seen[block]
             allowed = stage.pool if stage.candidates is None else stage.candidates[block].toarray() > 0
-            ranked = rank(self.scores(self.stage_query(stage, block), allowed), depth, stage.seen[block], allowed)
-            lists.items[block], lists.scores[block] = ranked.items, ranked.scores
+            eligible = Eligible(ItemSets(seen.indptr, seen.indices), allowed)
+            best = member.best(self.stage_query(stage, block), depth, eligible)[0].resized(lists.items.shape[1])
+            lists.items[block], lists.scores[block] = best.items, best.scores
         return lists
+
+    def best(self, query: Query, k: int, eligible: Eligible) -> Lists:
+        return eligible.best(self.scores(query, eligible.allowed), k)
+
+    @torch.no_grad()
+    def scores(self, query: Query, wanted: np.ndarray | None = None) -> np.ndarray:
+        """Return scores of shape (rows, item numbers). Those outside the mask `wanted` may have any value."""
+        shape = len(query), self.dataset.item_num
+        scores: Any
+        if self.capabilities.embeddings:
+            # This is what the model's `score` does, but the items are encoded only once.
+            scores = self.model.user_vectors(query) @ self.item_vectors.T
+        elif isinstance(self.model, Scoring):
+            scores = self.model.score(query)
+        else:
+            scores = self._stock_scores(query, np.broadcast_to(True if wanted is None else wanted, shape))
+        return as_array(scores).reshape(shape)
 
     @cached_property
     def item_vectors(self) -> torch.Tensor:
         with torch.no_grad():
             return self.model.item_vectors().detach()
 
-    @torch.no_grad()
-    def user_vectors(self, query: Query) -> torch.Tensor:
-        return self.model.user_vectors(self.as_model_sees(query)).detach()
+    def contributions(self, query: Query, items: np.ndarray) -> Contributions | None:
+        return self.model.contributions(query, items) if isinstance(self.model, Scoring) else None
 
-    @torch.no_grad()
-    def _model_scores(self, query: Query, wanted: np.ndarray) -> np.ndarray:
-        scores: Any
-        if self.capabilities.embeddings:  # as the model's `score` would, with the items encoded only once
-            scores = self.user_vectors(query) @ self.item_vectors.T
-        elif isinstance(self.model, Scoring):
-            scores = self.model.score(query)
-        else:
-            scores = self._stock_scores(query, wanted)
-        return as_array(scores).reshape(len(query), self.dataset.item_num)
+    def details(self, query: Query, items: np.ndarray) -> Columns:
+        return self.model.predict_ratings(query, np.zeros(len(items), int), items) if self.capabilities.ratings else {}
+
+    @property
+    def can_explore(self) -> bool:
+        return self.capabilities.uncertainty
+
+    def explore(self, query: Query, k: int, factor: float, hidden: np.ndarray) -> Columns:
+        return self.model.explore(query, k, factor, hidden)
 
     def _stock_scores(self, query: Query, wanted: np.ndarray) -> torch.Tensor:
-        if hasattr(self.model, "query_inputs"):  # a sequential model
+        if hasattr(self.model, "query_inputs"):  # Sequential models have this method.
             users = self.model.query_inputs(query)
         else:
             users = Interaction({self.dataset.uid_field: torch.tensor(query.users)})
         users = users.to(device := self.dataset.config["device"])
-        if getattr(self.model, "scores_all_items", False) and wanted.mean() > _SHARE_WORTH_ALL:
+        if getattr(self.model, "scores_all_items", False) and wanted.mean() > _MIN_SHARE_TO_SCORE_ALL:
             return self.model.all_item_scores(users[self.dataset.uid_field])
         try:
             return self.model.full_sort_predict(users)

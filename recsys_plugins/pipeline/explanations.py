@@ -25,7 +25,7 @@ class Explainer:
     def explain(self, query: Query, items: np.ndarray) -> list[Explanation]:
         """One explanation for each of `items`, for the query's one user."""
         member, source = self.member, self.member.sources(query)[0]
-        query = member.as_scorer_sees(query)
+        query = member.scorer_query(query)
         scorer = member.fallback if source == Source.POPULARITY else member.scorer
         if (reasons := scorer.reasons(query, items)) is not None:
             return reasons

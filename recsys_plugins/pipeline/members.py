@@ -26,9 +26,9 @@ class Member:
         name: The model's.
         inputs: Whom the scorer can serve, beside the users that it was trained on.
         user_sources: The `Source` of each stored user's list. Shape (user numbers,).
-        measure: Its similarity of items, or a function that works that out when it is first needed.
+        item_similarity: The model's similarity of items, or a function that computes it when it is first needed.
         n_items: If it cannot score the snapshot's items without interactions, the first of their numbers.
-        stand_ins: If it cannot read those in a history: by item number, the item that it reads instead, or 0 for none.
+        substitutes: Maps each unsold item to the similar sold item that replaces it in a history, or to 0.
     """
 
     name: str
@@ -36,19 +36,19 @@ class Member:
     inputs: AcceptedInputs
     user_sources: np.ndarray
     fallback: Popularity
-    measure: Similarity | Callable[[], Similarity | None] | None
+    item_similarity: Similarity | Callable[[], Similarity | None] | None
     n_items: int | None = None
-    stand_ins: np.ndarray | None = None
+    substitutes: np.ndarray | None = None
 
     @cached_property
     def similarity(self) -> Similarity | None:
-        return self.measure() if callable(self.measure) else self.measure
+        return self.item_similarity() if callable(self.item_similarity) else self.item_similarity
 
-    def as_scorer_sees(self, query: Query) -> Query:
+    def scorer_query(self, query: Query) -> Query:
         """Users without training rows lose their number, since nothing was learnt for it."""
         history = query.history
-        if self.stand_ins is not None and query.stored is None:
-            history = replace(history, items=self.stand_ins[history.items])
+        if self.substitutes is not None and query.stored is None:
+            history = replace(history, items=self.substitutes[history.items])
             kept = np.flatnonzero(history.items)
             history = history.regrouped(np.searchsorted(kept, history.offsets), kept)
         return Query(self._trained_users[query.users], history, query.features, query.stored)
@@ -59,11 +59,11 @@ class Member:
 
     def sources(self, query: Query) -> np.ndarray:
         """The `Source` of each row's list."""
-        return self._sources(self.as_scorer_sees(query))
+        return self._sources(self.scorer_query(query))
 
     def best(self, query: Query, k: int, eligible: Eligible) -> tuple[Lists, np.ndarray]:
         """Each row's list, which only stored lists leave short of min(k, eligible), and its `Source`."""
-        query = self.as_scorer_sees(query)
+        query = self.scorer_query(query)
         sources = self._sources(query)
         unserved, eligible = sources == _POPULARITY, eligible.within(self.n_items)
         if (count := np.count_nonzero(unserved)) in (0, len(query)):

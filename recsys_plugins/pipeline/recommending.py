@@ -251,9 +251,7 @@ class Pipeline:
     def _explored(self, query: Query, k: int, eligible: Eligible, factor: float, explain: bool) -> list[dict[str, Any]]:
         """Return the answer's items, as the model picks them with a bonus for uncertainty."""
         (member,), hidden = self._used_members, ~eligible.mask(0, self.snapshot.item_ids.size)
-        columns = member.scorer.explore(
-            member.as_scorer_sees(query), k, factor, np.flatnonzero(hidden[: member.n_items])
-        )
+        columns = member.scorer.explore(member.scorer_query(query), k, factor, np.flatnonzero(hidden[: member.n_items]))
         reasons = {"explanation": exploration_reasons(columns)} if explain else {}
         entries = self._entries(columns.pop("item"), columns.pop("score"))
         _add_columns(entries, {**columns, **reasons})
@@ -271,7 +269,7 @@ class Pipeline:
             if self.mixer or (filler == FALLBACK and len(places) < len(items)):
                 columns["model"] = [name] * len(places)
             elif filler != FALLBACK:
-                columns |= member.scorer.details(member.as_scorer_sees(query), items[places])
+                columns |= member.scorer.details(member.scorer_query(query), items[places])
             if explain:
                 columns["explanation"] = self.explain(query, items[places], name)
             _add_columns([entries[place] for place in places], columns)

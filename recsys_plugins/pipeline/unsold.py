@@ -25,8 +25,8 @@ def notes(members: list[Member], snapshot: DataSnapshot, query: Query, candidate
     for member in members:
         if unknown := [item for item in named if not member.knows(item)]:
             yield cannot_score(member.name, snapshot, unknown)
-        elif member.stand_ins is not None and member.inputs.history:
+        elif member.substitutes is not None and member.inputs.history:
             for item in snapshot.unsold_among(query.history.items):
-                own, other = (snapshot.labels[number][0] for number in (item, member.stand_ins[item]))
+                own, other = (snapshot.labels[number][0] for number in (item, member.substitutes[item]))
                 reading = f"reads it as the most similar item, {other}" if other else "leaves it out"
                 yield f"{own} has no interactions, so {member.name} {reading}."

@@ -47,8 +47,8 @@ def _path_of(run: Run) -> Path:
 
 def _lay_out(run: Run) -> MapLayout:
     require_extra("demo", "umap")
-    from recsys_plugins.models.exporting import unit_embeddings  # these import torch
-    from recsys_plugins.workflows.training import reopen
+    from recsys_plugins.models.item_similarity import unit_embeddings  # these import torch
+    from recsys_plugins.workflows.saved_models import reopen
 
     scorer = reopen(run)
     vectors, popularity = unit_embeddings(scorer), scorer.dataset.popularity

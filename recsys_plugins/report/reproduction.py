@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from recsys_plugins.errors import UserError
-from recsys_plugins.hybrid.choice import Choice
 from recsys_plugins.hybrid.tuning import DEFAULT_TRIALS, Tuning, tuning_files
 from recsys_plugins.indexing.measurements import IndexBenchmark
 from recsys_plugins.models.settings import SearchSpace
@@ -19,6 +18,7 @@ from recsys_plugins.report.view import ExperimentView
 from recsys_plugins.retrieval.settings import MIN_SIZE
 from recsys_plugins.settings import merge, nest, validate
 from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment, Run
+from recsys_plugins.store.hybrid_settings import HybridSettings
 from recsys_plugins.store.origin import set_options, value_text
 from recsys_plugins.store.records import HYBRID
 from recsys_plugins.store.trials import SavedSearch
@@ -174,8 +174,8 @@ def tuning_options(tuning: Tuning) -> list[object]:
     )
 
 
-def _choice(hybrid: Run) -> Choice:
-    return Choice(**hybrid.record.settings)
+def _choice(hybrid: Run) -> HybridSettings:
+    return HybridSettings(**hybrid.record.settings)
 
 
 def _tuning_behind(hybrid: Run, tunings: Mapping[str, Tuning]) -> str | None:

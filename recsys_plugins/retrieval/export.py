@@ -1,36 +1,37 @@
-"""From a saved run to a bundle."""
+"""Write a recommender as a bundle."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from recsys_plugins.console import logger
+from recsys_plugins.core.agreement import lists_agree
+from recsys_plugins.core.lists import Lists
 from recsys_plugins.data.loading import Source
-from recsys_plugins.data.split import Split
 from recsys_plugins.errors import UserError
-from recsys_plugins.hybrid.choice import saved_members
 from recsys_plugins.models.capabilities import Capabilities
+from recsys_plugins.pipeline.filters import Eligible
 from recsys_plugins.pipeline.members import Member
 from recsys_plugins.pipeline.recommending import Pipeline
 from recsys_plugins.pipeline.scorers.vectors import VectorScorer
+from recsys_plugins.retrieval.calibration import sample
 from recsys_plugins.retrieval.manifest import Manifest, MemberInfo, data_folder, seal
-from recsys_plugins.retrieval.pipeline_files import save_pipeline
-from recsys_plugins.retrieval.recommender import assemble
+from recsys_plugins.retrieval.pipeline_files import load_pipeline, save_pipeline
 from recsys_plugins.retrieval.settings import DEFAULT_STORED_DEPTH, IndexChoice
+from recsys_plugins.settings import DEFAULT_K
 from recsys_plugins.store.experiment import Run
+from recsys_plugins.store.hybrid_settings import saved_members
+from recsys_plugins.workflows.recommender import Recommender, refit_run
 from recsys_plugins.workflows.refreshing import newer_split
 
-if TYPE_CHECKING:
-    from recsys_plugins.models.trained import TrainedModel
+_CHECKED_USERS = 20
 
 
 def export(
-    run: Run,
+    run: Run | Recommender,
     target: Path | str,
     refit: bool = True,
     index: IndexChoice = "auto",
@@ -39,19 +40,21 @@ def export(
     dataset: Source | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Manifest:
-    """Write a saved model or hybrid as a bundle. All that `recsys export` does.
+    """Write a model or hybrid as a bundle, as `recsys export` does.
 
     Args:
-        run: Such as `experiment.run("ALS")`.
-        target: The bundle's folder. A bundle that is there stays until the new one is whole.
-        refit: Train anew on all interactions, with the evaluated settings and epochs. Otherwise keep its weights.
+        run: A saved run, such as `experiment.run("ALS")`, or a `Recommender`, such as `fit` returns. A `Recommender`
+            is written with the weights that it has.
+        target: The bundle's folder. A bundle that is there stays until the new one is complete and has been checked.
+        refit: Train a saved run again on all interactions, with the evaluated settings and epochs. With False, it
+            keeps its evaluated weights.
         index: "flat", "ivf", "hnsw", or "auto" to choose by the size of the catalogue.
-        depth: The length of stored lists, for a model that exports no scorer.
-        dataset: Newer data to train on, in place of the evaluated data. It is read as that was.
-        settings: `dataset.*` keys for reading it, as for `--set`.
+        depth: The length of the stored lists, for a model that exports no scorer.
+        dataset: Newer data to train a saved run on. It is read in the same way as the evaluated data.
+        settings: `dataset.*` keys for reading the newer data, as for `--set`.
 
     Returns:
-        What the bundle holds.
+        A description of what the bundle holds.
     """
     from recsys_plugins.retrieval.portable import portable  # imports torch
 
@@ -59,31 +62,44 @@ def export(
         raise UserError("--set says how to read newer data. Name that with --dataset.")
     if dataset is not None and not refit:
         raise UserError("--dataset trains on the newer data, and --no-refit trains nothing. Give one of them.")
-    split = run.experiment.split if dataset is None else newer_split(run.experiment, dataset, settings or {})
+    if dataset is not None and isinstance(run, Recommender):
+        raise UserError("A Recommender is exported as it is. To train on newer data, call fit, or export a saved run.")
+    split = (
+        run.split
+        if dataset is None or isinstance(run, Recommender)
+        else newer_split(run.experiment, dataset, settings or {})
+    )
     with data_folder(Path(target)) as folder:
-        live = assemble(run, split, partial(_trained, refit_on=split if refit else None))
+        live = run if isinstance(run, Recommender) else refit_run(run, split) if refit else Recommender(run)
         depth = max(depth, live.depth) if live.mixer else depth
         members, recalls = zip(*(portable(m, live.snapshot, index, depth) for m in live.members), strict=True)
-        pipeline = replace(live, members=list(members))
+        pipeline = Pipeline(live.name, live.snapshot, list(members), live.mixer, live.depth, live.available)
         save_pipeline(pipeline, folder)
-        manifest = _manifest(pipeline, split, refit, list(map(_member_info, members, saved_members(run)[1], recalls)))
+        _require_same_lists(pipeline, load_pipeline(folder))
+        identities = [member.identity for member in saved_members(live.run)[1]] if live.run else [None]
+        manifest = _manifest(live, list(map(_member_info, members, identities, recalls)))
         seal(folder, manifest)
     return manifest
 
 
-def _trained(run: Run, refit_on: Split | None) -> "TrainedModel":
-    from recsys_plugins.workflows.training import refit_on_everything, reopen  # imports torch
+def _require_same_lists(pipeline: Pipeline, loaded: Pipeline) -> None:
+    """Check that the pipeline that was read back answers as the one that was written, for users and for visitors."""
+    snapshot, k = pipeline.snapshot, pipeline.length(DEFAULT_K)
+    users = snapshot.query(sample(np.arange(1, snapshot.user_ids.size), _CHECKED_USERS))
+    # An exact search for several rows needs no FAISS, which must not be loaded beside torch on macOS.
+    for query in (users, replace(users, users=np.zeros_like(users.users), stored=None)):
+        eligible = Eligible(snapshot.hidden(query), exact=True)
+        written, read = (version.lists(query, k, eligible, {}) for version in (pipeline, loaded))
+        if not lists_agree(Lists(written.items, written.scores), Lists(read.items, read.scores)):
+            raise UserError(f"The bundle of {pipeline.name} gives other lists than the model, so it was not kept.")
 
-    logger.info(f"Refitting {run.model} on all interactions." if refit_on else f"Reading {run.model}.")
-    return refit_on_everything(run, refit_on) if refit_on else reopen(run)
 
-
-def _member_info(member: Member, run: Run, recall: float | None) -> MemberInfo:
+def _member_info(member: Member, run: str | None, recall: float | None) -> MemberInfo:
     index = member.scorer.items.kind if isinstance(member.scorer, VectorScorer) else None
     capabilities = Capabilities(**member.inputs.model_dump())
     return MemberInfo(
         model=member.name,
-        run=run.identity,
+        run=run,
         capabilities=capabilities,
         scorer=member.scorer.form,
         index=index,
@@ -91,14 +107,14 @@ def _member_info(member: Member, run: Run, recall: float | None) -> MemberInfo:
     )
 
 
-def _manifest(pipeline: Pipeline, split: Split, refit: bool, members: list[MemberInfo]) -> Manifest:
-    histories = pipeline.snapshot.histories
+def _manifest(pipeline: Recommender, members: list[MemberInfo]) -> Manifest:
+    split, histories = pipeline.split, pipeline.snapshot.histories
     times = histories.times
     return Manifest(
         model=pipeline.name,
         dataset=split.info.dataset,
         exported=datetime.now(UTC).isoformat(timespec="seconds"),
-        refit=refit,
+        refit=pipeline.trained_on_all_rows,
         users=len(split.user_ids),
         items=len(split.item_ids),
         members=members,

@@ -37,7 +37,7 @@ class MemberInfo(Settings):
     """One model of the bundle. Only a hybrid has several."""
 
     model: str
-    run: str  # its identity
+    run: str | None  # The identity of the evaluated run. A model from `fit` has none.
     capabilities: Capabilities  # what it can do in the bundle, which may be less than the model can
     scorer: str  # the form in which it is served, in words
     index: IndexKind | None = None  # for vectors

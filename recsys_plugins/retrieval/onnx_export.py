@@ -68,7 +68,7 @@ def _checked_queries(member: Member, snapshot: DataSnapshot) -> Iterator[Query]:
     """Some users as themselves and as visitors: with everything, with features alone, and with one item alone."""
     nobody = snapshot.query(np.zeros(1, np.int64))
     for user in sample(np.arange(1, snapshot.user_ids.size), _USERS_CHECKED):
-        known = replace(member.as_scorer_sees(snapshot.query(np.array([user]))), stored=None)
+        known = replace(member.scorer_query(snapshot.query(np.array([user]))), stored=None)
         first_item = known.history.between(np.array([0]), np.array([1]))
         visitors = [(known.history, known.features), (nobody.history, known.features), (first_item, nobody.features)]
         for query in (known, *(Query(nobody.users, *facts) for facts in visitors)):

@@ -7,6 +7,7 @@ new field needs a default.
 import json
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -78,13 +79,18 @@ _CSR_PARTS = ("data", "indices", "indptr")
 
 
 def can_hold(part: object) -> bool:
-    """False for a plugin's own subclass, whose code a server would lack."""
-    return type(part) in _TAGS
+    """Return whether a bundle can store `part` and all within it. A server has no plugins, so their classes fail."""
+    if isinstance(part, dict | list):
+        return all(map(can_hold, part.values() if isinstance(part, dict) else part))
+    if type(part) in _TAGS:
+        return not is_dataclass(part) or all(can_hold(getattr(part, field.name)) for field in fields(part))
+    return sparse.issparse(part) or isinstance(part, np.ndarray | np.generic | Ids | bytes | str | int | float | None)
 
 
 def save_pipeline(pipeline: Pipeline, folder: Path) -> None:
     arrays: dict[str, np.ndarray] = {}
-    names: dict[int, tuple[str, np.ndarray]] = {}  # by identity, since parts share arrays
+    # Parts may share an array, which is saved once. Each array is kept here, so that no other can reuse its `id`.
+    names: dict[int, tuple[str, np.ndarray]] = {}
 
     def encode(value: Any, name: str) -> Any:
         if isinstance(value, np.ndarray):
@@ -104,12 +110,12 @@ def save_pipeline(pipeline: Pipeline, folder: Path) -> None:
         if isinstance(value, BaseModel):
             return {"type": _TAGS[type(value)], "settings": value.model_dump(mode="json")}
         if is_dataclass(value):
-            own = {field.name: encode(getattr(value, field.name), f"{name}.{field.name}") for field in fields(value)}
-            return {"type": _TAGS[type(value)], "fields": own}
-        if isinstance(value, dict):  # named by place, since a key may be any text of the user's
+            values = {field.name: encode(getattr(value, field.name), f"{name}.{field.name}") for field in fields(value)}
+            return {"type": _TAGS[type(value)], "fields": values}
+        if isinstance(value, dict):  # A key may be any text of the user's, so files are named by its position.
             return {"type": "dict", "items": {k: encode(v, f"{name}.{at}") for at, (k, v) in enumerate(value.items())}}
         if isinstance(value, list):
-            return [own if isinstance(own, str) else encode(own, f"{name}.{at}") for at, own in enumerate(value)]
+            return [encode(entry, f"{name}.{at}") for at, entry in enumerate(value)]
         if isinstance(value, np.datetime64):
             return {"type": "time", "text": str(value)}
         return value.item() if isinstance(value, np.generic) else value
@@ -121,36 +127,42 @@ def save_pipeline(pipeline: Pipeline, folder: Path) -> None:
 
 
 def load_pipeline(folder: Path, mapped: bool = False, migrate: Callable[[Node], Node] = dict) -> Pipeline:
-    """With `mapped`, arrays stay in their file, so that processes share them. It must then not be changed."""
+    """Read a pipeline, and pass each JSON object through `migrate`.
+
+    With `mapped`, the arrays stay in their file, so that processes share them. The file must then not be changed.
+    """
     arrays = _mapped_arrays(folder / ARRAYS) if mapped else load_file(folder / ARRAYS)
 
-    def decode(node: Any) -> Any:
-        match node:
-            case list():
-                return list(map(decode, node))
-            case {"type": "array", "name": name, "dtype": dtype}:
-                return arrays[name].view(dtype)
-            case {"type": "csr", "shape": shape}:
-                return sparse.csr_matrix(tuple(decode(node[part]) for part in _CSR_PARTS), tuple(shape))
-            case {"type": "file", "name": name}:
-                return (folder / name).read_bytes()
-            case {"type": "ids", "name": name}:
-                return Ids.load(folder / name)
-            case {"type": "time", "text": text}:
-                return np.datetime64(text)
-            case {"type": "dict", "items": items}:
-                return {key: decode(value) for key, value in items.items()}
-            case {"type": name, "settings": settings}:
-                return _CLASSES[name].model_validate(settings)
-            case {"type": name, "fields": own}:
-                return _CLASSES[name](**{key: decode(value) for key, value in own.items()})
-        return node
+    return _decode(json.loads((folder / TREE).read_bytes(), object_hook=migrate), folder, arrays)
 
-    return decode(json.loads((folder / TREE).read_bytes(), object_hook=migrate))
+
+def _decode(node: Any, folder: Path, arrays: dict[str, np.ndarray]) -> Any:
+    # A nested function that calls itself would be a reference cycle, and keep a replaced bundle's arrays in memory.
+    decode = partial(_decode, folder=folder, arrays=arrays)
+    match node:
+        case list():
+            return list(map(decode, node))
+        case {"type": "array", "name": name, "dtype": dtype}:
+            return arrays[name].view(dtype)
+        case {"type": "csr", "shape": shape}:
+            return sparse.csr_matrix(tuple(decode(node[part]) for part in _CSR_PARTS), tuple(shape))
+        case {"type": "file", "name": name}:
+            return (folder / name).read_bytes()
+        case {"type": "ids", "name": name}:
+            return Ids.load(folder / name)
+        case {"type": "time", "text": text}:
+            return np.datetime64(text)
+        case {"type": "dict", "items": items}:
+            return {key: decode(value) for key, value in items.items()}
+        case {"type": tag, "settings": settings}:
+            return _CLASSES[tag].model_validate(settings)
+        case {"type": tag, "fields": values}:
+            return _CLASSES[tag](**{key: decode(value) for key, value in values.items()})
+    return node
 
 
 def _mapped_arrays(path: Path) -> dict[str, np.ndarray]:
-    """Each array's bytes. The library would copy them; its format is a length, a JSON header, and the data."""
+    """Map each array into memory, where safetensors would copy it. The file holds a length, a header and the data."""
     content = np.asarray(np.memmap(path, np.uint8, "c"))
     start = 8 + int(content[:8].view("<u8")[0])
     header, arrays = json.loads(content[8:start].tobytes()), {}

@@ -1,4 +1,4 @@
-"""A member of a live pipeline, made independent of its model, of torch and of a plugin's code."""
+"""Convert a member of a pipeline to a form that needs neither torch nor a plugin's code."""
 
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
@@ -26,22 +26,23 @@ from recsys_plugins.retrieval.settings import IndexChoice
 
 @dataclass(frozen=True, eq=False)
 class StoredUsers:
-    """What a member can say of the snapshot's users ahead of any request."""
+    """Computes a member's vectors or lists for the snapshot's users ahead of any request."""
 
     member: Member
     snapshot: DataSnapshot
 
     @property
     def served(self) -> np.ndarray:
+        """The numbers of the users who get more than popularity."""
         return np.flatnonzero(self.member.user_sources != Source.POPULARITY)
 
     def vectors(self, users: np.ndarray) -> np.ndarray:
-        """By user number, filled for `users`."""
+        """Return a vector for each user number. Only the rows of `users` are filled."""
         scorer = self.member.scorer
         assert isinstance(scorer, VectorScorer)
         table = np.zeros((self.snapshot.user_ids.size, scorer.items.vectors.shape[1]), np.float32)
         for block in self._blocks(users):
-            table[block] = scorer.vectors(self.member.as_scorer_sees(self.snapshot.query(block)))
+            table[block] = scorer.vectors(self.member.scorer_query(self.snapshot.query(block)))
         return require_finite(table)
 
     def probes(self, count: int = PROBES) -> list[Probe]:
@@ -50,7 +51,7 @@ class StoredUsers:
         return [Probe(vectors[user].copy(), hidden.row(row)) for row, user in enumerate(users)]
 
     def lists(self, depth: int) -> Lists:
-        """By user number."""
+        """Return a list for each user number."""
         depth = min(depth, len(self.snapshot.item_ids))
         lists = Lists.empty(self.snapshot.user_ids.size, depth)
         for block in track(self._blocks(self.served), "Lists"):
@@ -65,26 +66,27 @@ class StoredUsers:
 
 
 def portable(member: Member, snapshot: DataSnapshot, index: IndexChoice, depth: int) -> tuple[Member, float | None]:
-    """The member as a bundle holds it, and the recall of its index if it has one. Says what it loses."""
+    """Return the member as a bundle holds it, and the recall of its index if it has one."""
     users, recall = StoredUsers(member, snapshot), None
     scorer: Scorer = member.scorer
-    if not can_hold(scorer):
-        scorer, visitors = StoredLists(users.lists(depth)), False
-        logger.info(
-            f"{member.name} exports no scorer, so the bundle stores each known user's best {depth} items. Other "
-            "candidates then come in order of popularity. docs/plugins.md shows how a model exports itself."
-        )
-    elif isinstance(scorer, VectorScorer):
+    if type(scorer) is VectorScorer:
         items, recall = indexed(scorer.items.vectors, users.probes, index)
         scorer = VectorScorer(items, _encoder(member, scorer.encoder, snapshot), users.vectors(users.served))
-        visitors = scorer.encoder is not None
+        serves_visitors = scorer.encoder is not None
+    elif can_hold(scorer):
+        serves_visitors = True
     else:
-        visitors = True
+        scorer, serves_visitors = StoredLists(users.lists(depth)), False
+        logger.warning(
+            f"{member.name} exports no scorer that is made of this package's classes alone, so the bundle stores each "
+            f"known user's best {depth} items. Other candidates then come in order of popularity. docs/plugins.md "
+            "shows how a model exports itself."
+        )
     inputs = member.inputs
-    if not visitors and (inputs.history or inputs.features):
-        logger.info(f"In a bundle, {member.name} serves known users only. It offers visitors the popular items.")
+    if not serves_visitors and (inputs.history or inputs.features):
+        logger.warning(f"In a bundle, {member.name} serves known users only. It offers visitors the popular items.")
         inputs = inputs.model_copy(update={"history": False, "features": False})
-    return replace(member, scorer=scorer, inputs=inputs, measure=_similarity(member, scorer, index)), recall
+    return replace(member, scorer=scorer, inputs=inputs, item_similarity=_similarity(member, scorer, index)), recall
 
 
 def _encoder(member: Member, encoder: Encoder | None, snapshot: DataSnapshot) -> Encoder | None:
@@ -94,7 +96,7 @@ def _encoder(member: Member, encoder: Encoder | None, snapshot: DataSnapshot) ->
         except UserError as error:
             if not getattr(encoder.network, "optional", False) or find_spec("onnxscript") is None:
                 raise
-            logger.info(str(error))
+            logger.warning(str(error))
     return encoder if can_hold(encoder) else None
 
 

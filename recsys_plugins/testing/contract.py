@@ -15,7 +15,7 @@ from recsys_plugins.data.splitting.making import make_split
 from recsys_plugins.evaluation.metrics import per_user
 from recsys_plugins.execution.job import Job
 from recsys_plugins.models.base import Embeddings, Plugin, Ratings, Scoring
-from recsys_plugins.models.fitting import Recipe
+from recsys_plugins.models.fitting import ModelConfig
 from recsys_plugins.models.registry import find_model
 from recsys_plugins.models.trained import TrainedModel
 from recsys_plugins.pipeline.requests import RequestReader
@@ -33,11 +33,17 @@ _STANDARD_ERRORS = 3
 
 
 class ModelContract:
-    """Derive a class whose name starts with `Test`, and set `model`."""
+    """The tests that every model must pass. Derive a class whose name starts with `Test`, and set `model`.
 
-    model: ClassVar[str]  # as for `recsys run`: a name or path/to/file.py:Class
-    settings: ClassVar[dict[str, Any]] = {}  # without the model's prefix
-    learns: ClassVar[bool] = True  # False for a baseline that is meant to be at chance
+    Attributes:
+        model: A name or `path/to/file.py:Class`, as for `recsys run`.
+        settings: The model's settings for these tests, without its prefix.
+        learns: Whether it must beat chance. Set this to False for a baseline that is meant to be at chance.
+    """
+
+    model: ClassVar[str]
+    settings: ClassVar[dict[str, Any]] = {}
+    learns: ClassVar[bool] = True
 
     def test_the_same_seed_gives_the_same_lists(self) -> None:
         first, second = self._trained(), self._train(_planted_split())
@@ -49,7 +55,7 @@ class ModelContract:
         swapped = {name: split.parts[name].assign(item=np.roll(split.parts[name]["item"], 1)) for name in STAGES}
         scores = []
         for version in (split, replace(split, parts=split.parts | swapped)):
-            scorer = self._recipe().fit(version, ("train",), epochs=1)[0]
+            scorer = self._model_config().fit(version, ("train",), epochs=1)[0]
             scores.append(scorer.scores(scorer.dataset.query(split.stage("test").users)))
         assert np.array_equal(scores[0], scores[1]), (
             "The scores change with the held-out rows, or from one training to the next."
@@ -64,7 +70,7 @@ class ModelContract:
         assert _same(saved, lists), "Name all that fit() learns in other_parameter_name, or keep it in buffers."
 
     def test_tiny_catalogues(self) -> None:
-        # In the first, every user has every item.
+        # In the first dataset, every user has every item.
         for data in (planted_data(users=2, items=3, per_user=3), planted_data(users=5, items=6, per_user=4)):
             split = _split(data)
             _check_lists(self._train(split), split)
@@ -99,16 +105,21 @@ class ModelContract:
             assert _close(found.terms.sum(axis=0), scorer.scores(user)[0, items]), "Contributions miss the score."
 
     def test_what_is_served_is_what_was_evaluated(self, tmp_path: Path) -> None:
+        trained = self._reopened(tmp_path)
+        query = trained.dataset.query(np.arange(1, 9))
+        assert trained.exported is None or _close(
+            trained.exported.scores(query)[:, 1:], trained.scores(query)[:, 1:]
+        ), "`export` must give the scores of `score`."
         check_serving(Experiment.create(_planted_split(), tmp_path).save(self._trained()), tmp_path / "bundle")
 
     def test_it_runs_in_stock_recbole(self, tmp_path: Path) -> None:
-        recipe, split = self._recipe(), _planted_split()
-        if not issubclass(recipe.model_class, Plugin):
+        model_config, split = self._model_config(), _planted_split()
+        if not issubclass(model_config.model_class, Plugin):
             return  # a model that was written for RecBole alone
-        given = recipe.settings.model_dump(mode="json", by_alias=True, exclude_unset=True)
-        theirs = run_in_stock(recipe.model_class, given, split, tmp_path)
+        given = model_config.settings.model_dump(mode="json", by_alias=True, exclude_unset=True)
+        theirs = run_in_stock(model_config.model_class, given, split, tmp_path)
         assert len(theirs["model"].dataset) == len(split.parts["train"]), "It was given more than the training rows."
-        # RecBole numbers the items otherwise, so random choices fall otherwise, and the planted data is small.
+        # RecBole numbers the items differently, so random draws differ, and the figures agree only within chance.
         ours, stage = self._trained(), split.stage("valid")
         by_user = per_user(ours.valid, stage, [DEFAULT_K])[split.protocol.lead_metric]
         here, there = by_user.mean(), theirs["valid"][split.protocol.lead_metric]
@@ -116,13 +127,13 @@ class ModelContract:
         assert abs(there - here) <= margin, f"Validation NDCG is {there:.3f} in stock RecBole and {here:.3f} here."
 
     @classmethod
-    def _recipe(cls) -> Recipe:
+    def _model_config(cls) -> ModelConfig:
         spec = find_model(cls.model)
-        return Recipe(spec.model_class, spec.settings(cls.settings), DEFAULT_SEED)
+        return ModelConfig(spec.model_class, spec.settings(cls.settings), DEFAULT_SEED)
 
     @classmethod
     def _train(cls, split: Split) -> RunOutput:
-        spec, settings = find_model(cls.model), cls._recipe().settings.model_dump(mode="json", by_alias=True)
+        spec, settings = find_model(cls.model), cls._model_config().settings.model_dump(mode="json", by_alias=True)
         return train_and_test(split, Job(spec.name, spec.source, settings, DEFAULT_SEED))
 
     @classmethod
@@ -132,10 +143,10 @@ class ModelContract:
 
     def _reopened(self, folder: Path) -> TrainedModel:
         saved = Experiment.create(_planted_split(), folder).save(self._trained())
-        # Not through `reopen`, which refuses a plugin that fails these tests without saying which.
-        saved, recipe = Experiment(saved.experiment.path).run(saved.model), self._recipe()
-        settings = validate(type(recipe.settings), saved.resolved_settings(), saved.model)
-        return replace(recipe, settings=settings).reopen(saved.split, saved.record.trained_on, saved.weights())
+        # The usual `reopen` would refuse a faulty plugin without saying which of these tests it fails.
+        saved, model_config = Experiment(saved.experiment.path).run(saved.model), self._model_config()
+        settings = validate(type(model_config.settings), saved.resolved_settings(), saved.model)
+        return replace(model_config, settings=settings).reopen(saved.split, saved.record.trained_on, saved.weights())
 
 
 def _split(data: Data) -> Split:

@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from recsys_plugins.core.ranking import Found
+from recsys_plugins.core.agreement import lists_agree
+from recsys_plugins.core.lists import Lists
 from recsys_plugins.pipeline.answers import Answer
 from recsys_plugins.pipeline.recommending import Pipeline
 from recsys_plugins.pipeline.scorers.stored_lists import StoredLists
 from recsys_plugins.retrieval.bundle import Bundle
 from recsys_plugins.retrieval.export import export
-from recsys_plugins.retrieval.recommender import Recommender
 from recsys_plugins.settings import DEFAULT_K
 from recsys_plugins.store.experiment import Run
+from recsys_plugins.workflows.recommender import Recommender
 
 _USERS_CHECKED = 12
 _ROUNDING = 1e-4
@@ -37,10 +38,10 @@ def check_serving(run: Run, folder: Path) -> None:
     stored = any(isinstance(member.scorer, StoredLists) for member in bundle.members)
     for user in stage.users[:_USERS_CHECKED]:
         (user_id,), history = split.user_ids.text([user]), stage.history.take(np.array([user]))
-        evaluated = saved.items[user, :DEFAULT_K], saved.scores[user, :DEFAULT_K]
+        evaluated = saved.take(np.array([user]), DEFAULT_K)
         for pipeline in (recommender, bundle) if serves_visitors and not stored else (recommender,):
             answer = _asked_at_test(pipeline, run, user_id)
-            assert _agree(evaluated, _found(answer, pipeline)), (
+            assert lists_agree(evaluated, _list_of(answer, pipeline), _ROUNDING), (
                 f"The served list of {user_id} is not the evaluated one. `export` must give the scores of `score`."
             )
         events = list(zip(split.item_ids.text(history.items), history.ratings.tolist(), strict=True))
@@ -49,30 +50,21 @@ def check_serving(run: Run, folder: Path) -> None:
             requests += [{"history": events}, {"history": events[:1]}, {"user": user_id, "history": events[:1]}]
         for request in requests:
             live, exported = recommender.recommend(**request), bundle.recommend(**request)
-            same = live.source == exported.source and _agree(_found(live, recommender), _found(exported, bundle))
-            assert same, f"The bundle and the model give different lists for {request}."
+            same_items = lists_agree(_list_of(live, recommender), _list_of(exported, bundle), _ROUNDING)
+            assert same_items and live.source == exported.source, (
+                f"The bundle and the model give different lists for {request}."
+            )
 
 
 def _asked_at_test(pipeline: Pipeline, run: Run, user_id: str) -> Answer:
-    """The user's list when the pipeline knows only what test did."""
+    """Return the user's list from a pipeline that knows only the histories that the test stage knew."""
     history = run.experiment.split.stage("test").history
     snapshot = replace(pipeline.snapshot, histories=history)
     earlier = Pipeline(pipeline.name, snapshot, pipeline.members, pipeline.mixer, pipeline.depth)
-    # With an event that changes nothing, a vector is worked out anew and not read from the export.
+    # The unknown item changes nothing, but makes the pipeline compute the user's vector instead of looking it up.
     return earlier.recommend(user_id, history=[""])
 
 
-def _found(answer: Answer, pipeline: Pipeline) -> Found:
+def _list_of(answer: Answer, pipeline: Pipeline) -> Lists:
     items = pipeline.snapshot.item_ids.numbers([item["item_id"] for item in answer.items])
-    return items, np.array([item["score"] for item in answer.items])
-
-
-def _agree(first: Found, second: Found) -> bool:
-    """The same items with the same scores, but that items whose scores differ only by rounding may swap."""
-    (items, scores), (other_items, other_scores) = (tuple(a[own[0] > 0] for a in own) for own in (first, second))
-    tolerance = _ROUNDING * np.abs(scores).max(initial=0)
-    if len(items) != len(other_items) or not np.allclose(scores, other_scores, 0, tolerance):
-        return False
-    others = dict(zip(other_items.tolist(), other_scores.tolist(), strict=True))
-    # An item that the other list lacks must be as good as its last, so that it could have been cut off.
-    return np.allclose(scores, [others.get(item, other_scores[-1]) for item in items.tolist()], 0, tolerance)
+    return Lists.of_rows([(items, np.array([item["score"] for item in answer.items]))])

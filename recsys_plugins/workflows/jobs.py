@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from recsys_plugins.console import logger
 from recsys_plugins.data.dataset import Data
@@ -14,6 +14,7 @@ from recsys_plugins.data.split import Split
 from recsys_plugins.data.splitting.making import make_split, require_all_stages
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.evaluation.fallback import with_chosen_fallback
+from recsys_plugins.evaluation.metrics import require_metric
 from recsys_plugins.execution.job import Job
 from recsys_plugins.models.code import training_code_digest
 from recsys_plugins.settings import DEFAULT_SEED, MAX_SEED, as_list, merge, nest, read_yaml
@@ -63,7 +64,7 @@ def resolve_request(
     if mark_unfinished_in is not None:
         # The marker comes first, because a mistake in one of RecBole's files stops the command just below.
         mark_unfinished(mark_unfinished_in, dataset)
-    given, files = dict(settings or {}), as_list(configs)
+    given, files = dict(settings or {}), cast(list[Path | str], as_list(configs))
     if files:
         from recsys_plugins.workflows.recbole_files import read_recbole_files  # imports torch
 
@@ -172,6 +173,7 @@ def split_dataset(
     """Read the dataset and split it under the protocol. Pass `data` if the dataset has been read already."""
     by_scope = scopes(settings)
     rules = load_protocol(protocol, by_scope.get("protocol", {}))
+    require_metric(rules.lead_metric)
     if str(protocol).lower() not in PRESETS:
         logger.info(f"Read the protocol from {protocol}.")
     return with_chosen_fallback(make_split(data or load_data(dataset, by_scope.get("dataset", {})), rules))

@@ -17,7 +17,9 @@ _COVERAGE_SLACK = 0.05
 
 @dataclass(frozen=True, eq=False)
 class RatingChecks:
-    scorer: TrainedModel
+    """Grades the ratings that a model predicts, and the intervals around them."""
+
+    trained: TrainedModel
     split: Split
 
     def metrics(self, name: StageName) -> dict[str, float]:
@@ -31,7 +33,7 @@ class RatingChecks:
 
     def notes(self, test_metrics: dict[str, float]) -> Iterator[str]:
         lowest = self.split.protocol.min_rating
-        if self.scorer.capabilities.ratings and lowest is not None:
+        if self.trained.capabilities.ratings and lowest is not None:
             yield f"fits and grades only ratings from {lowest:g} up. '--protocol ratings' takes the whole scale."
         if (coverage := test_metrics.get("interval_coverage")) is not None:
             chance = 3 * np.sqrt(INTERVAL_LEVEL * (1 - INTERVAL_LEVEL) / len(self._rated("test")))
@@ -51,7 +53,8 @@ class RatingChecks:
     def _predictor(self, name: StageName) -> Predictor:
         def predict(rows: pd.DataFrame, level: float) -> dict[str, np.ndarray]:
             users, row = np.unique(rows["user"], return_inverse=True)
-            query = self.scorer.as_model_sees(self.scorer.stage_query(self.split.stage(name), users))
-            return self.scorer.model.predict_ratings(query, row, rows["item"].to_numpy(), level)
+            stage = self.split.stage(name)
+            query = self.trained.member(stage.history).scorer_query(self.trained.stage_query(stage, users))
+            return self.trained.model.predict_ratings(query, row, rows["item"].to_numpy(), level)
 
         return predict

@@ -9,7 +9,7 @@ from recbole.trainer import Trainer
 from recbole.utils import get_model
 
 from recsys_plugins import run
-from recsys_plugins.workflows.training import reopen
+from recsys_plugins.workflows.saved_models import reopen
 from tests.helpers import clustered_events
 
 METRICS = ["Recall", "MRR", "NDCG", "Hit", "Precision", "MAP"]

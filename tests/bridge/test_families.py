@@ -11,7 +11,7 @@ import torch
 from recsys_plugins import UserError, run
 from recsys_plugins.bridge.sequences import TARGET_PLACES, prefix_batches, window_batches
 from recsys_plugins.bridge.weights import capture
-from recsys_plugins.models.fitting import Recipe
+from recsys_plugins.models.fitting import ModelConfig
 from recsys_plugins.models.registry import find_model
 from recsys_plugins.models.stock import catalogue as stock
 from recsys_plugins.models.stock.sequential import CAUSAL
@@ -29,14 +29,14 @@ def split():
     return split_of(DATA)
 
 
-def recipe(name, **settings):
+def model_config(name, **settings):
     spec = find_model(name)
     small = {key: value for key, value in SMALL.items() if key in spec.schema.model_fields}
-    return Recipe(spec.model_class, spec.settings(small | settings), seed=0)
+    return ModelConfig(spec.model_class, spec.settings(small | settings), seed=0)
 
 
 def fitted(name, on=None, **settings):
-    return recipe(name, **settings).fit(on or split(), ("train",))[0]
+    return model_config(name, **settings).fit(on or split(), ("train",))[0]
 
 
 def mixed_query(scorer):
@@ -61,7 +61,7 @@ def test_the_others_are_refused_with_their_reason(name, reason):
 @pytest.mark.parametrize("name", stock.model_names("sequential", "context_aware"))
 def test_trains_and_reopens_with_the_same_scores(name):
     scorer = fitted(name)
-    reopened = replace(recipe(name), seed=1).reopen(split(), ("train",), capture(scorer.model))
+    reopened = replace(model_config(name), seed=1).reopen(split(), ("train",), capture(scorer.model))
     query = mixed_query(scorer)
     scores = scorer.scores(query)
     assert np.isfinite(scores[:, 1:]).all() and np.array_equal(scores, reopened.scores(query))

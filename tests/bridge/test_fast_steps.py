@@ -6,7 +6,7 @@ from recsys_plugins import run
 from recsys_plugins.bridge.dropout import FastDropout
 from recsys_plugins.bridge.loaders import standard_batches
 from recsys_plugins.bridge.stock_classes import stock_class
-from recsys_plugins.workflows.training import reopen
+from recsys_plugins.workflows.saved_models import reopen
 from tests.helpers import clustered_events
 
 EVENTS = clustered_events(users=12, items=16, per_user=6)

@@ -9,7 +9,7 @@ from recsys_plugins.console import logger
 from recsys_plugins.models.registry import find_model
 from recsys_plugins.models.stock import catalogue as stock
 from recsys_plugins.testing import check_serving
-from recsys_plugins.workflows.training import reopen
+from recsys_plugins.workflows.saved_models import reopen
 from tests.helpers import clustered_events, python
 
 EVENTS = clustered_events(users=12, items=16, per_user=6)

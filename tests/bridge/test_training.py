@@ -23,7 +23,7 @@ from recsys_plugins.bridge.trainer import Trainer
 from recsys_plugins.evaluation.metrics import per_user
 from recsys_plugins.models.registry import find_model
 from recsys_plugins.workflows import training
-from recsys_plugins.workflows.training import reopen
+from recsys_plugins.workflows.saved_models import reopen
 from tests.helpers import clustered_events, split_of
 
 ODD = Path(__file__).with_name("odd_models.py")

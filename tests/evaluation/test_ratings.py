@@ -6,7 +6,7 @@ from sklearn import metrics as sklearn_metrics
 from recsys_plugins import Experiment
 from recsys_plugins.evaluation.ratings import bias_baseline, liked_rating, rating_metrics
 from recsys_plugins.workflows.rating_checks import RatingChecks
-from recsys_plugins.workflows.training import reopen
+from recsys_plugins.workflows.saved_models import reopen
 from tests.helpers import clustered_events, recsys, split_of
 
 RUN = ("run", "BayesianPMF", "--dataset", "shop.csv", "--set", "BayesianPMF.epochs=40")

@@ -15,7 +15,7 @@ from recsys_plugins.bridge.weights import Solved, capture
 from recsys_plugins.models.registry import find_model
 from recsys_plugins.store.records import RunOutput
 from recsys_plugins.store.trials import saved_searches
-from recsys_plugins.workflows.training import reopen
+from recsys_plugins.workflows.saved_models import reopen
 from tests.helpers import clustered_events
 
 

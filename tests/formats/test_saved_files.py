@@ -11,13 +11,13 @@ import pandas as pd
 import pytest
 
 from recsys_plugins import Experiment, Recommender
-from recsys_plugins.hybrid.choice import Choice
 from recsys_plugins.hybrid.running import run_hybrid
 from recsys_plugins.hybrid.tuning import saved_tunings
 from recsys_plugins.retrieval.bundle import Bundle
+from recsys_plugins.store.hybrid_settings import HybridSettings
 from recsys_plugins.store.trials import saved_searches
+from recsys_plugins.workflows.saved_models import reopen
 from recsys_plugins.workflows.sweeping import saved_sweeps
-from recsys_plugins.workflows.training import reopen
 
 RELEASED_VALUES = {
     "ALS": {"alpha": 2, "regularization": 3.7465338},
@@ -47,7 +47,7 @@ def test_every_model_gives_its_saved_scores(experiment):
 
 def test_hybrid_settings_give_the_saved_figures(experiment):
     for method in ("shares", "fusion", "logistic"):
-        choice = Choice.load(Path(f"{method}.yaml"))
+        choice = HybridSettings.load(Path(f"{method}.yaml"))
         (tuning,) = (tuning for tuning in saved_tunings(experiment) if tuning.choice == choice)
         assert run_hybrid(experiment, choice).runs[-1].record.valid == pytest.approx(tuning.tried[0].valid)
 
@@ -104,5 +104,5 @@ def test_a_version_2_experiment_with_repeats_gives_its_saved_lists():
     for run in filter(lambda run: run.kind == "model", experiment.runs()):
         lists = reopen(run).lists(stage, stage.users, 5)
         assert np.allclose(lists.scores, run.lists("test").scores[:, :5], 1e-3, 1e-4), run.model
-    again = run_hybrid(experiment, Choice.load(Path("boosted.yaml")), "again").runs[-1]
+    again = run_hybrid(experiment, HybridSettings.load(Path("boosted.yaml")), "again").runs[-1]
     assert again.record.test == pytest.approx(experiment.run("MixedHybrid").record.test)

@@ -6,13 +6,13 @@ import pytest
 
 from recsys_plugins.data.dataset import Data
 from recsys_plugins.data.features import FeatureColumns, FeatureTable
-from recsys_plugins.hybrid.choice import DEFAULT_CONFIG, Choice
 from recsys_plugins.hybrid.running import gain_on_test, run_hybrid
 from recsys_plugins.hybrid.stages import mix_saved, stage_context
 from recsys_plugins.hybrid.tuning import tune
 from recsys_plugins.pipeline.mixers import boosted, trees
 from recsys_plugins.pipeline.mixers.features import Candidates
 from recsys_plugins.store.experiment import Experiment
+from recsys_plugins.store.hybrid_settings import DEFAULT_CONFIG, HybridSettings
 from tests.helpers import purchases, recsys, split_of
 from tests.workflows.made_up import add_run
 
@@ -32,7 +32,7 @@ def loyal():
 def test_the_trees_find_what_no_list_shows(loyal):
     experiment, _ = loyal
     shown = recsys("tune-hybrid", "--method", "boosted").stdout
-    choice = Choice.load(DEFAULT_CONFIG)
+    choice = HybridSettings.load(DEFAULT_CONFIG)
     importances = choice.mixer.ranker.importances
     leading = max(importances, key=importances.get)
     assert leading.startswith("own:") and leading in shown

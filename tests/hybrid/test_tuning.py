@@ -9,11 +9,11 @@ import pytest
 from recsys_plugins import compare
 from recsys_plugins.evaluation.metrics import per_user
 from recsys_plugins.hybrid import candidates
-from recsys_plugins.hybrid.choice import DEFAULT_CONFIG, Choice
 from recsys_plugins.hybrid.judging import FOLDS, Judge
 from recsys_plugins.hybrid.running import run_hybrid
 from recsys_plugins.hybrid.stages import mix_saved
 from recsys_plugins.hybrid.tuning import choose_members, saved_tunings, tune
+from recsys_plugins.store.hybrid_settings import DEFAULT_CONFIG, HybridSettings
 from tests.helpers import python, recsys
 from tests.workflows.made_up import add_run, experiment_in
 
@@ -34,7 +34,7 @@ def test_shares_try_round_robin_and_every_split_with_the_stronger_member_first(e
     tried = recsys("tune-hybrid", "--json").json["tried"]
     splits = {(a, b, 10 - a - b) for a in range(11) for b in range(11 - a)}
     assert {tuple(trial["shares"].values()) for trial in tried} == splits | {(1, 1, 1)}
-    assert Choice.load(DEFAULT_CONFIG).mixer.members == ["Good", "Fair", "Noise"]
+    assert HybridSettings.load(DEFAULT_CONFIG).mixer.members == ["Good", "Fair", "Noise"]
 
 
 def test_too_many_splits_are_searched(experiment, monkeypatch):

@@ -6,14 +6,14 @@ import pandas as pd
 
 from recsys_plugins.data.split import PARTS
 from recsys_plugins.evaluation.metrics import mean_metrics
-from recsys_plugins.models.fitting import Recipe
+from recsys_plugins.models.fitting import ModelConfig
 from recsys_plugins.models.registry import find_model
 from tests.helpers import split_of
 
 
 def fit(model, split, parts=("train",), **settings):
     spec = find_model(model)
-    return Recipe(spec.model_class, spec.settings(settings), 0).fit(split, parts)[0]
+    return ModelConfig(spec.model_class, spec.settings(settings), 0).fit(split, parts)[0]
 
 
 def fit_on_all(model, rows, **settings):

@@ -7,8 +7,8 @@ import pytest
 
 from recsys_plugins import Experiment, UserError, run
 from recsys_plugins.hybrid.running import run_fixed_shares
-from recsys_plugins.retrieval.recommender import Recommender
 from recsys_plugins.testing import planted_data
+from recsys_plugins.workflows.recommender import Recommender
 from tests.helpers import ROOT, python, recsys
 
 PLAIN = f"{ROOT}/examples/plugins/plain_mf.py:PlainMF"

@@ -10,7 +10,8 @@ from recsys_plugins import Experiment, Recommender, UserError
 from recsys_plugins.pipeline.scorers.baselines import Popularity
 from recsys_plugins.workflows.jobs import plan_jobs, split_dataset
 from recsys_plugins.workflows.refreshing import newer_split
-from recsys_plugins.workflows.training import reopen, train_and_test
+from recsys_plugins.workflows.saved_models import reopen
+from recsys_plugins.workflows.training import train_and_test
 from tests.helpers import purchases, split_of
 
 SHOP = purchases()

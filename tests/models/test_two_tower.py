@@ -23,7 +23,8 @@ from recsys_plugins.models.two_tower.loss import SampledSoftmax
 from recsys_plugins.retrieval.bundle import Bundle
 from recsys_plugins.testing import planted_data
 from recsys_plugins.workflows.jobs import plan_jobs
-from recsys_plugins.workflows.training import reopen, train_and_test
+from recsys_plugins.workflows.saved_models import reopen
+from recsys_plugins.workflows.training import train_and_test
 from tests.helpers import ROOT, clustered_events, purchases, recsys, split_of
 from tests.models.fitting import fit, valid_ndcg
 
@@ -120,7 +121,7 @@ def test_training_and_serving_read_a_history_alike(scorer):
             # In training, attention reads no further back than its stretch.
             if model.settings.encoder == "pools" or len(history) <= slot % model.steps + 1:
                 query = Query(np.array([user]), Histories.single(np.array(history, int)), {})
-                assert torch.allclose(scorer.user_vectors(query)[0], vector, atol=1e-5)
+                assert torch.allclose(scorer.model.user_vectors(query)[0], vector, atol=1e-5)
                 compared += 1
     assert compared > 50
 
@@ -153,13 +154,15 @@ def test_the_written_out_gradient_is_autograds():
 
 def test_vectors_have_unit_length_and_order_matters(scorer):
     query = scorer.dataset.query(np.arange(1, 4))
-    users = scorer.user_vectors(query)
+    users = scorer.model.user_vectors(query)
     for vectors in (users, scorer.item_vectors[1:]):
         assert vectors.shape[1] == 64
         assert torch.allclose(vectors.norm(dim=1), torch.ones(1), atol=1e-5)
     swapped = query.history.items.copy()
     swapped[[-1, -2]] = swapped[[-2, -1]]
-    assert not torch.allclose(scorer.user_vectors(replace(query, history=replace(query.history, items=swapped))), users)
+    assert not torch.allclose(
+        scorer.model.user_vectors(replace(query, history=replace(query.history, items=swapped))), users
+    )
 
 
 def test_movielens_features_get_their_widths(ml100k_loo):
@@ -272,7 +275,7 @@ def test_the_tower_for_known_items_also_places_new_ones():
     assert scorer.capabilities.new_items and scorer.model.settings.use_item_ids
     unsold = FeatureTable(split.items.columns, pd.DataFrame({"kind": ["k0", "k1", "k2", "unheard of"]}))
     users = np.arange(1, split.user_ids.size)
-    scores = scorer.user_vectors(scorer.dataset.query(users)) @ scorer.model.new_item_vectors(unsold).detach().T
+    scores = scorer.model.user_vectors(scorer.dataset.query(users)) @ scorer.model.new_item_vectors(unsold).detach().T
     clusters = [int(user[1:]) % 3 for user in split.user_ids.text(users)]
     assert np.mean(scores[:, :3].argmax(dim=1).numpy() == clusters) > 0.9
 

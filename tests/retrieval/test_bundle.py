@@ -10,9 +10,9 @@ from recsys_plugins import run
 from recsys_plugins.errors import UserError
 from recsys_plugins.retrieval.bundle import Bundle
 from recsys_plugins.retrieval.export import export
-from recsys_plugins.retrieval.recommender import Recommender
 from recsys_plugins.testing import check_serving
-from recsys_plugins.workflows.training import refit_on_everything, reopen
+from recsys_plugins.workflows.recommender import Recommender
+from recsys_plugins.workflows.saved_models import refit_on_everything, reopen
 from tests.helpers import clustered_events, pairs, query_of, recsys
 from tests.retrieval.shop import HYBRID, ODD_ID, ids
 
@@ -131,9 +131,7 @@ SOME_ITEMS = st.lists(st.integers(0, 125).map("i{}".format), max_size=150)
 
 
 @given(user=st.integers(0, 95), k=st.integers(1, 130), exclude=SOME_ITEMS, candidates=st.none() | SOME_ITEMS)
-def test_every_list_has_exactly_as_many_eligible_items_as_it_can(
-    shop, varied_bundles, user, k, exclude=exclude, candidates=candidates
-):
+def test_every_list_has_exactly_as_many_eligible_items_as_it_can(shop, varied_bundles, user, k, exclude, candidates):
     catalogue = set(shop.split.item_ids.index)
     seen = [item for owner, item in pairs(shop.split, "train", "valid", "test") if owner == f"u{user}"]
     eligible = (catalogue if candidates is None else catalogue & set(candidates)) - {*seen, *exclude}

@@ -8,7 +8,7 @@ from recsys_plugins.errors import UserError
 from recsys_plugins.indexing import check
 from recsys_plugins.indexing.check import export_and_check
 from recsys_plugins.pipeline.scorers.vectors import ItemVectors
-from recsys_plugins.workflows.training import reopen
+from recsys_plugins.workflows.saved_models import reopen
 from tests.helpers import clustered_events, python, recsys
 
 
@@ -22,7 +22,9 @@ def test_the_exported_index_gives_the_saved_test_lists(shop, model):
     index, scorer, stage = faiss.read_index(report.path), reopen(saved), split.stage("test")
     assert isinstance(index, faiss.IndexFlatIP) and index.ntotal == report.items == len(split.item_ids)
     ids = Ids.load(saved.path / "item_ids.parquet").index
-    rows = index.search(scorer.user_vectors(scorer.stage_query(stage, np.array([1]))).numpy(), index.ntotal)[1][0]
+    rows = index.search(
+        scorer.model.user_vectors(scorer.stage_query(stage, np.array([1]))).detach().numpy(), index.ntotal
+    )[1][0]
     seen = split.item_ids.text(stage.seen[1].indices)
     assert [id_ for id_ in ids[rows] if id_ not in seen][:10] == split.item_ids.text(saved.lists("test").items[1, :10])
 

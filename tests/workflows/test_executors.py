@@ -13,7 +13,7 @@ from recsys_plugins.execution import cluster
 from recsys_plugins.execution.executors import Workers
 from recsys_plugins.execution.job import Job
 from recsys_plugins.execution.tasks import Failure
-from recsys_plugins.workflows.training import reopen
+from recsys_plugins.workflows.saved_models import reopen
 from recsys_plugins.workflows.tuning import tune
 from tests.helpers import clustered_events, python, split_of
 from tests.workflows.made_up import TOY, diary_lines, write_plugin

@@ -11,7 +11,7 @@ import pytest
 from recsys_plugins import Recommender, UserError, compare, run, sweep, tune
 from recsys_plugins.models import registry
 from recsys_plugins.models.base import FittedPlugin
-from recsys_plugins.workflows.training import refit_on_everything, reopen
+from recsys_plugins.workflows.saved_models import refit_on_everything, reopen
 from tests.helpers import clustered_events, recsys
 from tests.workflows.made_up import PLUGIN, write_plugin
 from tests.workflows.toy_model import Toy

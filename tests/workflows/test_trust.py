@@ -11,7 +11,7 @@ from recsys_plugins import Experiment, UserError, compare, run, tune
 from recsys_plugins.evaluation.metrics import per_user
 from recsys_plugins.execution import executors
 from recsys_plugins.execution.tasks import Failure
-from recsys_plugins.workflows.training import refit_on_everything
+from recsys_plugins.workflows.saved_models import refit_on_everything
 from tests.helpers import clustered_events, recsys
 from tests.workflows.made_up import TOY, add_run, events_file, experiment_in
 

@@ -21,10 +21,10 @@ from recsys_plugins.console import logger
 from recsys_plugins.errors import UserError
 from recsys_plugins.execution.tracking import Tracker
 from recsys_plugins.hybrid import running, tuning
-from recsys_plugins.hybrid.choice import DEFAULT_CONFIG, Choice, require_free
 from recsys_plugins.report.commands import command
 from recsys_plugins.report.tables import as_frames, difference_text, hybrid_tables, metric_label
 from recsys_plugins.store.experiment import DEFAULT_OUT
+from recsys_plugins.store.hybrid_settings import DEFAULT_CONFIG, HybridSettings, require_free
 
 if TYPE_CHECKING:
     from recsys_plugins.indexing.check import IndexReport
@@ -86,7 +86,7 @@ def run_hybrid(
     opened = open_experiment(out, experiment)
     tracker = Tracker(tracking_uri or track, opened.path.parent)
     if shares is None:
-        results = running.run_hybrid(opened, Choice.load(config))
+        results = running.run_hybrid(opened, HybridSettings.load(config))
         logger.info(f"Read the mix from {config}.")
     else:
         results = running.run_fixed_shares(opened, _parse_shares(shares))

@@ -16,10 +16,10 @@ from recsys_plugins.pipeline.requests import Event
 from recsys_plugins.pipeline.rules import ItemRules, Rules
 from recsys_plugins.retrieval.id_files import read_ids
 from recsys_plugins.retrieval.list_files import require_list_file, write_lists
-from recsys_plugins.retrieval.recommender import Recommender
 from recsys_plugins.retrieval.settings import MANIFEST
 from recsys_plugins.settings import DEFAULT_K
 from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment, experiments_in
+from recsys_plugins.workflows.recommender import Recommender
 
 ModelOrBundle = Annotated[str, typer.Argument(help="A saved model or hybrid, or a bundle's folder.")]
 LengthOption = Annotated[int, typer.Option("-k", help="The length of the list.")]

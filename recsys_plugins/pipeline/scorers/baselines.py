@@ -39,11 +39,11 @@ class Popularity(Scorer):
         n_hidden = np.diff(hidden.indptr)
         # Without a mask, a row's k best items are among the k most popular plus as many as it hides.
         top = self._ranked[: k + n_hidden.max(initial=0)] if allowed is None else self._ranked
+        # Items without interactions have no count, and are treated like the padding item.
+        hidden_positions = self._positions[hidden.indices * (hidden.indices < len(self.counts))]
         # The extra last column takes the hidden items that are not in `top`.
         skipped = np.zeros((len(query), len(top) + 1), bool)
-        skipped[np.repeat(np.arange(len(query)), n_hidden), np.minimum(self._positions[hidden.indices], len(top))] = (
-            True
-        )
+        skipped[np.repeat(np.arange(len(query)), n_hidden), np.minimum(hidden_positions, len(top))] = True
         skipped = skipped[:, :-1] if allowed is None else skipped[:, :-1] | ~allowed[..., top]
         positions = np.argsort(skipped, axis=1, kind="stable")[:, :k]
         listed = ~np.take_along_axis(skipped, positions, axis=1)

@@ -11,11 +11,11 @@ import streamlit as st
 
 from recsys_plugins.core.query import Query
 from recsys_plugins.data.split import PARTS
-from recsys_plugins.hybrid.choice import saved_members
 from recsys_plugins.report.view import ExperimentView
-from recsys_plugins.retrieval.recommender import Recommender
 from recsys_plugins.storage import fingerprint
 from recsys_plugins.store.experiment import Experiment, Run
+from recsys_plugins.store.hybrid_settings import saved_members
+from recsys_plugins.workflows.recommender import Recommender
 
 T = TypeVar("T")
 

@@ -5,7 +5,6 @@ from itertools import combinations
 import numpy as np
 from plotly.graph_objects import Figure
 
-from recsys_plugins.hybrid.choice import Choice
 from recsys_plugins.hybrid.tuning import Tuning
 from recsys_plugins.pipeline.mixers.shares import Shares
 from recsys_plugins.report.blocks import Blocks, Chart, Commands
@@ -14,6 +13,7 @@ from recsys_plugins.report.reproduction import tuning_options
 from recsys_plugins.report.tables import Table, hybrid_tables
 from recsys_plugins.report.view import ExperimentView
 from recsys_plugins.store.experiment import Run
+from recsys_plugins.store.hybrid_settings import HybridSettings
 
 
 def blocks(view: ExperimentView) -> Blocks:
@@ -96,7 +96,7 @@ def _overlap(view: ExperimentView, members: list[Run]) -> Figure:
 def _contributions(view: ExperimentView, hybrid: Run) -> Blocks:
     tally = view.test_rows(hybrid).groupby("model")["hit"].agg(slots="size", hits="sum")
     # Popularity is no member, but fills the slots of those that cannot serve a user.
-    members = list(dict.fromkeys([*Choice(**hybrid.record.settings).mixer.members, *tally.index]))
+    members = list(dict.fromkeys([*HybridSettings(**hybrid.record.settings).mixer.members, *tally.index]))
     tally = tally.reindex(members, fill_value=0)
     figure = new_figure("", "Share").update_xaxes(type="category").update_yaxes(tickformat="~%")
     for column, colour in {"slots": GREY, "hits": MAIN}.items():

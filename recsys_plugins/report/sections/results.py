@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from plotly.graph_objects import Figure
 
-from recsys_plugins.hybrid.choice import Choice
 from recsys_plugins.report.blocks import Blocks, Chart, Commands, Headline
 from recsys_plugins.report.charts import HEIGHT, bar_figure, error_bars, interval_figure, new_figure, plain, wide_axis
 from recsys_plugins.report.reproduction import model_options
 from recsys_plugins.report.tables import INTERVAL
 from recsys_plugins.report.view import ExperimentView
+from recsys_plugins.store.hybrid_settings import HybridSettings
 from recsys_plugins.workflows.comparing import Standing
 
 _MEASURES_EXPLAINED = (
@@ -89,7 +89,7 @@ def _seconds(view: ExperimentView, standing: Standing) -> float:
     if standing.run.kind != "hybrid":
         return record.seconds
     by_identity = {run.identity: run.record.seconds for run in view.experiment.runs()}
-    members = [by_identity.get(identity, 0) for identity in Choice(**record.settings).runs.values()]
+    members = [by_identity.get(identity, 0) for identity in HybridSettings(**record.settings).runs.values()]
     return record.seconds + sum(members) if all(members) else 0
 
 

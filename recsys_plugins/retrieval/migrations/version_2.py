@@ -5,7 +5,7 @@ from typing import Any
 # For each tag, the fields that have a new name.
 _RENAMED_FIELDS = {
     "Pipeline": {"directory": "snapshot"},
-    "Member": {"audience": "inputs"},
+    "Member": {"audience": "inputs", "measure": "item_similarity", "stand_ins": "substitutes"},
 }
 
 

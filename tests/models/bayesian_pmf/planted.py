@@ -7,7 +7,7 @@ from recsys_plugins.data.dataset import Data
 from recsys_plugins.data.features import FeatureColumns, FeatureTable
 from recsys_plugins.models.bayesian_pmf.model import BayesianPMF
 from recsys_plugins.models.bayesian_pmf.settings import BayesianSettings
-from recsys_plugins.models.fitting import Recipe
+from recsys_plugins.models.fitting import ModelConfig
 
 NOISE = 0.5
 
@@ -35,4 +35,4 @@ def with_parity(events, modulus=2):
 
 
 def fitted(split, seed=0, **settings):
-    return Recipe(BayesianPMF, BayesianSettings(**settings), seed).fit(split, ("train",))[0]
+    return ModelConfig(BayesianPMF, BayesianSettings(**settings), seed).fit(split, ("train",))[0]

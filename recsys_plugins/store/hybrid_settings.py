@@ -18,7 +18,7 @@ from recsys_plugins.store.experiment import Experiment, Run
 DEFAULT_CONFIG = CONFIGS / "mixed_hybrid_best.yaml"
 
 
-class Choice(Settings):
+class HybridSettings(Settings):
     """A mixer, and the exact runs that it was chosen on."""
 
     experiment: str
@@ -71,7 +71,7 @@ def saved_members(run: Run) -> tuple[Mixer | None, list[Run]]:
     """A hybrid's mixer and the exact runs that have a say in it, or None and the run itself."""
     if run.kind != "hybrid":
         return None, [run]
-    choice = validate(Choice, run.record.settings, run.model)
+    choice = validate(HybridSettings, run.record.settings, run.model)
     mixer, by_identity = choice.mixer.pruned(), {member.identity: member for member in run.experiment.runs()}
     if lost := [model for model in mixer.members if choice.runs[model] not in by_identity]:
         raise UserError(
