@@ -1,20 +1,32 @@
 """Command lines that work on one experiment."""
 
+import json
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from recsys_plugins.data.protocols import DEFAULT_PROTOCOL, PRESETS, load_protocol
 from recsys_plugins.pipeline.mixers.shares import Shares
 from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment
-from recsys_plugins.store.origin import dataset_options, set_options
+from recsys_plugins.store.origin import load_origin
 
 _COLD_START = "cold-start"
 
 
 def command(*words: object) -> str:
     return shlex.join(["recsys", *map(str, words)])
+
+
+def set_options(scope: str, values: Mapping[str, Any]) -> Iterator[str]:
+    """Yield `--set` and `scope.key=value` for each of the values."""
+    for key, value in values.items():
+        yield from ("--set", f"{scope}.{key}={value_text(value)}")
+
+
+def value_text(value: Any) -> str:
+    """Return a JSON value as it is typed after `--set KEY=`. This is the reverse of `settings.parse_value`."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def out_option(out: Path) -> list[str]:
@@ -35,11 +47,12 @@ class CommandLines:
 
     def __init__(self, experiment: Experiment) -> None:
         self.experiment, self.out = experiment, experiment.path.parent
-        self.origin = dataset_options(experiment)
-        self.dataset = self.origin or ["--dataset", experiment.split.info.dataset]
+        self.origin = load_origin(experiment)
+        dataset, settings = self.origin or (experiment.split.info.dataset, {})
+        self.dataset = ["--dataset", dataset, *set_options("dataset", settings)]
         protocol = experiment.split.protocol
         preset = protocol.name if protocol.name in PRESETS else DEFAULT_PROTOCOL
-        changed = changes(protocol.model_dump(), load_protocol(preset, {}).model_dump())
+        changed = changes(protocol.model_dump(mode="json"), load_protocol(preset, {}).model_dump(mode="json"))
         self.protocol = ["--protocol", preset, *set_options("protocol", changed)]
 
     def training(self, *words: object) -> str:

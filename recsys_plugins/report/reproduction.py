@@ -13,13 +13,20 @@ from recsys_plugins.hybrid.tuning import DEFAULT_TRIALS, Tuning, tuning_files
 from recsys_plugins.indexing.measurements import IndexBenchmark
 from recsys_plugins.models.settings import SearchSpace
 from recsys_plugins.pipeline.mixers.shares import Shares
-from recsys_plugins.report.commands import changes, cold_start_out, command, out_option, shares_option
+from recsys_plugins.report.commands import (
+    changes,
+    cold_start_out,
+    command,
+    out_option,
+    set_options,
+    shares_option,
+    value_text,
+)
 from recsys_plugins.report.view import ExperimentView
 from recsys_plugins.retrieval.settings import MIN_SIZE
 from recsys_plugins.settings import merge, nest, validate
 from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment, Run
 from recsys_plugins.store.hybrid_settings import HybridSettings
-from recsys_plugins.store.origin import set_options, value_text
 from recsys_plugins.store.records import HYBRID
 from recsys_plugins.store.trials import SavedSearch
 from recsys_plugins.workflows.sweeping import Sweep

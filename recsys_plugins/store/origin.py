@@ -1,36 +1,34 @@
-"""The options that gave an experiment its data, kept so that a report can say how to repeat it."""
+"""Where an experiment's data came from. A report needs this to print its commands, and an export to read newer data."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from os import fspath
-from typing import Any
+from typing import Any, NamedTuple
 
 from recsys_plugins.store.documents import read_document, write_document
 from recsys_plugins.store.experiment import Experiment
+from recsys_plugins.store.migrations import version_2
 
 _FILE = "origin.json"
 
 
-def save_origin(experiment: Experiment, dataset: Any, overrides: Mapping[str, Any]) -> None:
-    """`overrides` has the keys of a dataset YAML. The first command's spelling stays."""
+class DataOrigin(NamedTuple):
+    """The `dataset` as the user named it, and the `dataset.*` settings, nested as in a dataset YAML."""
+
+    dataset: str
+    settings: dict[str, Any]
+
+
+def save_origin(experiment: Experiment, dataset: Any, settings: Mapping[str, Any]) -> None:
+    """Save the origin, unless an earlier command has. Nothing is saved for a DataFrame, which has no path."""
     if not (experiment.path / _FILE).exists():
-        with suppress(TypeError):  # a DataFrame, which no command line can name
-            options = ["--dataset", fspath(dataset), *set_options("dataset", overrides)]
-            write_document(experiment.path / _FILE, {"options": options})
+        with suppress(TypeError):
+            text = json.dumps({"dataset": dataset, "settings": settings}, default=fspath)
+            write_document(experiment.path / _FILE, json.loads(text))
 
 
-def dataset_options(experiment: Experiment) -> list[str] | None:
+def load_origin(experiment: Experiment) -> DataOrigin | None:
+    """Return the experiment's origin, or None if none was saved."""
     path = experiment.path / _FILE
-    return read_document(path)["options"] if path.is_file() else None
-
-
-def set_options(scope: str, values: Mapping[str, Any]) -> Iterator[str]:
-    for key, value in values.items():
-        yield from ("--set", f"{scope}.{key}={value_text(value)}")
-
-
-def value_text(value: Any) -> str:
-    """The reverse of `settings.parse_value`."""
-    plain = json.loads(json.dumps(value, default=fspath))
-    return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+    return DataOrigin(**read_document(path, from_version_2=version_2.upgrade_origin)) if path.is_file() else None

@@ -12,9 +12,9 @@ from recsys_plugins.data.reading.spec import Format
 from recsys_plugins.data.split import Split
 from recsys_plugins.data.splitting.making import make_split
 from recsys_plugins.errors import UserError, unknown
-from recsys_plugins.settings import merge, parse_assignments
+from recsys_plugins.settings import merge
 from recsys_plugins.store.experiment import Experiment
-from recsys_plugins.store.origin import dataset_options
+from recsys_plugins.store.origin import load_origin
 from recsys_plugins.workflows.jobs import scopes
 
 # Either users or items may all be new, as with sessions or news, but hardly both.
@@ -43,9 +43,9 @@ def newer_split(experiment: Experiment, dataset: Source, settings: Mapping[str, 
 
 def _inherited(experiment: Experiment, dataset: Source) -> dict[str, Any]:
     """The experiment's `--set dataset.*` and, for a bare table, its dataset's columns, filters and features."""
-    if (options := dataset_options(experiment)) is None:
+    if (origin := load_origin(experiment)) is None:
         return {}
-    source, keys = options[1], scopes(parse_assignments(options[3::2])).get("dataset", {})
+    source, keys = origin
     if is_table(dataset) and not is_table(source):
         try:
             described = describe_source(source)

@@ -1,6 +1,10 @@
 """From format version 2, which release 0.2.0 wrote, to version 3."""
 
+from contextlib import suppress
 from typing import Any
+
+from recsys_plugins.errors import UserError
+from recsys_plugins.settings import parse_value
 
 _TRAINING_DEFAULTS = {
     "epochs": 300,
@@ -34,6 +38,16 @@ def upgrade_run(content: dict[str, Any]) -> dict[str, Any]:
 def upgrade_plan(content: dict[str, Any]) -> dict[str, Any]:
     """Convert a search's `plan.json`."""
     return content | {"settings": _without_removed(content["model"], content["settings"])}
+
+
+def upgrade_origin(content: dict[str, Any]) -> dict[str, Any]:
+    """Convert `origin.json`, which held a command line: `--dataset NAME --set dataset.KEY=VALUE --set ...`."""
+    dataset, *assignments = content["options"][1::2]
+    settings = dict(assignment.removeprefix("dataset.").split("=", 1) for assignment in assignments)
+    for key, text in settings.items():
+        with suppress(UserError):  # Text such as "[2024] orders" only looks like a list, and stays as it is.
+            settings[key] = parse_value(text)
+    return {"dataset": dataset, "settings": settings}
 
 
 def settings_for_identity(model: str | None, settings: dict[str, Any]) -> dict[str, Any]:
