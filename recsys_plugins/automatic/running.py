@@ -12,7 +12,7 @@ from recsys_plugins.automatic.protocol import choose_protocol
 from recsys_plugins.automatic.schedule import Schedule, refit_seconds
 from recsys_plugins.automatic.worker import Worker
 from recsys_plugins.console import logger
-from recsys_plugins.data.loading import DEFAULT_DATASET, Source, load_data
+from recsys_plugins.data.loading import DEFAULT_DATASET, DatasetSource, load_data
 from recsys_plugins.errors import UserError
 from recsys_plugins.execution.tasks import Failure
 from recsys_plugins.models.candidates import BASELINE, suitable_models
@@ -32,7 +32,7 @@ MAX_MINUTES = 7 * 24 * 60
 
 
 def auto(
-    dataset: Source = DEFAULT_DATASET,
+    dataset: DatasetSource = DEFAULT_DATASET,
     minutes: float = DEFAULT_MINUTES,
     to: Path | str = DEFAULT_BUNDLE,
     protocol: str | Path | None = None,
@@ -90,7 +90,7 @@ def auto(
 
 
 def _prepare(
-    dataset: Source, protocol: str | Path | None, settings: dict[str, Any], out: Path | str
+    dataset: DatasetSource, protocol: str | Path | None, settings: dict[str, Any], out: Path | str
 ) -> tuple[Experiment, list[str], str]:
     """The experiment, the models that suit it, and the reason for its protocol."""
     by_scope, reason = scopes(settings), f"Protocol {protocol}, as asked."

@@ -10,7 +10,7 @@ _DAYS_IN_YEAR = 365
 _EVENTS_AT_ONCE = 2**20
 
 
-def in_own_unit(days: float, histories: Histories) -> float:
+def in_time_unit(days: float, histories: Histories) -> float:
     """A default length of time in the unit of `Histories.ages`. Mere counters are taken to span a year."""
     times = histories.times
     if times is None or times.dtype.kind == "M":

@@ -14,14 +14,14 @@ from recsys_plugins.data.reading.events import open_interactions, read_candidate
 from recsys_plugins.data.reading.files import is_parquet, is_pattern
 from recsys_plugins.data.reading.folders import YAML_SUFFIXES, describe_folder
 from recsys_plugins.data.reading.sides import read_side
-from recsys_plugins.data.reading.spec import DatasetSpec, Source, read_dataset_yaml
+from recsys_plugins.data.reading.spec import DatasetSource, DatasetSpec, read_dataset_yaml
 from recsys_plugins.errors import UserError
 from recsys_plugins.settings import merge, validate
 
-__all__ = ["DEFAULT_DATASET", "Source", "describe_source", "is_table", "load_data"]
+__all__ = ["DEFAULT_DATASET", "DatasetSource", "describe_source", "is_table", "load_data"]
 
 
-def load_data(source: Source, overrides: Mapping[str, Any]) -> Data:
+def load_data(source: DatasetSource, overrides: Mapping[str, Any]) -> Data:
     """Read a dataset.
 
     Args:
@@ -44,7 +44,7 @@ def load_data(source: Source, overrides: Mapping[str, Any]) -> Data:
     return data
 
 
-def is_table(source: Source) -> bool:
+def is_table(source: DatasetSource) -> bool:
     """Whether `source` is only rows, with nothing to say how they are read. A file need not exist."""
     if isinstance(source, pd.DataFrame) or is_pattern(path := Path(source).expanduser()):
         return True
@@ -53,7 +53,7 @@ def is_table(source: Source) -> bool:
     return path.suffix.lower() not in YAML_SUFFIXES if path.suffix else path.is_file()
 
 
-def describe_source(source: Source) -> dict[str, Any]:
+def describe_source(source: DatasetSource) -> dict[str, Any]:
     """The keys of a dataset YAML that say the same as `source`."""
     if isinstance(source, pd.DataFrame):
         return {"name": "dataframe", "interactions": source}

@@ -6,7 +6,7 @@ import numpy as np
 
 from recsys_plugins.core.histories import Histories
 from recsys_plugins.core.ranking import rank, rows_at_once
-from recsys_plugins.core.trends import TRENDING_DAYS, decayed_counts, in_own_unit
+from recsys_plugins.core.trends import TRENDING_DAYS, decayed_counts, in_time_unit
 from recsys_plugins.data.split import Split
 from recsys_plugins.evaluation.metrics import find_hits, user_metrics
 from recsys_plugins.evaluation.statistics import paired_difference
@@ -27,7 +27,7 @@ def with_chosen_fallback(split: Split) -> Split:
     new = users[train.lengths[users] == 0]
     # Users are numbered by a hash of their id, so the first ones are a fair sample.
     users = (new if len(new) >= _FEWEST_NEW_USERS else users)[:_MOST_USERS]
-    half_life = in_own_unit(TRENDING_DAYS, train)
+    half_life = in_time_unit(TRENDING_DAYS, train)
     recent, all_time = (_lead_metric(split, users, decayed_counts(train, n_items, h)) for h in (half_life, np.inf))
     if recent.mean() <= all_time.mean() or not paired_difference(recent, all_time).significant:
         return split

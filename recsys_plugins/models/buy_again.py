@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from recsys_plugins.core.trends import in_own_unit
+from recsys_plugins.core.trends import in_time_unit
 from recsys_plugins.models.base import FittedPlugin
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.models.settings import Range, SearchSpace
@@ -80,4 +80,4 @@ class BuyAgain(FittedPlugin):
         return (rebought / overall + _PRIOR_PURCHASES) / (purchases + _PRIOR_PURCHASES)
 
     def _half_life(self, name: str) -> float:
-        return getattr(self.settings, name) or in_own_unit(_DEFAULT_DAYS[name], self.dataset.histories)
+        return getattr(self.settings, name) or in_time_unit(_DEFAULT_DAYS[name], self.dataset.histories)

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from pydantic import Field, PositiveFloat
 
-from recsys_plugins.core.trends import TRENDING_DAYS, in_own_unit
+from recsys_plugins.core.trends import TRENDING_DAYS, in_time_unit
 from recsys_plugins.errors import UserError
 from recsys_plugins.models.base import FittedPlugin
 from recsys_plugins.models.settings import Range, SearchSpace
@@ -42,4 +42,4 @@ class Trending(FittedPlugin):
 
     @property
     def _half_life(self) -> float:
-        return self.settings.half_life or in_own_unit(TRENDING_DAYS, self.dataset.histories)
+        return self.settings.half_life or in_time_unit(TRENDING_DAYS, self.dataset.histories)

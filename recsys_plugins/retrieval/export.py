@@ -10,7 +10,7 @@ import numpy as np
 
 from recsys_plugins.core.agreement import lists_agree
 from recsys_plugins.core.lists import Lists
-from recsys_plugins.data.loading import Source
+from recsys_plugins.data.loading import DatasetSource
 from recsys_plugins.errors import UserError
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.pipeline.filters import Eligible
@@ -37,7 +37,7 @@ def export(
     index: IndexChoice = "auto",
     depth: int = DEFAULT_STORED_DEPTH,
     *,
-    dataset: Source | None = None,
+    dataset: DatasetSource | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Manifest:
     """Write a model or hybrid as a bundle, as `recsys export` does.

@@ -11,8 +11,8 @@ from recsys_plugins.core.lists import Lists
 from recsys_plugins.data.reading.columns import choose_columns
 from recsys_plugins.data.reading.files import read_table
 from recsys_plugins.data.reading.names import header_names
-from recsys_plugins.data.reading.spec import Columns, Format
-from recsys_plugins.data.reading.table import Table
+from recsys_plugins.data.reading.spec import ColumnRoles, FileFormat
+from recsys_plugins.data.reading.table import RawTable
 from recsys_plugins.data.reading.values import ids, numbers
 from recsys_plugins.data.split import Split, Stage, StageName
 from recsys_plugins.errors import UserError, unknown
@@ -35,7 +35,7 @@ class ListColumns(Settings):
     score: str | None = None
 
 
-class ListFormat(Format):
+class ListFormat(FileFormat):
     columns: ListColumns = ListColumns()
 
 
@@ -96,7 +96,7 @@ def _read_lists(source: ListSource, form: ListFormat, split: Split, stage: Stage
     known = header_names([*form.columns.model_dump().values(), "rank"])
     table = read_table(source if isinstance(source, pd.DataFrame) else Path(source).expanduser(), form, known, _SCOPE)
     named = form.columns.model_dump(include={"user", "item"}, exclude_none=True)
-    _, columns = choose_columns(table, Columns(**named, rating=None, time=None))
+    _, columns = choose_columns(table, ColumnRoles(**named, rating=None, time=None))
     if table.frame.empty:
         raise UserError(f"{table.name} has column names but no rows.")
 
@@ -132,7 +132,7 @@ def _read_lists(source: ListSource, form: ListFormat, split: Split, stage: Stage
     return lists, remarks
 
 
-def _in_order(rows: pd.DataFrame, table: Table, given: ListColumns) -> pd.DataFrame:
+def _in_order(rows: pd.DataFrame, table: RawTable, given: ListColumns) -> pd.DataFrame:
     """By user and best first, with a score. A rank decides where there is one."""
     columns = {}
     for role in ("rank", "score"):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from recsys_plugins.console import logger
 from recsys_plugins.data.dataset import Data
-from recsys_plugins.data.loading import DEFAULT_DATASET, Source, load_data
+from recsys_plugins.data.loading import DEFAULT_DATASET, DatasetSource, load_data
 from recsys_plugins.data.protocols import DEFAULT_PROTOCOL, PRESETS, load_protocol
 from recsys_plugins.data.split import Split
 from recsys_plugins.data.splitting.making import make_split, require_all_stages
@@ -40,7 +40,7 @@ _DATA_SCOPES = ("dataset", "protocol")
 class RunRequest:
     """The arguments that `run`, `tune` and `sweep` share, with a value for each one that the user left out."""
 
-    dataset: Source
+    dataset: DatasetSource
     protocol: str | Path
     settings: dict[str, Any]
     seed: int
@@ -49,7 +49,7 @@ class RunRequest:
 
 def resolve_request(
     models: Sequence[ModelReference],
-    dataset: Source | None = None,
+    dataset: DatasetSource | None = None,
     protocol: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
     seed: int | None = None,
@@ -168,7 +168,7 @@ def _read_configs(files: Sequence[Path | str], models: list[str]) -> dict[str, A
 
 
 def split_dataset(
-    dataset: Source, protocol: str | Path, settings: Mapping[str, Any], data: Data | None = None
+    dataset: DatasetSource, protocol: str | Path, settings: Mapping[str, Any], data: Data | None = None
 ) -> Split:
     """Read the dataset and split it under the protocol. Pass `data` if the dataset has been read already."""
     by_scope = scopes(settings)
@@ -180,7 +180,7 @@ def split_dataset(
 
 
 def prepare_experiment(
-    dataset: Source, protocol: str | Path, settings: Mapping[str, Any], out: Path | str, data: Data | None = None
+    dataset: DatasetSource, protocol: str | Path, settings: Mapping[str, Any], out: Path | str, data: Data | None = None
 ) -> Experiment:
     """Split the dataset and return its experiment in `out`, which is created unless the same split is stored there."""
     split = split_dataset(dataset, protocol, settings, data)

@@ -13,7 +13,7 @@ from recsys_plugins.bridge.yaml_keys.data_keys import translate_data
 from recsys_plugins.bridge.yaml_keys.evaluation_keys import translate_evaluation
 from recsys_plugins.bridge.yaml_keys.translation import Translation
 from recsys_plugins.console import logger
-from recsys_plugins.data.loading import Source
+from recsys_plugins.data.loading import DatasetSource
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.models.registry import ModelSpec, find_model
 from recsys_plugins.models.settings import TrainingSettings
@@ -37,7 +37,7 @@ class RecBoleFiles:
     """RecBole's YAML `files` and what they mean here. A dataset, protocol or seed that the command gave is kept."""
 
     files: list[Path | str]
-    dataset: Source
+    dataset: DatasetSource
     protocol: str | Path
     seed: int | None
     settings: dict[str, Any]
@@ -58,7 +58,7 @@ def _all_model_settings() -> set[str]:
 def read_recbole_files(
     configs: Sequence[Path | str],
     models: Sequence[Any],
-    dataset: Source | None,
+    dataset: DatasetSource | None,
     protocol: str | Path | None,
     seed: int | None,
 ) -> RecBoleFiles | None:

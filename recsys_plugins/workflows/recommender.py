@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from recsys_plugins.console import logger
-from recsys_plugins.data.loading import Source
+from recsys_plugins.data.loading import DatasetSource
 from recsys_plugins.data.split import Split
 from recsys_plugins.pipeline.mixers import Mixer
 from recsys_plugins.pipeline.recommending import Pipeline
@@ -80,7 +80,7 @@ class Recommender(Pipeline):
 
 def fit(
     model: ModelReference,
-    dataset: Source | None = None,
+    dataset: DatasetSource | None = None,
     *,
     protocol: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,

@@ -7,8 +7,8 @@ from typing import Any
 
 from recsys_plugins.console import logger
 from recsys_plugins.core.ids import Ids
-from recsys_plugins.data.loading import Source, describe_source, is_table, load_data
-from recsys_plugins.data.reading.spec import Format
+from recsys_plugins.data.loading import DatasetSource, describe_source, is_table, load_data
+from recsys_plugins.data.reading.spec import FileFormat
 from recsys_plugins.data.split import Split
 from recsys_plugins.data.splitting.making import make_split
 from recsys_plugins.errors import UserError, unknown
@@ -24,7 +24,7 @@ MIN_SHARED_IDS = 0.05
 _OLD_ROWS = ("name", "interactions", "valid", "test", "candidates", "caveat")
 
 
-def newer_split(experiment: Experiment, dataset: Source, settings: Mapping[str, Any]) -> Split:
+def newer_split(experiment: Experiment, dataset: DatasetSource, settings: Mapping[str, Any]) -> Split:
     """All rows of `dataset`, under the experiment's protocol but without its dates. `settings` are `dataset.*` keys."""
     by_scope, evaluated = scopes(settings), experiment.split
     for scope in sorted(by_scope.keys() - {"dataset"}):
@@ -41,7 +41,7 @@ def newer_split(experiment: Experiment, dataset: Source, settings: Mapping[str, 
     return newer
 
 
-def _inherited(experiment: Experiment, dataset: Source) -> dict[str, Any]:
+def _inherited(experiment: Experiment, dataset: DatasetSource) -> dict[str, Any]:
     """The experiment's `--set dataset.*` and, for a bare table, its dataset's columns, filters and features."""
     if (origin := load_origin(experiment)) is None:
         return {}
@@ -56,7 +56,7 @@ def _inherited(experiment: Experiment, dataset: Source) -> dict[str, Any]:
             ) from None
         logger.info(f"Reading it as {source} describes, with these interactions in place of its own.")
         if Path(str(dataset)).suffix != Path(str(described["interactions"])).suffix:
-            described = {key: value for key, value in described.items() if key not in Format.model_fields}
+            described = {key: value for key, value in described.items() if key not in FileFormat.model_fields}
         keys = merge(described, keys)
     return {key: value for key, value in keys.items() if key not in _OLD_ROWS}
 

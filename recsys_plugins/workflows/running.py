@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from recsys_plugins.console import logger
-from recsys_plugins.data.loading import Source
+from recsys_plugins.data.loading import DatasetSource
 from recsys_plugins.errors import UserError
 from recsys_plugins.execution.executors import Workers
 from recsys_plugins.execution.tracking import Tracker
@@ -54,7 +54,7 @@ class Results:
 
 def run(
     models: ModelReference | Sequence[ModelReference],
-    dataset: Source | None = None,
+    dataset: DatasetSource | None = None,
     protocol: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
     seed: int | None = None,

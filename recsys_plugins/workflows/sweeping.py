@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from recsys_plugins.console import logger
-from recsys_plugins.data.loading import Source
+from recsys_plugins.data.loading import DatasetSource
 from recsys_plugins.errors import UserError
 from recsys_plugins.evaluation.metrics import per_user
 from recsys_plugins.evaluation.statistics import Interval, bootstrap_interval
@@ -111,7 +111,7 @@ def saved_sweeps(experiment: Experiment) -> list[Sweep]:
 def sweep(
     model: ModelReference,
     over: Mapping[str, Any],
-    dataset: Source | None = None,
+    dataset: DatasetSource | None = None,
     protocol: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
     seed: int | None = None,

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 from ruamel.yaml import YAML
 
-from recsys_plugins.data.loading import Source
+from recsys_plugins.data.loading import DatasetSource
 from recsys_plugins.errors import UserError
 from recsys_plugins.execution.executors import Workers
 from recsys_plugins.execution.job import Job
@@ -75,7 +75,7 @@ class Tuned:
 def tune(
     model: ModelReference,
     trials: int = DEFAULT_TRIALS,
-    dataset: Source | None = None,
+    dataset: DatasetSource | None = None,
     protocol: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
     seed: int | None = None,

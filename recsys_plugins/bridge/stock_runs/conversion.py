@@ -15,7 +15,7 @@ from recsys_plugins.data.features import FeatureTable
 from recsys_plugins.data.protocols import Protocol
 from recsys_plugins.data.reading.publishers import open_table
 from recsys_plugins.data.reading.sides import read_side
-from recsys_plugins.data.reading.spec import Columns, DatasetSpec, Format, SideFile
+from recsys_plugins.data.reading.spec import ColumnRoles, DatasetSpec, FileFormat, SideFile
 from recsys_plugins.data.split import Split, SplitInfo, Summary
 from recsys_plugins.errors import UserError
 from recsys_plugins.settings import validate
@@ -82,12 +82,12 @@ def _features(dataset: Dataset, role: str, ids: Ids) -> FeatureTable:
     if (loaded := getattr(dataset, f"{role}_feat")) is None:
         return FeatureTable().aligned(ids)
     path = Path(dataset.dataset_path, f"{dataset.dataset_name}.{role}")
-    form = Format(separator=dataset.config["field_separator"], encoding=dataset.config["encoding"], quoted=False)
+    form = FileFormat(separator=dataset.config["field_separator"], encoding=dataset.config["encoding"], quoted=False)
     frame = pd.read_csv(path, sep=form.separator, encoding=form.encoding, dtype=str, quoting=3, keep_default_na=False)
     kept = [name for name in frame if name.rpartition(":")[0] in loaded]
     file: Any = path if len(kept) == frame.shape[1] else frame[kept]
     side = SideFile(file=file, separator=form.separator, encoding=form.encoding)
     pair = pd.DataFrame({dataset.uid_field: ["u"], dataset.iid_field: ["i"]})
-    columns = Columns(user=dataset.uid_field, item=dataset.iid_field)
+    columns = ColumnRoles(user=dataset.uid_field, item=dataset.iid_field)
     spec = DatasetSpec(name=dataset.dataset_name, interactions=[pair], columns=columns, **{f"{role}s": side})
     return read_side(role, spec, [open_table(pair, spec, set(), "dataset")], ids.index).aligned(ids)

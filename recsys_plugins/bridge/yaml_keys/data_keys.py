@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from recsys_plugins.bridge.yaml_keys.translation import Translation
-from recsys_plugins.data.loading import DEFAULT_DATASET, Source, load_data
+from recsys_plugins.data.loading import DEFAULT_DATASET, DatasetSource, load_data
 from recsys_plugins.data.reading.downloads import named_folder
 from recsys_plugins.data.reading.names import TITLE_NAMES, plain
 from recsys_plugins.data.reading.spec import ID_COLUMNS
@@ -25,7 +25,7 @@ _EVERY_COUNT = "[0,inf)"
 class AtomicFiles:
     """The headers of RecBole's files in a dataset's folder. For any other dataset, nothing is found."""
 
-    def __init__(self, source: Source, separator: str, encoding: str) -> None:
+    def __init__(self, source: DatasetSource, separator: str, encoding: str) -> None:
         self.separator, self.encoding, self.folder = separator, encoding, None
         if isinstance(source, str | Path):
             known = not Path(source).exists() and str(source).isascii() and "*" not in str(source)
@@ -46,7 +46,7 @@ class AtomicFiles:
         return {name: kind for name, _, kind in (column.rpartition(":") for column in header.split(self.separator))}
 
 
-def translate_data(keys: Translation, given: Source | None) -> Source:
+def translate_data(keys: Translation, given: DatasetSource | None) -> DatasetSource:
     """Take the dataset's keys, and return the dataset. One that the command names wins over the file's."""
     source = _source(keys, given)
     separator, encoding = keys.take("field_separator", "\t"), keys.take("encoding")
@@ -64,7 +64,7 @@ def translate_data(keys: Translation, given: Source | None) -> Source:
     return source
 
 
-def _source(keys: Translation, given: Source | None) -> Source:
+def _source(keys: Translation, given: DatasetSource | None) -> DatasetSource:
     name, parent = keys.take("dataset"), keys.take("data_path")
     if given is not None and name is not None and str(name) != str(given):
         keys.became("dataset", {}, "not used, since the command names a dataset")
@@ -90,7 +90,7 @@ def _source(keys: Translation, given: Source | None) -> Source:
     return source
 
 
-def _named(source: Source) -> str:
+def _named(source: DatasetSource) -> str:
     return f" {source}" if isinstance(source, str | Path) else ""
 
 
@@ -187,7 +187,7 @@ def _features(
     keys.settings |= {f"{scope}.{name}": value for name, value in as_written.items()}
 
 
-def _rows(keys: Translation, files: AtomicFiles, source: Source, inter: str) -> None:
+def _rows(keys: Translation, files: AtomicFiles, source: DatasetSource, inter: str) -> None:
     reading = nest(keys.settings).get("dataset", {})
     intervals, duplicates = keys.take("val_interval", {}), keys.take("rm_dup_inter")
     if not isinstance(intervals, dict):

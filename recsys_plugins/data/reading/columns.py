@@ -6,8 +6,8 @@ from shlex import quote
 
 from recsys_plugins.data.reading.names import COUNT_NAMES, USUAL_NAMES, plain
 from recsys_plugins.data.reading.plausibility import misfit, refuse_matrix
-from recsys_plugins.data.reading.spec import Columns, DatasetSpec
-from recsys_plugins.data.reading.table import Table
+from recsys_plugins.data.reading.spec import ColumnRoles, DatasetSpec
+from recsys_plugins.data.reading.table import RawTable
 from recsys_plugins.data.reading.values import looks_like, texts
 from recsys_plugins.errors import UserError
 
@@ -16,7 +16,7 @@ _ROWS_COMPARED = 100_000
 _CLOCK_NAMES = ("time", "timeofday", "hour")
 
 
-def choose_columns(table: Table, given: Columns) -> tuple[Table, dict[str, str]]:
+def choose_columns(table: RawTable, given: ColumnRoles) -> tuple[RawTable, dict[str, str]]:
     """The column of each role that has one. The table gains a column if its date and time of day stand apart."""
     asked = given.model_dump(exclude_unset=True)
     chosen = {}
@@ -47,7 +47,7 @@ def choose_columns(table: Table, given: Columns) -> tuple[Table, dict[str, str]]
     return table, {role: chosen[role] for role in USUAL_NAMES if role in chosen}
 
 
-def describe_choice(table: Table, chosen: dict[str, str], spec: DatasetSpec) -> str:
+def describe_choice(table: RawTable, chosen: dict[str, str], spec: DatasetSpec) -> str:
     """Each role's column with some of its values, so that a wrong choice is easy to see."""
     roles = ", ".join(f"{role} = {_with_examples(table, name)}" for role, name in chosen.items())
     used = {*chosen.values(), *chosen.get("time", "").split("+"), *(table.find(name, "") for name in spec.filters)}
@@ -63,13 +63,13 @@ def describe_choice(table: Table, chosen: dict[str, str], spec: DatasetSpec) -> 
     return message
 
 
-def _with_examples(table: Table, column: str) -> str:
+def _with_examples(table: RawTable, column: str) -> str:
     values = texts(table.sample, column).dropna().unique()[:3]
     examples = ", ".join(repr(value[:36])[1:-1] for value in values)
     return f"{f'column {column}' if column.isdigit() else repr(column)} ({examples})"
 
 
-def usual_columns(table: Table, role: str, taken: list[str]) -> list[str]:
+def usual_columns(table: RawTable, role: str, taken: list[str]) -> list[str]:
     """The columns with the surest of the role's usual names."""
     # A repeated name counts twice, so that neither column is chosen silently.
     names = {
@@ -81,7 +81,7 @@ def usual_columns(table: Table, role: str, taken: list[str]) -> list[str]:
     return next(filter(None, tiers), [])
 
 
-def _by_values(table: Table, role: str, chosen: dict[str, str]) -> list[str]:
+def _by_values(table: RawTable, role: str, chosen: dict[str, str]) -> list[str]:
     """The columns that might be the `role` where no name says so. Without a header, the user and item come first."""
     free = [name for name in table.names if name not in chosen.values()]
     unnamed = [name for name in free if name.isdigit() and table.header is False]
@@ -98,7 +98,7 @@ def _by_values(table: Table, role: str, chosen: dict[str, str]) -> list[str]:
     return []
 
 
-def _varies(table: Table, column: str, chosen: dict[str, str]) -> bool:
+def _varies(table: RawTable, column: str, chosen: dict[str, str]) -> bool:
     """Whether each row has a date of its own, unlike a date of birth, of release or of a return."""
     first = replace(table, frame=table.frame.head(_ROWS_COMPARED))
     dates = texts(first, column)
@@ -108,7 +108,7 @@ def _varies(table: Table, column: str, chosen: dict[str, str]) -> bool:
     )
 
 
-def _date_and_clock(table: Table, found: list[str]) -> list[str] | None:
+def _date_and_clock(table: RawTable, found: list[str]) -> list[str] | None:
     """Two columns such as `OrderDate` and `OrderTime`, unless something else in `found` could be the time."""
     sample = table.sample
     for date in found:
@@ -121,12 +121,12 @@ def _date_and_clock(table: Table, found: list[str]) -> list[str] | None:
     return None
 
 
-def _joined(table: Table, names: list[str]) -> tuple[Table, str]:
+def _joined(table: RawTable, names: list[str]) -> tuple[RawTable, str]:
     name, (first, *others) = "+".join(names), (texts(table, name) for name in names)
     return replace(table, frame=table.frame.assign(**{name: first.str.cat(others, sep=" ", na_rep="")})), name
 
 
-def _not_ids(table: Table, column: str, role: str, instead: str) -> UserError:
+def _not_ids(table: RawTable, column: str, role: str, instead: str) -> UserError:
     return UserError(
         f"In {table.name}, {_with_examples(table, column)} would be the {role}, but it holds {instead}. The first "
         f"rows are:\n{table.preview()}\nName the columns, or give their positions from 1, with "
@@ -134,7 +134,7 @@ def _not_ids(table: Table, column: str, role: str, instead: str) -> UserError:
     )
 
 
-def _not_found(table: Table, roles: list[str]) -> str:
+def _not_found(table: RawTable, roles: list[str]) -> str:
     settings = " ".join(f"--set dataset.columns.{role}=NAME" for role in roles)
     rows = "" if table.frame.empty else f" The first rows are:\n{table.preview()}"
     message = f"No {' or '.join(roles)} column was recognised in {table.name}. {table.listing()}{rows}\nUse {settings}."

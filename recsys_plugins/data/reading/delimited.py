@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys_plugins.data.reading.grid import MAX_COLUMNS, SAMPLE_ROWS, find_layout, header_strength, shape, to_table
-from recsys_plugins.data.reading.spec import DEFAULT_ENCODING, Format
-from recsys_plugins.data.reading.table import Table
+from recsys_plugins.data.reading.spec import DEFAULT_ENCODING, FileFormat
+from recsys_plugins.data.reading.table import RawTable
 from recsys_plugins.errors import UserError
 
 _BLOCK_ROWS = 100_000  # only a block's cells are Python strings at a time
@@ -24,7 +24,7 @@ _STAND_IN = "\x1f"  # for a separator of several characters, which the parsers d
 csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
 
 
-def read_delimited(path: Path, form: Format, known: set[str], scope: str) -> Table:
+def read_delimited(path: Path, form: FileFormat, known: set[str], scope: str) -> RawTable:
     data, form = read_text(path, form, known, scope)
     sample = list(islice(checked_rows(path, data, form, scope), SAMPLE_ROWS))
     layout = find_layout(str(path), sample, form, known)
@@ -55,7 +55,7 @@ def read_delimited(path: Path, form: Format, known: set[str], scope: str) -> Tab
     return to_table(str(path), cells, layout, form, scope)
 
 
-def read_text(path: Path, form: Format, known: set[str], scope: str) -> tuple[bytes, Format]:
+def read_text(path: Path, form: FileFormat, known: set[str], scope: str) -> tuple[bytes, FileFormat]:
     """The file in UTF-8, and its format with a separator of one character."""
     encoding = form.encoding or DEFAULT_ENCODING
     try:
@@ -80,7 +80,7 @@ def read_text(path: Path, form: Format, known: set[str], scope: str) -> tuple[by
     return data, form.model_copy(update={"separator": separator})
 
 
-def checked_rows(path: Path, data: bytes, form: Format, scope: str) -> Iterator[list[str]]:
+def checked_rows(path: Path, data: bytes, form: FileFormat, scope: str) -> Iterator[list[str]]:
     """The rows of `read_text`'s result, one by one. A stray quote is an error."""
     lines: Iterable[str] = map(bytes.decode, io.BytesIO(data))
     separator, done, lines_read = str(form.separator), 0, 0

@@ -16,8 +16,8 @@ from recsys_plugins.data.reading.filters import active_core, failing_rows
 from recsys_plugins.data.reading.names import header_names, untyped
 from recsys_plugins.data.reading.plausibility import refuse_implausible
 from recsys_plugins.data.reading.publishers import Opened, Published, open_table
-from recsys_plugins.data.reading.spec import ID_COLUMNS, Columns, DatasetSpec
-from recsys_plugins.data.reading.table import Table
+from recsys_plugins.data.reading.spec import ID_COLUMNS, ColumnRoles, DatasetSpec
+from recsys_plugins.data.reading.table import RawTable
 from recsys_plugins.data.reading.times import times, unit
 from recsys_plugins.data.reading.values import ids, without_unused
 from recsys_plugins.errors import UserError
@@ -93,7 +93,7 @@ def read_candidates(source: Path | pd.DataFrame, spec: DatasetSpec) -> pd.DataFr
             raise UserError(f"{table.name} must have one candidate in each row: a user, then an item.")
         # Candidates often come from another program, which has its own names for the columns.
         shared = {role: name for role in ID_COLUMNS if (name := getattr(spec.columns, role)) and table.named(name)}
-        _, chosen = choose_columns(table, Columns(**shared, rating=None, time=None))
+        _, chosen = choose_columns(table, ColumnRoles(**shared, rating=None, time=None))
         found.append(pd.DataFrame({name: ids(table, chosen[role]) for role, name in ID_COLUMNS.items()}))
         for role, name in ID_COLUMNS.items():
             table.refuse(chosen[role], found[-1][name].isna(), f"names no {role}. Fill it in or remove the row.")
@@ -157,7 +157,7 @@ def _read_file(
     return events
 
 
-def _baskets(table: Table, column: str, asked: bool) -> pd.Series | None:
+def _baskets(table: RawTable, column: str, asked: bool) -> pd.Series | None:
     try:
         return ids(table, column)
     except UserError as error:

@@ -6,7 +6,7 @@ import pandas as pd
 from recsys_plugins.console import logger
 from recsys_plugins.data.reading.names import EVENT_SYNONYMS, plain
 from recsys_plugins.data.reading.spec import DEFAULT_EVENT_WEIGHTS, DatasetSpec
-from recsys_plugins.data.reading.table import Table
+from recsys_plugins.data.reading.table import RawTable
 from recsys_plugins.data.reading.values import categories, numbers
 from recsys_plugins.errors import UserError
 
@@ -14,7 +14,7 @@ _LABELS = {"1": True, "1.0": True, "true": True, "yes": True}
 _LABELS |= dict.fromkeys(["0", "0.0", "-1", "-1.0", "false", "no"], False)
 
 
-def did_not_happen(table: Table, column: str, asked: bool) -> np.ndarray | None:
+def did_not_happen(table: RawTable, column: str, asked: bool) -> np.ndarray | None:
     """The rows whose label is 0. None if the column holds something else, such as a record label."""
     labels = categories(table, column)
     known = labels.isin([label for label in labels.cat.categories if label.lower() in _LABELS]) | labels.isna()
@@ -29,7 +29,7 @@ def are_labels(ratings: pd.Series) -> bool:
     return ratings.min() == 0 and ratings.max() == 1 and not ratings.between(0, 1, inclusive="neither").any()
 
 
-def ratings(table: Table, column: str, unrated: float | None) -> pd.Series | None:
+def ratings(table: RawTable, column: str, unrated: float | None) -> pd.Series | None:
     """None if no row has a rating."""
     read = numbers(table, column)
     read = read if unrated is None else read.mask(read == unrated)
@@ -39,7 +39,7 @@ def ratings(table: Table, column: str, unrated: float | None) -> pd.Series | Non
     return read if without < len(read) else None
 
 
-def event_names(table: Table, chosen: dict[str, str], spec: DatasetSpec) -> pd.Series | None:
+def event_names(table: RawTable, chosen: dict[str, str], spec: DatasetSpec) -> pd.Series | None:
     """Each row's event, if events stand in for ratings. Takes the unused role out of `chosen`."""
     asked = bool(spec.event_weights) or (spec.columns.event is not None and "event" in chosen)
     if asked and "event" not in chosen:

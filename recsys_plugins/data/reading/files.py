@@ -17,8 +17,8 @@ from recsys_plugins.console import logger
 from recsys_plugins.data.reading.delimited import checked_rows, read_delimited, read_text
 from recsys_plugins.data.reading.grid import SAMPLE_ROWS, find_layout, header_strength, to_table
 from recsys_plugins.data.reading.names import plain
-from recsys_plugins.data.reading.spec import DEFAULT_ENCODING, Format
-from recsys_plugins.data.reading.table import Table, distinct_names
+from recsys_plugins.data.reading.spec import DEFAULT_ENCODING, FileFormat
+from recsys_plugins.data.reading.table import RawTable, distinct_names
 from recsys_plugins.data.reading.values import as_text, cell_text
 from recsys_plugins.errors import UserError, unknown
 
@@ -30,7 +30,7 @@ _ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".xz", ".7z"
 _SHEET_DIGITS = 15  # a spreadsheet keeps no more of a number
 
 
-def read_table(source: Path | pd.DataFrame, form: Format, known: set[str], scope: str) -> Table:
+def read_table(source: Path | pd.DataFrame, form: FileFormat, known: set[str], scope: str) -> RawTable:
     """`known` are column names that mark a header, and `scope` is where messages send the user for settings."""
     if isinstance(source, pd.DataFrame):
         return _from_frame("The DataFrame", source, form, scope)
@@ -47,7 +47,7 @@ def read_table(source: Path | pd.DataFrame, form: Format, known: set[str], scope
         raise UserError(f"{source} cannot be read as {kind}: {error}") from None
 
 
-def read_lists(source: Path | pd.DataFrame, form: Format, known: set[str]) -> Table:
+def read_lists(source: Path | pd.DataFrame, form: FileFormat, known: set[str]) -> RawTable:
     """A user and then their items in each row, as one row for each item. The rows keep their lines' numbers."""
     if isinstance(source, Path) and _kind(source) == "text":
         rows = checked_rows(source, *read_text(source, form, known, "dataset"), "dataset")
@@ -65,7 +65,7 @@ def read_lists(source: Path | pd.DataFrame, form: Format, known: set[str]) -> Ta
     if items.empty:
         raise UserError(f"No line of {name} has a user and then items. Check dataset.layout and dataset.separator.")
     frame = pd.DataFrame({"user": users.loc[items.index].array, "item": items.array}, items.index)
-    return Table(name, frame, "dataset")
+    return RawTable(name, frame, "dataset")
 
 
 def matching_files(sources: list[Path | pd.DataFrame]) -> Iterator[Path | pd.DataFrame]:
@@ -119,12 +119,12 @@ def _kind(path: Path) -> str:
     return "JSON Lines, one object on each line" if is_json else "text"
 
 
-def _from_frame(name: str, frame: pd.DataFrame, form: Format, scope: str) -> Table:
+def _from_frame(name: str, frame: pd.DataFrame, form: FileFormat, scope: str) -> RawTable:
     frame = frame.reset_index(level=[level for level in frame.index.names if level and level not in frame.columns])
     header = list(frame.columns) != list(range(frame.shape[1]))
     names = [str(column) if header else "" for column in frame.columns]
     frame = frame.set_axis(distinct_names(names), axis=1).set_axis(pd.RangeIndex(1, len(frame) + 1))
-    return Table(name, frame, scope, form.decimal, header)
+    return RawTable(name, frame, scope, form.decimal, header)
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
@@ -152,14 +152,14 @@ def _read_parquet(path: Path) -> pd.DataFrame:
     return _to_frame(pa.table(columns, metadata=plain_files.schema.metadata))
 
 
-def _read_json(path: Path, form: Format) -> pd.DataFrame:
+def _read_json(path: Path, form: FileFormat) -> pd.DataFrame:
     with pa.transcoding_input_stream(pa.input_stream(path), form.encoding or DEFAULT_ENCODING, "utf-8") as file:
         table = pa.json.read_json(file, pa.json.ReadOptions(block_size=1 << 24))
     table.validate(full=True)  # the parser itself accepts text that is not UTF-8
     return _to_frame(table.flatten())
 
 
-def _to_frame(table: pa.Table) -> pd.DataFrame:
+def _to_frame(table: pa.RawTable) -> pd.DataFrame:
     # Arrow's own types: NumPy's would round long ids that have a gap among them, and hold decimals as objects.
     exact = (pa.types.is_integer, pa.types.is_decimal)
     return table.to_pandas(
@@ -169,7 +169,7 @@ def _to_frame(table: pa.Table) -> pd.DataFrame:
     )
 
 
-def _read_sheet(path: Path, form: Format, known: set[str], scope: str) -> Table:
+def _read_sheet(path: Path, form: FileFormat, known: set[str], scope: str) -> RawTable:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:

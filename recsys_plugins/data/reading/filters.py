@@ -10,13 +10,13 @@ import pandas as pd
 from recsys_plugins.data.dates import as_dates
 from recsys_plugins.data.reading.intervals import within
 from recsys_plugins.data.reading.spec import ID_COLUMNS, DatasetSpec, Filter
-from recsys_plugins.data.reading.table import Table
+from recsys_plugins.data.reading.table import RawTable
 from recsys_plugins.data.reading.times import times
 from recsys_plugins.data.reading.values import numbers, texts, values_as_text
 from recsys_plugins.errors import UserError
 
 
-def failing_rows(table: Table, column: str, rule: Filter, spec: DatasetSpec) -> Iterator[tuple[np.ndarray, str]]:
+def failing_rows(table: RawTable, column: str, rule: Filter, spec: DatasetSpec) -> Iterator[tuple[np.ndarray, str]]:
     """For each condition of `rule`, which rows fail it, and the reason under which they are counted."""
     if isinstance(rule.min, date) or isinstance(rule.max, date):
         dates = _dates(table, column, spec)
@@ -43,7 +43,7 @@ def failing_rows(table: Table, column: str, rule: Filter, spec: DatasetSpec) -> 
             yield text.str.startswith(start).to_numpy(), f"{column} starts with {start}"
 
 
-def _dates(table: Table, column: str, spec: DatasetSpec) -> np.ndarray:
+def _dates(table: RawTable, column: str, spec: DatasetSpec) -> np.ndarray:
     """NaT for an empty cell, which passes every bound."""
     cells = table.frame[column]
     filled = (cells if cells.dtype.kind in "iufM" else values_as_text(table, column)).notna().to_numpy()

@@ -8,8 +8,8 @@ import pandas as pd
 
 from recsys_plugins.console import logger
 from recsys_plugins.data.reading.names import plain
-from recsys_plugins.data.reading.spec import Format
-from recsys_plugins.data.reading.table import Table, distinct_names
+from recsys_plugins.data.reading.spec import FileFormat
+from recsys_plugins.data.reading.table import RawTable, distinct_names
 from recsys_plugins.errors import UserError
 
 SAMPLE_ROWS = 100
@@ -36,7 +36,7 @@ def header_strength(rows: list[list[str]], known: set[str]) -> list[int]:
     return [len(known.intersection(map(plain, row[:MAX_COLUMNS]))) for row in rows]
 
 
-def find_layout(name: str, first_rows: list[list[str]], form: Format, known: set[str]) -> Layout:
+def find_layout(name: str, first_rows: list[list[str]], form: FileFormat, known: set[str]) -> Layout:
     sample = [[cell.strip() for cell in row] for row in first_rows]
     if not any(map(any, sample)):
         raise UserError(f"{name} is empty." if len(sample) < SAMPLE_ROWS else f"{name} starts with empty rows only.")
@@ -60,7 +60,7 @@ def find_layout(name: str, first_rows: list[list[str]], form: Format, known: set
     return Layout(distinct_names(names), start + (header is not False), header)
 
 
-def to_table(name: str, cells: pd.DataFrame, layout: Layout, form: Format, scope: str) -> Table:
+def to_table(name: str, cells: pd.DataFrame, layout: Layout, form: FileFormat, scope: str) -> RawTable:
     """`cells` has every row of the file as stripped text, in columns that are numbered from 0."""
     width = len(layout.names)
     cells = cells.set_axis(pd.RangeIndex(1, len(cells) + 1)).iloc[layout.start :]
@@ -68,7 +68,7 @@ def to_table(name: str, cells: pd.DataFrame, layout: Layout, form: Format, scope
     filled = (cells != "").to_numpy()
     if len(too_long := np.flatnonzero(filled[:, width:].any(axis=1))):
         raise layout.too_long(name, cells.index[too_long[0]], np.flatnonzero(filled[too_long[0]])[-1] + 1)
-    table = Table(name, cells.iloc[:, :width].set_axis(layout.names, axis=1), scope, form.decimal, layout.header)
+    table = RawTable(name, cells.iloc[:, :width].set_axis(layout.names, axis=1), scope, form.decimal, layout.header)
     if not layout.header and len(table.names) > 1:
         headings = ~filled[:, 1:].any(axis=1) & cells[0].str.endswith(":")
         fix = "Give one row for each interaction, with both its user and its item."
@@ -81,7 +81,7 @@ def _usual_width(rows: list[list[str]]) -> int:
     return max(widths, key=lambda width: (widths.count(width), width))
 
 
-def _find_start(sample: list[list[str]], form: Format, known: set[str]) -> tuple[int, bool | None]:
+def _find_start(sample: list[list[str]], form: FileFormat, known: set[str]) -> tuple[int, bool | None]:
     """The table's first row, and whether it is a header."""
     header = False if form.names and form.header is None else form.header
     strength = header_strength(sample, known)

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from recsys_plugins.data.reading.table import Table
+from recsys_plugins.data.reading.table import RawTable
 from recsys_plugins.data.reading.values import looks_like
 from recsys_plugins.errors import UserError
 
@@ -12,7 +12,7 @@ _STARS = r"[0-5](?:\.[05])?"
 _IF_MEANT = "If the data is meant to be so, use --set dataset.check_plausibility=false."
 
 
-def refuse_matrix(table: Table) -> None:
+def refuse_matrix(table: RawTable) -> None:
     """Stop if the table has a column for each item. Asked only where no column is known to be the item."""
     if len(table.names) > _MATRIX_COLUMNS and not table.sample.frame.empty:
         shown = table.names[1 : 10 * _MATRIX_COLUMNS]
@@ -24,7 +24,7 @@ def refuse_matrix(table: Table) -> None:
             )
 
 
-def misfit(table: Table, column: str, role: str) -> str | None:
+def misfit(table: RawTable, column: str, role: str) -> str | None:
     """What a column holds instead of ids, if it was taken for the `role` by its position alone."""
     for kind in ("date", "epoch", "fraction"):
         if looks_like(table, column, kind):

@@ -12,8 +12,8 @@ import pandas as pd
 from recsys_plugins.data.features import FeatureColumns
 from recsys_plugins.data.reading.files import read_table
 from recsys_plugins.data.reading.names import plain
-from recsys_plugins.data.reading.spec import Format
-from recsys_plugins.data.reading.table import Table
+from recsys_plugins.data.reading.spec import FileFormat
+from recsys_plugins.data.reading.table import RawTable
 
 _GENRES = (
     "unknown", "Action", "Adventure", "Animation", "Children's", "Comedy", "Crime", "Documentary", "Drama", "Fantasy",
@@ -35,19 +35,19 @@ class Published:
 
     name: str = ".*"
     first_line: str = ""
-    format: Format = field(default_factory=Format)
+    format: FileFormat = field(default_factory=FileFormat)
     tidy: Callable[[pd.DataFrame], pd.DataFrame] | None = None
     features: FeatureColumns | None = None
     unrated: float | None = None
 
 
-Opened: TypeAlias = tuple[Table, Published]
+Opened: TypeAlias = tuple[RawTable, Published]
 
 
-def open_table(source: Path | pd.DataFrame, form: Format, known: set[str], scope: str) -> Opened:
+def open_table(source: Path | pd.DataFrame, form: FileFormat, known: set[str], scope: str) -> Opened:
     """The table, read as its publisher wrote it wherever `form` does not say otherwise."""
     published = _recognise(source) if isinstance(source, Path) and source.is_file() else Published()
-    given = form.model_dump(include=set(Format.model_fields), exclude_defaults=True)
+    given = form.model_dump(include=set(FileFormat.model_fields), exclude_defaults=True)
     table = read_table(source, published.format.model_copy(update=given), known, scope)
     if published.tidy and not form.names:
         table = replace(table, frame=published.tidy(table.frame.astype("str")))
@@ -108,12 +108,12 @@ def _readers(readers: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def _headerless(separator: str, *names: str) -> Format:
-    return Format(encoding="latin-1", separator=separator, quoted=False, names=list(names))
+def _headerless(separator: str, *names: str) -> FileFormat:
+    return FileFormat(encoding="latin-1", separator=separator, quoted=False, names=list(names))
 
 
-_ATOMIC = Format(separator="\t", quoted=False, header=True)
-_BOOK_CROSSING = Format(encoding="latin-1", separator=";", escape="\\")
+_ATOMIC = FileFormat(separator="\t", quoted=False, header=True)
+_BOOK_CROSSING = FileFormat(encoding="latin-1", separator=";", escape="\\")
 _BOOK = FeatureColumns(text=["title", "author"], categorical=["author", "publisher"], numeric=["year"])
 _READER = FeatureColumns(categorical=["country"], numeric=["age"])
 _FILMS = ["item_id", "title", "genres"]
@@ -136,7 +136,7 @@ _PUBLISHED = (
     ),
     Published(r"ratings\.dat", r"\d+::\d+::[\d.]+::\d+\s*$", _headerless("::", *_RATINGS)),
     # The 10M edition, whose first film has other genres, is in UTF-8.
-    Published(r"movies\.dat", r"1::Toy Story.*::Adventure", Format(names=_FILMS, separator="::"), features=_FILM),
+    Published(r"movies\.dat", r"1::Toy Story.*::Adventure", FileFormat(names=_FILMS, separator="::"), features=_FILM),
     Published(r"movies\.dat", r"\d+::.*::", _headerless("::", *_FILMS), features=_FILM),
     Published(
         r"users\.dat",

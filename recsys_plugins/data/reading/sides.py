@@ -8,8 +8,8 @@ from recsys_plugins.data.features import FeatureColumns, FeatureTable
 from recsys_plugins.data.reading.columns import choose_columns, usual_columns
 from recsys_plugins.data.reading.names import TITLE_NAMES, TOTAL_NAMES, header_names, plain, untyped
 from recsys_plugins.data.reading.publishers import Opened, open_table
-from recsys_plugins.data.reading.spec import DatasetSpec, Format, SideFile
-from recsys_plugins.data.reading.table import Table
+from recsys_plugins.data.reading.spec import DatasetSpec, FileFormat, SideFile
+from recsys_plugins.data.reading.table import RawTable
 from recsys_plugins.data.reading.values import as_text, composed, ids, numbers, texts
 from recsys_plugins.errors import UserError
 
@@ -33,7 +33,7 @@ def read_side(role: str, spec: DatasetSpec, interactions: list[Opened], active: 
     if both := sorted(set(wanted.numeric) & {*wanted.text, *wanted.categorical, *wanted.multi_valued}):
         raise UserError(f"{scope} lists '{both[0]}' as numeric and as something else. Choose one.")
 
-    def features_in(table: Table, id_column: str) -> pd.DataFrame:
+    def features_in(table: RawTable, id_column: str) -> pd.DataFrame:
         owners = ids(table, id_column)
         kept = owners.isin(active)
         if role == "item" and side.file is not None:
@@ -72,16 +72,16 @@ def _most_frequent(values: pd.Series) -> pd.Series:
     return ranked.drop_duplicates("id").set_index("id")["value"]
 
 
-def _format(side: SideFile, spec: DatasetSpec) -> Format:
+def _format(side: SideFile, spec: DatasetSpec) -> FileFormat:
     shared = spec.model_dump(include={"encoding", "decimal"}, exclude_none=True)
-    return Format(**shared | side.model_dump(include=set(Format.model_fields), exclude_unset=True))
+    return FileFormat(**shared | side.model_dump(include=set(FileFormat.model_fields), exclude_unset=True))
 
 
 def _names(columns: FeatureColumns) -> list[str]:
     return [*columns.text, *columns.categorical, *columns.multi_valued, *columns.numeric]
 
 
-def _text(table: Table, column: str, wanted: FeatureColumns, name: str) -> pd.Series:
+def _text(table: RawTable, column: str, wanted: FeatureColumns, name: str) -> pd.Series:
     cells = table.frame[column]
     if name in wanted.multi_valued and cells.dtype == object:
         # Parquet and DataFrames may hold real lists.
@@ -90,7 +90,7 @@ def _text(table: Table, column: str, wanted: FeatureColumns, name: str) -> pd.Se
     return composed(as_text(cells))
 
 
-def _id_column(table: Table, role: str, given: str | None, in_interactions: str, active: pd.Index) -> str:
+def _id_column(table: RawTable, role: str, given: str | None, in_interactions: str, active: pd.Index) -> str:
     if given:
         return table.find(given, f"{table.scope}.id")
     same = [] if in_interactions.isdigit() else table.named(in_interactions)
@@ -107,7 +107,7 @@ def _id_column(table: Table, role: str, given: str | None, in_interactions: str,
     return found[0]
 
 
-def _evident_features(table: Table, id_column: str, scope: str) -> FeatureColumns:
+def _evident_features(table: RawTable, id_column: str, scope: str) -> FeatureColumns:
     """Where the dataset names no features: a title, and whatever RecBole's header gives a type."""
     names = [name for name in table.names if name != id_column]
     titles = sorted((name for name in names if plain(name) in TITLE_NAMES), key=lambda n: plain(n) == "description")

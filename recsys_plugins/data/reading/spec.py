@@ -14,7 +14,7 @@ from recsys_plugins.data.features import FeatureColumns, Names
 from recsys_plugins.data.reading.intervals import Intervals
 from recsys_plugins.settings import Settings, read_yaml
 
-Source: TypeAlias = str | Path | pd.DataFrame
+DatasetSource: TypeAlias = str | Path | pd.DataFrame
 
 DEFAULT_ENCODING = "utf-8"
 DEFAULT_EVENT_WEIGHTS = {"view": 1.0, "cart": 2.0, "purchase": 3.0, "like": 4.0}
@@ -33,7 +33,7 @@ def _path_or_frame(value: Any) -> Path | pd.DataFrame:
 
 
 def _as_file(value: Any) -> Any:
-    return {"file": value} if isinstance(value, Source) else value
+    return {"file": value} if isinstance(value, DatasetSource) else value
 
 
 def _number_or_date(value: Any) -> float | date:
@@ -57,7 +57,7 @@ TableSources = Annotated[
 Bound = Annotated[float | date, PlainValidator(_number_or_date)]
 
 
-class Format(Settings):
+class FileFormat(Settings):
     """How a file is written. What is not given is taken from the file, but for the encoding."""
 
     encoding: str | None = Field(None, description="The text encoding, if it is not UTF-8.")
@@ -84,7 +84,7 @@ class Format(Settings):
         return encoding
 
 
-class Columns(Settings):
+class ColumnRoles(Settings):
     """Each is a name, a position from 1, or `none`."""
 
     user: str | None = Field(None, description="The user's id.")
@@ -100,7 +100,7 @@ class Columns(Settings):
         return role in self.model_fields_set
 
 
-class SideFile(Format, FeatureColumns):
+class SideFile(FileFormat, FeatureColumns):
     """The table that describes users or items."""
 
     file: TableSource | None = Field(None, description="By default, the interactions' own table.")
@@ -124,7 +124,7 @@ class Filter(Settings):
         return self
 
 
-class DatasetSpec(Format):
+class DatasetSpec(FileFormat):
     """A dataset's files, what their columns mean, and which rows are kept."""
 
     name: str = Field(description="The dataset's name in tables and folders.")
@@ -136,7 +136,7 @@ class DatasetSpec(Format):
     layout: Literal["rows", "lists"] = Field(
         "rows", description="`lists`: a line is a user, then their items in order."
     )
-    columns: Columns = Field(Columns(), description="The column of each role, where its name is not recognised.")
+    columns: ColumnRoles = Field(ColumnRoles(), description="The column of each role, if its name is not recognised.")
     date_order: Literal["dmy", "mdy", "ymd"] | None = Field(None, description="The order in dates such as 01/02/24.")
     time_format: str | None = Field(None, description="How times are written, as a `strptime` format.")
     unrated: float | None = Field(None, description="The rating that stands for none.")

@@ -15,7 +15,7 @@ _RUNS, _RUN = 10, 200
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class RawTable:
     """`frame` is indexed by row number, as a spreadsheet shows it. Cells from text files are still text."""
 
     name: str

@@ -6,7 +6,7 @@ from pandas.api.types import is_datetime64_any_dtype, is_integer_dtype, is_numer
 
 from recsys_plugins.data.dates import EPOCH_SECONDS
 from recsys_plugins.data.reading.spec import DatasetSpec
-from recsys_plugins.data.reading.table import Table
+from recsys_plugins.data.reading.table import RawTable
 from recsys_plugins.data.reading.values import as_text, cast, numbers, values_as_text
 from recsys_plugins.errors import UserError
 
@@ -27,7 +27,7 @@ _DATE_LIKE_NUMBER = r"[0-9]{2}\.?(?:19|20)[0-9]{2}|(?:0[1-9]|[12][0-9]|3[01]){2}
 _SAMPLE = 10_000
 
 
-def times(table: Table, column: str, spec: DatasetSpec) -> pd.Series | None:
+def times(table: RawTable, column: str, spec: DatasetSpec) -> pd.Series | None:
     """None if the whole column is empty."""
     cells = table.frame[column]
     if not spec.time_format and cells.dtype.kind not in "iuM":
@@ -55,7 +55,7 @@ def unit(read: pd.Series) -> str:
     return "fractions of a second" if read.min() > EPOCH_SECONDS[1] else "seconds"
 
 
-def _refuse_dates_like_numbers(table: Table, column: str) -> None:
+def _refuse_dates_like_numbers(table: RawTable, column: str) -> None:
     """Such as 01.2021 and 030421. A leading zero shows that they are no numbers."""
     text = as_text(table.frame[column].head(_SAMPLE)).dropna()
     if text.str.startswith("0").any() and text.str.fullmatch(_DATE_LIKE_NUMBER).all():
@@ -63,7 +63,7 @@ def _refuse_dates_like_numbers(table: Table, column: str) -> None:
         table.refuse(column, zeros, f"looks like a date whose digits do not sort by time. {_FIX}")
 
 
-def _refuse_disorder(table: Table, column: str, read: pd.Series) -> None:
+def _refuse_disorder(table: RawTable, column: str, read: pd.Series) -> None:
     """Numbers whose size is not their order."""
     seconds = read.between(*EPOCH_SECONDS)
     finer = read > EPOCH_SECONDS[0] * 1000
@@ -74,7 +74,7 @@ def _refuse_disorder(table: Table, column: str, read: pd.Series) -> None:
         table.refuse(column, read.notna(), f"looks like a date with the year last. {_FIX}")
 
 
-def _written_times(table: Table, column: str, spec: DatasetSpec) -> pd.Series:
+def _written_times(table: RawTable, column: str, spec: DatasetSpec) -> pd.Series:
     text = values_as_text(table, column)
     if not spec.time_format and text.str.fullmatch(_NUMBER).sum() > text.count() / 2:
         return _written_numbers(table, column, text)
@@ -103,7 +103,7 @@ def _written_times(table: Table, column: str, spec: DatasetSpec) -> pd.Series:
     return by_row(read)
 
 
-def _written_numbers(table: Table, column: str, text: pd.Series) -> pd.Series:
+def _written_numbers(table: RawTable, column: str, text: pd.Series) -> pd.Series:
     if text.str.fullmatch(r"[1-8]?[0-9]{1,9}(?:\.[0-9]{1,9})?").all() and text.str.len().max() > 17:
         # More digits than a float holds.
         parts = text.str.partition(".")

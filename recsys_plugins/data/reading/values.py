@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.api.types import is_float_dtype, is_numeric_dtype
 
-from recsys_plugins.data.reading.table import Table
+from recsys_plugins.data.reading.table import RawTable
 from recsys_plugins.errors import UserError
 
 # Only where a number or a time is expected, or among ids that are all numbers. Elsewhere these are ordinary text.
@@ -32,12 +32,12 @@ _DAMAGED_IDS = {
 }
 
 
-def texts(table: Table, column: str) -> pd.Series:
+def texts(table: RawTable, column: str) -> pd.Series:
     """Missing where the cell is empty."""
     return as_text(table.frame[column])
 
 
-def looks_like(table: Table, column: str, kind: str, if_empty: bool = False) -> bool:
+def looks_like(table: RawTable, column: str, kind: str, if_empty: bool = False) -> bool:
     """Whether most of a sample of the column's values are written as a `kind` of `_LOOKS` is."""
     text = values_as_text(table.sample, column).dropna()
     return text.str.fullmatch(_LOOKS[kind]).mean() > 0.5 if len(text) else if_empty
@@ -69,7 +69,7 @@ def cell_text(cell: object) -> str:
     return str(cell)
 
 
-def categories(table: Table, column: str) -> pd.Series:
+def categories(table: RawTable, column: str) -> pd.Series:
     """Categorical text, so that a long table holds each value once."""
     cells = table.frame[column]
     try:
@@ -81,7 +81,7 @@ def categories(table: Table, column: str) -> pd.Series:
     return _recoded(np.asarray(codes), composed(as_text(pd.Series(distinct))), cells.index)
 
 
-def ids(table: Table, column: str) -> pd.Series:
+def ids(table: RawTable, column: str) -> pd.Series:
     """Ids as categorical text, and missing where a row has none."""
     cells = table.frame[column]
     if is_float_dtype(cells):
@@ -115,7 +115,7 @@ def without_unused(cells: pd.Series) -> pd.Series:
     return cells if used[:-1].all() else cells.cat.set_categories(cells.cat.categories[used[:-1]])
 
 
-def values_as_text(table: Table, column: str) -> pd.Series:
+def values_as_text(table: RawTable, column: str) -> pd.Series:
     """Missing also where the cell says so in one of the usual ways."""
     text = texts(table, column)
     return text.mask(text.str.lower().isin(_NO_VALUE))
@@ -132,7 +132,7 @@ def cast(cells: pd.Series, kind: pa.DataType) -> pd.Series | None:
 
 
 def numbers(
-    table: Table, column: str, fix: str = "Correct it or leave it empty.", needed: pd.Series | bool = True
+    table: RawTable, column: str, fix: str = "Correct it or leave it empty.", needed: pd.Series | bool = True
 ) -> pd.Series:
     """Floats, with NaN where there is none. Outside the `needed` rows, what cannot be read counts as none."""
     cells = table.frame[column]
@@ -144,7 +144,7 @@ def numbers(
     return read if needed is True else read.mask(np.isinf(read))
 
 
-def _written_numbers(table: Table, column: str, fix: str, needed: pd.Series | bool) -> pd.Series:
+def _written_numbers(table: RawTable, column: str, fix: str, needed: pd.Series | bool) -> pd.Series:
     text = values_as_text(table, column)
     misfits = {
         point: text.notna() & ~text.str.fullmatch(_NUMBER.format(group=group, point=point) + _EXPONENT)

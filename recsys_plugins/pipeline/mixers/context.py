@@ -9,7 +9,7 @@ from scipy import sparse
 
 from recsys_plugins.core.histories import Histories
 from recsys_plugins.core.query import Query
-from recsys_plugins.core.trends import decayed_counts, in_own_unit
+from recsys_plugins.core.trends import decayed_counts, in_time_unit
 from recsys_plugins.pipeline.snapshot import DataSnapshot
 
 _TREND_DAYS = (3, 14, 90)
@@ -63,7 +63,7 @@ class Statistics:
     @cached_property
     def day(self) -> float:
         """The length of a day in the unit of the events' ages."""
-        return in_own_unit(1, self._histories)
+        return in_time_unit(1, self._histories)
 
     @cached_property
     def mean_activity(self) -> float:
