@@ -159,7 +159,7 @@ def _read_json(path: Path, form: FileFormat) -> pd.DataFrame:
     return _to_frame(table.flatten())
 
 
-def _to_frame(table: pa.RawTable) -> pd.DataFrame:
+def _to_frame(table: pa.Table) -> pd.DataFrame:
     # Arrow's own types: NumPy's would round long ids that have a gap among them, and hold decimals as objects.
     exact = (pa.types.is_integer, pa.types.is_decimal)
     return table.to_pandas(
