@@ -36,7 +36,7 @@ class ProcessTimedOut(RuntimeError):
 
 
 class ChildProcess:
-    """A process that runs one function at a time. It starts at once, and it ends when its parent does.
+    """A process that runs one function at a time. It starts immediately, and it ends when its parent does.
 
     Args:
         preload: Modules that the process imports first, while the caller does other work.
@@ -98,7 +98,7 @@ class ChildProcess:
         # Nothing is sent through the lifeline. The system closes it when this process ends, however that happens.
         child_lifeline, self._lifeline = context.Pipe(duplex=False)
         arguments = (child_pipe, child_lifeline, self._preload, logger.level)
-        # Python ends a daemon at exit, where it would wait for any other process.
+        # At exit, Python kills daemon processes, whereas it would wait for others to end.
         self._process = context.Process(target=_serve, args=arguments, env=self._environment, daemon=True)
         self._process.start()
         child_pipe.close()
@@ -112,12 +112,13 @@ class ChildProcess:
 
 
 def in_child_process(function: Callable[..., T], *arguments: Any) -> T:
-    """Return `function(*arguments)`, computed in a new process that imports only what the two of them need."""
+    """Return `function(*arguments)`, computed in a new process that imports only what this call needs."""
     with ChildProcess() as child:
         return child.call(function, *arguments)
 
 
 def _serve(pipe: Connection, lifeline: Connection, preload: Sequence[str], log_level: int) -> None:
+    """Run in the child: answer each call that arrives through `pipe`, until the parent ends."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C, and then kills this process.
     Thread(target=_exit_with_parent, args=(lifeline,), daemon=True).start()
     current_process().daemon = False  # A daemon would not be allowed to start processes itself.

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -23,18 +24,19 @@ CONNECT_SECONDS = 10
 WORKER_SECONDS = 60
 _CHECK_SECONDS = 1
 
-# Seeds are global to a process, so the threads of one worker must not train side by side.
+# Seeds are global to a process, so the threads of one worker must not train at the same time.
 _ONE_AT_A_TIME = Lock()
 
 
 @contextmanager
 def on_cluster(address: str, split: Split) -> Iterator[Execute]:
+    """Connect to a Dask scheduler, send it the split, and yield the function that runs jobs there."""
     with _connect(address) as client:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             # The split is sent as a task's result, which the scheduler can compute again if a worker dies.
             # Data that is sent with `scatter` would be lost with its worker.
-            remote_split = client.submit(_unchanged, replace(split), pure=False)
+            remote_split = client.submit(copy, replace(split), pure=False)
 
         def execute(function: JobFunction, jobs: Sequence[Job]) -> Iterator[tuple[int, Any]]:
             indexes = {
@@ -97,18 +99,12 @@ def _outcome(future: Future) -> Any:
     try:
         return future.result()
     except KilledWorker:
-        return Failure("Every worker that took it died. They may need more memory.", transient=True)
-
-
-def _unchanged(split: Split) -> Split:
-    return split
+        return Failure("Every worker that took this job died. They may need more memory.", transient=True)
 
 
 def _plugin_files(job: Job) -> dict[str, bytes]:
     """Return a plugin's file, followed by the local modules that it imports. Installed models need no files."""
-    from recsys_plugins.models.registry import find_model  # imports torch
-
-    code = find_model(job.source).code if ".py:" in job.source else None
+    code = job.spec().code if ".py:" in job.source else None
     return {file.name: file.content for file in code.files} if code else {}
 
 
@@ -120,9 +116,8 @@ def _on_worker(function: JobFunction, split: Split, job: Job, files: dict[str, b
         for name, content in files.items():
             (path := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
-        outcome = result_or_failure(
-            function, split, replace(job, source=f"{Path(folder, next(iter(files)))}:{job.model}")
-        )
+        plugin_file = Path(folder, next(iter(files)))
+        outcome = result_or_failure(function, split, replace(job, source=f"{plugin_file}:{job.model}"))
     if isinstance(outcome, RunOutput):
         return replace(outcome, record=outcome.record.model_copy(update={"source": job.source}))
     return outcome

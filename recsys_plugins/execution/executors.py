@@ -64,6 +64,7 @@ def _in_this_process(split: Split, function: JobFunction, jobs: Sequence[Job]) -
 
 @contextmanager
 def _in_child_processes(wanted: int, split: Split) -> Iterator[Execute]:
+    """Start the child processes, at most one for each core, and yield the function that runs jobs in them."""
     from joblib import cpu_count
 
     cores = cpu_count()

@@ -1,4 +1,4 @@
-"""A copy of results in MLflow. Results are saved first, and no fault of the tracker stops a command."""
+"""Copies results to MLflow. They are saved on disk first, and an error in MLflow never stops a command."""
 
 import os
 import sys
@@ -17,7 +17,7 @@ from recsys_plugins.errors import require_extra
 from recsys_plugins.store.experiment import Experiment, Run
 from recsys_plugins.store.trials import Plan, Trial
 
-# By default MLflow reports its use to its makers, and waits minutes for a server that is down.
+# By default MLflow sends usage statistics to its developers, and waits minutes for a server that is down.
 _MLFLOW_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
@@ -28,7 +28,13 @@ _MLFLOW_DEFAULTS = {
 
 
 class Tracker:
-    """`track` is False for none, a tracking URI, or True for MLFLOW_TRACKING_URI or else a store in `out`."""
+    """Logs runs, trials and tables to MLflow, or does nothing if tracking is off.
+
+    Args:
+        track: False for no tracking, or a tracking URI. True uses MLFLOW_TRACKING_URI or, without it, a database in
+            `out`.
+        out: The folder in which experiments are saved.
+    """
 
     def __init__(self, track: bool | str, out: Path | str) -> None:
         self.active, self._out = bool(track), Path(out).resolve()
@@ -37,25 +43,18 @@ class Tracker:
             require_extra("tracking", "mlflow")
 
     def log_run(self, run: Run, name: str | None = None) -> None:
+        """Log a saved run's settings, metrics and learning curve."""
         record = run.record
-        self.log(
-            run.experiment,
-            name or run.model,
-            {"model": run.model, "seed": record.seed, **(record.resolved or record.settings)},
-            {"valid": record.valid, "test": record.test, "run": {"seconds": record.seconds}},
-            record.curve,
-            tags={"path": str(run.path), **record.versions},
-        )
+        settings = {"model": run.model, "seed": record.seed, **(record.resolved or record.settings)}
+        metrics = {"valid": record.valid, "test": record.test, "run": {"seconds": record.seconds}}
+        tags = {"path": str(run.path), **record.versions}
+        self.log(run.experiment, name or run.model, settings, metrics, record.curve, tags=tags)
 
     def log_trial(self, experiment: Experiment, plan: Plan, trial: Trial) -> None:
-        self.log(
-            experiment,
-            f"{plan.model} trial {trial.number}",
-            {"model": plan.model, "seed": plan.seed, **plan.settings, **trial.values},
-            {"valid": trial.valid, "run": {"seconds": trial.seconds}},
-            trial.curve,
-            error=trial.error,
-        )
+        """Log one trial of a search, whether it succeeded or failed."""
+        settings = {"model": plan.model, "seed": plan.seed, **plan.settings, **trial.values}
+        metrics = {"valid": trial.valid, "run": {"seconds": trial.seconds}}
+        self.log(experiment, f"{plan.model} trial {trial.number}", settings, metrics, trial.curve, error=trial.error)
 
     def log_tables(self, experiment: Experiment, name: str, tables: Mapping[str, pd.DataFrame]) -> None:
         self.log(experiment, name, {}, {}, tables=tables)
@@ -71,10 +70,10 @@ class Tracker:
         tags: Mapping[str, str] | None = None,
         error: str | None = None,
     ) -> None:
-        """One MLflow run. `{"test": {"ndcg@10": x}}` becomes `test/ndcg_at_10`, since MLflow refuses an @."""
+        """Create one MLflow run. `{"test": {"ndcg@10": x}}` is logged as `test/ndcg_at_10`: MLflow refuses an @."""
         if not self.active:
             return
-        points = [(f"{kind}/{key}", value, 0) for kind, own in metrics.items() for key, value in own.items()]
+        points = [(f"{kind}/{key}", value, 0) for kind, group in metrics.items() for key, value in group.items()]
         points += [(f"epoch/{k}", v, int(row["epoch"])) for row in curve for k, v in row.items() if k != "epoch"]
         try:
             # MLflow prints links, which would spoil `--json`.
@@ -92,11 +91,11 @@ class Tracker:
                 for title, table in (tables or {}).items():
                     client.log_table(run_id, table, f"{title}.json")
                 client.set_terminated(run_id, "FAILED" if error else "FINISHED")
-        except Exception as fault:
+        except Exception as cause:
             self.active = False
-            # Its message may hold the URI, and the URI a password.
+            # The error's message is left out, because it may hold the URI, which may hold a password.
             logger.info(
-                f"MLflow could not be written to ({type(fault).__name__}), so tracking is off for this command. "
+                f"MLflow could not be written to ({type(cause).__name__}), so tracking is off for this command. "
                 "Results are saved as usual. Check that the tracking URI is right and its server is up."
             )
 
@@ -109,15 +108,15 @@ class Tracker:
         return MlflowClient(self._uri or f"sqlite:///{self._out / 'mlflow.db'}")
 
     def _experiment_id(self, experiment: Experiment) -> str:
-        # MLflow keeps the name of a deleted experiment taken, and accepts no runs for it.
+        # A deleted MLflow experiment accepts no runs, and its name cannot be used again, so the new one gets a number.
         name, numbers = experiment.path.name, count(2)
         while found := self._client.get_experiment_by_name(name):
             if found.lifecycle_stage == "active":
                 return found.experiment_id
             name = f"{experiment.path.name} ({next(numbers)})"
         if name != experiment.path.name:
-            logger.info(f"Its experiment was deleted in MLflow, so this logs to a new one: {name}")
-        # A server has its own place for artifacts. A bare database would put them in the working directory.
-        served = self._uri and self._uri.startswith(("http", "databricks"))
-        artifacts = None if served else (self._out / "mlflow-artifacts").as_uri()
+            logger.info(f"The experiment was deleted in MLflow, so this logs to a new one: {name}")
+        # A server decides where artifacts go. With a database alone, they would go into the working directory.
+        is_server = self._uri and self._uri.startswith(("http", "databricks"))
+        artifacts = None if is_server else (self._out / "mlflow-artifacts").as_uri()
         return self._client.create_experiment(name, artifacts)

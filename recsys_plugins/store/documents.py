@@ -18,7 +18,7 @@ def write_document(path: Path, content: Mapping[str, Any]) -> None:
 
 
 def read_document(path: Path, from_version_1: Migration = dict, from_version_2: Migration = dict) -> Document:
-    """Return a file's content in today's format. Each migration converts the content to the next version."""
+    """Return a file's content in the current format. Each migration converts the content to the next version."""
     with reading(path):
         saved = json.loads(path.read_bytes())
     content = without_version(saved, FORMAT_VERSION, path)

@@ -1,4 +1,4 @@
-"""Experiments and runs on disk. A folder appears whole, in one rename, and never changes after that."""
+"""Experiments and runs on disk. A run's folder is written under a draft name, renamed when complete, and then final."""
 
 import re
 import shutil
@@ -28,30 +28,40 @@ from recsys_plugins.store.unfinished import clear_unfinished, unfinished_dataset
 DEFAULT_OUT = Path("saved")
 TUNED_SUFFIX = "-tuned"
 
-# A run's folder starts with the time it ended, so names sort oldest first and drafts do not match.
+# A run's folder is named after the time when it was saved, so names sort oldest first. This pattern matches those
+# folders, and not the drafts that are still being written.
 _DATED = "[0-9]*/"
 _TIME = "%Y%m%dT%H%M%S%f"
 _RUNS = "runs"
 
 
 def summarise(metrics: Sequence[Mapping[str, float]], statistic: Callable[[list[float]], float]) -> dict[str, float]:
-    """A statistic of each metric over several seeds."""
-    return {name: statistic([own[name] for own in metrics]) for name in metrics[0]}
+    """Return a statistic, such as the mean, of each metric over the results of several seeds."""
+    return {name: statistic([of_seed[name] for of_seed in metrics]) for name in metrics[0]}
 
 
 @dataclass(frozen=True)
 class Spread:
-    """Test metrics of one model under several seeds."""
+    """The test metrics of one model under each of several seeds, with their means and standard deviations."""
 
     seeds: list[int | None]
     test: list[dict[str, float]]
     mean: dict[str, float]
-    std: dict[str, float]  # of a sample
+    std: dict[str, float]  # The sample standard deviation, which divides by n - 1.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
-    """One saved result. `record` holds its settings and figures, and `lists` reads its top-K lists."""
+    """One saved result: a trained model, a hybrid or imported lists.
+
+    Attributes:
+        path: The run's folder.
+        identity: A digest of its model, settings, seed and lists, by which a hybrid recognises its members.
+        record: Its settings and metrics, such as `record.test["ndcg@10"]`.
+        experiment: The experiment in whose folder it lies.
+        split_identity: A digest of the split that it was made on, if it saved one.
+        alias: A name that replaces the model's in tables, such as `EASE-tuned`.
+    """
 
     path: Path
     identity: str
@@ -66,10 +76,11 @@ class Run:
 
     @property
     def model(self) -> str:
-        """Its name in tables and hybrids: the model's, unless a newer run has taken that."""
+        """The run's name in tables and hybrids: its alias if it has one, and otherwise its model's name."""
         return self.alias or self.record.model
 
     def named(self, name: str) -> Self:
+        """Return a copy of this run that has another name in tables. Nothing changes on disk."""
         return replace(self, alias=name)
 
     @property
@@ -78,7 +89,7 @@ class Run:
 
     @property
     def split(self) -> Split:
-        """The experiment's split, provided that it is the one that this run was made on."""
+        """The experiment's split. Raises a `UserError` if the run was moved here from another experiment."""
         if self.split_identity not in (None, self.experiment.split_identity):
             raise UserError(
                 f"{self.path} was made on another split than {self.experiment.path.name}, and figures of different "
@@ -88,15 +99,19 @@ class Run:
 
     @property
     def cross_fitted(self) -> dict[str, float]:
-        """A tuned hybrid's validation metrics for users who had no say in its tuning. Empty for other runs."""
+        """A tuned hybrid's validation metrics, measured on users left out of the tuning. Empty for other runs."""
         if self.kind == "hybrid" and self.record.cross_fitted is None:
             return version_1.cross_fitted(self.record.settings, self.experiment.path)
         return self.record.cross_fitted or {}
 
     def resolved_settings(self, parts: tuple[str, ...] | None = None) -> dict[str, Any]:
-        """The settings with a value for each that follows the data, so that no later default changes the model.
+        """Return the settings with the values that the model derived from the data, in place of `null`.
 
-        A version 1 run gets the values of its release for `parts` of the split, by default those it was trained on.
+        A model that is built from these is the evaluated one, even if a later release derives other values.
+
+        Args:
+            parts: Only for a run of format version 1, which did not save the values: the parts of the split to derive
+                them from. By default, those that it was trained on.
         """
         record = self.record
         if record.resolved is not None:
@@ -105,31 +120,31 @@ class Run:
         return version_1_formulas.resolve(record.source or "", record.settings, self.split, parts)
 
     def lists(self, stage: StageName) -> Lists:
-        """The saved lists of "valid" or "test", with a row for each user number."""
+        """Return the saved top-K lists of "valid" or "test", with a row for each user number."""
         return Lists.load(self.path / f"{stage}_topk.parquet", self.split.user_ids, self.split.item_ids)
 
     def weights(self) -> dict[str, np.ndarray]:
-        """A model's learnt state, by the keys of `bridge.weights.capture`."""
+        """Return the model's saved weights, under the keys that `bridge.weights.capture` gave them."""
         with reading(path := self.path / "weights.safetensors"):
             weights = load_file(path)
         return version_1_formulas.upgrade_weights(weights, self.record, lambda: self.split)
 
     @property
     def seeds_group(self) -> str:
-        """Where this run's repeats under other seeds are kept."""
+        """The folder, inside the experiment, that holds this run's repeats under other seeds."""
         return f"seeds/{self.path.name}"
 
     def seed_runs(self) -> list["Run"]:
-        """This run, and then its repeats under other seeds."""
+        """Return this run, followed by its repeats under other seeds."""
         by_seed = {run.record.seed or 0: run for run in self.experiment.runs(self.seeds_group)}
         return [self, *(by_seed[seed] for seed in sorted(by_seed))]
 
     def mean_metrics(self, stage: StageName) -> dict[str, float]:
-        """The saved metrics of "valid" or "test", as means over the seeds."""
+        """Return the saved metrics of "valid" or "test", as means over the seeds."""
         return summarise([getattr(run.record, stage) for run in self.seed_runs()], mean)
 
     def spread(self) -> Spread | None:
-        """None unless the run was repeated under other seeds."""
+        """Return how the test metrics vary over the seeds, or None if there is only one seed."""
         records = [run.record for run in self.seed_runs()]
         if len(records) == 1:
             return None
@@ -137,7 +152,11 @@ class Run:
         return Spread([record.seed for record in records], tests, summarise(tests, mean), summarise(tests, stdev))
 
     def row(self) -> dict[str, Any]:
-        """`model`, test metrics as `ndcg@10`, others as `valid_ndcg@10` and `sd_ndcg@10`, `seeds` and `seconds`."""
+        """Return this run as a row of a table.
+
+        Its keys are `model`, the test metrics (such as `ndcg@10`), the validation metrics (`valid_ndcg@10`), the
+        standard deviations over seeds (`sd_ndcg@10`), `seeds` and `seconds`.
+        """
         spread = self.spread()
         return (
             {"model": self.model, **self.mean_metrics("test")}
@@ -147,18 +166,23 @@ class Run:
         )
 
     def progress(self) -> str:
+        """Return the text that is logged when the run finishes: its validation result and its time."""
         lead = self.experiment.split.protocol.lead_metric
         return f"validation {lead} {self.record.valid[lead]:.4f} in {self.record.seconds:.1f} s."
 
     def result(self) -> dict[str, Any]:
-        """This run's entry in the `--json` output."""
+        """Return this run's entry in the `--json` output."""
         shown = {"valid", "test", "seconds", "seed", "saw_validation_items", "fallback_users", "notes"}
         entry = {"model": self.model, "path": str(self.path), **self.record.model_dump(include=shown)}
         return entry | {"spread": asdict(spread)} if (spread := self.spread()) else entry
 
 
 class Experiment:
-    """One dataset under one protocol, with all runs on it. `path` is its folder, which `recsys run` prints."""
+    """One dataset under one protocol: a stored split, and all the runs that were made on it.
+
+    Args:
+        path: The experiment's folder, which `recsys run` prints.
+    """
 
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path).resolve()
@@ -170,7 +194,17 @@ class Experiment:
 
     @classmethod
     def create(cls, split: Split, out: Path | str = DEFAULT_OUT) -> Self:
-        """The folder's name holds a digest of the split, so changed data can never meet old runs."""
+        """Store a split, unless the same split is stored already.
+
+        The folder's name includes a digest of the split, so runs on changed data go into another experiment.
+
+        Args:
+            split: The split to store.
+            out: The folder in which experiments are saved.
+
+        Returns:
+            The split's experiment, with any runs that it has.
+        """
         path = Path(out) / _folder_name(split.info.dataset, split.protocol.name, split_fingerprint(split))
         if path.exists():
             repair_split(split, path / "split")
@@ -188,10 +222,17 @@ class Experiment:
 
     @classmethod
     def latest(cls, out: Path | str = DEFAULT_OUT, *, strict: bool = False, sweeps: bool = False) -> Self:
-        """The experiment that was last run in `out`.
+        """Open the experiment that has the newest run.
 
-        If a later command on other data has saved nothing, this says so, or with `strict` refuses.
-        A sweep counts as a run only with `sweeps`.
+        If a later command on other data has failed or is still running, this logs a warning that the results are older.
+
+        Args:
+            out: The folder in which experiments are saved.
+            strict: Raise a `UserError` in place of that warning.
+            sweeps: Count the runs of sweeps too.
+
+        Returns:
+            The experiment. If `out` has no runs, a `UserError` is raised.
         """
         if not (experiments := experiments_in(out, sweeps)):
             raise UserError(f"There are no results in {out} yet. Run models first: recsys run ItemKNN BPR TwoTower")
@@ -210,7 +251,7 @@ class Experiment:
 
     @cached_property
     def split_identity(self) -> str:
-        """Saved with each run, so that a run's folder is recognised as foreign wherever it is moved."""
+        """A digest of the split. Each run saves it, so that a run that is moved to another experiment is noticed."""
         split = self.split
         frames = split.parts | {f"{stage} negatives": rows for stage, rows in split.negatives.items()}
         pairs = [frames[name][["user", "item"]].to_numpy(np.int32) for name in sorted(frames)]
@@ -218,11 +259,20 @@ class Experiment:
         return fingerprint(ids, split.protocol.split, split.protocol.refit, *pairs)
 
     def runs(self, group: str = _RUNS) -> list[Run]:
-        """All runs, oldest first."""
+        """Return all saved runs, oldest first.
+
+        Args:
+            group: The folder inside the experiment to read, such as a run's `seeds_group`. By default, the runs of the
+                results table.
+        """
         return [self.open_run(path) for path in sorted((self.path / group).glob(_DATED))]
 
     def current(self) -> dict[str, Run]:
-        """The newest run of each model, by name. A tuned run that a plain one has followed stays, as `EASE-tuned`."""
+        """Return the newest run of each model, by name.
+
+        If a model was tuned and later run with other settings, its tuned run is included too, under a name such as
+        `EASE-tuned`.
+        """
         runs = self.runs()
         current = {run.model: run for run in runs}
         for model, tuned in {run.model: run for run in runs if run.record.tuned}.items():
@@ -231,7 +281,14 @@ class Experiment:
         return current
 
     def run(self, model: str) -> Run:
-        """The newest run of a model, named in any letter case or as `file.py:Class`."""
+        """Find a model's newest run.
+
+        Args:
+            model: Its name in any letter case, or `path/to/file.py:Class`.
+
+        Returns:
+            The run. If the model has none, a `UserError` is raised.
+        """
         current = self.current()
         name = model.rpartition(".py:")[2]
         tuned = {key + TUNED_SUFFIX: run for key, run in current.items() if run.record.tuned}
@@ -241,12 +298,21 @@ class Experiment:
         raise UserError(f"{mistake} To add it: recsys run {model}")
 
     def open_run(self, path: Path) -> Run:
+        """Return the run that is saved in the folder `path`, converted to the current format."""
         content = read_document(path / "run.json", version_1.upgrade_run, version_2.upgrade_run)
         identity, split_identity = content.pop("identity"), content.pop("split", None)
         return Run(path, identity, RunRecord(**content), self, split_identity)
 
     def save(self, output: RunOutput, group: str = _RUNS) -> Run:
-        """Runs of another `group`, such as a sweep, stay out of the results table."""
+        """Save a finished run. If writing fails, nothing is left behind.
+
+        Args:
+            output: The run's record, lists and weights.
+            group: The folder inside the experiment to save it in. Only the default one appears in the results table.
+
+        Returns:
+            The saved run.
+        """
         split, identity = self.split, output.identity
         path = self.path / group / dated_name(output.record.model, identity)
         with atomic_folder(path) as draft:
@@ -258,7 +324,7 @@ class Experiment:
                     save_file(output.weights, draft / "weights.safetensors")
                 except SafetensorError as error:
                     raise OSError(str(error)) from error
-                # safetensors lets only the owner read, whatever the umask.
+                # safetensors makes its file readable by the owner alone, so give it the other files' permissions.
                 shutil.copymode(draft / "test_topk.parquet", draft / "weights.safetensors")
             content = {"identity": identity, "split": self.split_identity, **output.record.model_dump()}
             write_document(draft / "run.json", content)
@@ -268,7 +334,7 @@ class Experiment:
 
 
 def experiments_in(out: Path | str, sweeps: bool = False) -> dict[Path, str]:
-    """The folder of each experiment that has a run, with the name of its newest. The one last run comes first."""
+    """Map the folder of each experiment that has runs to the name of its newest run. The newest comes first."""
     newest: dict[Path, str] = {}
     groups = [_RUNS, "sweeps/*"] if sweeps else [_RUNS]
     runs = [run for group in groups for run in Path(out).glob(f"*/{group}/{_DATED}")]
@@ -278,11 +344,12 @@ def experiments_in(out: Path | str, sweeps: bool = False) -> dict[Path, str]:
 
 
 def dated_name(*words: str) -> str:
+    """Return a name for a file or folder that starts with the current time, so that such names sort by age."""
     return _folder_name(datetime.now(UTC).strftime(_TIME), *words)
 
 
 def time_of(name: str) -> datetime:
-    """The time in a `dated_name`."""
+    """Return the time at the start of a name that `dated_name` made."""
     return datetime.strptime(name.partition("-")[0], _TIME).replace(tzinfo=UTC)
 
 

@@ -1,4 +1,4 @@
-"""What is kept of one run."""
+"""What is saved about one run."""
 
 from dataclasses import dataclass, field
 from importlib.metadata import version
@@ -6,6 +6,7 @@ from platform import python_version
 from typing import Any, Literal
 
 import numpy as np
+from pydantic import Field
 
 from recsys_plugins.core.lists import Lists
 from recsys_plugins.evaluation.ratings import RatingReport
@@ -16,46 +17,70 @@ from recsys_plugins.store.migrations import version_2
 
 HYBRID = "MixedHybrid"
 
-# A model trained here, a mix of other runs' lists, or lists that another program made.
+# A run holds a model that was trained here, a mix of other runs' lists, or lists that another program made.
 RunKind = Literal["model", "hybrid", "imported"]
 
 _LIBRARIES = ("recsys-plugins", "recbole", "torch", "numpy", "pandas", "scipy")
 
 
+def library_versions() -> dict[str, str]:
+    """Return the installed versions of Python and of the libraries that can change a result."""
+    return {"python": python_version(), **{name: version(name) for name in _LIBRARIES}}
+
+
 class RunRecord(Settings):
-    """The content of `run.json`."""
+    """The content of `run.json`.
+
+    Attributes:
+        model: The name under which the run appears in tables.
+        source: What the registry needs to find the model's class: a name, `module:Class` or `file.py:Class`.
+        code: For a plugin from outside this package, the digest of each of its files.
+        implementation: A digest of all code that decides the result, including the libraries' versions.
+        settings: The settings as they were asked for. One that the model derives from the data is `null`.
+        resolved: The settings with those derived values. Older runs lack them, so use `Run.resolved_settings`.
+        tuned: Whether a search chose the settings.
+        valid: The metrics on the validation set.
+        test: The metrics on the test set.
+        cross_fitted: See `Run.cross_fitted`, which also works for older runs.
+        seconds: How long training and evaluation took.
+        trained_on: The parts of the split on which the saved weights were trained.
+        saw_validation_items: Whether the model knew the validation rows when it was tested, either as part of the
+            users' histories or because it was trained again with them.
+        fallback_users: How many test users got popular items because the model could not serve them.
+        best_epoch: The epoch with the best result on the validation set.
+        curve: The loss, validation result and time of each epoch.
+        ratings: How accurate the predicted ratings are, for a model that predicts them.
+        notes: Remarks that are shown under the results table.
+        versions: The versions of Python and the main libraries.
+    """
 
     model: str
     kind: RunKind
-    source: str | None = None  # how the registry finds a model's class
-    code: dict[str, str] | None = None  # of an outside plugin: the digest of each of its files
-    implementation: str | None = None  # see `Job.implementation`
-    settings: dict[str, Any]  # as asked for, with null where a setting follows the data
-    resolved: dict[str, Any] | None = None  # as a model reported them after fitting; read `Run.resolved_settings`
+    source: str | None = None
+    code: dict[str, str] | None = None
+    implementation: str | None = None
+    settings: dict[str, Any]
+    resolved: dict[str, Any] | None = None
     seed: int | None = None
-    tuned: bool = False  # a search chose the settings
+    tuned: bool = False
     valid: dict[str, float]
     test: dict[str, float]
-    cross_fitted: dict[str, float] | None = None  # read `Run.cross_fitted`
+    cross_fitted: dict[str, float] | None = None
     seconds: float
     capabilities: Capabilities = Capabilities()
-    trained_on: tuple[str, ...] = ()  # the parts behind the saved weights and the test lists
-    saw_validation_items: bool = False  # at test, in its history or by a refit
-    fallback_users: int = 0  # test users who were given popularity
+    trained_on: tuple[str, ...] = ()
+    saw_validation_items: bool = False
+    fallback_users: int = 0
     best_epoch: int = 0
     curve: list[dict[str, float]] = []
-    ratings: RatingReport | None = None  # for a model that predicts ratings
-    notes: list[str] = []  # shown under the table
-    versions: dict[str, str]
+    ratings: RatingReport | None = None
+    notes: list[str] = []
+    versions: dict[str, str] = Field(default_factory=library_versions)
 
 
 def is_hybrid_name(name: str) -> bool:
-    """Whether a name is one that hybrids are saved under, so that another run of that name would hide one."""
+    """Return whether hybrids are saved under this name. No other run may take it, since it would hide them."""
     return name.partition("(")[0].strip().lower() == HYBRID.lower()
-
-
-def library_versions() -> dict[str, str]:
-    return {"python": python_version(), **{name: version(name) for name in _LIBRARIES}}
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +94,7 @@ class RunOutput:
 
     @property
     def identity(self) -> str:
-        """The same for two runs only if they have the same model, settings, seed and lists."""
+        """A digest that two runs share only if they have the same model, settings, seed and lists."""
         record = self.record
         settings = version_2.settings_for_identity(record.source, record.settings)
         return fingerprint(record.model, settings, record.seed, self.valid.items, self.test.items)

@@ -1,9 +1,9 @@
-"""A split on disk. A damaged one is refused, since a missing part would let users be offered items that they have."""
+"""A split on disk. A damaged one is refused, since without some rows, users could be offered items they have seen."""
 
 import hashlib
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
@@ -19,19 +19,12 @@ from recsys_plugins.store.migrations import version_1
 _REPAIR = "To repair it, repeat a 'recsys run' with the same data and protocol."
 
 
-class _Description(NamedTuple):
-    info: SplitInfo
-    features: dict[str, Any]
-    checksums: dict[str, str | None]  # by file name; None in version 1
-
-
 def split_fingerprint(split: Split) -> str:
-    """Changes with anything that could change a figure."""
+    """Return a digest of everything in the split that can change a metric."""
     frames = [*split.parts.values(), *split.negatives.values(), split.low_rated]
     columns = [frame[name].values for frame in frames for name in frame]
-    features = [
-        [table.columns.model_dump(), table.frame.to_csv()] for table in (split.users, split.items, split.unsold)
-    ]
+    tables = (split.users, split.items, split.unsold)
+    features = [[table.columns.model_dump(), table.frame.to_csv()] for table in tables]
     ids = [split.user_ids.index.tolist(), split.item_ids.index.tolist()]
     return fingerprint(split.info.model_dump(), ids, features, *columns)
 
@@ -53,7 +46,7 @@ def save_split(split: Split, folder: Path) -> None:
 def repair_split(split: Split, folder: Path) -> None:
     """Write the split again if its files in `folder` are damaged. The runs beside it stay valid."""
     try:
-        _require_whole(folder, _read_description(folder).checksums)
+        _require_undamaged(folder)
     except UserError:
         logger.info(f"Repairing {folder}.")
         folder.mkdir(exist_ok=True)
@@ -69,20 +62,23 @@ def save_ids(split: Split, folder: Path) -> None:
 
 
 def load_split_info(folder: Path) -> SplitInfo:
-    """What a split is of, without reading its rows."""
-    return _read_description(folder).info
+    """Return a stored split's dataset name, protocol and summary, without reading its rows."""
+    return _read_description(folder)[0]
 
 
-def _read_description(folder: Path) -> _Description:
+def _read_description(folder: Path) -> tuple[SplitInfo, dict[str, Any], dict[str, str | None]]:
+    """Return what `split.json` holds: the summary, the columns of each feature table, and each file's checksum."""
     try:
         info = read_document(folder / "split.json", version_1.upgrade_split)
     except FileNotFoundError:
         raise UserError(f"{folder / 'split.json'} is missing. {_REPAIR}") from None
     features, checksums = info.pop("features"), info.pop("checksums")
-    return _Description(SplitInfo(**info), features, checksums)
+    return SplitInfo(**info), features, checksums
 
 
-def _require_whole(folder: Path, checksums: dict[str, str | None]) -> None:
+def _require_undamaged(folder: Path) -> None:
+    """Raise a `UserError` if a file is missing or has changed. Format version 1 saved no checksums to compare."""
+    _, _, checksums = _read_description(folder)
     for name, checksum in checksums.items():
         if not (path := folder / name).is_file():
             raise UserError(f"{path} is missing, so the split is damaged. {_REPAIR}")
@@ -96,8 +92,8 @@ def _checksum(path: Path) -> str:
 
 
 def load_split(folder: Path) -> Split:
-    info, columns, checksums = _read_description(folder)
-    _require_whole(folder, checksums)
+    _require_undamaged(folder)
+    info, columns, _ = _read_description(folder)
     user_ids, item_ids = Ids.load(folder / "user_ids.parquet"), Ids.load(folder / "item_ids.parquet")
 
     def read_features(name: str) -> FeatureTable:
@@ -110,14 +106,6 @@ def load_split(folder: Path) -> Split:
 
     parts, negatives = read_those_present(PARTS, ""), read_those_present(STAGES, "_negatives")
     low_rated = read_rows(folder / "low_rated.parquet", user_ids, item_ids)
-    return Split(
-        info,
-        user_ids,
-        item_ids,
-        read_features("users"),
-        read_features("items"),
-        parts,
-        negatives,
-        low_rated,
-        read_features("unsold") if "unsold" in columns else FeatureTable(),
-    )
+    unsold = read_features("unsold") if "unsold" in columns else FeatureTable()
+    users, items = read_features("users"), read_features("items")
+    return Split(info, user_ids, item_ids, users, items, parts, negatives, low_rated, unsold)

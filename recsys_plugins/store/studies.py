@@ -1,4 +1,4 @@
-"""A study's figures, kept beside its experiments so that reports can show them."""
+"""A study's results, saved beside its experiments so that reports can show them."""
 
 from pathlib import Path
 from typing import Any
@@ -12,28 +12,42 @@ _FOLDER = "studies"
 
 
 class Cell(Settings):
-    """One model on one dataset. Metrics are means over the seeds."""
+    """One cell of a study's table: the result of one model on one dataset.
+
+    Attributes:
+        test: The test metrics, as means over the seeds.
+        sd: Their standard deviations over the seeds. Each is None if there is only one seed.
+        valid: The validation metrics, as means over the seeds.
+        best: Whether no other model has a higher mean on this dataset.
+        p_value: The p-value of a paired test against the best model, corrected for the number of models. It is None for
+            the best model itself.
+        trials: How many trials of its search were finished, or 0 if the model was not tuned.
+        settings: The settings that it ran with.
+        path: The folder of the first seed's run.
+    """
 
     dataset: str
     model: str
     test: dict[str, float]
-    sd: dict[str, float | None]  # of the test metrics over the seeds; None with one seed
+    sd: dict[str, float | None]
     valid: dict[str, float]
-    best: bool  # no model has a higher mean on this dataset
-    p_value: float | None  # against the best, corrected for the dataset's number of models; None for that one
-    trials: int  # that were finished; 0 for a model that ran with its defaults
+    best: bool
+    p_value: float | None
+    trials: int
     settings: dict[str, Any]
-    path: str  # of the first seed's run
+    path: str
 
 
 class FailedCell(Settings):
+    """A model that has no result on a dataset, with the reason."""
+
     dataset: str
     model: str
     error: str
 
 
 class Column(Settings):
-    """One dataset under its protocol. It has only a name if it could not be read."""
+    """One column of a study's table: a dataset under its protocol. If it could not be read, only `name` is set."""
 
     name: str
     experiment: str | None = None
@@ -43,7 +57,7 @@ class Column(Settings):
 
 
 class StudyResults(Settings):
-    """What `study` returns: a `Cell` in `results`, or a reason in `failed`, for each dataset and model."""
+    """What `study` returns. Each pair of a dataset and a model is either in `results` or in `failed`."""
 
     name: str
     datasets: list[Column]
@@ -58,7 +72,7 @@ class StudyResults(Settings):
         return f"<Study {self.name}: {size}, {len(self.seeds)} seeds, {len(self.failed)} failed>"
 
     def to_frame(self) -> pd.DataFrame:
-        """One row for each result: `dataset`, `model`, metrics as `ndcg@10` and `sd_ndcg@10`, `best` and `p_value`."""
+        """Return a row for each result: `dataset`, `model`, metrics, their `sd_`, `best`, `p_value` and `trials`."""
         return pd.DataFrame(
             {"dataset": cell.dataset, "model": cell.model, **cell.test}
             | {f"sd_{name}": value for name, value in cell.sd.items()}
@@ -67,6 +81,7 @@ class StudyResults(Settings):
         )
 
     def to_json(self) -> dict[str, Any]:
+        """Return the document that `recsys study --json` prints."""
         return self.model_dump(mode="json")
 
     def save(self, out: Path | str) -> None:
@@ -74,5 +89,5 @@ class StudyResults(Settings):
 
 
 def saved_studies(out: Path | str) -> list[StudyResults]:
-    """The latest results of each study, by name."""
+    """Return the latest results of each study in `out`, sorted by name."""
     return [StudyResults(**read_document(file)) for file in sorted(Path(out).glob(f"{_FOLDER}/*.json"))]

@@ -1,4 +1,4 @@
-"""A search on disk: a folder with a file for each finished trial, so that a kill loses none."""
+"""A search on disk. Each finished trial gets a file at once, so an interrupted search loses none."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,20 +13,22 @@ from recsys_plugins.store.migrations import version_1, version_2
 
 
 class Trial(Settings):
-    number: int  # from 1, which is the defaults
+    """One training of a search: the `values` of the searched settings, and how they did on the validation set."""
+
+    number: int  # Trials count from 1, and the first has the default settings.
     values: dict[str, Any]
-    valid: dict[str, float] = {}  # empty if it failed
+    valid: dict[str, float] = {}  # The validation metrics, which are empty if the trial failed.
     seconds: float = 0
     curve: list[dict[str, float]] = []
     error: str | None = None
-    transient: bool = False  # the machine was at fault, so resuming tries it again
+    transient: bool = False  # The machine caused the error, so a resumed search tries this trial again.
 
 
 class Plan(Settings):
-    """All that decides a search's trials. Only a search with the same plan resumes it."""
+    """Everything that decides which trials a search makes. A saved search is resumed only if its plan is equal."""
 
     model: str
-    code: str  # the job's `implementation`
+    code: str  # A digest of the code: see `Job.implementation`.
     settings: dict[str, Any]
     seed: int
     space: SearchSpace
@@ -34,6 +36,7 @@ class Plan(Settings):
     batch: int
 
     def loss(self, trial: Trial) -> float:
+        """Return the number that the search minimises. It is infinite for a failed trial."""
         if trial.error is not None:
             return float("inf")
         return trial.valid[self.metric] * (1 if self.metric == "rmse" else -1)
@@ -41,11 +44,14 @@ class Plan(Settings):
 
 @dataclass(frozen=True, eq=False)
 class SavedSearch:
+    """The folder of one search, which holds its plan and its finished trials."""
+
     path: Path
     plan: Plan
 
     @classmethod
     def open(cls, experiment: Experiment, plan: Plan) -> Self:
+        """Return the search that has this plan, and create its folder if it is new."""
         content = plan.model_dump(mode="json")
         search = cls(experiment.path / "tuning" / f"{plan.model}-{fingerprint(content)}", plan)
         write_document(search.path / "plan.json", content)
@@ -59,7 +65,7 @@ class SavedSearch:
 
 
 def saved_searches(experiment: Experiment) -> list[SavedSearch]:
-    """By model's name, finished or not."""
+    """Return the experiment's searches, finished or not, sorted by the model's name."""
     files = sorted(experiment.path.glob("tuning/*/plan.json"))
     migrations = version_1.upgrade_plan, version_2.upgrade_plan
     return [SavedSearch(file.parent, Plan(**read_document(file, *migrations))) for file in files]

@@ -1,1 +1,1 @@
-"""Run, compare, tune and sweep; where their jobs run; tracking."""
+"""What users do with models: fit, run, compare, tune, sweep and study them."""

@@ -1,4 +1,4 @@
-"""Lists made by another program, checked against the split and saved as a run."""
+"""Checks lists that another program made against the split, and saves them as a run."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,13 +19,13 @@ from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.evaluation.metrics import mean_metrics
 from recsys_plugins.settings import Settings, validate
 from recsys_plugins.store.experiment import Experiment, Run
-from recsys_plugins.store.records import RunOutput, RunRecord, is_hybrid_name, library_versions
+from recsys_plugins.store.records import RunOutput, RunRecord, is_hybrid_name
 from recsys_plugins.workflows.jobs import scopes
 
 MAX_NAME = 100
-_SCOPE = "dataset"  # the readers' messages name their settings by it
+_SCOPE = "dataset"  # The prefix of the settings, as in `dataset.columns.score`.
 
-ListSource: TypeAlias = Path | str | pd.DataFrame
+ListsInput: TypeAlias = Path | str | pd.DataFrame
 
 
 class ListColumns(Settings):
@@ -42,45 +42,39 @@ class ListFormat(FileFormat):
 def import_lists(
     experiment: Experiment,
     name: str,
-    test: ListSource,
-    valid: ListSource | None = None,
+    test: ListsInput,
+    valid: ListsInput | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Run:
     """Save another program's lists as a run of `experiment`, as `recsys import-lists` does.
 
     Args:
-        experiment: The one whose split the lists were made from.
-        name: What tables call the run.
-        test: A DataFrame or file with a user, an item, and a rank or a score in each row.
-        valid: The same for validation. Only a run that has it can be mixed.
+        experiment: The experiment whose split the lists were made from.
+        name: The run's name in tables.
+        test: The lists for the test set: a DataFrame or file with a user, an item, and a rank or a score in each row.
+        valid: The lists for the validation set, in the same form. They are needed to mix the run into a hybrid.
         settings: How to read the files, such as `{"dataset.columns.score": "prediction"}`.
+
+    Returns:
+        The saved run, with its metrics.
     """
     name, split = name.strip(), experiment.split
     _check_name(experiment, name)
     by_scope = scopes(settings or {})
     if others := sorted(by_scope.keys() - {_SCOPE}):
         raise unknown("prefix of a setting", others[0], [_SCOPE])
-    form = validate(ListFormat, by_scope.get(_SCOPE, {}), _SCOPE)
+    list_format = validate(ListFormat, by_scope.get(_SCOPE, {}), _SCOPE)
 
-    sources: dict[StageName, ListSource | None] = {"valid": valid, "test": test}
+    sources: dict[StageName, ListsInput | None] = {"valid": valid, "test": test}
     lists = dict.fromkeys(sources, Lists.empty(split.user_ids.size, 1))
-    metrics: dict[StageName, dict[str, float]] = {"valid": {}}
+    metrics: dict[str, Any] = {"valid": {}}
     notes = ["imported, so what it was trained on is unchecked."]
     for stage, source in sources.items():
         if source is not None:
-            lists[stage], remarks = _read_lists(source, form, split, split.stage(stage))
+            lists[stage], stage_notes = _read_lists(source, list_format, split, split.stage(stage))
             metrics[stage] = mean_metrics(lists[stage], split.stage(stage), split.protocol.topk)
-            notes += remarks
-    record = RunRecord(
-        model=name,
-        kind="imported",
-        settings={},
-        valid=metrics["valid"],
-        test=metrics["test"],
-        seconds=0,
-        notes=notes,
-        versions=library_versions(),
-    )
+            notes += stage_notes
+    record = RunRecord(model=name, kind="imported", settings={}, seconds=0, notes=notes, **metrics)
     return experiment.save(RunOutput(record, lists["valid"], lists["test"]))
 
 
@@ -92,10 +86,12 @@ def _check_name(experiment: Experiment, name: str) -> None:
             raise UserError(f"{run.model} was trained here, and these lists would hide it. Give them another name.")
 
 
-def _read_lists(source: ListSource, form: ListFormat, split: Split, stage: Stage) -> tuple[Lists, list[str]]:
-    known = header_names([*form.columns.model_dump().values(), "rank"])
-    table = read_table(source if isinstance(source, pd.DataFrame) else Path(source).expanduser(), form, known, _SCOPE)
-    named = form.columns.model_dump(include={"user", "item"}, exclude_none=True)
+def _read_lists(source: ListsInput, list_format: ListFormat, split: Split, stage: Stage) -> tuple[Lists, list[str]]:
+    """Read and check one stage's lists, without the items that their users have seen. Return them with any notes."""
+    known = header_names([*list_format.columns.model_dump().values(), "rank"])
+    source = source if isinstance(source, pd.DataFrame) else Path(source).expanduser()
+    table = read_table(source, list_format, known, _SCOPE)
+    named = list_format.columns.model_dump(include={"user", "item"}, exclude_none=True)
     _, columns = choose_columns(table, ColumnRoles(**named, rating=None, time=None))
     if table.frame.empty:
         raise UserError(f"{table.name} has column names but no rows.")
@@ -104,9 +100,9 @@ def _read_lists(source: ListSource, form: ListFormat, split: Split, stage: Stage
     for role, catalogue in {"user": split.user_ids, "item": split.item_ids}.items():
         rows[role] = catalogue.numbers(ids(table, columns[role]))
         advice = "Make the lists from this experiment's split/train.parquet, with the ids that it holds."
-        table.refuse(columns[role], rows[role] == 0, f"is no {role} of this split. {advice}")
+        table.refuse(columns[role], rows[role] == 0, f"is not among the {role}s of this split. {advice}")
     table.refuse(columns["item"], rows.duplicated(), "is in this user's list twice. Keep one row.")
-    rows = _in_order(rows, table, form.columns)
+    rows = _sorted_best_first(rows, table, list_format.columns)
 
     rows = rows[rows["user"].isin(stage.users)]
     if not rows["user"].isin(stage.evaluated).any():
@@ -119,41 +115,41 @@ def _read_lists(source: ListSource, form: ListFormat, split: Split, stage: Stage
     else:
         allowed = np.ones(len(rows), bool) if stage.pool is None else stage.pool[items]
         rule = f"the items in split/{stage.name}.parquet"
-    table.refuse(columns["item"], pd.Series(~(allowed | seen), rows.index), f"is no candidate. Rank only {rule}.")
+    table.refuse(columns["item"], pd.Series(~(allowed | seen), rows.index), f"is not a candidate. Rank only {rule}.")
 
     rows = rows[~seen]
     rows = rows.assign(rank=rows.groupby("user").cumcount() + 1)
     lists = Lists.from_frame(rows[rows["rank"] <= split.protocol.list_depth], split.user_ids.size)
-    remarks = []
+    stage_notes = []
     if seen.any():
-        remarks.append(f"{seen.sum():,} items that their users had seen were taken out of its {stage.name} lists.")
+        stage_notes.append(f"{seen.sum():,} items that their users had seen were taken out of its {stage.name} lists.")
     if missing := np.count_nonzero(lists.items[stage.evaluated, 0] == 0):
-        remarks.append(f"has no {stage.name} list for {missing:,} users, who count as misses.")
-    return lists, remarks
+        stage_notes.append(f"has no {stage.name} list for {missing:,} users, who count as misses.")
+    return lists, stage_notes
 
 
-def _in_order(rows: pd.DataFrame, table: RawTable, given: ListColumns) -> pd.DataFrame:
-    """By user and best first, with a score. A rank decides where there is one."""
+def _sorted_best_first(rows: pd.DataFrame, table: RawTable, given: ListColumns) -> pd.DataFrame:
+    """Return the rows sorted by user and then best first, each with a score. Ranks take precedence over scores."""
     columns = {}
     for role in ("rank", "score"):
         if (name := getattr(given, role)) or table.named(role):
             columns[role] = table.find(name or role, f"{_SCOPE}.columns.{role}")
             rows = rows.assign(**{role: numbers(table, columns[role], "Correct it.")})
-            table.refuse(columns[role], rows[role].isna(), f"is no {role}. Fill it in or remove the row.")
+            table.refuse(columns[role], rows[role].isna(), f"is not a {role}. Fill it in or remove the row.")
     if not columns:
         raise UserError(
             f"{table.name} needs a column 'rank' or 'score'. {table.listing()} "
             f"Name one with --set {_SCOPE}.columns.rank=NAME or --set {_SCOPE}.columns.score=NAME."
         )
     if "rank" not in rows:
-        # Ties go by item number as everywhere else. The order of the rows might favour the target.
+        # Ties are broken by item number, as everywhere else, because the rows' order might favour the held-out item.
         return rows.sort_values(["user", "score", "item"], ascending=[True, False, True])
 
     rows = rows.sort_values(["user", "rank"])
     places = rows.groupby("user").cumcount()
     first = int(rows["rank"].min() > 0)
-    table.refuse(columns["rank"], rows["rank"] != places + first, f"is out of step. Count each list up from {first}.")
-    # Scores that rise down a list, such as distances, would mislead a hybrid.
+    table.refuse(columns["rank"], rows["rank"] != places + first, f"is out of sequence. Number each list from {first}.")
+    # A hybrid takes a higher score as better. Scores that grow with the rank, such as distances, are replaced.
     if "score" not in rows or (rows.groupby("user")["score"].diff() > 0).any():
         return rows.assign(score=1 / (places + 1))
     return rows

@@ -33,18 +33,22 @@ ModelReference = str | type[Any]
 ConfigFiles = Path | str | Sequence[Path | str]
 
 MAX_JOBS = 10_000
-_DATA_SCOPES = ("dataset", "protocol")
+DATA_SCOPES = ("dataset", "protocol")
 
 
 @dataclass(frozen=True, eq=False)
 class RunRequest:
-    """The arguments that `run`, `tune` and `sweep` share, with a value for each one that the user left out."""
+    """What a training command is asked to do. Every argument has a value, and each model has a checked job."""
 
     dataset: DatasetSource
     protocol: str | Path
     settings: dict[str, Any]
     seed: int
-    configs: list[Path | str]  # Only files of a model's settings. RecBole's files have been turned into `settings`.
+    jobs: list[Job]
+
+    def prepare_experiment(self, out: Path | str) -> Experiment:
+        """Split the dataset, and return its experiment in `out`."""
+        return prepare_experiment(self.dataset, self.protocol, self.settings, out)
 
 
 def resolve_request(
@@ -56,7 +60,9 @@ def resolve_request(
     configs: ConfigFiles = (),
     mark_unfinished_in: Path | str | None = None,
 ) -> RunRequest:
-    """Fill in the arguments that are None, first from RecBole's files among `configs` and then from the defaults.
+    """Complete a command's arguments, and plan a job for each model.
+
+    Arguments that are None come from RecBole's files among `configs`, or else from the defaults.
 
     A command whose runs later commands build on passes its output folder as `mark_unfinished_in`. Those commands then
     notice if it fails (see `store.unfinished`).
@@ -78,19 +84,19 @@ def resolve_request(
         # The dataset is known now, so the marker can name it.
         mark_unfinished(mark_unfinished_in, dataset)
     protocol = DEFAULT_PROTOCOL if protocol is None else protocol
-    return RunRequest(dataset, protocol, given, DEFAULT_SEED if seed is None else seed, files)
+    seed = DEFAULT_SEED if seed is None else seed
+    return RunRequest(dataset, protocol, given, seed, plan_jobs(models, given, seed, files))
 
 
 def describe_values(values: Mapping[str, Any]) -> str:
+    """Return settings as text for a message, such as `k=100, shrink=0`."""
     return ", ".join(f"{key}={value}" for key, value in values.items())
 
 
-def model_setting_key(model: str, key: str) -> str:
-    """Return `key` without the model's prefix: both "BPR.epochs" and "epochs" give "epochs"."""
-    scope, dot, rest = key.partition(".")
-    if dot and scope.lower() in _DATA_SCOPES:
-        raise UserError(f"{key} would change the split, and figures of different splits do not compare. Use --set.")
-    return rest if dot and scope.lower() == model.lower() else key
+def describe_size(split: Split) -> str:
+    """Return the numbers of interactions, users and items as text for a message."""
+    summary = split.info.summary
+    return f"{summary.interactions:,} interactions of {summary.users:,} users with {summary.items:,} items"
 
 
 def scopes(settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
@@ -117,11 +123,11 @@ def plan_jobs(
     if len(set(names)) < len(names):
         raise UserError("Two of these models have the same name. Rename one class, or their results would mix.")
     if any(map(is_hybrid_name, names)):
-        raise UserError(f"Hybrids are saved under the name {HYBRID}. Give your class another.")
+        raise UserError(f"Hybrids are saved under the name {HYBRID}. Give your class another name.")
     by_scope = merge(_read_configs(configs, names), scopes(settings))
-    for scope in sorted(by_scope.keys() - {*names, *_DATA_SCOPES}):
+    for scope in sorted(by_scope.keys() - {*names, *DATA_SCOPES}):
         if scope not in map(str.lower, model_names()):
-            raise unknown("prefix of a setting", scope, [*_DATA_SCOPES, *(s.name for s in specs), *model_names()])
+            raise unknown("prefix of a setting", scope, [*DATA_SCOPES, *(s.name for s in specs), *model_names()])
         unused = find_model(scope)
         unused.settings(by_scope[scope])  # A misspelt setting is an error even for a model that does not run.
         logger.warning(f"The settings for {unused.name} are not used, since it is not among the models to run.")
@@ -190,10 +196,7 @@ def prepare_experiment(
         # This is already the latest experiment, so later commands get the right data even if this one fails.
         clear_unfinished(out)
     save_origin(experiment, dataset, scopes(settings).get("dataset", {}))
-    summary = split.info.summary
-    dropped = "".join(f"; dropped {rows:,} rows: {reason}" for reason, rows in summary.dropped.items())
-    logger.info(
-        f"{summary.interactions:,} interactions of {summary.users:,} users with {summary.items:,} items{dropped}."
-    )
+    dropped = "".join(f"; dropped {rows:,} rows: {reason}" for reason, rows in split.info.summary.dropped.items())
+    logger.info(f"{describe_size(split)}{dropped}.")
     logger.info(f"Experiment: {experiment.path}")
     return experiment

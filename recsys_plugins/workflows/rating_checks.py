@@ -1,4 +1,4 @@
-"""A rating model's figures on one split."""
+"""Evaluates a model's predicted ratings on one split."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,27 +11,31 @@ from recsys_plugins.evaluation import ratings
 from recsys_plugins.evaluation.ratings import INTERVAL_LEVEL, Predictor, RatingReport, rated
 from recsys_plugins.models.trained import TrainedModel
 
-# Coverage this far from the nominal level, beyond what chance explains, is worth a note.
+# The user gets a note if the share of ratings inside the intervals misses their level by this much more than chance
+# can explain.
 _COVERAGE_SLACK = 0.05
 
 
 @dataclass(frozen=True, eq=False)
 class RatingChecks:
-    """Grades the ratings that a model predicts, and the intervals around them."""
+    """Evaluates the ratings that a model predicts, and the intervals around them."""
 
     trained: TrainedModel
     split: Split
 
     def metrics(self, name: StageName) -> dict[str, float]:
+        """Return the rating metrics, such as RMSE, on "valid" or "test"."""
         return ratings.rating_metrics(self._rated(name), self._predictor(name), self._liked)
 
     def report(self, trained_on: tuple[str, ...]) -> RatingReport:
+        """Return the report on the test ratings, with a baseline that is fitted on the same parts as the model."""
         shape, train = (self.split.user_ids.size, self.split.item_ids.size), self._rated(*trained_on)
         shrinkage = ratings.best_shrinkage(self._rated("train"), self._rated("valid"), shape)
         baseline = ratings.bias_baseline(train, shape, shrinkage)
         return ratings.rating_report(train, self._rated("test"), self._predictor("test"), baseline, self._liked)
 
     def notes(self, test_metrics: dict[str, float]) -> Iterator[str]:
+        """Yield remarks for the results table if low ratings were left out, or the intervals have the wrong width."""
         lowest = self.split.protocol.min_rating
         if self.trained.capabilities.ratings and lowest is not None:
             yield f"fits and grades only ratings from {lowest:g} up. '--protocol ratings' takes the whole scale."
@@ -46,9 +50,9 @@ class RatingChecks:
 
     @property
     def _liked(self) -> float:
-        if self.split.protocol.liked_rating is not None:
-            return self.split.protocol.liked_rating
-        return ratings.liked_rating(self._rated("train", "valid")["rating"])
+        """The lowest rating that counts as liking an item."""
+        given = self.split.protocol.liked_rating
+        return ratings.liked_rating(self._rated("train", "valid")["rating"]) if given is None else given
 
     def _predictor(self, name: StageName) -> Predictor:
         def predict(rows: pd.DataFrame, level: float) -> dict[str, np.ndarray]:

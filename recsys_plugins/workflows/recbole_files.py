@@ -96,6 +96,7 @@ def read_recbole_files(
 
 
 def _setting_names(spec: ModelSpec) -> set[str]:
+    """Return the names of a model's settings, as a YAML file spells them."""
     return {field.alias or name for name, field in spec.schema.model_fields.items()}
 
 

@@ -12,7 +12,7 @@ from recsys_plugins.pipeline.recommending import Pipeline
 from recsys_plugins.pipeline.snapshot import DataSnapshot
 from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment, Run
 from recsys_plugins.store.hybrid_settings import saved_members
-from recsys_plugins.workflows.jobs import ConfigFiles, ModelReference, plan_jobs, resolve_request, split_dataset
+from recsys_plugins.workflows.jobs import ConfigFiles, ModelReference, resolve_request, split_dataset
 
 if TYPE_CHECKING:
     from recsys_plugins.models.trained import TrainedModel
@@ -28,7 +28,7 @@ class Recommender(Pipeline):
 
     Attributes:
         run: The run that it was made from, or None if it comes from `fit`.
-        split: The data behind it.
+        split: The split that holds its data.
         trained_on_all_rows: False if it has the evaluated weights, which were trained without the held-out rows.
     """
 
@@ -108,7 +108,7 @@ def fit(
     from recsys_plugins.workflows.training import job_config  # imports torch
 
     request = resolve_request([model], dataset, protocol, settings, seed, configs)
-    job = plan_jobs([model], request.settings, request.seed, request.configs)[0].with_settings(model_settings)
+    job = request.jobs[0].with_settings(model_settings)
     split = split_dataset(request.dataset, request.protocol, request.settings)
     return Recommender.of_fitted(job.model, split, {job.model: job_config(job).fit(split)[0]}, None, None)
 

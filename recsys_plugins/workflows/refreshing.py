@@ -1,4 +1,4 @@
-"""Newer data, read and prepared as an experiment's data was."""
+"""Reads newer data in the same way as an experiment's data was read, so that an export can train on it."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,34 +15,40 @@ from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.settings import merge
 from recsys_plugins.store.experiment import Experiment
 from recsys_plugins.store.origin import load_origin
-from recsys_plugins.workflows.jobs import scopes
+from recsys_plugins.workflows.jobs import describe_size, scopes
 
-# Either users or items may all be new, as with sessions or news, but hardly both.
+# Newer data must have at least this share of its users or of its items in common with the evaluated data. One of the
+# two is enough, since all users are new in a log of sessions, and all items on a news site.
 MIN_SHARED_IDS = 0.05
 
-# They name the evaluated rows, and say nothing of how to read others.
-_OLD_ROWS = ("name", "interactions", "valid", "test", "candidates", "caveat")
+# These keys name the evaluated data and its files. They say nothing about how to read newer data.
+_KEYS_OF_THE_OLD_DATA = ("name", "interactions", "valid", "test", "candidates", "caveat")
 
 
 def newer_split(experiment: Experiment, dataset: DatasetSource, settings: Mapping[str, Any]) -> Split:
-    """All rows of `dataset`, under the experiment's protocol but without its dates. `settings` are `dataset.*` keys."""
+    """Read `dataset`, and prepare it under the experiment's protocol.
+
+    The protocol's fixed dates and sampled negatives are dropped, since all rows will be trained on. `settings` may hold
+    only `dataset.*` keys. Raises a `UserError` if the data seems unrelated or lacks a column.
+    """
     by_scope, evaluated = scopes(settings), experiment.split
     for scope in sorted(by_scope.keys() - {"dataset"}):
         raise UserError(f"{unknown('prefix of a setting', scope, ['dataset'])} An export keeps the evaluated settings.")
-    data = load_data(dataset, merge(_inherited(experiment, dataset), by_scope.get("dataset", {})))
+    data = load_data(dataset, merge(_inherited_settings(experiment, dataset), by_scope.get("dataset", {})))
     protocol = evaluated.protocol.model_copy(update={"negatives": 0, **dict.fromkeys(evaluated.protocol.cuts)})
     newer = make_split(data, protocol)
     newer = replace(newer, info=newer.info.model_copy(update=evaluated.info.model_dump(include={"fallback_half_life"})))
     _require_related(newer, evaluated)
-    summary = newer.info.summary
-    logger.info(
-        f"{data.name}: {summary.interactions:,} interactions of {summary.users:,} users with {summary.items:,} items."
-    )
+    logger.info(f"{data.name}: {describe_size(newer)}.")
     return newer
 
 
-def _inherited(experiment: Experiment, dataset: DatasetSource) -> dict[str, Any]:
-    """The experiment's `--set dataset.*` and, for a bare table, its dataset's columns, filters and features."""
+def _inherited_settings(experiment: Experiment, dataset: DatasetSource) -> dict[str, Any]:
+    """Return the `dataset.*` settings that carry over from the experiment.
+
+    These are the ones that its command gave. If `dataset` is a plain table and the experiment read a dataset YAML or a
+    folder, the columns, filters and features described there carry over too.
+    """
     if (origin := load_origin(experiment)) is None:
         return {}
     source, keys = origin
@@ -54,34 +60,36 @@ def _inherited(experiment: Experiment, dataset: DatasetSource) -> dict[str, Any]
                 f"The evaluated data was read as {source} describes, which is not found from here. Run this where "
                 "that command ran, or give --dataset a dataset YAML that names the newer files."
             ) from None
-        logger.info(f"Reading it as {source} describes, with these interactions in place of its own.")
+        logger.info(f"Reading it as {source} describes, with these interactions in place of the ones that it names.")
         if Path(str(dataset)).suffix != Path(str(described["interactions"])).suffix:
             described = {key: value for key, value in described.items() if key not in FileFormat.model_fields}
         keys = merge(described, keys)
-    return {key: value for key, value in keys.items() if key not in _OLD_ROWS}
+    return {key: value for key, value in keys.items() if key not in _KEYS_OF_THE_OLD_DATA}
 
 
 def _require_related(newer: Split, evaluated: Split) -> None:
-    users, items = _shared(newer.user_ids, evaluated.user_ids), _shared(newer.item_ids, evaluated.item_ids)
+    """Raise a `UserError` if the newer data has too few ids in common with the evaluated data, or lacks a column."""
+    users, items = _overlap(newer.user_ids, evaluated.user_ids), _overlap(newer.item_ids, evaluated.item_ids)
     if max(users, items) < MIN_SHARED_IDS:
         raise UserError(
             f"{newer.info.dataset} shares {users:.1%} of its users and {items:.1%} of its items with the evaluated "
             f"{evaluated.info.dataset}, so it is probably another dataset, or its columns are mixed up. Check it with "
             "'recsys data'. To use it all the same, evaluate the model on it first."
         )
-    if lost := sorted(_columns(evaluated) - _columns(newer)):
+    if missing := sorted(_column_descriptions(evaluated) - _column_descriptions(newer)):
         raise UserError(
-            f"The evaluated data had {', '.join(lost)}, which {newer.info.dataset} lacks, so this would not be the "
+            f"The evaluated data had {', '.join(missing)}, which {newer.info.dataset} lacks, so this would not be the "
             "evaluated model. Give --dataset a dataset YAML that has them."
         )
 
 
-def _shared(ids: Ids, others: Ids) -> float:
-    """As a share of the fewer, since a log may have grown many times over, or be only the latest week."""
+def _overlap(ids: Ids, others: Ids) -> float:
+    """Return the common ids as a share of the smaller set, since a newer log may be far longer or far shorter."""
     return len(ids.index.intersection(others.index)) / min(len(ids), len(others))
 
 
-def _columns(split: Split) -> set[str]:
+def _column_descriptions(split: Split) -> set[str]:
+    """Return the optional columns that a split has, in words for a message, such as "ratings"."""
     kinds = {"rating": "ratings", "timestamp": "times"}
     sides = {"user": split.users, "item": split.items}
     return {kind for column, kind in kinds.items() if column in split.parts["train"]} | {

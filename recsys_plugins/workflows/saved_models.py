@@ -35,8 +35,9 @@ def refit_on_everything(run: Run, split: Split | None = None) -> TrainedModel:
 
 
 def _saved_spec(run: Run) -> ModelSpec:
+    """Return the registry's entry for the run's model. Raises a `UserError` if a plugin's files have changed."""
     if run.record.source is None:
-        raise UserError(f"{run.model} has saved lists, but no model of its own.")
+        raise UserError(f"{run.model} has only saved lists, and no trained model to open.")
     spec = find_model(run.record.source)
     if changed := changed_files(run.record.code, spec.code):
         raise _changed_model(run, f"{changed} has changed since then")
@@ -66,8 +67,7 @@ def _require_saved_lists(run: Run, trained: TrainedModel) -> None:
     def new_lists() -> Lists:
         return trained.lists(stage, users, run.split.protocol.list_depth).take(users, _SAMPLED_RANKS)
 
+    saved, lists = run.lists("test").take(users, _SAMPLED_RANKS), new_lists()
     # A model that draws its scores at random does not even agree with itself, and is not refused.
-    if not lists_agree(run.lists("test").take(users, _SAMPLED_RANKS), lists := new_lists()) and lists_agree(
-        lists, new_lists()
-    ):
+    if not lists_agree(saved, lists) and lists_agree(lists, new_lists()):
         raise _changed_model(run, "it does not give its saved lists, so its code or its inputs have changed")

@@ -1,4 +1,4 @@
-"""Seeded hyperopt TPE, one suggestion at a time, so that the caller decides where and when trials run."""
+"""Suggests settings with hyperopt's TPE algorithm, one at a time, so that the caller decides how trials are run."""
 
 import logging
 from collections.abc import Mapping
@@ -9,16 +9,21 @@ import numpy as np
 
 from recsys_plugins.models.settings import Range, SearchSpace
 
-# Enough to tell values apart, and few enough to read and type.
+# Suggestions are rounded to this many significant digits, so that they are easy to read and type.
 _DIGITS = 3
+# A space counts as exhausted after this many draws in a row that repeat an earlier point.
 _REDRAWS = 100
 
-# A value for each setting of a space.
+# A point of a search space, which has a value for each setting.
 Values = dict[str, Any]
 
 
 class Search:
-    """The same seed and the same results, told in the same order, give the same suggestions."""
+    """Suggests points of a space through `ask`, and learns from their results through `tell`.
+
+    The same seed and the same results in the same order give the same suggestions. The first `random_trials` points are
+    drawn at random.
+    """
 
     def __init__(self, space: SearchSpace, seed: int, random_trials: int) -> None:
         from hyperopt import Domain, Trials
@@ -31,29 +36,30 @@ class Search:
         self._seen: list[Values] = []
 
     def ask(self) -> Values | None:
-        """A point that was neither suggested before nor excluded. None when there seem to be no more."""
+        """Return a point that has not been suggested or excluded before, or None if none can be found."""
         from hyperopt import rand, tpe
 
         for attempt in range(_REDRAWS):
             arguments = [len(self._trials)], self._domain, self._trials, int(self._rng.integers(2**31))
-            # TPE keeps returning to its favourite, so a repeat is replaced at random.
+            # TPE tends to suggest its best point again, so a repeated point is replaced by a random one.
             (trial,) = (
                 rand.suggest(*arguments) if attempt else tpe.suggest(*arguments, n_startup_jobs=self._random_trials)
             )
-            point = {key: _value(values, trial["misc"]["vals"][key][0]) for key, values in self._space.items()}
+            point = {key: _from_hyperopt(values, trial["misc"]["vals"][key][0]) for key, values in self._space.items()}
             if point not in self._seen:
                 self.exclude(point)
                 return point
         return None
 
     def exclude(self, point: Values) -> None:
+        """Keep `ask` from suggesting this point."""
         self._seen.append(point)
 
     def tell(self, point: Mapping[str, Any], loss: float) -> None:
-        """A point outside the space is left out of the model. Give a failed trial an infinite loss."""
+        """Record a point's loss, which should be infinite for a failed trial. A point outside the space is ignored."""
         from hyperopt import JOB_STATE_DONE, STATUS_OK
 
-        drawn = {key: _drawn(values, point[key]) for key, values in self._space.items()}
+        drawn = {key: _to_hyperopt(values, point[key]) for key, values in self._space.items()}
         if None in drawn.values():
             return
         number = len(self._trials)
@@ -64,29 +70,32 @@ class Search:
         self._trials.refresh()
 
 
-def _whole(values: Range) -> bool:
+def _is_integer_range(values: Range) -> bool:
     return isinstance(values.low, int) and isinstance(values.high, int)
 
 
 def _prior(key: str, values: Range | list[Any]) -> Any:
+    """Return the distribution that hyperopt draws from. For a list of choices, it draws an index."""
     from hyperopt import hp
 
     if isinstance(values, list):
         return hp.randint(key, len(values))
-    # Without the margin, rounding would give each end half the chance of the numbers between.
-    margin = 0.5 * _whole(values)
+    # Without this margin, rounding would make the lowest and highest integers half as likely as the others.
+    margin = 0.5 * _is_integer_range(values)
     low, high = values.low - margin, values.high + margin
     return hp.loguniform(key, log(low), log(high)) if values.log else hp.uniform(key, low, high)
 
 
-def _value(values: Range | list[Any], drawn: Any) -> Any:
+def _from_hyperopt(values: Range | list[Any], drawn: Any) -> Any:
+    """Return the setting's value for a number that hyperopt drew."""
     if isinstance(values, list):
         return values[drawn]
-    rounded = round(float(drawn)) if _whole(values) else float(f"{drawn:.{_DIGITS}g}")
+    rounded = round(float(drawn)) if _is_integer_range(values) else float(f"{drawn:.{_DIGITS}g}")
     return min(max(rounded, values.low), values.high)
 
 
-def _drawn(values: Range | list[Any], value: Any) -> float | None:
+def _to_hyperopt(values: Range | list[Any], value: Any) -> float | None:
+    """Return the number that stands for a setting's value in hyperopt, or None if it is outside the space."""
     if isinstance(values, list):
         return values.index(value) if value in values else None
     return value if isinstance(value, int | float) and values.low <= value <= values.high else None

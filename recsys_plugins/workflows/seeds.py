@@ -1,4 +1,4 @@
-"""Train, test and save models under their seeds. `run`, `tune` and `study` all end here."""
+"""Train, test and save models under one seed or several. `run`, `tune` and `study` all save their runs this way."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -13,33 +13,43 @@ from recsys_plugins.store.records import RunOutput
 
 @dataclass(eq=False)
 class MultiSeedRun:
-    """One model's trainings. The first seed gives the model's run, and the others are saved beside it."""
+    """One model's trainings under several seeds. The first gives the model's run, and the others are saved beside it.
+
+    Attributes:
+        job: The model and its settings.
+        seeds: The seeds to train under.
+        tuning_note: If a search chose the settings, a note that says so under the results table.
+        runs: The runs that are saved so far, by seed.
+        failed: The reason for each training that failed, under a name such as "BPR (seed 2021)".
+    """
 
     job: Job
     seeds: Sequence[int]
-    tuning_note: str | None = None  # if a search chose the settings
-    runs: dict[int, Run] = field(default_factory=dict)  # by seed
-    failed: dict[str, str] = field(default_factory=dict)  # the training's name: the reason
+    tuning_note: str | None = None
+    runs: dict[int, Run] = field(default_factory=dict)
+    failed: dict[str, str] = field(default_factory=dict)
     _unsaved: dict[int, RunOutput] = field(default_factory=dict)
 
     @property
     def first(self) -> Run | None:
+        """The run of the first seed, or None if it is not saved."""
         return self.runs.get(self.seeds[0])
 
     def reuse(self, saved: Sequence[Run]) -> None:
-        """Take the last of `saved` that this job would only repeat, with those of its seeds that are wanted."""
+        """Adopt the newest of the `saved` runs with this code, settings and first seed, so that it is not repeated."""
         wanted = (self.job.model, self.job.implementation, self.job.settings, self.seeds[0])
         for run in saved:
             if (run.record.model, run.record.implementation, run.record.settings, run.record.seed) == wanted:
-                by_seed = {own.record.seed: own for own in run.seed_runs()}
+                by_seed = {repeat.record.seed: repeat for repeat in run.seed_runs()}
                 self.runs = {seed: by_seed[seed] for seed in self.seeds if seed in by_seed}
 
     def finish(self, seed: int, outcome: RunOutput | Failure, experiment: Experiment, tracker: Tracker) -> None:
+        """Save the result of one seed's training, or record why it failed."""
         if isinstance(outcome, Failure):
             self._fail(seed, outcome.reason)
             return
         self._unsaved[seed] = outcome
-        # A seed that finishes before the first has to wait for the folder that it is kept beside.
+        # The other seeds are saved under the name of the first seed's folder, so they wait until that one is saved.
         for ready in self.seeds:
             if ready in self._unsaved and (self.first or ready == self.seeds[0]):
                 self._save(ready, experiment, tracker)
@@ -67,11 +77,11 @@ class MultiSeedRun:
 
 
 def train_all(models: Sequence[MultiSeedRun], experiment: Experiment, execute: Execute, tracker: Tracker) -> None:
-    """Fill in each model's `runs` and `failed`. Every model's first seed is started before any second one."""
+    """Train the seeds that have no run yet, and fill in each model's `runs` and `failed`. First seeds start first."""
     from recsys_plugins.workflows.training import train_and_test  # imports torch
 
     planned = [(model, seed) for model in models for seed in model.seeds if seed not in model.runs]
     planned.sort(key=lambda pair: pair[1] != pair[0].seeds[0])
-    for place, outcome in execute(train_and_test, [replace(model.job, seed=seed) for model, seed in planned]):
-        model, seed = planned[place]
+    for index, outcome in execute(train_and_test, [replace(model.job, seed=seed) for model, seed in planned]):
+        model, seed = planned[index]
         model.finish(seed, outcome, experiment, tracker)

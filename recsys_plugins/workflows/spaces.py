@@ -1,4 +1,4 @@
-"""Which settings a search varies, and over what."""
+"""The search space: which settings a search varies, and the values that each may take."""
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -9,29 +9,33 @@ from recsys_plugins.errors import UserError
 from recsys_plugins.execution.job import Job
 from recsys_plugins.models.settings import Range, SearchSpace
 from recsys_plugins.settings import read_yaml, validate
-from recsys_plugins.workflows.jobs import model_setting_key
+from recsys_plugins.workflows.jobs import DATA_SCOPES
 
 _EXAMPLE = "'learning_rate: {low: 0.0001, high: 0.01, log: true}' or 'embedding_size: [32, 64]'"
 
 
+def model_setting_key(model: str, key: str) -> str:
+    """Return `key` without the model's prefix: both "BPR.epochs" and "epochs" give "epochs"."""
+    scope, dot, rest = key.partition(".")
+    if dot and scope.lower() in DATA_SCOPES:
+        raise UserError(f"{key} would change the split, and figures of different splits do not compare. Use --set.")
+    return rest if dot and scope.lower() == model.lower() else key
+
+
 def pinned_keys(job: Job, settings: Mapping[str, Any]) -> list[str]:
-    """The model's own among the keys of `--set`."""
+    """Return the names of the model's settings that `--set` fixes, and that a search must therefore leave alone."""
     return [model_setting_key(job.model, key) for key in settings if key.lower().startswith(f"{job.model.lower()}.")]
 
 
 def declared_space(job: Job, pinned: Collection[str]) -> SearchSpace:
-    """What the model declares, without the `pinned` settings. It may be empty."""
-    from recsys_plugins.models.registry import find_model  # imports torch
-
-    return search_space(job, None, pinned) if find_model(job.source).search_space.keys() - set(pinned) else {}
+    """Return the space that the model declares, without the `pinned` settings. It may be empty."""
+    return search_space(job, None, pinned) if job.spec().search_space.keys() - set(pinned) else {}
 
 
 def search_space(job: Job, given: Mapping[str, Any] | Path | str | None, pinned: Collection[str]) -> SearchSpace:
-    """`given`, or else what the model declares, without the `pinned` settings."""
-    from recsys_plugins.models.registry import find_model  # imports torch
-
+    """Return the `given` space, or else the declared one, without the `pinned` settings. An empty one is an error."""
     if given is None:
-        given = find_model(job.source).search_space
+        given = job.spec().search_space
     elif not isinstance(given, Mapping):
         if not Path(given).is_file():
             raise UserError(f"The search space {given} does not exist.")
@@ -46,23 +50,26 @@ def search_space(job: Job, given: Mapping[str, Any] | Path | str | None, pinned:
 
 
 def _checked(job: Job, key: str, values: Any) -> Range | list[Any]:
-    """Choices come back as their setting types them, so that a default among them is recognised."""
+    """Check one setting's range or choices, and return them in the setting's type, so that they equal its values."""
     if isinstance(values, Mapping):
         values = validate(Range, values, key)
     if isinstance(values, Range):
         if values.low >= values.high or (values.log and values.low <= 0):
             raise UserError(f"The range of {key} needs low below high and, with log, above zero.")
         ends = _typed(job, key, [values.low, values.high])
-        if all(isinstance(end, int) for end in ends):
-            return values.model_copy(update={"low": int(values.low), "high": int(values.high)})
-        return values.model_copy(update={"low": float(values.low), "high": float(values.high)})
+        number_type = int if all(isinstance(end, int) for end in ends) else float
+        return values.model_copy(update={"low": number_type(values.low), "high": number_type(values.high)})
     if not isinstance(values, list) or not values:
         raise UserError(f"{key} needs a range or a list of choices, as in {_EXAMPLE}.")
     return _typed(job, key, values)
 
 
 def _typed(job: Job, key: str, values: list[Any]) -> list[Any]:
-    """A value that the defaults refuse may suit other values, so it is an error only if all are refused."""
+    """Return the values converted to the setting's type, such as 32 for "32".
+
+    A value that is invalid beside the other settings' defaults may be valid in another trial. So this raises an error
+    only if all of the values are invalid.
+    """
     typed, mistakes = [], []
     for value in values:
         try:

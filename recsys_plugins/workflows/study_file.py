@@ -1,4 +1,4 @@
-"""What a study's YAML file says."""
+"""The keys of a study's YAML file."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,28 +17,28 @@ from recsys_plugins.workflows.tuning import DEFAULT_TRIALS
 
 
 def _dotted(values: Any) -> Any:
-    """`{"BPR": {"epochs": 5}}` means `{"BPR.epochs": 5}`."""
+    """Turn nested settings such as `{"BPR": {"epochs": 5}}` into dotted ones: `{"BPR.epochs": 5}`."""
     if not isinstance(values, Mapping):
         return {} if values is None else values
     dotted: dict[str, Any] = {}
     for key, value in values.items():
         nested = "." not in str(key) and isinstance(value, Mapping)
-        dotted |= {f"{key}.{inner}": own for inner, own in value.items()} if nested else {key: value}
+        dotted |= {f"{key}.{name}": inner for name, inner in value.items()} if nested else {key: value}
     return dotted
 
 
-Assignments = Annotated[dict[str, Any], BeforeValidator(_dotted)]
+DottedSettings = Annotated[dict[str, Any], BeforeValidator(_dotted)]
 
 
 class StudyDataset(Settings):
-    """One column of the table. A bare name or path stands for `dataset`."""
+    """One dataset of a study, which is a column of its table. A name or path alone stands for `{dataset: ...}`."""
 
     model_config = ConfigDict(arbitrary_types_allowed=True)
 
     dataset: str | Path | pd.DataFrame = Field(description="As for --dataset.")
     name: str | None = Field(None, description="The column's heading. By default, the dataset's name.")
-    protocol: str | None = Field(None, description="In place of the study's.")
-    settings: Assignments = Field({}, description="Laid over the study's.")
+    protocol: str | None = Field(None, description="A protocol for this dataset, in place of the study's.")
+    settings: DottedSettings = Field({}, description="Settings for this dataset, which override the study's.")
 
     @model_validator(mode="before")
     @classmethod
@@ -50,26 +50,28 @@ class StudyDataset(Settings):
         if self.name:
             return self.name
         name = "dataframe" if isinstance(self.dataset, pd.DataFrame) else Path(self.dataset).stem
-        # Shops keep their description as `shop/dataset.yaml`.
+        # A file such as `shop/dataset.yaml` is named after its folder.
         name = Path(str(self.dataset)).resolve().parent.name if name == "dataset" else name
         return f"{name} {Path(self.protocol).stem}" if self.protocol else name
 
 
 class StudyFile(Settings):
+    """What a study runs: its datasets, models, number of trials and seeds."""
+
     datasets: Annotated[list[StudyDataset], CommaList] = Field(
         [StudyDataset(dataset=DEFAULT_DATASET)], min_length=1, description="The table's columns."
     )
     protocol: str = Field(DEFAULT_PROTOCOL, description="As for --protocol.")
     models: Annotated[list[ModelReference], CommaList] = Field(min_length=1, description="The table's rows.")
-    trials: int = Field(DEFAULT_TRIALS, ge=0, le=MAX_JOBS, description="For each model. 0 or 1 keeps the defaults.")
+    trials: int = Field(DEFAULT_TRIALS, ge=0, le=MAX_JOBS, description="Trials per model. 0 or 1 skips tuning.")
     seeds: list[Annotated[int, Field(ge=0, le=MAX_SEED)]] = Field(
         [DEFAULT_SEED], min_length=1, max_length=MAX_JOBS, description="How many seeds, or a list of them."
     )
-    settings: Assignments = Field({}, description="The keys of --set. A model's setting is then not searched.")
+    settings: DottedSettings = Field({}, description="The keys of --set. A model's setting is then not searched.")
 
     @field_validator("seeds", mode="before")
     @classmethod
-    def _counted(cls, seeds: Any) -> Any:
+    def _seeds_from_count(cls, seeds: Any) -> Any:
         if type(seeds) is not int:
             return seeds
         if not 1 <= seeds <= MAX_JOBS:
@@ -77,7 +79,7 @@ class StudyFile(Settings):
         return list(range(DEFAULT_SEED, DEFAULT_SEED + seeds))
 
     @model_validator(mode="after")
-    def _distinct(self) -> Self:
+    def _refuse_duplicates(self) -> Self:
         if len(set(self.seeds)) < len(self.seeds):
             raise ValueError("a seed is listed twice")
         headings = [dataset.heading for dataset in self.datasets]
@@ -87,7 +89,7 @@ class StudyFile(Settings):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """A relative path in the file counts from the file's folder, or else from the working directory."""
+        """Read a study's file. Relative paths in it are looked for beside it first, then in the working directory."""
         if not path.is_file():
             raise UserError(f"The study file {path} does not exist.")
         plan = validate(cls, read_yaml(path), "study")
@@ -103,9 +105,9 @@ class StudyFile(Settings):
             file, _, class_name = name.rpartition(":")
             return f"{beside(file)}:{class_name}" if file.endswith(".py") else name
 
-        datasets = [
-            own.model_copy(update={"dataset": beside(own.dataset), "protocol": own.protocol and protocol(own.protocol)})
-            for own in plan.datasets
-        ]
-        models = [model(str(name)) for name in plan.models]
+        def dataset(entry: StudyDataset) -> StudyDataset:
+            paths = {"dataset": beside(entry.dataset), "protocol": entry.protocol and protocol(entry.protocol)}
+            return entry.model_copy(update=paths)
+
+        datasets, models = [dataset(entry) for entry in plan.datasets], [model(str(name)) for name in plan.models]
         return plan.model_copy(update={"datasets": datasets, "protocol": protocol(plan.protocol), "models": models})

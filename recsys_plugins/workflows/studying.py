@@ -1,7 +1,6 @@
-"""Several models on several datasets, each tuned alike and repeated over seeds: a paper's table."""
+"""Makes a paper's results table: several models on several datasets, tuned equally and repeated over seeds."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import mean, stdev
 from typing import Any
@@ -13,7 +12,7 @@ from recsys_plugins.evaluation.metrics import require_metric
 from recsys_plugins.evaluation.statistics import differences_from
 from recsys_plugins.execution.executors import Workers
 from recsys_plugins.execution.job import Job
-from recsys_plugins.execution.tasks import Execute, describe_failure
+from recsys_plugins.execution.tasks import describe_failure
 from recsys_plugins.execution.tracking import Tracker
 from recsys_plugins.models.settings import SearchSpace
 from recsys_plugins.settings import validate
@@ -21,22 +20,11 @@ from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment, summarise
 from recsys_plugins.store.studies import Cell, Column, FailedCell, StudyResults
 from recsys_plugins.store.unfinished import clear_unfinished, mark_unfinished
 from recsys_plugins.workflows.comparing import user_means
-from recsys_plugins.workflows.jobs import plan_jobs, prepare_experiment, scopes
+from recsys_plugins.workflows.jobs import RunRequest, resolve_request, scopes
 from recsys_plugins.workflows.seeds import MultiSeedRun, train_all
 from recsys_plugins.workflows.spaces import declared_space, pinned_keys
 from recsys_plugins.workflows.study_file import StudyDataset, StudyFile
 from recsys_plugins.workflows.trials import DEFAULT_BATCH, ModelSearch, run_searches
-
-
-@dataclass(frozen=True, eq=False)
-class _Column:
-    """One dataset's share of a study, checked and ready to run."""
-
-    source: StudyDataset
-    protocol: str
-    settings: dict[str, Any]
-    jobs: list[Job]
-    spaces: dict[str, SearchSpace]  # of the models that are tuned
 
 
 def study(
@@ -47,42 +35,55 @@ def study(
     scheduler: str | None = None,
     track: bool | str = False,
 ) -> StudyResults:
-    """Tune each model on each dataset and test its winner under every seed, as `recsys study` does.
+    """Tune each model on each dataset and test its best settings under every seed, as `recsys study` does.
 
-    What an earlier call finished in `out` is not done again, and a cell that fails costs no other.
+    Work that an earlier call finished in `out` is not repeated. If a model or a dataset fails, the others still run.
 
     Args:
         plan: A study's YAML file, or its keys: `datasets`, `protocol`, `models`, `trials`, `seeds` and `settings`.
+        out: The folder in which experiments are saved.
+        jobs: How many local processes train at once.
+        scheduler: The address of a Dask scheduler, whose workers then do the training.
+        track: True or a tracking URI, to log to MLflow.
 
-    The other arguments are those of `run`.
+    Returns:
+        The result of each model on each dataset, or the reason why it has none.
     """
     workers, tracker = Workers(jobs, scheduler), Tracker(track, out)
     asked = validate(StudyFile, plan, "study") if isinstance(plan, Mapping) else StudyFile.read(Path(plan))
+    # A mistake in a name or a setting stops the study here, before hours are spent on the first datasets.
     planned = [_plan_column(asked, dataset) for dataset in asked.datasets]
-    workers = workers.able_to_run(planned[0].jobs)
+    models = planned[0][0].jobs
+    workers = workers.able_to_run(models)
+    at_once = len(models) * max(len(asked.seeds), min(DEFAULT_BATCH, asked.trials))
     columns, cells, failed = [], [], []
-    for column in planned:
-        name = column.source.heading
-        mark_unfinished(out, column.source.dataset)
+    for dataset, (request, tuned) in zip(asked.datasets, planned, strict=True):
+        name = dataset.heading
+        mark_unfinished(out, request.dataset)
         try:
-            experiment = prepare_experiment(column.source.dataset, column.protocol, column.settings, out)
+            experiment = request.prepare_experiment(out)
         except (UserError, OSError, MemoryError) as error:
             logger.info(f"{name} failed: {describe_failure(error)}")
             columns.append(Column(name=name))
-            failed += [FailedCell(dataset=name, model=job.model, error=describe_failure(error)) for job in column.jobs]
+            failed += [FailedCell(dataset=name, model=job.model, error=describe_failure(error)) for job in models]
             continue
-        at_once = len(column.jobs) * max(len(asked.seeds), min(DEFAULT_BATCH, asked.trials))
+        searches = {
+            job.model: ModelSearch(experiment, job, space, asked.trials, None, DEFAULT_BATCH) for job, space in tuned
+        }
         with workers.start(experiment.split, at_once) as execute:
-            finished, trials, errors = _run_column(asked, column, experiment, execute, tracker)
-        if finished:
+            run_searches(list(searches.values()), execute, tracker)
+            winners, errors = _winners(experiment, request.jobs, searches, asked.seeds)
+            train_all(winners, experiment, execute, tracker)
+        errors |= {winner.job.model: next(iter(winner.failed.values())) for winner in winners if winner.failed}
+        if finished := [winner for winner in winners if not winner.failed]:
             clear_unfinished(out)
-            cells += _cells(name, experiment, finished, trials)
+            cells += _cells(name, experiment, finished, searches)
         failed += [FailedCell(dataset=name, model=model, error=error) for model, error in errors.items()]
-        columns.append(_describe(name, experiment))
+        columns.append(_describe_column(name, experiment))
     results = StudyResults(
         name="study" if isinstance(plan, Mapping) else Path(plan).stem,
         datasets=columns,
-        models=[job.model for job in planned[0].jobs],
+        models=[job.model for job in models],
         trials=asked.trials,
         seeds=asked.seeds,
         results=cells,
@@ -92,69 +93,60 @@ def study(
     return results
 
 
-def _plan_column(asked: StudyFile, dataset: StudyDataset) -> _Column:
-    """A mistake in a name or a setting stops the study here, before hours are spent on the other columns."""
+def _plan_column(asked: StudyFile, dataset: StudyDataset) -> tuple[RunRequest, list[tuple[Job, SearchSpace]]]:
+    """Check one dataset's part of the study. Return its request, and each job to tune with its search space."""
     settings, protocol = asked.settings | dataset.settings, dataset.protocol or asked.protocol
     require_metric(load_protocol(protocol, scopes(settings).get("protocol", {})).lead_metric)
-    jobs = plan_jobs(asked.models, settings, asked.seeds[0])
-    spaces = {job.model: declared_space(job, pinned_keys(job, settings)) for job in jobs if asked.trials > 1}
-    return _Column(dataset, protocol, settings, jobs, {model: space for model, space in spaces.items() if space})
+    request = resolve_request(asked.models, dataset.dataset, protocol, settings, asked.seeds[0])
+    spaces = [(job, declared_space(job, pinned_keys(job, settings))) for job in request.jobs if asked.trials > 1]
+    return request, [(job, space) for job, space in spaces if space]
 
 
-def _run_column(
-    asked: StudyFile, column: _Column, experiment: Experiment, execute: Execute, tracker: Tracker
-) -> tuple[list[MultiSeedRun], dict[str, int], dict[str, str]]:
-    """The models that have a run under every seed, their numbers of trials, and the other models' errors."""
-    searches = {
-        job.model: ModelSearch(experiment, job, column.spaces[job.model], asked.trials, None, DEFAULT_BATCH)
-        for job in column.jobs
-        if job.model in column.spaces
-    }
-    run_searches(list(searches.values()), execute, tracker)
+def _winners(
+    experiment: Experiment, jobs: list[Job], searches: Mapping[str, ModelSearch], seeds: list[int]
+) -> tuple[list[MultiSeedRun], dict[str, str]]:
+    """Return the trainings that test each model's best settings, and the errors of models whose trials all failed."""
     winners, errors, saved = [], {}, experiment.runs()
-    for job in column.jobs:
+    for job in jobs:
         try:
-            search = searches.get(job.model)
-            winner = search.winner(asked.seeds) if search else MultiSeedRun(job, asked.seeds)
+            winner = searches[job.model].winner(seeds) if job.model in searches else MultiSeedRun(job, seeds)
         except UserError as error:
             errors[job.model] = str(error)
-            continue
-        winner.reuse(saved)
-        winners.append(winner)
-    train_all(winners, experiment, execute, tracker)
-    errors |= {winner.job.model: next(iter(winner.failed.values())) for winner in winners if winner.failed}
-    trials = {model: search.finished for model, search in searches.items()}
-    return [winner for winner in winners if not winner.failed], trials, errors
+        else:
+            winner.reuse(saved)
+            winners.append(winner)
+    return winners, errors
 
 
 def _cells(
-    dataset: str, experiment: Experiment, models: Sequence[MultiSeedRun], trials: Mapping[str, int]
+    dataset: str, experiment: Experiment, models: Sequence[MultiSeedRun], searches: Mapping[str, ModelSearch]
 ) -> list[Cell]:
+    """Return each model's results on one dataset, with a paired test against the best model."""
     stage, metric = experiment.split.stage("test"), experiment.split.protocol.lead_metric
     runs = {model.job.model: [model.runs[seed] for seed in model.seeds] for model in models}
-    tests = {name: [run.record.test for run in own] for name, own in runs.items()}
-    means = {name: summarise(own, mean) for name, own in tests.items()}
-    values = {name: user_means([run.lists("test") for run in own], stage, metric) for name, own in runs.items()}
+    tests = {name: [run.record.test for run in repeats] for name, repeats in runs.items()}
+    means = {name: summarise(repeats, mean) for name, repeats in tests.items()}
+    values = {name: user_means([run.lists("test") for run in runs[name]], stage, metric) for name in runs}
     best = max(means, key=lambda name: means[name][metric])
-    gaps = differences_from(values.pop(best), values)
+    differences = differences_from(values.pop(best), values)
     return [
         Cell(
             dataset=dataset,
             model=name,
             test=means[name],
-            sd={**summarise(tests[name], stdev)} if len(own) > 1 else dict.fromkeys(means[name]),
-            valid=summarise([run.record.valid for run in own], mean),
+            sd={**summarise(tests[name], stdev)} if len(repeats) > 1 else dict.fromkeys(means[name]),
+            valid=summarise([run.record.valid for run in repeats], mean),
             best=means[name][metric] == means[best][metric],
-            p_value=gaps[name].p_value if name in gaps else None,
-            trials=trials.get(name, 0),
-            settings=own[0].record.settings,
-            path=str(own[0].path),
+            p_value=differences[name].p_value if name in differences else None,
+            trials=searches[name].finished if name in searches else 0,
+            settings=repeats[0].record.settings,
+            path=str(repeats[0].path),
         )
-        for name, own in runs.items()
+        for name, repeats in runs.items()
     ]
 
 
-def _describe(name: str, experiment: Experiment) -> Column:
+def _describe_column(name: str, experiment: Experiment) -> Column:
     split = experiment.split
     return Column(
         name=name,

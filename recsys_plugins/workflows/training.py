@@ -1,6 +1,6 @@
-"""Train one model on one split, and grade its lists. Nothing here writes to disk."""
+"""Train one model on one split, and evaluate its lists. Nothing here writes to disk."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from time import perf_counter
 from typing import Any
 
@@ -16,14 +16,14 @@ from recsys_plugins.evaluation.metrics import DECIMALS, find_hits, mean_metrics,
 from recsys_plugins.execution.job import Job
 from recsys_plugins.models.code import changed_files
 from recsys_plugins.models.fitting import ModelConfig
-from recsys_plugins.models.registry import find_model
 from recsys_plugins.models.trained import TrainedModel
 from recsys_plugins.pipeline.sources import Source
 from recsys_plugins.settings import validate
-from recsys_plugins.store.records import RunOutput, RunRecord, library_versions
+from recsys_plugins.store.records import RunOutput, RunRecord
 from recsys_plugins.workflows.rating_checks import RatingChecks
 
-# After an epoch, early stopping scores about this many pairs of a user and an item, but at least this many users.
+# On large data, early stopping validates on a sample of users. The sample is sized so that about `_VALIDATED_PAIRS`
+# pairs of a user and an item are scored after each epoch, but it has at least `_MIN_VALIDATED_USERS` users.
 _VALIDATED_PAIRS, _MIN_VALIDATED_USERS = 500_000_000, 5_000
 
 
@@ -39,7 +39,7 @@ class Validated:
 
 def job_config(job: Job) -> ModelConfig:
     """Return the job's class, settings and seed. An outside plugin that was edited after planning is refused."""
-    spec = find_model(job.source)
+    spec = job.spec()
     if changed := changed_files(job.code, spec.code):
         raise UserError(f"{changed} has changed since this command started. Start it again.")
     return ModelConfig(spec.model_class, validate(spec.schema, job.settings, spec.name), job.seed)
@@ -47,6 +47,7 @@ def job_config(job: Job) -> ModelConfig:
 
 @prints_to_stderr()
 def train_and_validate(split: Split, job: Job) -> Validated:
+    """Train a job on the training rows, with early stopping, and evaluate it on the validation set."""
     stage, protocol = split.stage("valid"), split.protocol
     # User numbers follow a hash of the id, so the first users are a sample, and the same one for every model.
     users = stage.evaluated[: max(_VALIDATED_PAIRS // split.item_ids.size, _MIN_VALIDATED_USERS)]
@@ -62,6 +63,7 @@ def train_and_validate(split: Split, job: Job) -> Validated:
 
 @prints_to_stderr()
 def train_and_test(split: Split, job: Job) -> RunOutput:
+    """Train and validate a job, refit it with the validation rows if the protocol says so, and test it."""
     config = job_config(job)
     started = perf_counter()
     # The validation lists are made before any refit, or hybrids would be tuned on targets that a model has memorised.
@@ -74,14 +76,9 @@ def train_and_test(split: Split, job: Job) -> RunOutput:
     lists, metrics = _evaluate(trained, split, "test")
     checks = RatingChecks(trained, split)
     record = RunRecord(
-        model=job.model,
+        **asdict(job),
         kind="model",
-        source=job.source,
-        code=job.code,
-        implementation=job.implementation,
-        settings=job.settings,
         resolved=_resolved_settings(trained, config),
-        seed=job.seed,
         valid=validated.metrics,
         test=metrics,
         ratings=checks.report(parts) if trained.capabilities.ratings else None,
@@ -93,7 +90,6 @@ def train_and_test(split: Split, job: Job) -> RunOutput:
         best_epoch=best_epoch,
         curve=validated.trainer.curve,
         notes=list(dict.fromkeys([*validated.trained.notes, *trained.notes, *checks.notes(metrics)])),
-        versions=library_versions(),
     )
     return RunOutput(record, validated.lists, lists, capture(trained.model, copy=False))
 
@@ -107,7 +103,7 @@ def _resolved_settings(trained: TrainedModel, config: ModelConfig) -> dict[str, 
 
 
 def _count_fallback_users(trained: TrainedModel, stage: Stage) -> int:
-    """Count the graded users whom the model cannot serve, and who therefore get popular items."""
+    """Count the evaluated users whom the model cannot serve, and who therefore get popular items."""
     return int(np.sum(trained.user_sources(stage.history)[stage.evaluated] == Source.POPULARITY))
 
 

@@ -1,4 +1,4 @@
-"""The trials of searches over models' settings: proposed in batches, saved one by one, and resumed."""
+"""Runs the trials of searches. They are proposed in batches and saved one by one, so that a search can resume."""
 
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
@@ -24,7 +24,16 @@ _RANDOM_TRIALS = 8
 
 
 class ModelSearch:
-    """One model's search for `wanted` trials in all, of which the first has the settings of `base`."""
+    """The search for one model's settings, with the trials that earlier commands have saved for it.
+
+    Args:
+        experiment: The experiment whose validation set judges the trials.
+        base: The job of the first trial. The other trials change some of its settings.
+        space: The settings to vary, and their ranges or choices.
+        wanted: The total number of trials.
+        metric: The metric that chooses the winner, or None for the protocol's main metric.
+        batch: How many trials are proposed together.
+    """
 
     def __init__(
         self, experiment: Experiment, base: Job, space: SearchSpace, wanted: int, metric: str | None, batch: int
@@ -48,31 +57,33 @@ class ModelSearch:
 
     @property
     def finished(self) -> int:
-        """The number of trials that resuming would not try again."""
+        """The number of trials that have a final outcome, which excludes those that the machine made fail."""
         return sum(not trial.transient for trial in self.trials)
 
     def best(self) -> Trial:
+        """Return the trial that did best on the validation set. Raises a `UserError` if all have failed."""
         best = min(self.trials, key=self.plan.loss)
         if best.error is not None:
             raise UserError(f"Every trial failed, the first with: {best.error}")
         return best
 
     def winner(self, seeds: Sequence[int]) -> MultiSeedRun:
-        """The best trial's settings, to be tested under these seeds."""
+        """Return the trainings that will test the best trial's settings under these seeds."""
         note = f"tuned on validation, the best of {self.finished} trials."
-        if lost := len(self.trials) - self.finished:
-            note += f" {lost} more were cut off; repeat the command to try them again."
+        if interrupted := len(self.trials) - self.finished:
+            note += f" {interrupted} more were cut off; repeat the command to try them again."
         return MultiSeedRun(self.base.with_settings(self.best().values), seeds, note)
 
     def batches(self) -> Iterator[dict[int, Values]]:
-        """The trials to run, by number. Each must be `add`ed before the next batch is asked for.
+        """Yield each batch of trials that have yet to run, as their values by trial number.
 
-        Resuming replays the suggestions and skips the trainings.
+        The caller must `add` all trials of a batch before it asks for the next. A resumed search goes through its saved
+        trials again without training them, so that it then proposes what an uninterrupted search would.
         """
         plan, trials = self.plan, self._trials
-        # If none has succeeded, the cause may have been the machine, and there is nothing to lose by trying again.
-        hopeless = all(trial.error for trial in trials.values())
-        done = {number for number, trial in trials.items() if not (trial.transient or hopeless)}
+        # If every saved trial failed, the machine may have been the cause, so all of them are tried again.
+        all_failed = all(trial.error for trial in trials.values())
+        done = {number for number, trial in trials.items() if not (trial.transient or all_failed)}
         if done:
             logger.info(f"Resuming {plan.model} after {len(done)} finished trials in {self.saved.path}.")
         search = Search(plan.space, plan.seed, _RANDOM_TRIALS)
@@ -92,6 +103,7 @@ class ModelSearch:
                 return
 
     def add(self, trial: Trial, tracker: Tracker) -> None:
+        """Save and log a trial that has finished or failed."""
         self.saved.add(trial)
         self._trials[trial.number], metric = trial, self.plan.metric
         outcome = f"failed: {trial.error}" if trial.error else f"{metric} {trial.valid[metric]:.4f}"
@@ -102,26 +114,24 @@ class ModelSearch:
 
 
 def run_searches(searches: Sequence[ModelSearch], execute: Execute, tracker: Tracker) -> None:
-    """A batch of every search at a time, so that several models' trials can run side by side."""
+    """Run all searches to their end. Each round takes a batch from every search, so that they run in parallel."""
     for batches in zip_longest(*(search.batches() for search in searches)):
-        planned: list[tuple[ModelSearch, dict[str, Any]]] = []
-        jobs: list[Job] = []
+        planned: list[tuple[ModelSearch, Trial, Job]] = []
         for search, batch in zip(searches, batches, strict=True):
             for number, values in (batch or {}).items():
                 try:
-                    jobs.append(search.base.with_settings(values))
-                    planned.append((search, {"number": number, "values": values}))
+                    planned.append((search, Trial(number=number, values=values), search.base.with_settings(values)))
                 except UserError as mistake:
                     search.add(Trial(number=number, values=values, error=str(mistake)), tracker)
-        for place, outcome in execute(_validate, jobs):
-            search, asked = planned[place]
+        for index, outcome in execute(_run_trial, [job for _, _, job in planned]):
+            search, trial, _ = planned[index]
             if isinstance(outcome, Failure):
-                search.add(Trial(**asked, error=outcome.reason, transient=outcome.transient), tracker)
-            else:
-                search.add(Trial(**asked, **outcome), tracker)
+                outcome = {"error": outcome.reason, "transient": outcome.transient}
+            search.add(Trial(**trial.model_dump() | outcome), tracker)
 
 
-def _validate(split: Split, job: Job) -> dict[str, Any]:
+def _run_trial(split: Split, job: Job) -> dict[str, Any]:
+    """Train a job and evaluate it on the validation set only. Return the fields of its `Trial`."""
     from recsys_plugins.workflows.training import train_and_validate  # imports torch
 
     started = perf_counter()
@@ -130,11 +140,10 @@ def _validate(split: Split, job: Job) -> dict[str, Any]:
 
 
 def _checked_metric(job: Job, split: Split, metric: str | None) -> str:
-    from recsys_plugins.models.registry import find_model  # imports torch
-
+    """Return the full name of the metric to search by, such as "recall@10" for "Recall", or raise a `UserError`."""
     protocol = split.protocol
     choices = [f"{name}@{k}" for name in METRICS for k in protocol.topk]
-    if find_model(job.source).capabilities.ratings and "rating" in split.parts["valid"]:
+    if job.spec().capabilities.ratings and "rating" in split.parts["valid"]:
         choices.append("rmse")
     name = (metric or protocol.lead_metric).lower()
     name = f"{name}@{protocol.lead_k}" if name in METRICS else name

@@ -1,4 +1,4 @@
-"""Search a model's settings on validation. Only the winner meets test."""
+"""Search for a model's best settings on the validation set. Only the winner is evaluated on the test set."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,15 +17,7 @@ from recsys_plugins.storage import atomic_file
 from recsys_plugins.store.experiment import DEFAULT_OUT, Run
 from recsys_plugins.store.trials import SavedSearch, Trial
 from recsys_plugins.store.unfinished import clear_unfinished
-from recsys_plugins.workflows.jobs import (
-    MAX_JOBS,
-    ConfigFiles,
-    ModelReference,
-    describe_values,
-    plan_jobs,
-    prepare_experiment,
-    resolve_request,
-)
+from recsys_plugins.workflows.jobs import MAX_JOBS, ConfigFiles, ModelReference, describe_values, resolve_request
 from recsys_plugins.workflows.running import Results
 from recsys_plugins.workflows.seeds import train_all
 from recsys_plugins.workflows.spaces import pinned_keys, search_space
@@ -36,7 +28,15 @@ DEFAULT_TRIALS = 20
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tuned:
-    """A search's `trials` in order, the `best` of them, its settings file `config`, and its tested `run`."""
+    """What `tune` returns.
+
+    Attributes:
+        search: The saved search, with its folder and its plan.
+        trials: All trials, in order.
+        best: The trial that did best on the validation set.
+        config: A YAML file of the best settings, which `run` takes in `configs`.
+        run: The saved run of the best settings, with its test metrics.
+    """
 
     search: SavedSearch
     trials: list[Trial]
@@ -51,10 +51,11 @@ class Tuned:
 
     @property
     def results(self) -> Results:
+        """The winner's run, in the form that `run` returns."""
         return Results(self.run.experiment, [self.run])
 
     def to_frame(self) -> pd.DataFrame:
-        """One row for each trial: its number, its values, its metrics as `valid_ndcg@10`, its time and its error."""
+        """Return a row for each trial: its number, values, metrics such as `valid_ndcg@10`, seconds and error."""
         return pd.DataFrame(
             {"trial": trial.number, **trial.values}
             | {f"valid_{name}": value for name, value in trial.valid.items()}
@@ -63,6 +64,7 @@ class Tuned:
         )
 
     def to_json(self) -> dict[str, Any]:
+        """Return the document that `recsys tune --json` prints."""
         return self.results.to_json() | {
             "search": str(self.search.path),
             "metric": self.search.plan.metric,
@@ -89,25 +91,37 @@ def tune(
     scheduler: str | None = None,
     track: bool | str = False,
 ) -> Tuned:
-    """Search a model's settings on validation and test the winner, as `recsys tune` does.
+    """Search for a model's best settings on the validation set and test the winner, as `recsys tune` does.
 
     Args:
         model: A name, `path/to/file.py:Class` or a class.
-        trials: How many in all, with those that an earlier, like call finished. The first has the defaults.
-        space: In place of the model's own: a list of choices, or `{"low": ..., "high": ..., "log": ...}`, for each
-            setting; or a YAML file of those.
-        metric: What decides, such as "recall" or "rmse". By default NDCG.
-        batch: How many trials are proposed together. `jobs` does not change them.
+        trials: How many combinations of settings to try. The first has the defaults. Trials that an earlier call of the
+            same search finished count too, and are not repeated.
+        dataset: A known name, a DataFrame, or the path of a table, a folder or a dataset YAML. By default ml-100k.
+        protocol: A preset's name or a YAML file. By default loo.
+        settings: The keys of `--set`. A setting of the model that is given here is fixed, and is not searched.
+        seed: The seed of the training, by default 2020.
+        out: The folder in which experiments are saved.
+        space: What to search in place of the space that the model declares. It maps each setting to a list of choices
+            or to `{"low": ..., "high": ..., "log": ...}`. It may also be the path of a YAML file with that content.
+        metric: The validation metric that chooses the winner, such as "recall" or "rmse". By default, the protocol's
+            main metric, which is usually NDCG.
+        batch: How many trials are proposed together, and so can run at once. The trials do not depend on `jobs`.
+        configs: Files of settings, as for `run`.
+        jobs: How many local processes train at once.
+        scheduler: The address of a Dask scheduler, whose workers then do the training.
+        track: True or a tracking URI, to log to MLflow.
 
-    The other arguments are those of `run`. A setting in `settings` is fixed, and leaves the search.
+    Returns:
+        The trials, a file of the best settings, and the run that tested them.
     """
     request = resolve_request([model], dataset, protocol, settings, seed, configs, mark_unfinished_in=out)
     workers, tracker = Workers(jobs, scheduler), Tracker(track, out)
     if not 1 <= trials <= MAX_JOBS or batch < 1:
         raise UserError(f"--trials must be from 1 to {MAX_JOBS:,}, and --batch 1 or more.")
-    (base,) = plan_jobs([model], request.settings, request.seed, request.configs)
+    (base,) = request.jobs
     searched = search_space(base, space, pinned_keys(base, request.settings))
-    experiment = prepare_experiment(request.dataset, request.protocol, request.settings, out)
+    experiment = request.prepare_experiment(out)
     search = ModelSearch(experiment, base, searched, trials, metric, batch)
     with workers.able_to_run([base]).start(experiment.split, min(batch, trials)) as execute:
         run_searches([search], execute, tracker)
@@ -122,9 +136,12 @@ def tune(
 
 
 def _save_config(search: ModelSearch, winner: Job) -> Path:
-    """Inside the experiment, where no run reads it unless asked. It is the user's to edit, so it is written once."""
+    """Write the winner's settings into the search's folder, and return the file's path.
+
+    No run reads the file unless it is asked to. An existing file is left alone, because the user may have edited it.
+    """
     folder = f"best-of-{len(search.trials)}"
-    if search.finished < len(search.trials):  # trying those again may give another winner
+    if search.finished < len(search.trials):  # Some trials will be tried again, which may give another winner.
         folder += f"-so-far-trial-{search.best().number}"
     if not (path := search.saved.path / folder / f"{winner.model}.yaml").exists():
         with atomic_file(path) as draft, draft.open("w", encoding="utf-8") as file:

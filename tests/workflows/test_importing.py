@@ -62,13 +62,13 @@ def test_seen_items_go_and_users_without_a_list_count_as_misses(ours):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda rows: rows.replace({"user_id": {"u3": "u999"}}), "'u999' is no user of this split"),
-        (lambda rows: rows.replace({"item_id": {"i3": None}}), "an empty cell is no item"),
+        (lambda rows: rows.replace({"user_id": {"u3": "u999"}}), "'u999' is not among the users of this split"),
+        (lambda rows: rows.replace({"item_id": {"i3": None}}), "an empty cell is not among the items"),
         (lambda rows: pd.concat([rows, rows.tail(1)]), "row 1201.*twice"),
-        (lambda rows: rows[rows["rank"] != 2], "out of step"),
-        (lambda rows: rows[rows["rank"] == 7], "out of step"),
-        (lambda rows: rows.assign(rank=1), "out of step"),
-        (lambda rows: rows.assign(score=np.nan), "is no score"),
+        (lambda rows: rows[rows["rank"] != 2], "out of sequence"),
+        (lambda rows: rows[rows["rank"] == 7], "out of sequence"),
+        (lambda rows: rows.assign(rank=1), "out of sequence"),
+        (lambda rows: rows.assign(score=np.nan), "is not a score"),
         (lambda rows: rows.head(0), "no rows"),
     ],
 )

@@ -98,7 +98,7 @@ def test_a_tuned_run_stays_beside_a_later_plain_one_and_in_its_hybrid():
     tuned, data = tune(TOY, 10, events_file()), ["--dataset", "events.csv"]
     recsys("run", "Pop", *data)
     best = recsys("tune-hybrid", "--json").json["best"]
-    assert "stays, as Toy-tuned" in recsys("run", TOY, *data).stderr
+    assert "kept under the name Toy-tuned" in recsys("run", TOY, *data).stderr
     figures = {result["model"]: result["test"] for result in recsys("compare", "--json").json["results"]}
     assert figures["Toy-tuned"] == tuned.run.record.test != figures["Toy"]
     assert recsys("run-hybrid", "--json").json["results"][-1]["valid"] == pytest.approx(best["valid"])

@@ -1,1 +1,1 @@
-"""What older releases saved, turned into today's format as it is read. Users' files are never rewritten."""
+"""Files of older releases are converted to the current format as they are read. They are never rewritten."""

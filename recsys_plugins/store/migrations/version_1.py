@@ -10,7 +10,6 @@ from recsys_plugins.store.documents import read_document
 
 ADDED_PROTOCOL_KEYS: dict[str, Any] = {"ties": "file"}
 
-# By the model's name, as in {"TwoTower": {"encoder": "pools"}}.
 ADDED_MODEL_SETTINGS: dict[str, dict[str, Any]] = {
     "BayesianPMF": {"neighbour_share": 0.0},
     "CosineCF": {"max_user_events": None, "repeat_weight": 0.0},
@@ -29,7 +28,7 @@ ADDED_MODEL_SETTINGS: dict[str, dict[str, Any]] = {
 
 
 def upgrade_split(content: dict[str, Any]) -> dict[str, Any]:
-    """`split.json`. Its files have no checksums, but those that it must have are named."""
+    """Convert `split.json`. Version 1 saved no checksums, so this only lists the files that must exist."""
     files = ["train", "valid", "test", "low_rated", "users", "items", "user_ids", "item_ids"]
     if content["protocol"]["negatives"]:
         files += ["valid_negatives", "test_negatives"]
@@ -38,7 +37,7 @@ def upgrade_split(content: dict[str, Any]) -> dict[str, Any]:
 
 
 def upgrade_run(content: dict[str, Any]) -> dict[str, Any]:
-    """`run.json`. It gets no `resolved` settings, since those take the split: see `version_1_formulas`."""
+    """Convert `run.json`. Its `resolved` settings need the split, so `version_1_formulas` derives them later."""
     if content["source"]:
         settings = _with_added(content["source"], content["settings"])
         tuned = any(note.startswith("tuned on validation") for note in content["notes"])
@@ -47,12 +46,12 @@ def upgrade_run(content: dict[str, Any]) -> dict[str, Any]:
 
 
 def upgrade_plan(content: dict[str, Any]) -> dict[str, Any]:
-    """A search's `plan.json`."""
+    """Convert a search's `plan.json`."""
     return content | {"settings": _with_added(content["model"], content["settings"])}
 
 
 def cross_fitted(settings: dict[str, Any], experiment: Path) -> dict[str, float]:
-    """A hybrid's run did not hold this figure, but the tuning that chose its `settings` does."""
+    """Return a hybrid's cross-fitted metrics. Version 1 saved them only with the tuning that chose its `settings`."""
     tunings = map(read_document, sorted(experiment.glob("hybrids/*.json"), reverse=True))
     return next((tuning["cross_fitted"] for tuning in tunings if tuning["choice"] == settings), {})
 

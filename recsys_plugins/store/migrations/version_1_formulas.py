@@ -11,18 +11,17 @@ import pandas as pd
 from scipy import sparse
 
 from recsys_plugins.data.split import Split
+from recsys_plugins.store.documents import Document
 
-Values = dict[str, Any]
 
-
-def resolve(model: str, settings: Values, split: Split, parts: tuple[str, ...]) -> Values:
-    """`settings` as release 0.1.0 completed them when it trained `model` on these parts of the split."""
+def resolve(model: str, settings: Document, split: Split, parts: tuple[str, ...]) -> Document:
+    """Return `settings` with the values that release 0.1.0 derived when it trained `model` on these `parts`."""
     if model not in _FORMULAS:
         return settings
     return settings | _FORMULAS[model](settings, split, split.rows(*parts))
 
 
-def upgrade_weights(weights: Values, record: Any, get_split: Callable[[], Split]) -> Values:
+def upgrade_weights(weights: dict[str, Any], record: Any, get_split: Callable[[], Split]) -> dict[str, Any]:
     """Return a run's weights as today's models read them.
 
     Only NCEPLRec needs a change. Version 1 saved its users' vectors, but not the projection that makes a user's
@@ -44,7 +43,7 @@ def upgrade_weights(weights: Values, record: Any, get_split: Callable[[], Split]
     return weights | {"array/projection": (directions @ scales).astype(np.float32)}
 
 
-def _als(settings: Values, split: Split, rows: pd.DataFrame) -> Values:
+def _als(settings: Document, split: Split, rows: pd.DataFrame) -> Document:
     users, items, pairs = rows["user"].nunique(), rows["item"].nunique(), len(rows)
     alpha = settings["alpha"] or np.clip(0.45 * np.sqrt(users * items / pairs), 2, 40)
     noise = np.sqrt(pairs / users) + np.sqrt(pairs / items)
@@ -52,7 +51,7 @@ def _als(settings: Values, split: Split, rows: pd.DataFrame) -> Values:
     return {"alpha": float(alpha), "regularization": float(regularization)}
 
 
-def _two_tower(settings: Values, split: Split, rows: pd.DataFrame) -> Values:
+def _two_tower(settings: Document, split: Split, rows: pd.DataFrame) -> Document:
     users, items, pairs = rows["user"].nunique(), rows["item"].nunique(), len(rows)
     new_items, ordered = split.protocol.split == "cold-items", split.info.ordered
     use_text = new_items and any(split.items.texts) if settings["use_text"] is None else settings["use_text"]
@@ -71,7 +70,7 @@ def _two_tower(settings: Values, split: Split, rows: pd.DataFrame) -> Values:
     return {key: value for key, value in values.items() if settings[key] is None}
 
 
-def _bayesian_pmf(settings: Values, split: Split, rows: pd.DataFrame) -> Values:
+def _bayesian_pmf(settings: Document, split: Split, rows: pd.DataFrame) -> Document:
     inference = settings["inference"]
     if inference == "auto":
         inference = "gibbs" if (settings["likelihood"], settings["preset"]) == ("normal", "hierarchical") else "advi"
