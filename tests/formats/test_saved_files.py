@@ -40,8 +40,8 @@ def test_every_model_gives_its_saved_scores(experiment):
     stage, runs = experiment.split.stage("test"), [run for run in experiment.runs() if run.kind == "model"]
     assert len({run.model for run in runs}) == 8
     for run in runs:
-        scorer, saved = reopen(run), run.lists("test").take(stage.users, 5)
-        scores = scorer.scores(scorer.stage_query(stage, stage.users))
+        trained, saved = reopen(run), run.lists("test").take(stage.users, 5)
+        scores = trained.scores(trained.stage_query(stage, stage.users))
         assert np.allclose(np.take_along_axis(scores, saved.items, axis=1), saved.scores, 1e-3, 1e-4), run.model
 
 
@@ -52,18 +52,18 @@ def test_hybrid_settings_give_the_saved_figures(experiment):
         assert run_hybrid(experiment, choice).runs[-1].record.valid == pytest.approx(tuning.tried[0].valid)
 
 
-def test_sweeps_and_searches_are_whole(experiment):
+def test_sweeps_and_searches_keep_all_their_results(experiment):
     assert [len(sweep.points) for sweep in saved_sweeps(experiment)] == [2]
     assert [len(search.trials()) for search in saved_searches(experiment)] == [2]
 
 
 def test_the_bundle_serves_the_saved_model(experiment):
     bundle, model = Bundle("bundle"), Recommender(experiment.run("TwoTower"))
-    for served, own in [
+    for served, expected in [
         (bundle.for_user("C01"), model.recommend("C01")),
         (bundle.for_visitor(["P01"], {"age": 30}), model.recommend(history=["P01"], features={"age": 30})),
     ]:
-        assert [item["title"] for item in served["items"]] == [item["title"] for item in own.items]
+        assert [item["title"] for item in served["items"]] == [item["title"] for item in expected.items]
 
 
 def test_version_1_runs_get_their_kind_and_the_settings_of_their_release():

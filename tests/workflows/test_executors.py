@@ -24,7 +24,7 @@ EVENTS = clustered_events()
 def identities(results):
     assert not results.failed
     experiment = results.experiment
-    return [sorted(own.identity for own in [run, *experiment.runs(run.seeds_group)]) for run in results.runs]
+    return [sorted(repeat.identity for repeat in [run, *experiment.runs(run.seeds_group)]) for run in results.runs]
 
 
 def report_or_die(split, job):

@@ -34,7 +34,7 @@ def test_imported_lists_are_compared_and_mixed_like_ours(ours):
 
 
 def test_ranks_may_start_at_zero_and_win_over_distances(ours):
-    rows = table(ours).assign(rank=lambda own: own["rank"] - 1, score=lambda own: own["rank"] * 2.0)
+    rows = table(ours).assign(rank=lambda frame: frame["rank"] - 1, score=lambda frame: frame["rank"] * 2.0)
     lists = import_lists(ours.experiment, "Theirs", rows[::-1]).lists("test")
     assert np.array_equal(lists.items, ours.lists("test").items)
     assert (np.diff(lists.scores[1:]) < 0).all()

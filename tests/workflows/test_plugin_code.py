@@ -86,7 +86,7 @@ def test_a_class_from_a_notebook_serves_in_its_process_only(monkeypatch, capsys)
     compared = compare(results.experiment)
     assert swept.to_frame()["power"].tolist() == [1, 2]
     assert tuned.to_frame()["valid_ndcg@10"].max() == tuned.best.valid["ndcg@10"]
-    assert results.to_frame()["ndcg@10"].tolist() == [own.record.test["ndcg@10"] for own in results.runs]
+    assert results.to_frame()["ndcg@10"].tolist() == [saved.record.test["ndcg@10"] for saved in results.runs]
     assert compared.to_frame()["model"].tolist() == ["Notebook", "Pop"]
     for thing in (results, results.runs[0], results.experiment, swept, tuned, compared):
         assert "Notebook" in repr(thing) and len(repr(thing)) < 300

@@ -34,12 +34,12 @@ def test_differences_equal_the_textbook_formulas():
     baseline, *others = ndcg_of_models(np.random.default_rng(1), 4, gain=0.12)
     gaps, raw = differences_from(baseline, dict(enumerate(others))), []
     for place, values in enumerate(others):
-        own = values - baseline
-        error = own.std(ddof=1) / np.sqrt(len(own))
-        margin = stats.t.ppf(0.975, len(own) - 1) * error
-        assert gaps[place].ci == pytest.approx((own.mean() - margin, own.mean() + margin))
+        differences = values - baseline
+        error = differences.std(ddof=1) / np.sqrt(len(differences))
+        margin = stats.t.ppf(0.975, len(differences) - 1) * error
+        assert gaps[place].ci == pytest.approx((differences.mean() - margin, differences.mean() + margin))
         assert gaps[place].relative == pytest.approx(values.mean() / baseline.mean() - 1)
-        raw.append(2 * stats.t.sf(abs(own.mean()) / error, len(own) - 1))
+        raw.append(2 * stats.t.sf(abs(differences.mean()) / error, len(differences) - 1))
     holm = np.minimum(np.maximum.accumulate(np.sort(raw) * [3, 2, 1]), 1)
     assert [gaps[place].p_value for place in np.argsort(raw)] == pytest.approx(holm)
 

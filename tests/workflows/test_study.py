@@ -43,7 +43,7 @@ def test_the_figures_equal_those_of_tune_and_run_by_hand():
     by_hand = run(["Pop", "Random", TOY], "paper/first.csv", out="by hand", seeds=2, configs=[tuned.config])
     stage, values = by_hand.experiment.split.stage("test"), {}
     for first in by_hand.runs:
-        seeds = [per_user(own.lists("test"), stage, [10])[LEAD] for own in first.seed_runs()]
+        seeds = [per_user(saved.lists("test"), stage, [10])[LEAD] for saved in first.seed_runs()]
         values[first.model] = np.mean(seeds, axis=0)
         assert cells[first.model]["test"][LEAD] == pytest.approx(fmean(map(fmean, seeds)))
         assert cells[first.model]["sd"][LEAD] == pytest.approx(stdev(map(fmean, seeds)), abs=1e-9)

@@ -83,7 +83,7 @@ def test_seeds_may_finish_in_any_order(monkeypatch):
     in_order = executors._in_this_process
     monkeypatch.setattr(executors, "_in_this_process", lambda *arguments: reversed(list(in_order(*arguments))))
     runs = run([TOY, "Random"], EVENTS, seed=1, seeds=3).runs
-    assert [(own.model, own.spread().seeds) for own in runs] == [("Toy", [1, 2, 3]), ("Random", [1, 2, 3])]
+    assert [(saved.model, saved.spread().seeds) for saved in runs] == [("Toy", [1, 2, 3]), ("Random", [1, 2, 3])]
 
 
 def test_one_model_file_or_value_is_taken_wherever_a_list_is():

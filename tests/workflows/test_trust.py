@@ -1,4 +1,4 @@
-"""Ways in which a table could mislead without a word."""
+"""Cases in which a results table could be misleading, with no warning to the user."""
 
 import json
 from pathlib import Path
@@ -32,8 +32,8 @@ def test_every_model_knows_the_same_rows_at_test(protocol, refit, refitted, info
     options = ["--dataset", events_file(), "--protocol", protocol, "--set", f"protocol.refit={json.dumps(refit)}"]
     table = recsys("run", TOY, "Pop", *options).stdout
     runs = Experiment.latest().runs()
-    assert ["valid" in own.record.trained_on for own in runs] == refitted
-    assert [own.record.saw_validation_items for own in runs] == informed
+    assert ["valid" in saved.record.trained_on for saved in runs] == refitted
+    assert [saved.record.saw_validation_items for saved in runs] == informed
     assert ("only models that take a history" in table) == (refit is False) and "*" not in table
 
     split, lists = runs[1].split, runs[1].lists("test")
@@ -68,7 +68,7 @@ def test_paired_tests_use_each_users_mean_over_the_seeds():
     results = run([TOY, "Random"], EVENTS, seeds=3)
     stage = results.experiment.split.stage("test")
     toy, chance = (
-        np.mean([per_user(own.lists("test"), stage, [10])[LEAD] for own in first.seed_runs()], axis=0)
+        np.mean([per_user(saved.lists("test"), stage, [10])[LEAD] for saved in first.seed_runs()], axis=0)
         for first in results.runs
     )
     first, second = compare(results.experiment).standings
@@ -77,7 +77,7 @@ def test_paired_tests_use_each_users_mean_over_the_seeds():
     assert results.to_frame()[LEAD].tolist() == pytest.approx([toy.mean(), chance.mean()])
 
 
-def test_the_verdict_calls_a_tie_a_tie_and_lets_test_choose_nothing():
+def test_the_verdict_calls_a_tie_a_tie_and_chooses_on_validation_alone():
     experiment = experiment_in("saved")
     for name, skill, seed, test_skill in [("A", 2, 0, 2), ("Twin", 2, 0, 2), ("Poor", 0, 1, 0), ("Late", 1, 2, 9)]:
         add_run(experiment, name, skill, seed, test_skill)
@@ -87,11 +87,11 @@ def test_the_verdict_calls_a_tie_a_tie_and_lets_test_choose_nothing():
     assert compare(experiment, ["A", "Poor"]).verdict.clear
 
 
-def test_chance_is_never_shipped():
+def test_the_random_model_is_never_the_winner():
     noise = EVENTS.assign(item_id=np.random.default_rng(0).integers(48, size=len(EVENTS)))
-    verdicts = [compare(run(["Random", "Pop"], noise, seed=seed).experiment) for seed in range(4)]
-    assert any(own.baseline == "Random" for own in verdicts)
-    assert {own.verdict.winner for own in verdicts} == {"Pop"}
+    comparisons = [compare(run(["Random", "Pop"], noise, seed=seed).experiment) for seed in range(4)]
+    assert any(comparison.baseline == "Random" for comparison in comparisons)
+    assert {comparison.verdict.winner for comparison in comparisons} == {"Pop"}
 
 
 def test_a_tuned_run_stays_beside_a_later_plain_one_and_in_its_hybrid():

@@ -41,7 +41,7 @@ def test_the_winner_is_a_config_that_run_accepts_and_never_a_default():
     assert {path.name for path in Path().iterdir()} == {"events.csv", "saved"}
 
 
-def test_only_the_winner_meets_test_and_only_once(monkeypatch):
+def test_only_the_winner_is_tested_and_only_once(monkeypatch):
     stage, trainings_before_test = Split.stage, set()
 
     def watched(split, name):

@@ -27,20 +27,20 @@ class Toy(FittedPlugin):
     other_parameter_name = ["weights"]
 
     def fit(self):
-        own, trainings = self.settings, 0
-        if own.diary:
-            with Path(own.diary).open("a") as diary:
+        settings, trainings = self.settings, 0
+        if settings.diary:
+            with Path(settings.diary).open("a") as diary:
                 diary.write(f"{os.getpid()} {os.environ.get('OMP_NUM_THREADS')} {__file__}\n")
-            trainings = len(Path(own.diary).read_text().splitlines())
-        if own.mood == "fails":
+            trainings = len(Path(settings.diary).read_text().splitlines())
+        if settings.mood == "fails":
             raise RuntimeError("out of sorts")
-        if own.mood == "dies" or (own.mood == "dies once" and trainings == 3):
+        if settings.mood == "dies" or (settings.mood == "dies once" and trainings == 3):
             os._exit(9)
-        if trainings == own.interrupt_at:
+        if trainings == settings.interrupt_at:
             raise KeyboardInterrupt
         seen = self.dataset.inter_matrix(form="csr")
-        together = (seen.T @ seen).toarray() ** own.power
-        self.weights = together + own.noise * together.std() * np.random.normal(size=together.shape)
+        together = (seen.T @ seen).toarray() ** settings.power
+        self.weights = together + settings.noise * together.std() * np.random.normal(size=together.shape)
 
     def score(self, query):
         return query.history.matrix(self.n_items) @ self.weights
