@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from hypothesis import settings
 
@@ -13,6 +15,16 @@ def pytest_collection_modifyitems(items):
     """A folder's tests share costly fixtures, so they stay in one process."""
     for item in items:
         item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_garbage_collection():
+    """Exempt the objects of imported libraries from garbage collection.
+
+    statsmodels collects garbage whenever it corrects p-values, which is slow if it has to go through all of torch.
+    """
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -87,7 +87,8 @@ def run(
     Returns:
         The saved runs, and the reason for each model that failed.
     """
-    request = resolve_request(as_list(models), dataset, protocol, settings, seed, configs, mark_unfinished_in=out)
+    model_list: list[ModelReference] = as_list(models)
+    request = resolve_request(model_list, dataset, protocol, settings, seed, configs, mark_unfinished_in=out)
     workers, tracker = Workers(jobs, scheduler), Tracker(track, out)
     if not 1 <= seeds <= MAX_JOBS or request.seed + seeds - 1 > MAX_SEED:
         raise UserError(f"--seeds must be from 1 to {MAX_JOBS:,}, and the last seed at most {MAX_SEED}.")

@@ -27,12 +27,6 @@ def identities(results):
     return [sorted(repeat.identity for repeat in [run, *experiment.runs(run.seeds_group)]) for run in results.runs]
 
 
-def report_or_die(split, job):
-    if job.model == "dies":
-        os._exit(9)
-    return os.getpid(), int(os.environ["OMP_NUM_THREADS"])
-
-
 def test_processes_give_the_same_runs():
     options = {"settings": {"BPR.epochs": 2, "Toy.diary": "diary"}, "seeds": 2}
     apart = run([TOY, "BPR"], EVENTS, jobs=2, out="apart", **options)
@@ -41,6 +35,12 @@ def test_processes_give_the_same_runs():
 
 
 def test_processes_share_the_cores_and_one_that_dies_costs_only_its_job(monkeypatch):
+    # A local function is sent whole, so the processes do not have to import this file, and torch with it.
+    def report_or_die(split, job):
+        if job.model == "dies":
+            os._exit(9)
+        return os.getpid(), int(os.environ["OMP_NUM_THREADS"])
+
     monkeypatch.setenv("OMP_NUM_THREADS", "1000")
     jobs = [Job(name, name, {}, 0) for name in ("a", "dies", "b", "c")]
     with Workers(processes=2).start(split_of(EVENTS), len(jobs)) as execute:

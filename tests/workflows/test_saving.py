@@ -10,6 +10,7 @@ import pytest
 
 from recsys_plugins import Experiment, UserError, run
 from tests.helpers import ROOT, clustered_events, python, recsys
+from tests.workflows.made_up import events_file
 
 EVENTS = clustered_events()
 QUICK = {"BPR.epochs": 2, "TwoTower.epochs": 1}
@@ -54,8 +55,10 @@ def test_changed_data_or_protocol_is_another_experiment():
 
 
 def test_a_kill_while_saving_and_a_second_command_damage_nothing():
+    options = ["--dataset", events_file(), "--set", "protocol.depth=20"]
+
     def start(*models):
-        return subprocess.Popen([sys.executable, ROOT / "run_model.py", *models], stdout=subprocess.DEVNULL)
+        return subprocess.Popen([sys.executable, ROOT / "run_model.py", *models, *options], stdout=subprocess.DEVNULL)
 
     killed, whole = start("Pop", f"{ODD}:Killed"), start("Pop", "Random")
     assert (killed.wait(), whole.wait()) == (-9, 0)
