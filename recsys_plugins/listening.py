@@ -1,4 +1,4 @@
-"""Open a port, or say why not."""
+"""Open the port of the server or the demo, and check that it does not expose users' data by accident."""
 
 import socket
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ LOOPBACK = "127.0.0.1"
 
 
 def listen(host: str, port: int) -> socket.socket:
+    """Return a socket that listens on this address. Port 0 picks a free port. Raise `UserError` if that fails."""
     # An empty host, as from an unset shell variable, would mean every interface.
     if not host:
         raise UserError("--host is empty. Give an address, or leave it out to serve this machine only.")
@@ -24,32 +25,45 @@ def listen(host: str, port: int) -> socket.socket:
 
 @dataclass(frozen=True)
 class Exposure:
-    """What the user has said about listening beyond this machine without a key.
+    """The flags that let a server without an API key listen on an address other than loopback.
 
     Attributes:
-        open: Anyone who reaches the port may be answered.
-        forwarded: The port is reached only through this machine's loopback, as a container's can be.
+        open: The flag `--open`. Anyone who reaches the port may be answered.
+        forwarded: The flag `--forwarded`. The server runs in a container whose port is published only on the host's
+            loopback address.
     """
 
     open: bool = False
     forwarded: bool = False
 
-    def local_names_only(self, listener: socket.socket, safer: str) -> bool:
-        """Whether a server without a key must check the host name. Refuses one that would be open unasked.
+    def local_names_only(self, listener: socket.socket, safer_choice: str) -> bool:
+        """Decide whether a server without a key must refuse requests that are not addressed to localhost.
 
-        Any web page can point a name of its own at 127.0.0.1, and would then read users' data.
+        Listening on loopback is not enough: any web page can make its domain resolve to 127.0.0.1 (DNS rebinding), and
+        could then read users' data.
+
+        Args:
+            listener: The server's socket.
+            safer_choice: What the error message advises first, such as "Set RECSYS_API_KEY to ask for a key".
+
+        Returns:
+            True, unless the user gave `--open`.
+
+        Raises:
+            UserError: Other machines can reach the socket, and the user gave neither flag.
         """
         if self.open:
             logger.info("Warning: whoever reaches this port can read any user's data.")
             return False
         if not (self.forwarded or ip_address(listener.getsockname()[0]).is_loopback):
             raise UserError(
-                f"Whoever reaches {url_of(listener)} could read any user's data. {safer}, or add --open if that is "
-                "meant. In a container whose port is published on 127.0.0.1 alone, add --forwarded."
+                f"Whoever reaches {url_of(listener)} could read any user's data. {safer_choice}, or add --open if "
+                "that is meant. In a container whose port is published on 127.0.0.1 alone, add --forwarded."
             )
         return True
 
 
 def url_of(listener: socket.socket) -> str:
+    """Return the http:// address at which a socket listens."""
     address, port = listener.getsockname()[:2]
     return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"

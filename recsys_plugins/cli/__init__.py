@@ -1,1 +1,1 @@
-"""Argument parsing and printing."""
+"""The command line. It only parses arguments and prints results."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import wraps
 from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand, TyperOption
@@ -17,7 +17,7 @@ from recsys_plugins.settings import DEFAULT_SEED, parse_assignments
 from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment
 
 
-class _Command(TyperCommand):
+class _StrictCommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Refuse an option that takes one value but is given twice. The parser would silently keep the last."""
         _, _, given = self.make_parser(ctx).parse_args(list(args))
@@ -58,21 +58,22 @@ def _expand_groups(command: Callable[..., None]) -> Callable[..., None]:
     return expanded
 
 
-class _Application(typer.Typer):
+class _TyperWithGroups(typer.Typer):
+    """A typer application whose commands may take an `OptionGroup`, and refuse a repeated option."""
+
     def command(self, name: str | None = None, **options: Any) -> Any:
-        register = super().command(name, cls=_Command, **options)
+        register = super().command(name, cls=_StrictCommand, **options)
         return lambda command: register(_expand_groups(command))
 
 
-app = _Application(
+app = _TyperWithGroups(
     help="Train, compare, mix and serve recommenders on one shared split.",
+    callback=lambda: None,  # Without a callback, typer would treat a single loaded command as the whole program.
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-Format = Literal["markdown", "csv", "latex", "json"]
 
 _DATASET = "The name of a known dataset, a table file, a pattern such as 'logs/*.csv', a folder or a dataset YAML."
 _PROTOCOL = "One of loo, ratio, ncf, time, next-basket, ratings, cold-users and cold-items, or a YAML file."
@@ -101,9 +102,12 @@ TrackOption = Annotated[
     bool, typer.Option("--track", help="Log to MLflow: at MLFLOW_TRACKING_URI if it is set, or else under --out.")
 ]
 TrackingUriOption = Annotated[str | None, typer.Option("--tracking-uri", help="Log to the MLflow at this URI.")]
-FormatOption = Annotated[Format | None, typer.Option("--format", help="Print the tables in this format.")]
-TableFileOption = Annotated[Path | None, typer.Option("--to", help="Also write to this .md, .csv, .tex or .json file.")]
 HybridConfigOption = Annotated[Path, typer.Option("--config", help="The hybrid's settings file.")]
+
+# These flags let `serve` and `demo` listen on an address other than loopback without an API key.
+_FORWARDED = "For a container whose port is published only on 127.0.0.1. The host name is still checked."
+OpenOption = Annotated[bool, typer.Option("--open", help="Answer anyone who reaches --host, without a key.")]
+ForwardedOption = Annotated[bool, typer.Option("--forwarded", help=_FORWARDED)]
 
 
 def _training_arguments(
@@ -131,13 +135,17 @@ def _execution_arguments(
     return {"jobs": jobs, "scheduler": scheduler, "track": tracking_uri or track, "out": out}
 
 
-# Keyword arguments for the workflows: what the models are trained on, and where they are trained and saved.
+# A command receives each of these groups as a dictionary of keyword arguments for its workflow. The first says what
+# the models are trained on, and the second where they are trained and saved.
 TrainingOptions = Annotated[dict[str, Any], OptionGroup(_training_arguments)]
 ExecutionOptions = Annotated[dict[str, Any], OptionGroup(_execution_arguments)]
 
 
 def open_experiment(out: Path, experiment: Path | None, strict: bool = False, sweeps: bool = False) -> Experiment:
-    """Open `experiment`, or else the latest one in `out`. `strict` and `sweeps` are passed to `Experiment.latest`."""
+    """Open the folder `experiment` or, if that is None, the latest experiment in `out`, and log its path.
+
+    `strict` and `sweeps` affect which experiment counts as the latest. See `Experiment.latest`.
+    """
     opened = Experiment(experiment) if experiment else Experiment.latest(out, strict=strict, sweeps=sweeps)
     logger.info(f"Experiment: {opened.path}")
     return opened

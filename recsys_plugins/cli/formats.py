@@ -1,15 +1,15 @@
-"""Writes tables for the terminal, Markdown, LaTeX and spreadsheets. Users' text is escaped in each format."""
+"""Write tables for the terminal, Markdown, LaTeX and spreadsheets. Users' text is escaped in each format."""
 
 import json
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Literal
 
 import pandas as pd
+import typer
 
-from recsys_plugins.cli.app import Format
+from recsys_plugins.cli.app import JsonOption, OptionGroup
 from recsys_plugins.cli.output import print_line, print_table
 from recsys_plugins.console import logger
 from recsys_plugins.errors import UserError
@@ -17,8 +17,10 @@ from recsys_plugins.report.tables import Table, cell_text, run_tables
 from recsys_plugins.storage import FORMULA_START, atomic_file
 from recsys_plugins.workflows.running import Results
 
-_SUFFIXES: dict[str, Format] = {".md": "markdown", ".csv": "csv", ".tex": "latex", ".json": "json"}
-# Shrinks a wide table to the page. Without the graphicx package, it does nothing.
+OutputFormat = Literal["markdown", "csv", "latex", "json"]
+
+_SUFFIXES: dict[str, OutputFormat] = {".md": "markdown", ".csv": "csv", ".tex": "latex", ".json": "json"}
+# This LaTeX shrinks a wide table to the page. Without the graphicx package, it does nothing.
 _LATEX_FIT = r"\providecommand{\resizebox}[3]{#3}\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 
 _MARKDOWN_MARKUP = re.compile(r"[\\`*_<>|&~$#]|\](?=[(\[:])|(?<=\w):(?=\S)|(?<=www)\.|@(?=[^\d\s])|^[-+](?=\s)")
@@ -39,30 +41,35 @@ _LATEX_ESCAPES = str.maketrans(
 )
 
 
-@dataclass(frozen=True)
 class Output:
-    """Where a command's result goes and in which format, as `--format`, `--to` and `--json` ask."""
+    """Where a command's result goes and in which format, as the options `--format`, `--to` and `--json` ask.
 
-    printed: Format | None  # The format of standard output, or None for the terminal's tables.
-    file: tuple[Path, Format] | None
+    Attributes:
+        printed: The format of standard output. If it is None, the command itself prints tables for the terminal.
+        file: The path and the format of the file to write, if there is one.
+    """
 
-    @classmethod
-    def checked(cls, form: Format | None, to: Path | None, as_json: bool) -> Self:
-        """Build the output from the three options, and raise `UserError` if they contradict each other."""
-        if to is None:
-            if as_json and form not in (None, "json"):
-                raise UserError(f"Give --json or --format {form}, or write the second to a file with --to.")
-            return cls("json" if as_json else form, None)
-        if not (form := form or _SUFFIXES.get(to.suffix.lower())):
-            raise UserError(
-                f"The format of {to} is not clear from its name. End it in {', '.join(_SUFFIXES)} or add --format."
-            )
-        return cls("json" if as_json else None, (to, form))
+    def __init__(
+        self,
+        form: Annotated[OutputFormat | None, typer.Option("--format", help="Print the tables in this format.")] = None,
+        to: Annotated[Path | None, typer.Option(help="Also write to this .md, .csv, .tex or .json file.")] = None,
+        as_json: JsonOption = False,
+    ) -> None:
+        self.printed: OutputFormat | None = "json" if as_json else None if to else form
+        self.file: tuple[Path, OutputFormat] | None = None
+        if to:
+            if not (form := form or _SUFFIXES.get(to.suffix.lower())):
+                raise UserError(
+                    f"The format of {to} is not clear from its name. End it in {', '.join(_SUFFIXES)} or add --format."
+                )
+            self.file = to, form
+        elif as_json and form not in (None, "json"):
+            raise UserError(f"Give --json or --format {form}, or write the second to a file with --to.")
 
     def write(self, heading: str, tables: Sequence[Table], rows: Sequence[dict[str, Any]], document: Any) -> None:
         """Print and save a result. Markdown and LaTeX use `heading` and `tables`, CSV `rows`, and JSON `document`."""
 
-        def text(form: Format) -> str:
+        def text(form: OutputFormat) -> str:
             if form == "json":
                 return json.dumps(document, indent=1, allow_nan=False) + "\n"
             return csv(rows) if form == "csv" else {"markdown": markdown, "latex": latex}[form](heading, tables)
@@ -76,20 +83,26 @@ class Output:
             logger.info(f"Wrote {path}.")
 
 
+OutputOptions = Annotated[Output, OptionGroup(Output)]
+
+
 def print_results(results: Results) -> None:
+    """Print a line that describes the split, and then the results of the runs."""
     print_line(results.experiment.split.describe())
     print_tables(run_tables(results.runs))
 
 
 def print_tables(tables: Sequence[Table]) -> None:
+    """Print each table that has rows, followed by its notes."""
     for table in tables:
         if table.rows:
             print_table(table.title, table.header, table.rows, table.left, table.bold)
-            for note in table.notes:
-                print_line(note)
+            print_line(*table.notes)
 
 
 def markdown(heading: str, tables: Sequence[Table]) -> str:
+    """Return the tables as Markdown, below the paragraph `heading`."""
+
     def escape(value: Any) -> str:
         return _MARKDOWN_MARKUP.sub(r"\\\g<0>", cell_text(value))
 
@@ -103,7 +116,7 @@ def markdown(heading: str, tables: Sequence[Table]) -> str:
 
 
 def latex(heading: str, tables: Sequence[Table]) -> str:
-    """Return the tables as LaTeX, which needs the booktabs package."""
+    """Return the tables as LaTeX, which needs the booktabs package. `heading` becomes part of each caption."""
 
     def escape(value: Any) -> str:
         return cell_text(value).translate(_LATEX_ESCAPES)
@@ -130,6 +143,7 @@ def latex(heading: str, tables: Sequence[Table]) -> str:
 
 
 def _cells(table: Table, escape: Callable[[Any], str], bold_on: str, bold_off: str) -> list[list[str]]:
+    """Return the table's escaped cells, with each bold cell between `bold_on` and `bold_off`."""
     return [
         [bold_on + escape(cell) + bold_off if (r, c) in table.bold else escape(cell) for c, cell in enumerate(row)]
         for r, row in enumerate(table.rows)

@@ -1,4 +1,4 @@
-"""The entry point. A user's mistake ends in one message and no traceback."""
+"""The entry point of the `recsys` command."""
 
 import atexit
 import gc
@@ -14,23 +14,22 @@ from recsys_plugins.errors import UserError
 
 
 def _load_commands(wanted: str) -> None:
-    """A command that has a module of its name needs no other. So a server imports nothing of tuning or reading."""
+    """Import the module that is named after the wanted command or, if there is none, all modules of commands.
+
+    In this way `recsys serve` imports none of the code for training and reading files, which a slim install lacks.
+    """
     modules = [module.name for module in pkgutil.iter_modules(commands.__path__)]
     for module in [wanted] if wanted in modules else modules:
         import_module(f"{commands.__name__}.{module}")
 
 
-@app.callback()
-def _recsys() -> None:
-    # Without a callback, typer would take a lone command for the whole program.
-    pass
-
-
 def main(arguments: list[str] | None = None) -> None:
-    # Importing torch makes a million lasting objects, which the collector would walk again and again, and at exit.
+    """Run a command, by default the one in `sys.argv`. A user's mistake ends in one message and exit status 1."""
+    # Importing torch creates about a million long-lived objects. These two lines keep the garbage collector from
+    # inspecting them all, again and again during the command and once more at exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    if isinstance(sys.stdout, TextIOWrapper):  # its encoding may lack a title's letters
+    if isinstance(sys.stdout, TextIOWrapper):  # Escape characters that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
     _load_commands(next(iter(sys.argv[1:] if arguments is None else arguments), ""))
     try:

@@ -1,1 +1,4 @@
-"""From a request to a list: scorers, filters, mixer and fallback. Imports neither torch nor RecBole."""
+"""Turn a request into a list, by way of scorers, filters, a mixer and a fallback.
+
+This package imports neither torch nor RecBole.
+"""

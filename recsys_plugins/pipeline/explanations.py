@@ -1,4 +1,4 @@
-"""Why a model listed an item, from the strongest evidence that its scorer can give."""
+"""Explain why a model listed an item."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,17 +13,23 @@ from recsys_plugins.pipeline.snapshot import DataSnapshot
 from recsys_plugins.pipeline.sources import Source
 
 _CAUSES_SHOWN = 3
-_ITEMS_REMOVED = 128
-_NEGLIGIBLE = 1e-9
+_MAX_REMOVALS = 128
+_NEGLIGIBLE_WEIGHT = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
 class Explainer:
+    """Explains the items that one member of a pipeline listed."""
+
     member: Member
     snapshot: DataSnapshot
 
     def explain(self, query: Query, items: np.ndarray) -> list[Explanation]:
-        """One explanation for each of `items`, for the query's one user."""
+        """Return an explanation for each of the item numbers, for the query's single user.
+
+        The most direct method that the scorer supports is used. In order, these are the scorer's ready-made reasons,
+        the terms that add up to the score, the effect of removing each history item, and similarity to the history.
+        """
         member, source = self.member, self.member.sources(query)[0]
         query = member.scorer_query(query)
         scorer = member.fallback if source == Source.POPULARITY else member.scorer
@@ -34,38 +40,43 @@ class Explainer:
             return [explanation("features", f"Scored from the user's features alone: {given}.") for _ in items]
         if terms := scorer.contributions(query, items):
             if terms.of == "users":
-                return self._strongest(terms, "neighbours", "Chosen by the similar users {}.")
-            return self._strongest(terms, "history", "Because of {}.")
+                return self._name_top_causes(terms, "neighbours", "Chosen by the similar users {}.")
+            return self._name_top_causes(terms, "history", "Because of {}.")
         if member.inputs.history and len(query.history.items):
             return self._by_removal(replace(query, stored=None), items)
-        return self._by_nearness(query.history.items, items)
+        return self._by_similarity(query.history.items, items)
 
     def _by_removal(self, query: Query, items: np.ndarray) -> list[Explanation]:
-        """Score again without each history item in turn."""
+        """Name the history items whose removal lowers an item's score most. Only the latest items are tried."""
         scorer, history = self.member.scorer, query.history
         length = len(history.items)
-        removed = np.arange(length)[-_ITEMS_REMOVED:]
+        removed = np.arange(length)[-_MAX_REMOVALS:]
+        # Row r of the new query is the history without the item at position removed[r].
         kept = np.nonzero(removed[:, None] != np.arange(length))[1]
         shorter = history.regrouped(np.arange(len(removed) + 1) * (length - 1), kept)
         without = replace(query.take(np.zeros(len(removed), int)), history=shorter)
         if (self.member.sources(without) == Source.POPULARITY).any():
             only = Contributions("items", history.items, np.ones((1, len(items))))
-            return self._strongest(only, "history", "Because of {}, the whole history.")
+            return self._name_top_causes(only, "history", "Because of {}, the whole history.")
         drops = scorer.scores(query)[:, items] - scorer.scores(without)[:, items]
         among = f", of the latest {len(removed)} items" if len(removed) < length else ""
         evidence = Contributions("items", history.items[removed], drops)
-        return self._strongest(evidence, "removal", f"Its score falls most without {{}}{among}.")
+        return self._name_top_causes(evidence, "removal", f"Its score falls most without {{}}{among}.")
 
-    def _by_nearness(self, history: np.ndarray, items: np.ndarray) -> list[Explanation]:
+    def _by_similarity(self, history: np.ndarray, items: np.ndarray) -> list[Explanation]:
+        """Name the history items that are most similar to an item. They need not be what caused its score."""
         if (similarity := self.member.similarity) is None:
             return [explanation("none", "The model gives no reason.") for _ in items]
         nearness = Contributions("items", history, np.column_stack([similarity.to(item)[history] for item in items]))
-        return self._strongest(nearness, "nearness", f"Like {{}}. Resemblance only, by {similarity.basis}.")
+        return self._name_top_causes(nearness, "nearness", f"Like {{}}. Resemblance only, by {similarity.basis}.")
 
-    def _strongest(self, evidence: Contributions, kind: str, sentence: str) -> list[Explanation]:
+    def _name_top_causes(self, evidence: Contributions, kind: str, sentence: str) -> list[Explanation]:
+        """Return an explanation of each listed item, with the names of its strongest causes at `{}` in `sentence`."""
         explanations = []
         for weights in evidence.terms.T:
-            rows = [row for row in np.argsort(-weights, kind="stable")[:_CAUSES_SHOWN] if weights[row] > _NEGLIGIBLE]
+            rows = [
+                row for row in np.argsort(-weights, kind="stable")[:_CAUSES_SHOWN] if weights[row] > _NEGLIGIBLE_WEIGHT
+            ]
             because = [self._cause(evidence, row) | {"weight": float(weights[row])} for row in rows]
             if names := "; ".join(str(c.get("title") or c.get("item_id") or c["user_id"]) for c in because):
                 explanations.append(explanation(kind, sentence.replace("{}", names), because))
@@ -74,6 +85,7 @@ class Explainer:
         return explanations
 
     def _cause(self, evidence: Contributions, row: int) -> dict[str, Any]:
+        """Return the id of the user, or the id and title of the item, that this row of the evidence stands for."""
         number = evidence.numbers[row]
         if evidence.of == "users":
             return {"user_id": self.snapshot.user_ids.text([number])[0]}
@@ -81,6 +93,7 @@ class Explainer:
 
 
 def exploration_reasons(explored: Columns) -> list[Explanation]:
+    """Explain each item of an exploring list by its expected rating and its bonus for uncertainty."""
     pairs = zip(explored["rating"], explored["score"] - explored["rating"], strict=True)
     text = "An expected rating of {:.2f}, and a bonus of {:.2f} for uncertainty."
     return [explanation("exploration", text.format(*pair)) for pair in pairs]

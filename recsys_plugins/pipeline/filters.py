@@ -28,6 +28,7 @@ class Eligible:
     exact: bool = False
 
     def take(self, rows: np.ndarray) -> Self:
+        """Return the filters of these rows, in this order."""
         allowed = self.allowed[rows] if self.allowed is not None and self.allowed.ndim == 2 else self.allowed
         return replace(self, hidden=self.hidden.take(rows), allowed=allowed)
 
@@ -74,13 +75,14 @@ class Caps:
         self._counts.update(item_values)
         return True
 
-    def close(self, mask: np.ndarray) -> None:
+    def exclude_full(self, mask: np.ndarray) -> None:
         """Set `mask` to False for every item that has a feature value whose cap is reached."""
         for name, cap in self._caps.items():
             full = [code for (feature, code), count in self._counts.items() if feature == name and count >= cap]
             mask &= ~has_any_value(self._values[name], full)
 
     def _codes(self, name: str, item: int) -> list[int]:
+        """Return the codes of the values that an item has for one feature."""
         matrix = self._values[name]
         return matrix.indices[matrix.indptr[item] : matrix.indptr[item + 1]].tolist()
 

@@ -13,20 +13,20 @@ from recsys_plugins.console import logger, track
 from recsys_plugins.core.query import Query
 from recsys_plugins.core.ranking import NO_ITEMS, ItemSets, rows_at_once
 from recsys_plugins.errors import UserError
-from recsys_plugins.pipeline import unsold
-from recsys_plugins.pipeline.answers import Answer, Explanation
+from recsys_plugins.pipeline.answers import Answer, Explanation, add_columns, item_entries
 from recsys_plugins.pipeline.batches import ListTables
 from recsys_plugins.pipeline.explanations import Explainer, exploration_reasons
 from recsys_plugins.pipeline.filters import Caps, Eligible
-from recsys_plugins.pipeline.listing import FALLBACK, Slots, capped, make_lists
+from recsys_plugins.pipeline.listing import FALLBACK, Slots, capped_list, make_lists
 from recsys_plugins.pipeline.members import Member
 from recsys_plugins.pipeline.mixers import Mixer
 from recsys_plugins.pipeline.mixers.context import Statistics
-from recsys_plugins.pipeline.requests import Event, RequestError, RequestReader, as_list, id_text
+from recsys_plugins.pipeline.notes import cannot_score, unsold_item_notes, unused_input_notes
+from recsys_plugins.pipeline.requests import Event, RequestError, RequestReader, id_text
 from recsys_plugins.pipeline.rules import Id, ItemRules, Rules, check_names
 from recsys_plugins.pipeline.snapshot import DataSnapshot
 from recsys_plugins.pipeline.sources import Source
-from recsys_plugins.settings import DEFAULT_K
+from recsys_plugins.settings import DEFAULT_K, as_list
 
 _BASIS_OF_SOURCE = {
     Source.MODEL: "the trained model",
@@ -92,23 +92,24 @@ class Pipeline:
         check_names(rules, Rules)
         if user is None and history is None and features is None:
             raise UserError("Give a user (--user), a --history, a --feature, or several of them.")
-        k, reader = self.length(k), RequestReader(self.snapshot)
+        k, reader, members = self.length(k), RequestReader(self.snapshot), self._used_members
         query = reader.query(user, history, features)
         filters, caps = reader.eligible(NO_ITEMS, rules, self.available), reader.caps(rules)
         eligible = reader.for_users(filters, query, ["" if user is None else id_text(user)], rules)
         if explore is not None and self._can_explore(query, caps):
-            entries = self._explored(query, k, eligible, explore, explain)
-            source = self._used_members[0].sources(query)[0]
+            entries = self._explored_items(query, k, eligible, explore, explain)
+            source = Source(members[0].sources(query)[0])
         else:
             slots = self.lists(query, k, eligible, caps).row(0)
-            entries = self._described(query, slots, explain)
+            entries = self._listed_items(query, slots, explain)
             # The list's source is the most personal one among its slots, which is the lowest `Source`.
-            source = min(slots.sources[0].tolist() or [member.sources(query)[0] for member in self._used_members])
-        source, notes = Source(source), [*reader.notes(), *self._notes(query, user, bool(features))]
+            source = Source(min(slots.sources[0].tolist() or [member.sources(query)[0] for member in members]))
+        notes = [*reader.notes(), *unused_input_notes(members, query, user, bool(features))]
         unknown_items = list(reader.unknown_items)
         if self.snapshot.n_unsold:
-            unknown_items += unsold.left_out(self._used_members, self.snapshot, query, reader.candidates)
-            notes += unsold.notes(self._used_members, self.snapshot, query, reader.candidates)
+            unsold = self.snapshot.unsold_among(np.concatenate([query.history.items, reader.candidates]))
+            unknown_items += self.snapshot.item_ids.text([i for i in unsold if not any(m.knows(i) for m in members)])
+            notes += unsold_item_notes(members, self.snapshot, query, unsold)
         if len(entries) < k:
             notes.append(f"Only {len(entries):,} items are left to recommend.")
         basis = _BASIS_OF_SOURCE[source]
@@ -133,7 +134,7 @@ class Pipeline:
         k, number, reader = self.length(k), self.snapshot.item(id_text(item)), RequestReader(self.snapshot)
         member = next((member for member in self.members if member.knows(number) and member.similarity), None)
         if member is None or (similarity := member.similarity) is None:
-            raise UserError(unsold.cannot_score(self.name, self.snapshot, [number]))
+            raise UserError(cannot_score(self.name, self.snapshot, [number]))
 
         def ask(length: int, eligible: Eligible) -> Slots:
             lists = similarity.best(number, length, eligible.within(member.n_items))
@@ -141,7 +142,7 @@ class Pipeline:
 
         eligible = reader.eligible(ItemSets.single(np.array([number])), rules, self.available)
         slots = self._capped(ask, k, eligible, caps) if (caps := reader.caps(rules)) else ask(k, eligible)
-        entries, notes = self._entries(slots.items[0], slots.scores[0]), reader.notes()
+        entries, notes = item_entries(self.snapshot.labels, slots.items[0], slots.scores[0]), reader.notes()
         if self.mixer:
             notes.append(f"These come from the member {member.name}.")
         if not entries:
@@ -167,12 +168,22 @@ class Pipeline:
         return pa.concat_tables([self.tables.schema.empty_table(), *self.blocks(users, k, rules)]).to_pandas()
 
     def blocks(self, users: Iterable[Id] | None, k: int, rules: Rules) -> Iterator[pa.Table]:
-        """Yield the rows of `recommend_all` for a block of users at a time, under a progress bar."""
+        """Yield the rows of `recommend_all` in blocks, so that they need not all be in memory. A progress bar is shown.
+
+        Args:
+            users: The users' ids, or None for all users in the data.
+            k: The length of each list.
+            rules: Restrictions on every list, as a dictionary of the keyword arguments that `recommend` takes.
+
+        Yields:
+            An Arrow table for each block of users, with the columns of `recommend_all`.
+        """
         snapshot, reader, k = self.snapshot, RequestReader(self.snapshot), self.length(k)
         user_ids = sorted(snapshot.user_ids.index) if users is None else [*dict.fromkeys(map(id_text, as_list(users)))]
         filters, caps = reader.eligible(NO_ITEMS, rules, self.available), reader.caps(rules)
         for note in reader.notes():
             logger.warning(note)
+        # Under only="known", each user has a different mask of allowed items, so users are handled one at a time.
         step = 1 if rules.get("only") == "known" else rows_at_once(snapshot.item_ids.size)
         for start in track(range(0, len(user_ids), step), "Lists"):
             block = user_ids[start : start + step]
@@ -193,7 +204,17 @@ class Pipeline:
         return list(reader.unknown_items)
 
     def lists(self, query: Query, k: int, eligible: Eligible, caps: Mapping[str, int]) -> Slots:
-        """Return a list of item numbers for each row of the query. `caps` is the rule `max_per`."""
+        """Make lists from user and item numbers. `recommend` and `recommend_all` call this after translating the ids.
+
+        Args:
+            query: The users to make lists for.
+            k: The length of each list.
+            eligible: The items that each list may hold.
+            caps: The rule `max_per`: for each item feature, the most items that may share one of its values.
+
+        Returns:
+            A list for each row of the query, with the member and the source behind each item.
+        """
         ask = partial(make_lists, self._used_members, self.mixer, self.depth, self._statistics)
         if not caps:
             return ask(query, k, eligible)
@@ -201,15 +222,21 @@ class Pipeline:
         return Slots.stacked([self._capped(partial(ask, query.take(r)), k, eligible.take(r), caps) for r in rows], k)
 
     def length(self, k: int) -> int:
-        """Check a requested list length, and limit it to the size of the catalogue."""
+        """Return the list length k, lowered to the size of the catalogue. Raise `RequestError` if it is below 1."""
         if k < 1:
             raise RequestError("k", f"k must be at least 1, but got {k}.")
         return min(k, len(self.snapshot.item_ids))
 
     def explain(self, query: Query, items: np.ndarray, filler: str) -> list[Explanation]:
-        """Explain why these item numbers are listed for the query's single user.
+        """Explain why items are listed for one user.
 
-        `filler` names the member that listed them. If no member has that name, they are explained by popularity.
+        Args:
+            query: A query with a single row.
+            items: The numbers of the items to explain.
+            filler: The name of the member that listed them. With any other name, they are explained by popularity.
+
+        Returns:
+            An explanation for each item, as a dictionary with `kind`, `text` and `because`.
         """
         if member := next((member for member in self._used_members if member.name == filler), None):
             return Explainer(member, self.snapshot).explain(query, items)
@@ -221,6 +248,7 @@ class Pipeline:
 
     @cached_property
     def tables(self) -> ListTables:
+        """Converts this pipeline's lists into Arrow tables."""
         return ListTables(self.snapshot)
 
     @cached_property
@@ -238,65 +266,44 @@ class Pipeline:
     ) -> Slots:
         """Make one list that keeps within `caps`. `ask` gives the best eligible items, up to a given length."""
         counts, reach = Caps(self.snapshot.item_values, caps), self.length(max(k, self.depth))
-        return capped(partial(ask, reach), k, eligible, counts, self.snapshot.item_ids.size)
+        return capped_list(partial(ask, reach), k, eligible, counts, self.snapshot.item_ids.size)
 
     def _can_explore(self, query: Query, caps: Mapping[str, int]) -> bool:
-        """Refuse a request that cannot explore. Return False if the user gets popular items instead."""
+        """Return whether to explore, which is False for a user who can only get popular items.
+
+        Raise `RequestError` if the model has no uncertainty, or if the request also has the rule `max_per`.
+        """
         if self.mixer or not self._used_members[0].scorer.can_explore:
             raise RequestError("explore", f"Exploring needs a model with uncertainty, and {self.name} has none here.")
         if caps:
             raise RequestError("explore", "Exploring picks its items together, so it cannot keep to max_per.")
         return self._used_members[0].sources(query)[0] != Source.POPULARITY
 
-    def _explored(self, query: Query, k: int, eligible: Eligible, factor: float, explain: bool) -> list[dict[str, Any]]:
+    def _explored_items(
+        self, query: Query, k: int, eligible: Eligible, factor: float, explain: bool
+    ) -> list[dict[str, Any]]:
         """Return the answer's items, as the model picks them with a bonus for uncertainty."""
         (member,), hidden = self._used_members, ~eligible.mask(0, self.snapshot.item_ids.size)
         columns = member.scorer.explore(member.scorer_query(query), k, factor, np.flatnonzero(hidden[: member.n_items]))
         reasons = {"explanation": exploration_reasons(columns)} if explain else {}
-        entries = self._entries(columns.pop("item"), columns.pop("score"))
-        _add_columns(entries, {**columns, **reasons})
+        entries = item_entries(self.snapshot.labels, columns.pop("item"), columns.pop("score"))
+        add_columns(entries, {**columns, **reasons})
         return entries
 
-    def _described(self, query: Query, slots: Slots, explain: bool) -> list[dict[str, Any]]:
+    def _listed_items(self, query: Query, slots: Slots, explain: bool) -> list[dict[str, Any]]:
         """Return the answer's items, each with its member or its predicted rating, and with a reason if asked."""
         items, fillers = slots.items[0], slots.fillers[0].tolist()
-        entries = self._entries(items, slots.scores[0])
+        entries = item_entries(self.snapshot.labels, items, slots.scores[0])
         for filler in set(fillers):
             places = [place for place in range(len(fillers)) if fillers[place] == filler]
             member, columns = self._used_members[filler], dict[str, Any]()
             name = Source.POPULARITY.label if filler == FALLBACK else member.name
-            # An item names what listed it only in a hybrid, or where popular items complete a model's list.
+            # Items get the key `model` only in a hybrid, or where popular items top up a single model's list.
             if self.mixer or (filler == FALLBACK and len(places) < len(items)):
                 columns["model"] = [name] * len(places)
             elif filler != FALLBACK:
                 columns |= member.scorer.details(member.scorer_query(query), items[places])
             if explain:
                 columns["explanation"] = self.explain(query, items[places], name)
-            _add_columns([entries[place] for place in places], columns)
+            add_columns([entries[place] for place in places], columns)
         return entries
-
-    def _entries(self, items: np.ndarray, scores: np.ndarray) -> list[dict[str, Any]]:
-        labels = self.snapshot.labels
-        return [
-            {"item_id": labels[item][0], "title": labels[item][1], "score": score}
-            for item, score in zip(items.tolist(), scores.tolist(), strict=True)
-        ]
-
-    def _notes(self, query: Query, user: Id | None, has_features: bool) -> Iterator[str]:
-        """Yield a sentence for each part of the request that a member could not use."""
-        number = query.users[0]
-        if user is not None and not number:
-            yield f"User '{user}' is not in the data."
-        for member in self._used_members:
-            if query.stored is None and len(query.history.items) and not member.inputs.history:
-                yield f"{member.name} cannot score a history. 'recsys models' shows which models can."
-            if has_features and not member.inputs.features:
-                yield f"{member.name} cannot use a visitor's features. 'recsys models' shows which models can."
-            if number and member.user_sources[number] == Source.POPULARITY.value:
-                yield f"{member.name} was not trained on user '{user}'."
-
-
-def _add_columns(entries: list[dict[str, Any]], columns: Mapping[str, Any]) -> None:
-    for name, values in columns.items():
-        for entry, value in zip(entries, values.tolist() if isinstance(values, np.ndarray) else values, strict=True):
-            entry[name] = value

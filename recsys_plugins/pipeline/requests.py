@@ -14,6 +14,7 @@ from recsys_plugins.pipeline.events import event_times, in_time_order, once_each
 from recsys_plugins.pipeline.filters import Eligible, has_any_value
 from recsys_plugins.pipeline.rules import Id, ItemRules, Only, Rules
 from recsys_plugins.pipeline.snapshot import DataSnapshot
+from recsys_plugins.settings import as_list
 
 # An item's id, a pair of an id and a rating, or a mapping with `item_id` and optionally `rating` and `time`.
 Event: TypeAlias = Id | tuple[Id, float | None] | Mapping[str, Any]
@@ -46,11 +47,11 @@ class RequestReader:
         """Return the query for a stored user, or for a visitor, with `history` and `features` added to it."""
         number = 0 if user is None else self.snapshot.user_ids.number(id_text(user))
         query = self.snapshot.query(np.array([number]))
-        events = as_list(() if history is None else history)
+        events: list[Any] = as_list(() if history is None else history)
         if not events and not features:
             return query
-        extended = self._extended(query.history, events) if events else query.history
-        return Query(query.users, extended, query.features | self._codes(features or {}))
+        extended = self._extended_history(query.history, events) if events else query.history
+        return Query(query.users, extended, query.features | self._user_feature_codes(features or {}))
 
     def eligible(self, hidden: ItemSets, rules: ItemRules, available: np.ndarray | None) -> Eligible:
         """Apply the rules that are the same for every user. Call `query` first, if the request has a history.
@@ -72,7 +73,7 @@ class RequestReader:
                 allowed &= np.bincount(self.candidates, minlength=size) > 0
             for name, values in where.items():
                 feature = self._item_feature("where", name)
-                codes = [code for value in as_list(values) for code in self._encoded(feature, value)]
+                codes = [code for value in as_list(values) for code in self._value_codes(feature, value)]
                 allowed &= has_any_value(self.snapshot.item_values[feature.name], codes)
         return Eligible(hidden, allowed, exact=narrowed or bool(rules.get("max_per")))
 
@@ -117,13 +118,13 @@ class RequestReader:
         texts = [item_id if type(item_id) is str else id_text(item_id) for item_id in item_ids]
         numbers = self.snapshot.item_ids.numbers(texts)
         if not numbers.all():
-            # The look-up of a single id is slower, but also finds it in another Unicode composition.
+            # Looking up a single id is slower, but also finds it if its accents are encoded in another Unicode form.
             for place in np.flatnonzero(numbers == 0):
                 numbers[place] = self.snapshot.item_ids.number(texts[place])
             self.unknown_items |= dict.fromkeys(texts[place] for place in np.flatnonzero(numbers == 0))
         return numbers
 
-    def _extended(self, stored: Histories, events: list[Any]) -> Histories:
+    def _extended_history(self, stored: Histories, events: list[Any]) -> Histories:
         """Return a user's stored history with the request's events added, in order of time."""
         ratings, given_times, times = np.full(len(events), np.nan, np.float32), [None] * len(events), None
         try:
@@ -148,21 +149,24 @@ class RequestReader:
             self._low_rated = np.setdiff1d(self._low_rated, history.items)
         return history
 
-    def _codes(self, given: Mapping[str, Any]) -> Codes:
+    def _user_feature_codes(self, given: Mapping[str, Any]) -> Codes:
+        """Encode the request's user features for a query of one row. A feature whose value is None is skipped."""
         codes = {}
         for name, value in given.items():
             feature = _find_feature("features", name, self.snapshot.features)
             if value is not None:
-                codes[feature.name] = np.array([self._encoded(feature, value) or [0]], np.int64)
+                codes[feature.name] = np.array([self._value_codes(feature, value) or [0]], np.int64)
         return codes
 
-    def _encoded(self, feature: Feature, value: Any) -> list[int]:
+    def _value_codes(self, feature: Feature, value: Any) -> list[int]:
+        """Return the codes of a feature's value, and record the parts of it that the data lacks."""
         codes, unseen = feature.encode_typed(value)
         if unseen:
             self.unknown_features.setdefault(feature.name, []).extend(unseen)
         return codes
 
     def _item_feature(self, argument: str, name: str) -> Feature:
+        """Return the categorical item feature with this name. An error names the request's `argument`."""
         if not (features := self.snapshot.item_features):
             raise RequestError(
                 argument,
@@ -178,11 +182,6 @@ def _find_feature(argument: str, name: str, features: list[Feature]) -> Feature:
     if feature := by_name.get(name) or by_name.get(name.lower()):
         return feature
     raise RequestError(argument, str(unknown("feature", name, [feature.name for feature in features])))
-
-
-def as_list(values: Any) -> list[Any]:
-    """Return the values as a list. A single id or value becomes a list of one."""
-    return list(values) if isinstance(values, Iterable) and not isinstance(values, str | Mapping) else [values]
 
 
 def id_text(id_: Any) -> str:

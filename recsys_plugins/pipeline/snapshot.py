@@ -22,20 +22,23 @@ _TITLES_SUGGESTED = 3
 
 @dataclass(frozen=True, eq=False)
 class DataSnapshot:
-    """All that is known apart from the models. Arrays and lists are indexed by user or item number.
+    """The data that a pipeline needs besides its models. Arrays and lists are indexed by user or item number.
 
     Attributes:
-        histories: Every user's rows, held-out ones included.
-        features: The users' features, and `codes` their values.
-        low_rated: The items that a user rated too low to be in the split. They are never listed.
-        min_rating: The rating below which an event of a request counts as such an item.
-        titles: Empty where an item has none.
-        item_features: The items' categorical features, by which requests can limit a list.
-        item_values: For each of those, which item has which value. Shape (item numbers, codes).
-        repeats: Whether histories keep every event, and lists may hold a user's own items.
-        exclude_self: Whether the item that has a user's own id is never listed to them.
-        n_unsold: How many of the items, the last ones, have no interactions.
-        item_quantities: The values of the items' numeric features, and NaN where one is missing.
+        user_ids: Translates between the users' ids and numbers.
+        item_ids: Translates between the items' ids and numbers.
+        histories: Every user's events, including those that evaluation holds out.
+        features: The features of the users.
+        codes: Each user's encoded values of those features.
+        low_rated: For each user, the items that were rated below `min_rating`. They are never listed to that user.
+        min_rating: Events with a lower rating are left out of a history. It is None if there is no such limit.
+        titles: Each item's title, or an empty text if it has none.
+        item_features: The items' categorical features, which the rules `where` and `max_per` refer to.
+        item_values: For each of those features, a matrix of shape (item numbers, codes) that marks each item's values.
+        repeats: Whether histories keep repeated events, and lists may hold items from the user's history.
+        exclude_self: Whether an item with the same id as the user is never listed, as when people are recommended.
+        n_unsold: The number of unsold items, which have no interactions. They have the highest item numbers.
+        item_quantities: The values of the items' numeric features, with NaN where one is missing.
     """
 
     user_ids: Ids
@@ -55,14 +58,14 @@ class DataSnapshot:
 
     @classmethod
     def of(cls, split: Split, with_unsold: bool = False) -> Self:
-        """A split's users and items. `with_unsold` adds the described items that have no interactions."""
+        """Make the snapshot of a split. `with_unsold` adds the items that are described but have no interactions."""
         item_ids, items, histories = split.item_ids, split.items, split.histories(*PARTS)
         if with_unsold and len(unsold := split.unsold.frame):
             item_ids = Ids(item_ids.index.append(unsold.index).astype(object))
             items = FeatureTable(items.columns, pd.concat([items.frame, unsold]))
         low_rated = Histories.of_users(split.low_rated, split.user_ids.size).matrix(item_ids.size)
         if split.protocol.repeats and low_rated.nnz:
-            # An item that was viewed, say, and then bought is one of the user's own.
+            # An item stays listable if the user also has an event for it that is not rated too low, such as a purchase.
             low_rated -= low_rated.multiply(histories.matrix(item_ids.size))
         categorical = [feature for feature in items.features if feature.edges is None]
         return cls(
@@ -83,19 +86,23 @@ class DataSnapshot:
         )
 
     def query(self, users: np.ndarray) -> Query:
-        """These user numbers as they are stored. Number 0 is a user of whom nothing is known."""
+        """Return a query with the stored histories and features of these user numbers. Number 0 is an unknown user."""
         features = {name: codes[users] for name, codes in self.codes.items()}
         return Query(users, self.histories.take(users), features, stored=users)
 
     def hidden(self, query: Query, new_only: bool = False) -> ItemSets:
-        """The items that the query's users rated too low to be in the split, and their own unless those may repeat."""
+        """Return the items that must not be listed to each user of the query.
+
+        These are the items that the user rated too low, and the items in the user's history. If the protocol allows
+        repeats, the history is hidden only with `new_only`.
+        """
         if self.repeats and not new_only:
             return self.low_rated.take(query.users)
         seen = ItemSets(query.history.offsets, query.history.items)
         return seen.union(self.low_rated.take(query.users)) if len(self.low_rated.indices) else seen
 
     def item(self, item_id: str) -> int:
-        """The item's number, or an error that helps someone who typed a title."""
+        """Return an item's number. For an unknown id, raise a `UserError` that suggests items with a matching title."""
         if number := self.item_ids.number(item_id):
             return number
         wanted = item_id.strip().casefold()
@@ -105,17 +112,17 @@ class DataSnapshot:
         raise UserError(f"The catalogue has no item '{item_id}'. Give one of its ids: {hint}.")
 
     def unsold_among(self, items: np.ndarray) -> list[int]:
-        """Those of the item numbers that have no interactions, each once."""
+        """Return the distinct item numbers among `items` that have no interactions, in ascending order."""
         return np.unique(items[items >= self.item_ids.size - self.n_unsold]).tolist() if self.n_unsold else []
 
     @cached_property
     def last_time(self) -> np.generic | None:
-        """When the data ends, if it has times."""
+        """The time of the latest event, or None if the data has no times."""
         return None if self.histories.times is None else self.histories.times.max()
 
     @cached_property
     def labels(self) -> list[tuple[str, str]]:
-        """Each item's id and title."""
+        """The id and the title of each item, by item number."""
         return list(zip(["", *self.item_ids.index], self.titles, strict=True))
 
     @cached_property

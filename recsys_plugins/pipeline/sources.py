@@ -20,6 +20,7 @@ class Source(IntEnum):
 
     @property
     def label(self) -> str:
+        """The name that answers and tables use for this source, such as "history"."""
         return self.name.lower()
 
 

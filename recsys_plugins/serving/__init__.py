@@ -1,1 +1,1 @@
-"""The HTTP API. Imports neither torch nor RecBole."""
+"""The HTTP API. This package imports neither torch nor RecBole."""

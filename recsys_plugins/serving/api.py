@@ -23,13 +23,13 @@ from recsys_plugins.retrieval.bundle import Bundle, ReplyDict
 from recsys_plugins.serving import schemas
 from recsys_plugins.serving.docs import with_examples
 from recsys_plugins.serving.guard import DOCS_FILES, KEY_HEADER, Guard, Refused
-from recsys_plugins.serving.metrics import Metrics, RequestTimer
+from recsys_plugins.serving.metrics import RequestTimer, ServerMetrics
 from recsys_plugins.serving.watching import WatchedBundle
 
 _JSON = "application/json"
 _ERRORS_SHOWN = 10
 # Anyone can read /health, so these messages name no files. The exact cause is in the server's log.
-_FAULTS = {
+_RELOAD_PROBLEMS = {
     "bundle": "The newest export is damaged, so the one before it is being served.",
     "unavailable": "The file of unavailable items cannot be read, so its earlier content applies.",
 }
@@ -45,9 +45,11 @@ def create_app(watched: WatchedBundle, api_key: str | None = None, local_names_o
     """
     refusals: dict[int | str, Any] = {"4XX": {"model": schemas.Refusal, "description": "The field at fault, and why."}}
     app = FastAPIOffline(title="recsys", responses=refusals, redoc_url=None, static_url=DOCS_FILES)
-    metrics = Metrics(watched)
+    app.exception_handlers |= {RequestValidationError: _on_invalid_fields, Refused: _on_refusal}
+    app.exception_handlers |= {400: _on_unreadable_body, 405: _on_wrong_method}
+    metrics = ServerMetrics(watched)
     # This only adds a field for the key to the docs. `Guard` checks the key, before the body is read.
-    keyed = [Security(APIKeyHeader(name=KEY_HEADER, auto_error=False))] if api_key else []
+    needs_key = [Security(APIKeyHeader(name=KEY_HEADER, auto_error=False))] if api_key else []
 
     def list_for(bundle: Bundle, request: Any, *location: str | int) -> ReplyDict:
         """Answer one request. `location` says where its fields are in the HTTP request, for error messages."""
@@ -59,17 +61,17 @@ def create_app(watched: WatchedBundle, api_key: str | None = None, local_names_o
         metrics.lists[reply["source"]].inc()
         return reply
 
-    @app.get("/recommend", response_model=schemas.Reply, dependencies=keyed)
+    @app.get("/recommend", response_model=schemas.Reply, dependencies=needs_key)
     async def recommend_to_user(query: Annotated[schemas.UserQuery, Query()]) -> Response:
         """Recommend items to a known user. Items that the user already has are left out, unless repeats are allowed."""
         return _json_response(list_for(watched.bundle, query, "query"))
 
-    @app.post("/recommend", response_model=schemas.Reply, dependencies=keyed)
+    @app.post("/recommend", response_model=schemas.Reply, dependencies=needs_key)
     async def recommend(request: schemas.RecommendRequest) -> Response:
         """Recommend items for a history, for features, for a known user, or for several of these together."""
         return _json_response(list_for(watched.bundle, request, "body"))
 
-    @app.post("/recommend/batch", response_model=schemas.BatchReply, dependencies=keyed)
+    @app.post("/recommend/batch", response_model=schemas.BatchReply, dependencies=needs_key)
     async def recommend_to_many(batch: schemas.BatchRequest) -> Response:
         """Answer several requests at once. The lists are in the order of the requests."""
         bundle, results = watched.bundle, []
@@ -78,7 +80,7 @@ def create_app(watched: WatchedBundle, api_key: str | None = None, local_names_o
             await asyncio.sleep(0)  # Other clients need not wait for the whole batch.
         return _json_response({"results": results})
 
-    @app.get("/similar", response_model=schemas.Reply, dependencies=keyed)
+    @app.get("/similar", response_model=schemas.Reply, dependencies=needs_key)
     async def similar(query: Annotated[schemas.ItemQuery, Query()]) -> Response:
         """Find the items that are most similar to one item."""
         try:
@@ -91,11 +93,11 @@ def create_app(watched: WatchedBundle, api_key: str | None = None, local_names_o
     @app.get("/health", response_model=schemas.Health)
     async def health() -> Response:
         """Describe the bundle that is being served. This route needs no key."""
-        problems = [_FAULTS[part] for part in sorted(watched.faults)]
+        problems = [_RELOAD_PROBLEMS[part] for part in sorted(watched.unreadable)]
         status = "degraded" if problems else "ok"
         return _json_response({"status": status, "problems": problems, **watched.bundle.manifest.summary()})
 
-    @app.get("/metrics", response_class=Response, dependencies=keyed)
+    @app.get("/metrics", response_class=Response, dependencies=needs_key)
     async def prometheus_metrics() -> Response:
         """Report the server's metrics in Prometheus's text format."""
         return Response(metrics.text(), media_type=CONTENT_TYPE_LATEST)
@@ -106,10 +108,6 @@ def create_app(watched: WatchedBundle, api_key: str | None = None, local_names_o
 
     schema = app.openapi()
     app.openapi = lambda: with_examples(schema, watched.bundle.pipeline.snapshot)  # type: ignore[method-assign]
-    app.exception_handler(RequestValidationError)(_invalid)
-    app.exception_handler(Refused)(_refused)
-    app.exception_handler(400)(_unreadable)
-    app.exception_handler(405)(_wrong_method)
     app.add_middleware(Guard, api_key=api_key, local_names_only=local_names_only)
     app.add_middleware(RequestTimer, metrics=metrics, routes=set(schema["paths"]))
     return app
@@ -119,7 +117,7 @@ def _json_response(content: Any) -> Response:
     return Response(to_json(content, inf_nan_mode="null"), media_type=_JSON)
 
 
-async def _invalid(request: Request, error: RequestValidationError) -> Response:
+async def _on_invalid_fields(request: Request, error: RequestValidationError) -> Response:
     """Name the invalid fields. FastAPI's default reply repeats the input, and so fails on NaN or invalid Unicode."""
     problems = [
         {
@@ -133,18 +131,16 @@ async def _invalid(request: Request, error: RequestValidationError) -> Response:
     return Response(json.dumps({"detail": problems}), 422, media_type=_JSON)
 
 
-async def _refused(request: Request, error: Refused) -> Response:
+async def _on_refusal(request: Request, error: Refused) -> Response:
     return error.response()
 
 
-async def _unreadable(request: Request, error: HTTPException) -> Response:
+async def _on_unreadable_body(request: Request, error: HTTPException) -> Response:
     return Refused(400, ["body"], "The body is not JSON in UTF-8, or is nested too deeply.").response()
 
 
-async def _wrong_method(request: Request, error: HTTPException) -> Response:
+async def _on_wrong_method(request: Request, error: HTTPException) -> Response:
     """Name all methods of the path. Starlette's default reply names only those of the path's first route."""
     routes = [route for route in request.app.routes if route.path == request.scope["path"]]
     allowed = ", ".join(sorted({method for route in routes for method in getattr(route, "methods", ())})) or "GET"
-    response = Refused(405, ["method"], f"This path takes {allowed}.").response()
-    response.headers["Allow"] = allowed
-    return response
+    return Refused(405, ["method"], f"This path takes {allowed}.", {"Allow": allowed}).response()

@@ -1,4 +1,4 @@
-"""What a request has to pass before its body is parsed."""
+"""The checks that a request must pass before its body is parsed."""
 
 import asyncio
 from hmac import compare_digest
@@ -14,49 +14,57 @@ from recsys_plugins.serving.schemas import MAX_BODY_BYTES
 KEY_HEADER = "X-API-Key"
 DOCS_FILES = "/docs-files"
 BODY_SECONDS = 15
-_OPEN_PATHS = {"/", "/health", "/docs", "/openapi.json"}
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}}
+_PUBLIC_PATHS = {"/", "/health", "/docs", "/openapi.json"}
 
 
 class Refused(HTTPException):
-    """A 4xx that names the field at fault."""
+    """An error that answers a request with a 4xx status.
 
-    def __init__(self, status: int, field: list[str | int], reason: str) -> None:
-        super().__init__(status, reason, _HEADERS.get(status))
+    Args:
+        status: The HTTP status.
+        field: The location of the mistake in the request, such as `["body", "k"]`.
+        reason: A sentence for the client.
+        headers: Any HTTP headers that the status calls for.
+    """
+
+    def __init__(self, status: int, field: list[str | int], reason: str, headers: dict[str, str] | None = None) -> None:
+        super().__init__(status, reason, headers)
         self.field = field
 
     def response(self) -> JSONResponse:
+        """Return the HTTP response, in the form that `schemas.Refusal` describes."""
         return JSONResponse({"detail": [{"loc": self.field, "msg": self.detail}]}, self.status_code, self.headers)
 
 
 class Guard:
-    """Checks the API key, the host name and the size and pace of the body."""
+    """Middleware that checks the API key, the host name, the size of the body and the time that it takes to arrive."""
 
     def __init__(self, app: ASGIApp, api_key: str | None, local_names_only: bool) -> None:
         self.app, self.api_key, self.local_names_only = app, api_key, local_names_only
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        guarded = scope["type"] == "http" and not _is_open(scope["path"])
-        refused = self._refusal(Headers(scope=scope)) if guarded else None
-        await (refused.response() if refused else self.app)(scope, _limited(receive), send)
+        refused = self._refusal(scope["path"], Headers(scope=scope)) if scope["type"] == "http" else None
+        await (refused.response() if refused else self.app)(scope, _with_body_limits(receive), send)
 
-    def _refusal(self, headers: Headers) -> Refused | None:
+    def _refusal(self, path: str, headers: Headers) -> Refused | None:
+        """Return the error for a request whose key or host name is not accepted, or None if the request may go on."""
+        if path in _PUBLIC_PATHS or path.startswith(f"{DOCS_FILES}/"):
+            return None
         if self.api_key is not None:
             scheme, _, token = headers.get("Authorization", "").partition(" ")
             given = headers.get(KEY_HEADER, token if scheme.lower() == "bearer" else "")
             if not compare_digest(given.encode("latin-1"), self.api_key.encode()):
-                return Refused(401, ["header", KEY_HEADER], "The API key is missing or wrong.")
-        elif self.local_names_only and not _names_this_machine(headers.get("Host", "localhost")):
+                return Refused(
+                    401, ["header", KEY_HEADER], "The API key is missing or wrong.", {"WWW-Authenticate": "Bearer"}
+                )
+        elif self.local_names_only and not _is_local_name(headers.get("Host", "localhost")):
             reason = "Without an API key, this server answers only to localhost. Start it with RECSYS_API_KEY set."
             return Refused(403, ["header", "Host"], reason)
         return None
 
 
-def _is_open(path: str) -> bool:
-    return path in _OPEN_PATHS or path.startswith(f"{DOCS_FILES}/")
-
-
-def _names_this_machine(host: str) -> bool:
+def _is_local_name(host: str) -> bool:
+    """Return whether a Host header, with or without a port, is localhost or a loopback address."""
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
     try:
         return name.lower() in ("127.0.0.1", "localhost") or ip_address(name).is_loopback
@@ -64,23 +72,27 @@ def _names_this_machine(host: str) -> bool:
         return False
 
 
-def _limited(receive: Receive) -> Receive:
-    """Counts the bytes as they come, since a body need not state its length, and gives them a deadline."""
+def _with_body_limits(receive: Receive) -> Receive:
+    """Wrap `receive` so that it refuses a body that is too large or arrives too slowly.
+
+    The bytes are counted as they arrive, because a client need not state the body's length.
+    """
     received, complete, deadline = 0, False, asyncio.get_running_loop().time() + BODY_SECONDS
 
-    async def counting() -> Message:
+    async def receive_within_limits() -> Message:
         nonlocal received, complete
-        if complete:  # from here on, a route can only be waiting to hear of a disconnection
+        if complete:  # After the body, a route only waits to hear of a disconnection, which has no deadline.
             return await receive()
         try:
             async with asyncio.timeout_at(deadline):
                 message = await receive()
-        except (TimeoutError, asyncio.CancelledError):  # the latter when the server is shutting down
-            raise Refused(408, ["body"], f"The body must arrive within {BODY_SECONDS} seconds.") from None
+        except (TimeoutError, asyncio.CancelledError):  # The wait is cancelled when the server shuts down.
+            reason = f"The body must arrive within {BODY_SECONDS} seconds."
+            raise Refused(408, ["body"], reason, {"Connection": "close"}) from None
         complete = not message.get("more_body")
         received += len(message.get("body", b""))
         if received > MAX_BODY_BYTES:
             raise Refused(413, ["body"], f"The body is over the limit of {MAX_BODY_BYTES:,} bytes. Send less at once.")
         return message
 
-    return counting
+    return receive_within_limits

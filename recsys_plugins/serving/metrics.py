@@ -1,4 +1,4 @@
-"""Counters for Prometheus. No label holds a client's text, so their number cannot grow."""
+"""The server's metrics for Prometheus. No label holds text from a client, so the number of series is fixed."""
 
 import os
 from datetime import datetime
@@ -13,44 +13,55 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from recsys_plugins.pipeline.sources import Source
 from recsys_plugins.serving.watching import WatchedBundle
 
-# Where workers keep their counts. The library reads it when it is imported.
-SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
+# This environment variable names the folder in which several workers keep their counts. prometheus_client reads it
+# when it is imported, so it must be set before a worker starts.
+SHARED_FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 
-_BUCKETS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5)
+_BUCKET_SECONDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5)
 
 
-class Metrics:
+class ServerMetrics:
+    """The counters and gauges that `/metrics` reports.
+
+    Attributes:
+        lists: The counter of served lists for each source, such as "history".
+        seconds: Returns the histogram of response times for a route and an HTTP status.
+    """
+
     def __init__(self, watched: WatchedBundle) -> None:
         self._watched, self._registry = watched, CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
         registry: CollectorRegistry | None = self._registry
-        if SHARED_FOLDER in os.environ:
-            MultiProcessCollector(self._registry)  # adds up all workers' counts, this one's included
+        if SHARED_FOLDER_VARIABLE in os.environ:
+            # This collector adds up the counts of all workers. Registering this worker's too would report them twice.
+            MultiProcessCollector(self._registry)
             registry = None
-        lists = Counter("recsys_lists", "Lists served, by what they rest on.", ["source"], registry=registry)
+        lists = Counter("recsys_lists", "Lists served, by what they are based on.", ["source"], registry=registry)
         self.lists = {source.label: lists.labels(source.label) for source in Source}
         seconds = Histogram(
-            "recsys_request_seconds", "Time to answer.", ["route", "status"], registry=registry, buckets=_BUCKETS
+            "recsys_request_seconds", "Time to answer.", ["route", "status"], registry=registry, buckets=_BUCKET_SECONDS
         )
         self.seconds = cache(seconds.labels)
 
     def collect(self) -> list[GaugeMetricFamily]:
-        meaning = "1 while the newest form of this part cannot be read, and the one before it is used."
+        """Return the gauges that describe the served bundle. The registry calls this method for each report."""
+        meaning = "1 while the newest version of this part cannot be read, so that the previous version is served."
         failed = GaugeMetricFamily("recsys_reload_failed", meaning, labels=["part"])
         for part in ("bundle", "unavailable"):
-            failed.add_metric([part], part in self._watched.faults)
+            failed.add_metric([part], part in self._watched.unreadable)
         exported = datetime.fromisoformat(self._watched.bundle.manifest.exported).timestamp()
-        return [failed, GaugeMetricFamily("recsys_bundle_exported_seconds", "When it was exported.", exported)]
+        return [failed, GaugeMetricFamily("recsys_bundle_exported_seconds", "When the bundle was exported.", exported)]
 
     def text(self) -> bytes:
+        """Return all metrics in Prometheus's text format."""
         return generate_latest(self._registry)
 
 
 class RequestTimer:
-    """Records each request's route, status and duration."""
+    """Middleware that records each request's route, status and duration. Paths outside `routes` count as "other"."""
 
-    def __init__(self, app: ASGIApp, metrics: Metrics, routes: set[str]) -> None:
+    def __init__(self, app: ASGIApp, metrics: ServerMetrics, routes: set[str]) -> None:
         self.app, self.metrics, self.routes = app, metrics, routes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -58,13 +69,13 @@ class RequestTimer:
             return await self.app(scope, receive, send)
         started, status = perf_counter(), 500
 
-        async def noting_status(message: Message) -> None:
+        async def send_and_record_status(message: Message) -> None:
             nonlocal status
             status = message.get("status", status)
             await send(message)
 
         try:
-            await self.app(scope, receive, noting_status)
+            await self.app(scope, receive, send_and_record_status)
         finally:
             route = scope["path"] if scope["path"] in self.routes else "other"
             self.metrics.seconds(route, status).observe(perf_counter() - started)

@@ -22,14 +22,15 @@ MAX_BODY_BYTES = 4 * 2**20
 MAX_VALUES_IN_URL = 200
 MAX_TEXT_IN_URL = 250
 
-Text = Annotated[str, Field(max_length=MAX_TEXT)]
+LimitedText = Annotated[str, Field(max_length=MAX_TEXT)]
 # Ids are text, but people write 50 for "50".
-TextOrNumber = Annotated[Text, WithJsonSchema({"type": ["string", "number"], "maxLength": MAX_TEXT})]
-K = Annotated[int, Field(ge=1, le=MAX_K, description="The most items to list.")]
+TextOrNumber = Annotated[LimitedText, WithJsonSchema({"type": ["string", "number"], "maxLength": MAX_TEXT})]
+ListLength = Annotated[int, Field(ge=1, le=MAX_K, description="The most items to list.")]
 Explain = Annotated[bool, Field(description="Give the reason for each item.")]
 
 
 def _values_by_feature(pairs: list[str]) -> dict[str, list[str]]:
+    """Turn texts of the form FEATURE:VALUE into a list of values for each feature."""
     values: dict[str, list[str]] = {}
     for name, _, value in (pair.partition(":") for pair in pairs):
         values.setdefault(name, []).append(value)
@@ -37,28 +38,30 @@ def _values_by_feature(pairs: list[str]) -> dict[str, list[str]]:
 
 
 def _count_by_feature(pairs: list[str]) -> dict[str, int | str]:
+    """Turn texts of the form FEATURE:N into a count for each feature."""
     # A count that is not a number stays text, so that the pipeline refuses it with its usual message.
     return {name: int(n) if n.isdecimal() else n for name, _, n in (pair.rpartition(":") for pair in pairs)}
 
 
+# A union takes the first of its types that accepts the value.
 _FIRST_MATCH = Field(union_mode="left_to_right")
 _Ids = Annotated[list[TextOrNumber], Field(max_length=MAX_ITEMS)]
-_Values = Annotated[Annotated[list[TextOrNumber], Field(max_length=MAX_VALUES)] | TextOrNumber, _FIRST_MATCH]
+_FeatureValues = Annotated[Annotated[list[TextOrNumber], Field(max_length=MAX_VALUES)] | TextOrNumber, _FIRST_MATCH]
 _Count = Annotated[int, Field(ge=1, strict=True)]
 _UrlText = Annotated[str, Field(max_length=MAX_TEXT_IN_URL)]
 _UrlIds = Annotated[list[_UrlText], Field(max_length=MAX_VALUES_IN_URL)]
 _UrlPairs = Annotated[list[Annotated[_UrlText, Field(pattern=":")]], Field(max_length=MAX_VALUES_IN_URL)]
 
 # For each type of rule: the field's type, its default, and a sentence that is added to the rule's description.
-_Forms = dict[Any, tuple[Any, Any, str]]
-_IN_BODY: _Forms = {
+_FieldsByRuleType = dict[Any, tuple[Any, Any, str]]
+_IN_BODY: _FieldsByRuleType = {
     rules.ItemIds: (_Ids, [], ""),
     rules.ItemIds | None: (_Ids | None, None, ""),
-    rules.ValuesByFeature: (Annotated[dict[Text, _Values], Field(max_length=MAX_FEATURES)], {}, ""),
-    rules.CountByFeature: (Annotated[dict[Text, _Count], Field(max_length=MAX_FEATURES)], {}, ""),
+    rules.ValuesByFeature: (Annotated[dict[LimitedText, _FeatureValues], Field(max_length=MAX_FEATURES)], {}, ""),
+    rules.CountByFeature: (Annotated[dict[LimitedText, _Count], Field(max_length=MAX_FEATURES)], {}, ""),
     rules.Only | None: (rules.Only | None, None, ""),
 }
-_IN_URL: _Forms = _IN_BODY | {
+_IN_URL: _FieldsByRuleType = _IN_BODY | {
     rules.ItemIds: (_UrlIds, [], ""),
     rules.ItemIds | None: (_UrlIds | None, None, ""),
     rules.ValuesByFeature: (Annotated[_UrlPairs, AfterValidator(_values_by_feature)], [], " Write FEATURE:VALUE."),
@@ -66,7 +69,7 @@ _IN_URL: _Forms = _IN_BODY | {
 }
 
 
-def _with_rules(declared: type[rules.ItemRules], forms: _Forms) -> Callable[[Any], Any]:
+def _with_rules(declared: type[rules.ItemRules], forms: _FieldsByRuleType) -> Callable[[Any], Any]:
     """Return a class decorator that adds a field for each declared rule to a request's schema."""
     fields: dict[str, Any] = {}
     for name, (rule_type, description) in rules.declarations(declared).items():
@@ -77,20 +80,23 @@ def _with_rules(declared: type[rules.ItemRules], forms: _Forms) -> Callable[[Any
 
 @_with_rules(rules.Rules, _IN_URL)
 class UserQuery(Settings):
-    user_id: Text = Field(description="A user in the bundle. An unknown user gets the most popular items.")
-    k: K = DEFAULT_K
+    user_id: LimitedText = Field(description="A user in the bundle. An unknown user gets the most popular items.")
+    k: ListLength = DEFAULT_K
     explain: Explain = False
 
 
 @_with_rules(rules.ItemRules, _IN_URL)
 class ItemQuery(Settings):
-    item_id: Text = Field(description="An item in the bundle.")
-    k: K = DEFAULT_K
+    item_id: LimitedText = Field(description="An item in the bundle.")
+    k: ListLength = DEFAULT_K
 
 
 @with_config(Settings.model_config)
 class RatedEvent(TypedDict):
-    """An item with its rating and its time. A time is an ISO date or an epoch, or a number if the data's times are."""
+    """An item with its rating and its time.
+
+    A time is an ISO date or a Unix timestamp. If the dataset's times are plain numbers, it is such a number.
+    """
 
     item_id: TextOrNumber
     rating: NotRequired[StrictFloat | None]
@@ -105,10 +111,10 @@ class RecommendRequest(Settings):
     history: list[Annotated[TextOrNumber | RatedEvent, _FIRST_MATCH]] = Field(
         [], max_length=MAX_ITEMS, description="Oldest first. With user_id, the events since the export."
     )
-    features: dict[Text, TextOrNumber | None] = Field(
+    features: dict[LimitedText, TextOrNumber | None] = Field(
         {}, max_length=MAX_FEATURES, description="Values of the users' features. An unseen one counts as missing."
     )
-    k: K = Field(DEFAULT_K, strict=True)
+    k: ListLength = Field(DEFAULT_K, strict=True)
     explain: Explain = Field(False, strict=True)
 
 
@@ -122,7 +128,7 @@ class Item(BaseModel):
     title: str | None
     model: str | None = Field(None, description="The hybrid's member that filled the slot, or 'popularity'.")
     rating: float | None = Field(None, description="The predicted rating, from a model that gives one.")
-    low: float | None = Field(None, description="With `high`, the interval that holds 90% of such ratings.")
+    low: float | None = Field(None, description="With `high`, the interval that holds the true rating in 90% of cases.")
     high: float | None = None
     explanation: dict[str, Any] | None = Field(None, description="With `explain`: `kind`, `text` and `because`.")
 
@@ -143,12 +149,12 @@ class MemberHealth(BaseModel):
     scorer: str = Field(description="The form in which the bundle holds the model.")
     index: IndexKind | None = Field(description="The kind of index, or null for a model without vectors.")
     recall: float | None = Field(description="The index's recall@10 against exact search.")
-    sources: list[str] = Field(description="What its lists can be based on.")
+    sources: list[str] = Field(description="What the member's lists can be based on.")
 
 
 class Health(BaseModel):
     status: Literal["ok", "degraded"]
-    problems: list[str] = Field(description="Why it is degraded. Requests are still answered.")
+    problems: list[str] = Field(description="Why the status is 'degraded'. Requests are still answered.")
     model: str
     exported: str
     refit: bool

@@ -15,32 +15,38 @@ from recsys_plugins.retrieval.settings import MANIFEST
 
 _POLL_SECONDS = 1
 
-# What tells that files have changed without reading them.
-Stamp = list[tuple[Path, int, int, int]]
+# The path, inode, size and modification time of each file. They reveal a change without the files being read.
+FileStates = list[tuple[Path, int, int, int]]
 
 
 class WatchedBundle:
-    """A request takes `bundle` once and keeps it, so replacing it disturbs none.
+    """A bundle that is loaded again whenever it is exported again, or its file of unavailable items changes.
+
+    A request reads the attribute `bundle` once and keeps that object, so a reload never affects a running request.
 
     Args:
         path: The bundle's folder.
-        unavailable: A file of items that no list may hold.
-        mapped: As for `Bundle`.
+        unavailable: A file with the ids of items that no list may hold.
+        mapped: Whether to memory-map the bundle's arrays, so that several processes share them.
 
     Attributes:
-        faults: "bundle" or "unavailable", while the newest form of either cannot be read and the one before it is used.
+        bundle: The newest bundle that could be loaded.
+        unreadable: The parts, "bundle" or "unavailable", whose newest version cannot be read. Their previous version
+            stays in use.
     """
 
     def __init__(self, path: Path | str, unavailable: Path | None = None, mapped: bool = False) -> None:
         self._path, self._unavailable, self._mapped = Path(path), unavailable, mapped
-        self.faults: frozenset[str] = frozenset()
-        self._bundle_stamp = self._stamp_of_bundle()
+        self.unreadable: frozenset[str] = frozenset()
+        self._bundle_state = self._current_bundle_state()
         self.bundle = Bundle(path, mapped)
         self._unavailable_ids: list[str] = []
-        self._unavailable_stamp = self._settling_stamp = self._stamp_of_unavailable()
+        self._unavailable_state = self._last_polled_state = _file_states(unavailable)
         self._read_unavailable()
 
     def watch(self) -> None:
+        """Start a background thread that calls `refresh` every second."""
+
         def poll() -> None:
             while True:
                 sleep(_POLL_SECONDS)
@@ -49,33 +55,35 @@ class WatchedBundle:
         Thread(target=poll, daemon=True).start()
 
     def refresh(self) -> None:
-        """Take up whatever has changed."""
-        if (stamp := self._stamp_of_bundle()) != self._bundle_stamp:
-            self._bundle_stamp = stamp
-            self._attempt("bundle", self._read_bundle)
-        # An editor empties a file before it writes it, so a change counts once it has held for two looks.
-        stamp, settled = self._stamp_of_unavailable(), self._settling_stamp
-        self._settling_stamp = stamp
-        if stamp == settled != self._unavailable_stamp:
-            self._unavailable_stamp = stamp
-            self._attempt("unavailable", self._read_unavailable)
+        """Reload the bundle and the unavailable items, if their files have changed."""
+        if (state := self._current_bundle_state()) != self._bundle_state:
+            self._bundle_state = state
+            self._try_reading("bundle", self._read_bundle)
+        # An editor empties a file before it writes it. So the file is read only once two polls find it the same.
+        state = _file_states(self._unavailable)
+        if state == self._last_polled_state != self._unavailable_state:
+            self._unavailable_state = state
+            self._try_reading("unavailable", self._read_unavailable)
+        self._last_polled_state = state
 
-    def _attempt(self, part: str, read: Callable[[], None]) -> None:
+    def _try_reading(self, part: str, read: Callable[[], None]) -> None:
+        """Call `read`, and record in `unreadable` whether it failed. Only the first failure in a row is logged."""
         try:
             read()
-        except Exception as error:  # whatever is wrong with the new files, serving goes on
-            if part not in self.faults:
+        except Exception as error:  # Whatever is wrong with the new files, the server must keep answering.
+            if part not in self.unreadable:
                 reason = error if isinstance(error, UserError) else f"{type(error).__name__}: {error}."
                 logger.info(f"{reason} What was read before stays in use.")
-            self.faults |= {part}
+            self.unreadable |= {part}
         else:
-            self.faults -= {part}
+            self.unreadable -= {part}
 
     def _read_bundle(self) -> None:
         bundle = Bundle(self._path, self._mapped)
         bundle.set_unavailable(self._unavailable_ids)
-        self.bundle, self._bundle_stamp = bundle, self._bundle_stamp[:1]
-        gc.freeze()  # as at the start
+        # The bundle is whole again, so only the manifest, which is the first file, needs watching from now on.
+        self.bundle, self._bundle_state = bundle, self._bundle_state[:1]
+        gc.freeze()  # The garbage collector would otherwise pause requests to inspect the new bundle.
         logger.info(f"Now serving {bundle.manifest.model}, exported {bundle.manifest.exported}.")
 
     def _read_unavailable(self) -> None:
@@ -83,22 +91,24 @@ class WatchedBundle:
             self._unavailable_ids = read_ids(self._unavailable, "item", self.bundle.pipeline.snapshot.item_ids)
             self.bundle.set_unavailable(self._unavailable_ids)
 
-    def _stamp_of_bundle(self) -> Stamp:
-        """The manifest alone, unless the bundle is damaged: a copy that is under way may yet make it whole."""
+    def _current_bundle_state(self) -> FileStates:
+        """Return the state of the files whose change should cause a reload.
+
+        An export writes the manifest last, so that file usually suffices. While the bundle is damaged, its data files
+        are watched too, because they may still be being copied.
+        """
         files = [self._path / MANIFEST]
-        if "bundle" in self.faults:
+        if "bundle" in self.unreadable:
             with suppress(OSError):
                 files += sorted(self._path.glob("data-*/**/*.*"))
-        return _stamp(files)
-
-    def _stamp_of_unavailable(self) -> Stamp:
-        return _stamp([self._unavailable] if self._unavailable else [])
+        return _file_states(*files)
 
 
-def _stamp(files: list[Path]) -> Stamp:
-    stamp = []
-    for file in files:
+def _file_states(*files: Path | None) -> FileStates:
+    """Return the states of those of the files that exist."""
+    states = []
+    for file in filter(None, files):
         with suppress(OSError):
             status = file.stat()
-            stamp.append((file, status.st_ino, status.st_size, status.st_mtime_ns))
-    return stamp
+            states.append((file, status.st_ino, status.st_size, status.st_mtime_ns))
+    return states

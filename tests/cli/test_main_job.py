@@ -1,18 +1,26 @@
+import runpy
 from pathlib import Path
 
-from tests.helpers import ROOT, python
+import pytest
+
+from tests.helpers import ROOT, Outcome, python
 
 
-def test_the_three_scripts_on_ml100k():
-    trained = python(
-        ROOT / "run_model.py", "ItemKNN", "BPR", "TwoTower", "--set=BPR.epochs=2", "--set=TwoTower.epochs=2"
-    )
+def test_the_three_scripts_on_ml100k(monkeypatch, capsys):
+    def run_here(script, *arguments):
+        """Run a script in this process, which has already paid for importing torch."""
+        monkeypatch.setattr("sys.argv", [script, *arguments])
+        with pytest.raises(SystemExit) as stop:
+            runpy.run_path(ROOT / script, run_name="__main__")
+        return Outcome(stop.value.code, *capsys.readouterr())
+
+    trained = run_here("run_model.py", "ItemKNN", "BPR", "TwoTower", "--set=BPR.epochs=2", "--set=TwoTower.epochs=2")
     assert trained.code == 0, trained.stderr
     assert "protocol loo" in trained.stdout
     assert [line.split()[0] for line in trained.stdout.splitlines()[5:8]] == ["ItemKNN", "BPR", "TwoTower"]
 
     best = python(ROOT / "tune_mixed_hybrid.py", "--json").json["best"]
-    report = python(ROOT / "run_mixed_hybrid.py", "--json").json
+    report = run_here("run_mixed_hybrid.py", "--json").json
     *members, hybrid = report["results"]
     assert hybrid["model"] == "MixedHybrid"
     assert hybrid["valid"] == best["valid"]

@@ -38,8 +38,8 @@ def test_the_api_and_the_command_line_agree(client, shop):
         ("--feature", "age=33"): client.post("/recommend", json={"features": {"age": 33, "country": None}, "k": 7}),
     }
     for arguments, response in cases.items():
-        own = recsys("recommend", "TwoTower", *arguments, "-k", 7, "--experiment", shop.path, "--json").json
-        assert (ids(response.json()), response.json()["source"]) == (ids(own), own["source"])
+        printed = recsys("recommend", "TwoTower", *arguments, "-k", 7, "--experiment", shop.path, "--json").json
+        assert (ids(response.json()), response.json()["source"]) == (ids(printed), printed["source"])
     assert [response.json()["source"] for response in cases.values()] == ["model", "popularity", "history", "features"]
 
 
@@ -133,7 +133,7 @@ def test_an_unseen_feature_value_counts_as_missing_and_is_named(client):
     assert first["unknown_features"] == {"country": ["Atlantis"], "age": [""], "tags": ["z"]}
 
 
-def test_a_body_that_is_not_declared_as_json_gets_the_mend(client):
+def test_a_body_that_is_not_declared_as_json_is_told_the_fix(client):
     response = client.post("/recommend", content="{}", headers={"Content-Type": "application/x-www-form-urlencoded"})
     assert response.status_code == 422 and "Content-Type: application/json" in response.text
 
@@ -146,7 +146,7 @@ def test_the_body_limit_holds_with_or_without_a_stated_length(client):
         assert (response.status_code, fields(response)) == (413, ["body"])
 
 
-def test_a_model_without_likeness_says_so(bundle_of):
+def test_a_model_without_a_similarity_says_so(bundle_of):
     response = TestClient(create_app(WatchedBundle(bundle_of("Pop")))).get("/similar?item_id=i1")
     assert response.status_code == 404 and "no notion of similar items" in response.text
 
@@ -207,7 +207,7 @@ def test_the_docs_need_no_network_and_their_examples_work_and_name_no_user(serve
     assert not set(re.findall(r'"(u\d+)"', document.text))
     paths, bodies = document.json()["paths"], document.json()["components"]["schemas"]
     for path in ("/recommend", "/similar"):
-        query = {own["name"]: own["example"] for own in paths[path]["get"]["parameters"] if own["required"]}
+        query = {field["name"]: field["example"] for field in paths[path]["get"]["parameters"] if field["required"]}
         assert len(client.get(path, params=query, headers=key).json()["items"]) == 10
     for path, name in {"/recommend": "RecommendRequest", "/recommend/batch": "BatchRequest"}.items():
         reply = client.post(path, json=bodies[name]["examples"][0], headers=key).json()

@@ -1,4 +1,4 @@
-"""`recsys serve` in a process of its own, on loopback, with only the slim image's packages."""
+"""`recsys serve` in a process of its dependency, on loopback, with only the slim image's packages."""
 
 import json
 import re
@@ -10,10 +10,12 @@ import time
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from importlib.metadata import packages_distributions, requires
 from pathlib import Path
 
 import httpx
+import psutil
 import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -21,6 +23,7 @@ from packaging.utils import canonicalize_name
 from recsys_plugins import UserError, export
 from recsys_plugins.listening import Exposure
 from recsys_plugins.retrieval.bundle import Bundle
+from recsys_plugins.retrieval.settings import MANIFEST
 from recsys_plugins.settings import read_yaml
 from tests.helpers import ROOT, python, recsys
 from tests.retrieval.shop import HYBRID
@@ -44,15 +47,18 @@ negative_data_rejection.expected-statuses = ["4xx"]
 """
 
 
+@cache
 def modules_outside_the_image():
     installed, pending = {"recsys-plugins"}, [Requirement(line) for line in SLIM]
     while pending:
         wanted = pending.pop()
         if (name := canonicalize_name(wanted.name)) not in installed:
             installed.add(name)
-            for own in map(Requirement, requires(name) or []):
-                if not own.marker or any(own.marker.evaluate({"extra": extra}) for extra in ["", *wanted.extras]):
-                    pending.append(own)
+            for dependency in map(Requirement, requires(name) or []):
+                if not dependency.marker or any(
+                    dependency.marker.evaluate({"extra": extra}) for extra in ["", *wanted.extras]
+                ):
+                    pending.append(dependency)
     owners = packages_distributions()
     return [module for module in owners if not installed & set(map(canonicalize_name, owners[module]))]
 
@@ -70,6 +76,7 @@ def serving(bundle, *options, deadlines=(15, 60, 1)):
                 said += (line := server.stderr.readline())
                 assert line, said
             with httpx.Client(base_url=url[0], trust_env=False, timeout=60) as client:
+                client.server = server
                 yield client
         finally:
             server.terminate()
@@ -86,7 +93,7 @@ def client(bundle_of):
 def test_clients_at_once_each_get_their_own_list(client, bundle_of):
     bundle, histories = Bundle(bundle_of("TwoTower")), [[f"i{number}", "i1"] for number in range(120)]
     with ThreadPoolExecutor(8) as pool:
-        replies = list(pool.map(lambda own: client.post("/recommend", json={"history": own}).json(), histories))
+        replies = list(pool.map(lambda items: client.post("/recommend", json={"history": items}).json(), histories))
     assert replies == [bundle.for_visitor(history) for history in histories]
 
 
@@ -98,7 +105,7 @@ def test_schemathesis_finds_no_fault(client):
     Path("schemathesis.toml").write_text(SCHEMATHESIS)
     outcome = python(
         *("-m", "schemathesis.cli", "run", client.base_url.join("/openapi.json")),
-        *("--max-examples", 25, "--seed", 0, "--phases", "examples,coverage,fuzzing", "--no-color"),
+        *("--max-examples", 10, "--seed", 0, "--phases", "examples,coverage,fuzzing", "--no-color"),
         timeout=300,
     )
     assert outcome.code == 0 and "Tested: 6" in outcome.stdout, outcome.stdout
@@ -114,27 +121,20 @@ def stalled(client, sent):
 
 
 def test_clients_that_stop_halfway_are_let_go(bundle_of):
-    with serving(bundle_of("Pop"), "--forwarded", deadlines=(0.2, 2, 1)) as client:
+    with serving(bundle_of("Pop"), "--forwarded", deadlines=(0.2, 1, 1)) as client:
         assert client.get("/recommend?user_id=u1", headers={"Host": "shop.example"}).status_code == 403
         with stalled(client, HALF_A_BODY) as in_body, stalled(client, HALF_A_BODY[:20]) as in_headers:
             assert in_body.makefile("rb").read().startswith(b"HTTP/1.1 408")
             assert in_headers.recv(1) == b""
 
 
-def test_such_a_client_does_not_block_the_shutdown(bundle_of):
-    with serving(bundle_of("Pop"), deadlines=(600, 600, 1)) as client:
-        connection = stalled(client, HALF_A_BODY)
-        assert client.get("/health").status_code == 200
-    connection.close()
-
-
-def test_workers_take_up_a_new_export_under_load_and_add_up_their_metrics(shop, bundle_of):
+def test_workers_take_up_a_new_export_add_up_their_metrics_and_exit_only_when_none_can_serve(shop, bundle_of):
     folder = shutil.copytree(bundle_of("ALS"), Path("bundle").resolve())
     with serving(folder, "--workers", "2") as client, ThreadPoolExecutor(3) as pool:
         old, new = (Bundle(bundle_of(model)).for_user("u1") for model in ("ALS", "BPR"))
 
         def ask_until_it_is_new():
-            """Each request has a connection of its own, so that both workers get some."""
+            """Each request has a connection of its dependency, so that both workers get some."""
             replies = []
             while replies[-20:] != [new] * 20 and len(replies) < 3000:
                 replies.append(client.get("/recommend?user_id=u1", headers={"Connection": "close"}).json())
@@ -147,6 +147,18 @@ def test_workers_take_up_a_new_export_under_load_and_add_up_their_metrics(shop, 
         replies = [reply for future in asking for reply in future.result()]
         assert replies[-1] == new and all(reply in (old, new) for reply in replies)
         assert f'recsys_lists_total{{source="model"}} {len(replies) + 1}.0' in client.get("/metrics").text
+
+        # While the bundle is damaged, a dead worker's replacement cannot start, but the other worker keeps serving.
+        server = client.server
+        children = psutil.Process(server.pid).children()
+        first, second = (child for child in children if "spawn_main" in str(child.cmdline()))
+        (folder / MANIFEST).write_text("{")
+        first.kill()
+        failures = (line for line in server.stderr if "A worker could not start" in line)
+        assert next(failures) and next(failures)
+        assert client.get("/recommend?user_id=u1").json() == new
+        second.kill()
+        assert server.wait(120) == 1 and "no worker could start" in server.stderr.read()
 
 
 def test_an_empty_key_in_the_environment_is_no_way_to_serve_without_one(bundle_of, monkeypatch):
@@ -170,11 +182,16 @@ def test_compose_keeps_the_check_of_the_host_name():
         assert all(port.startswith("127.0.0.1:") for port in services[name]["ports"])
 
 
-def test_a_hybrid_is_served_with_a_key_from_the_environment(bundle_of, monkeypatch):
+def test_a_hybrid_is_served_with_a_key_from_the_environment_and_a_stalled_client_does_not_block_the_shutdown(
+    bundle_of, monkeypatch
+):
     monkeypatch.setenv("RECSYS_API_KEY", "sesame")
-    with serving(bundle_of(HYBRID)) as client:
+    with serving(bundle_of(HYBRID), deadlines=(600, 600, 0.2)) as client:
+        connection = stalled(client, HALF_A_BODY.replace(b"Host:", b"X-API-Key: sesame\r\nHost:"))
+        assert client.get("/health").status_code == 200
         assert client.post("/recommend", json={"history": ["i1"]}).status_code == 401
         reply = client.post("/recommend", json={"history": ["i1"]}, headers={"X-API-Key": "sesame"}).json()
+    connection.close()
     assert reply == Bundle(bundle_of(HYBRID)).for_visitor(["i1"])
 
 

@@ -52,7 +52,7 @@ def test_unavailable_items_leave_every_route_and_stay_out(shop, served):
         assert all(len(reply["items"]) == 10 for reply in replies)
         return [ids(reply) for reply in replies]
 
-    gone = {own[0] for own in listed()}
+    gone = {items[0] for items in listed()}
     Path("gone.txt").write_text("\n".join(gone))
     settle(served)
     assert not gone & set().union(*listed())

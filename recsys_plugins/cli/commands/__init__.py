@@ -1,1 +1,1 @@
-"""One module for each command, or for a few that belong together. All are found by `cli.main`."""
+"""Each module holds one command, or a few that belong together. `cli.main` finds the modules by itself."""

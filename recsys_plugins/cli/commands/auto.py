@@ -1,4 +1,4 @@
-"""recsys auto"""
+"""The command `recsys auto`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -17,27 +17,22 @@ from recsys_plugins.store.experiment import DEFAULT_OUT
 @options.app.command()
 def auto(
     dataset: options.DatasetOption = DEFAULT_DATASET,
-    minutes: Annotated[float, typer.Option(help="The budget, export included.")] = running.DEFAULT_MINUTES,
-    to: Annotated[Path, typer.Option(help="The bundle's folder.")] = running.DEFAULT_BUNDLE,
+    minutes: Annotated[float, typer.Option(help="The time limit, including the export.")] = running.DEFAULT_MINUTES,
+    to: Annotated[Path, typer.Option(help="The folder to write the bundle to.")] = running.DEFAULT_BUNDLE,
     protocol: Annotated[
-        str | None, typer.Option(help="A preset or a YAML file. By default, the one closest to live use.")
+        str | None, typer.Option(help="A protocol's name or file. By default, the one most like live use.")
     ] = None,
     assignments: options.SetOption = None,
     seed: options.SeedOption = DEFAULT_SEED,
     out: options.OutOption = DEFAULT_OUT,
     as_json: options.JsonOption = False,
 ) -> None:
-    """Find the best model for a dataset within a budget, and export it."""
+    """Find the best model for a dataset within a time limit, and export it."""
     outcome = running.auto(dataset, minutes, to, protocol, parse_assignments(assignments or []), seed, out)
     if as_json:
-        print_json(outcome.to_json())
-        return
+        return print_json(outcome.to_json())
     print_results(outcome.results)
     if outcome.commands:
-        print_line("")
-        print_line("To repeat this result without a time limit, run these commands in an empty folder:")
-        for line in outcome.commands:
-            print_line(f"  {line}")
-    print_line("")
-    for line in outcome.summary():
-        print_line(line)
+        print_line("", "To repeat this result without a time limit, run these commands in an empty folder:")
+        print_line(*(f"  {command}" for command in outcome.commands))
+    print_line("", *outcome.summary())

@@ -1,6 +1,6 @@
-"""recsys bench-index"""
+"""The command `recsys bench-index`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from pydantic import Field
@@ -8,22 +8,20 @@ from pydantic import Field
 from recsys_plugins.cli.app import ExperimentOption, JsonOption, OutOption, app, open_experiment
 from recsys_plugins.cli.output import print_json, print_line, print_table
 from recsys_plugins.console import logger
+from recsys_plugins.indexing.measurements import IndexBenchmark
 from recsys_plugins.retrieval.settings import DEFAULT_SIZES, MAX_SIZE, MIN_SIZE, TARGET_RECALL
 from recsys_plugins.settings import CommaList, Settings, validate
 from recsys_plugins.store.experiment import DEFAULT_OUT
 
-if TYPE_CHECKING:
-    from recsys_plugins.indexing.measurements import IndexBenchmark
 
-
-class _Options(Settings):
-    # "1,000,000" would otherwise pass as three tiny catalogues.
+class _CatalogueSizes(Settings):
+    # The minimum also catches "1,000,000", which would otherwise be read as the three sizes 1, 0 and 0.
     sizes: Annotated[list[Annotated[int, Field(ge=MIN_SIZE, le=MAX_SIZE)]], CommaList]
 
 
 @app.command()
 def bench_index(
-    model: Annotated[str | None, typer.Argument(help="By default, the best on validation that has embeddings.")] = None,
+    model: Annotated[str | None, typer.Argument(help="A saved model. By default, the best with embeddings.")] = None,
     sizes: Annotated[
         str, typer.Option(metavar="N,N", help="Sizes of synthetic catalogues. 1000000 takes minutes.")
     ] = ",".join(map(str, DEFAULT_SIZES)),
@@ -32,7 +30,7 @@ def bench_index(
     as_json: JsonOption = False,
 ) -> None:
     """Measure flat, IVF and HNSW indexes on a model's embeddings and on larger synthetic catalogues."""
-    options = validate(_Options, {"sizes": sizes}, "bench-index")
+    options = validate(_CatalogueSizes, {"sizes": sizes}, "bench-index")
     from recsys_plugins.indexing.benchmark import benchmark_indexes, embedding_run
 
     run = embedding_run(open_experiment(out, experiment), model)
@@ -41,11 +39,11 @@ def bench_index(
     if as_json:
         print_json({"path": str(path), "plot": str(plot), "crossover": benchmark.crossover, **benchmark.model_dump()})
     else:
-        _print(benchmark)
+        _print_benchmark(benchmark)
     logger.info(f"Saved the figures to {path} and the plot to {plot}.")
 
 
-def _print(benchmark: "IndexBenchmark") -> None:
+def _print_benchmark(benchmark: IndexBenchmark) -> None:
     print_line(f"{benchmark.model} on {benchmark.dataset}, {benchmark.dimensions} dimensions. {benchmark.caveat}")
     latencies = ["p50 ms", "p95 ms", "p99 ms", "Queries/s"]
     print_table(

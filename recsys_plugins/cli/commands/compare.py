@@ -1,21 +1,11 @@
-"""recsys compare"""
+"""The command `recsys compare`."""
 
 from typing import Annotated, Any
 
 import typer
 
-from recsys_plugins.cli import formats
-from recsys_plugins.cli.app import (
-    ExperimentOption,
-    FormatOption,
-    JsonOption,
-    OutOption,
-    TableFileOption,
-    TrackingUriOption,
-    TrackOption,
-    app,
-    open_experiment,
-)
+from recsys_plugins.cli.app import ExperimentOption, OutOption, TrackingUriOption, TrackOption, app, open_experiment
+from recsys_plugins.cli.formats import OutputOptions, print_tables
 from recsys_plugins.cli.output import print_line
 from recsys_plugins.execution.tracking import Tracker
 from recsys_plugins.report.tables import as_frames, comparison_tables
@@ -28,34 +18,34 @@ def compare(
     models: Annotated[
         list[str] | None, typer.Argument(help="Model names or run folders. By default, all of the experiment's models.")
     ] = None,
-    baseline: Annotated[str | None, typer.Option(help="By default, the model that is best on validation.")] = None,
-    metric: Annotated[str | None, typer.Option(help="What is tested, such as recall@20. By default, NDCG.")] = None,
-    k: Annotated[int | None, typer.Option("-k", help="The cut-off, up to the depth of the saved lists.")] = None,
-    form: FormatOption = None,
-    to: TableFileOption = None,
+    baseline: Annotated[
+        str | None, typer.Option(help="The reference model. By default, the best on validation.")
+    ] = None,
+    metric: Annotated[str | None, typer.Option(help="The metric to test, such as recall@20. By default NDCG.")] = None,
+    k: Annotated[int | None, typer.Option("-k", help="The cut-off, at most the length of the saved lists.")] = None,
+    *,
+    output: OutputOptions,
     out: OutOption = DEFAULT_OUT,
     experiment: ExperimentOption = None,
     track: TrackOption = False,
     tracking_uri: TrackingUriOption = None,
-    as_json: JsonOption = False,
 ) -> None:
-    """Show saved results with intervals, and which differences are real."""
-    output = formats.Output.checked(form, to, as_json)
+    """Show saved results with intervals, and which differences are statistically significant."""
     opened = open_experiment(out, experiment)
     tracker = Tracker(tracking_uri or track, opened.path.parent)
     comparison = comparing.compare(opened, models or [], baseline, metric, k)
     tables = comparison_tables(comparison)
     if not output.printed:
         print_line(opened.split.describe())
-        formats.print_tables(tables)
-        print_line("")
-        print_line(str(comparison.verdict))
+        print_tables(tables)
+        print_line("", str(comparison.verdict))
     rows = [_csv_row(comparison, standing) for standing in comparison.standings]
     output.write(opened.split.describe(), tables, rows, comparison.to_json())
     tracker.log_tables(opened, "compare", as_frames(tables))
 
 
 def _csv_row(comparison: comparing.Comparison, standing: comparing.Standing) -> dict[str, Any]:
+    """Return one model's results and its difference from the baseline, as a row of the CSV output."""
     difference, spread = standing.difference, standing.run.spread()
     return {
         "model": standing.name,

@@ -1,4 +1,4 @@
-"""recsys data"""
+"""The command `recsys data`."""
 
 from recsys_plugins.cli.app import DatasetOption, JsonOption, ProtocolOption, SetOption, app
 from recsys_plugins.cli.output import print_json, print_line, print_table
@@ -18,7 +18,7 @@ def data(
     assignments: SetOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Describe a dataset: what was read, what was dropped and why, and who can be evaluated."""
+    """Describe a dataset: what was read, what was dropped and why, and how many users can be evaluated."""
     facts = profile(split_dataset(dataset, protocol, parse_assignments(assignments or [])))
     if as_json:
         print_json(facts)
@@ -26,8 +26,7 @@ def data(
         print_line(facts["protocol"])
         print_table("Rows", ["", "rows"], [(name, f"{rows:,}") for name, rows in row_counts(facts)])
         print_table("Interactions", ["", ""], interaction_facts(facts), left=2)
-        for note in facts["notes"]:
-            print_line(note)
+        print_line(*facts["notes"])
     if empty := [part for part, rows in facts["parts"].items() if not rows]:
         logger.info(
             f"Models cannot be evaluated on this data under this protocol: it leaves no {' or '.join(empty)} rows."

@@ -1,4 +1,4 @@
-"""recsys export"""
+"""The command `recsys export`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -12,15 +12,18 @@ from recsys_plugins.retrieval.settings import DEFAULT_STORED_DEPTH, FLAT_UP_TO, 
 from recsys_plugins.settings import parse_assignments
 from recsys_plugins.store.experiment import DEFAULT_OUT
 
+_INDEX_HELP = f"The kind of search index. auto picks flat for up to {FLAT_UP_TO:,} items, and ivf for more."
+
 
 @app.command()
 def export(
-    model: Annotated[str, typer.Argument(help="A saved model, or MixedHybrid.")],
-    to: Annotated[Path, typer.Option(help="The bundle's folder. A bundle that is there is replaced.")],
-    refit: Annotated[bool, typer.Option(help="Train anew on all interactions, or keep the evaluated weights.")] = True,
-    index: Annotated[IndexChoice, typer.Option(help=f"auto is flat up to {FLAT_UP_TO:,} items, then ivf.")] = "auto",
+    model: Annotated[str, typer.Argument(help="The name of a saved model, or MixedHybrid.")],
+    to: Annotated[Path, typer.Option(help="The folder to write the bundle to. An existing bundle is replaced.")],
+    refit: Annotated[bool, typer.Option(help="Retrain on all interactions, or keep the evaluated weights.")] = True,
+    index: Annotated[IndexChoice, typer.Option(help=_INDEX_HELP)] = "auto",
     depth: Annotated[
-        int, typer.Option(min=1, max=MAX_K, help="The length of stored lists, for a model that exports no scorer.")
+        int,
+        typer.Option(min=1, max=MAX_K, help="Items to store per user, if the model can only export finished lists."),
     ] = DEFAULT_STORED_DEPTH,
     dataset: Annotated[str | None, typer.Option(help="Newer data to train on, without evaluating again.")] = None,
     assignments: Annotated[

@@ -1,4 +1,4 @@
-"""recsys import-lists"""
+"""The command `recsys import-lists`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -16,9 +16,9 @@ from recsys_plugins.workflows.running import Results
 
 @app.command()
 def import_lists(
-    name: Annotated[str, typer.Argument(help="What tables will call these lists.")],
-    test: Annotated[Path, typer.Option(help="The lists for test: a table of user, item, and rank or score.")],
-    valid: Annotated[Path | None, typer.Option(help="The lists for validation, which hybrids need.")] = None,
+    name: Annotated[str, typer.Argument(help="The model name to show for these lists.")],
+    test: Annotated[Path, typer.Option(help="The test lists: a table of user, item, and rank or score.")],
+    valid: Annotated[Path | None, typer.Option(help="The validation lists, needed to tune a hybrid.")] = None,
     assignments: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="How the tables are read, such as dataset.columns.score=NAME."),

@@ -1,4 +1,4 @@
-"""recsys models"""
+"""The command `recsys models`."""
 
 import json
 from typing import TYPE_CHECKING, Annotated, Any
@@ -15,7 +15,7 @@ from recsys_plugins.models.settings import Range
 if TYPE_CHECKING:
     from recsys_plugins.models.registry import ModelSpec
 
-_ABILITIES = [name for name in Capabilities.model_fields if name not in ("anyone", "random_order")]
+_SHOWN_CAPABILITIES = [name for name in Capabilities.model_fields if name not in ("anyone", "random_order")]
 
 
 @app.command()
@@ -32,32 +32,39 @@ def models(
             specs.append(find_model(name))
         except UserError as error:
             logger.info(str(error))
-    entries = [_outline(spec) | (_settings(spec) if model else {}) for spec in specs]
+    entries = [_overview(spec) | (_settings_entry(spec) if model else {}) for spec in specs]
     if as_json:
         print_json({"models": entries})
         return
     print_table(
         "What each model can do, where the data allows it",
-        ["Model", "What it is", *(name.replace("_", " ").capitalize() for name in _ABILITIES)],
-        [[e["model"], e["summary"], *("yes" * e["capabilities"][name] for name in _ABILITIES)] for e in entries],
+        ["Model", "What it is", *(name.replace("_", " ").capitalize() for name in _SHOWN_CAPABILITIES)],
+        [[e["model"], e["summary"], *("yes" if able else "" for able in e["capabilities"].values())] for e in entries],
         left=2,
     )
     if model:
         (entry,) = entries
         rows = [
-            [key, _as_typed(value), _searched(entry["search_space"].get(key)), entry["descriptions"].get(key)]
+            [
+                key,
+                _setting_text(value),
+                _search_space_text(entry["search_space"].get(key)),
+                entry["descriptions"].get(key),
+            ]
             for key, value in entry["settings"].items()
         ]
         header = ["Key", "Value", "Tuned over", "Meaning"]
         print_table(f"Settings, for --set {entry['model']}.KEY=VALUE", header, rows, left=4)
 
 
-def _outline(spec: "ModelSpec") -> dict[str, Any]:
-    capabilities = spec.capabilities.model_dump(include=set(_ABILITIES))
+def _overview(spec: "ModelSpec") -> dict[str, Any]:
+    """Return a model's name, summary and capabilities, as `--json` prints them."""
+    capabilities = spec.capabilities.model_dump(include=set(_SHOWN_CAPABILITIES))
     return {"model": spec.name, "summary": spec.summary, "capabilities": capabilities}
 
 
-def _settings(spec: "ModelSpec") -> dict[str, Any]:
+def _settings_entry(spec: "ModelSpec") -> dict[str, Any]:
+    """Return the descriptions, current values and search space of a model's settings, as `--json` prints them."""
     if file := spec.settings_file():
         logger.info(f"Read {spec.name}'s settings from {file}.")
     return {
@@ -67,11 +74,13 @@ def _settings(spec: "ModelSpec") -> dict[str, Any]:
     }
 
 
-def _as_typed(value: Any) -> str:
+def _setting_text(value: Any) -> str:
+    """Return a value as one would type it after `--set KEY=`."""
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def _searched(choices: dict[str, Any] | list[Any] | None) -> str:
+def _search_space_text(choices: dict[str, Any] | list[Any] | None) -> str:
+    """Describe the range or the choices over which a setting is tuned. The text is empty if it is not tuned."""
     if isinstance(choices, dict):
-        return f"{choices['low']} to {choices['high']}{', log scale' * choices['log']}"
-    return ", ".join(map(_as_typed, choices or []))
+        return f"{choices['low']} to {choices['high']}{', log scale' if choices['log'] else ''}"
+    return ", ".join(map(_setting_text, choices or []))

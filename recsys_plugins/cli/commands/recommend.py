@@ -35,7 +35,7 @@ def recommend(
     user: Annotated[str | None, typer.Option(metavar="ID", help="A user in the data.")] = None,
     history: Annotated[
         Texts,
-        typer.Option(metavar="ID,ID", help="A visitor's items, or the user's new ones. Oldest first; quote as in CSV."),
+        typer.Option(metavar="ID,ID", help="A visitor's items or --user's new items, oldest first. Quote as in CSV."),
     ] = None,
     ratings: Annotated[
         Texts, typer.Option(metavar="N,N", help="The rating of each item of --history. An entry may be empty.")
@@ -59,10 +59,8 @@ def recommend(
     as_json: JsonOption = False,
 ) -> None:
     """Recommend items to one user or visitor, or write many users' lists to a file."""
-    events, features = (
-        _parse_history(history, ratings, times),
-        parse_pairs("--feature", feature or [], "age=30") or None,
-    )
+    events = _parse_history(history, ratings, times)
+    features = parse_pairs("--feature", feature or [], "age=30") or None
     if not (everyone or users or to):
         pipeline = _open_pipeline(model, out, experiment, unavailable)
         answer = pipeline.recommend(user, events, features, k, explain, explore, **rules)
@@ -102,6 +100,7 @@ def similar(
 
 
 def _open_pipeline(model: str, out: Path, experiment: Path | None, unavailable: Path | None) -> Pipeline:
+    """Open a bundle or a saved model, and tell it which items are unavailable."""
     if _names_a_bundle(model, out, experiment):
         from recsys_plugins.retrieval.bundle import Bundle
 
@@ -134,6 +133,7 @@ def _parse_history(history: Texts, ratings: Texts, times: Texts) -> list[Event] 
 
 
 def _print_answer(answer: Answer, title: str, as_json: bool) -> None:
+    """Print an answer as JSON or as a table with any explanations below it. Its notes go to standard error."""
     for note in answer.notes:
         logger.warning(note)
     if as_json:

@@ -1,12 +1,19 @@
-"""recsys report, recsys demo"""
+"""The commands `recsys report` and `recsys demo`."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from recsys_plugins.cli.app import ExperimentOption, JsonOption, OutOption, app, open_experiment
-from recsys_plugins.cli.exposure import ForwardedOption, OpenOption
+from recsys_plugins.cli.app import (
+    ExperimentOption,
+    ForwardedOption,
+    JsonOption,
+    OpenOption,
+    OutOption,
+    app,
+    open_experiment,
+)
 from recsys_plugins.cli.output import print_json
 from recsys_plugins.console import logger
 from recsys_plugins.errors import require_extra
@@ -16,7 +23,7 @@ from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment
 
 @app.command()
 def report(
-    to: Annotated[Path | None, typer.Option(help="By default, report.html in the experiment's folder.")] = None,
+    to: Annotated[Path | None, typer.Option(help="The file. By default, the experiment's report.html.")] = None,
     out: OutOption = DEFAULT_OUT,
     experiment: ExperimentOption = None,
     as_json: JsonOption = False,
@@ -36,12 +43,12 @@ def report(
 def demo(
     out: OutOption = DEFAULT_OUT,
     experiment: ExperimentOption = None,
-    host: Annotated[str, typer.Option(help="0.0.0.0 serves other machines too, and needs --open.")] = LOOPBACK,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8501,
+    host: Annotated[str, typer.Option(help="The address. 0.0.0.0 serves other machines, and needs --open.")] = LOOPBACK,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port. 0 picks a free one.")] = 8501,
     is_open: OpenOption = False,
     forwarded: ForwardedOption = False,
 ) -> None:
-    """Browse saved models' lists, reasons and results in a web page."""
+    """Browse saved models' lists, explanations and results in a web page."""
     require_extra("demo", "streamlit")
     from recsys_plugins.report.demo.launch import launch
 

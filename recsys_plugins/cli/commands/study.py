@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from recsys_plugins.cli import app as options
-from recsys_plugins.cli.formats import Output, print_tables
+from recsys_plugins.cli.formats import OutputOptions, print_tables
 from recsys_plugins.errors import UserError
 from recsys_plugins.report.study_table import study_table
 from recsys_plugins.workflows import studying
@@ -16,12 +16,9 @@ from recsys_plugins.workflows import studying
 def study(
     file: Annotated[Path, typer.Argument(help="A YAML file with the datasets, protocol, models, trials and seeds.")],
     execution: options.ExecutionOptions,
-    form: options.FormatOption = None,
-    to: options.TableFileOption = None,
-    as_json: options.JsonOption = False,
+    output: OutputOptions,
 ) -> None:
     """Tune and test several models on several datasets, and print one table. Repeat the command to resume."""
-    output = Output.checked(form, to, as_json)
     results = studying.study(file, **execution)
     content, table = results.to_json(), study_table(results)
     rows = [cell.model_dump(exclude={"settings"}) for cell in results.results] + content["failed"]

@@ -42,6 +42,7 @@ def sweep(
 
 
 def _parse_over(assignments: list[str]) -> dict[str, list[Any]]:
+    """Turn the `KEY=A,B,C` texts of --over into a list of values for each setting."""
     over: dict[str, list[Any]] = {}
     for assignment in assignments:
         key, _, values = assignment.partition("=")
