@@ -14,7 +14,7 @@ from recsys_plugins.pipeline.sources import Source
 
 _CAUSES_SHOWN = 3
 _MAX_REMOVALS = 128
-_NEGLIGIBLE_WEIGHT = 1e-9
+_MIN_WEIGHT = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,9 +74,7 @@ class Explainer:
         """Return an explanation of each listed item, with the names of its strongest causes at `{}` in `sentence`."""
         explanations = []
         for weights in evidence.terms.T:
-            rows = [
-                row for row in np.argsort(-weights, kind="stable")[:_CAUSES_SHOWN] if weights[row] > _NEGLIGIBLE_WEIGHT
-            ]
+            rows = [row for row in np.argsort(-weights, kind="stable")[:_CAUSES_SHOWN] if weights[row] > _MIN_WEIGHT]
             because = [self._cause(evidence, row) | {"weight": float(weights[row])} for row in rows]
             if names := "; ".join(str(c.get("title") or c.get("item_id") or c["user_id"]) for c in because):
                 explanations.append(explanation(kind, sentence.replace("{}", names), because))

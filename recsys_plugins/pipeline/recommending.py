@@ -97,7 +97,7 @@ class Pipeline:
         filters, caps = reader.eligible(NO_ITEMS, rules, self.available), reader.caps(rules)
         eligible = reader.for_users(filters, query, ["" if user is None else id_text(user)], rules)
         if explore is not None and self._can_explore(query, caps):
-            entries = self._explored_items(query, k, eligible, explore, explain)
+            entries = self._explore(query, k, eligible, explore, explain)
             source = Source(members[0].sources(query)[0])
         else:
             slots = self.lists(query, k, eligible, caps).row(0)
@@ -279,9 +279,7 @@ class Pipeline:
             raise RequestError("explore", "Exploring picks its items together, so it cannot keep to max_per.")
         return self._used_members[0].sources(query)[0] != Source.POPULARITY
 
-    def _explored_items(
-        self, query: Query, k: int, eligible: Eligible, factor: float, explain: bool
-    ) -> list[dict[str, Any]]:
+    def _explore(self, query: Query, k: int, eligible: Eligible, factor: float, explain: bool) -> list[dict[str, Any]]:
         """Return the answer's items, as the model picks them with a bonus for uncertainty."""
         (member,), hidden = self._used_members, ~eligible.mask(0, self.snapshot.item_ids.size)
         columns = member.scorer.explore(member.scorer_query(query), k, factor, np.flatnonzero(hidden[: member.n_items]))

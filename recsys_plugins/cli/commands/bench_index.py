@@ -21,7 +21,7 @@ class _CatalogueSizes(Settings):
 
 @app.command()
 def bench_index(
-    model: Annotated[str | None, typer.Argument(help="A saved model. By default, the best with embeddings.")] = None,
+    model: Annotated[str | None, typer.Argument(help="By default, the best model that has embeddings.")] = None,
     sizes: Annotated[
         str, typer.Option(metavar="N,N", help="Sizes of synthetic catalogues. 1000000 takes minutes.")
     ] = ",".join(map(str, DEFAULT_SIZES)),

@@ -22,8 +22,7 @@ def export(
     refit: Annotated[bool, typer.Option(help="Retrain on all interactions, or keep the evaluated weights.")] = True,
     index: Annotated[IndexChoice, typer.Option(help=_INDEX_HELP)] = "auto",
     depth: Annotated[
-        int,
-        typer.Option(min=1, max=MAX_K, help="Items to store per user, if the model can only export finished lists."),
+        int, typer.Option(min=1, max=MAX_K, help="Items stored per user, if the model exports only finished lists.")
     ] = DEFAULT_STORED_DEPTH,
     dataset: Annotated[str | None, typer.Option(help="Newer data to train on, without evaluating again.")] = None,
     assignments: Annotated[

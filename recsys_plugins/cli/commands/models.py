@@ -44,13 +44,9 @@ def models(
     )
     if model:
         (entry,) = entries
+        spaces, descriptions = entry["search_space"], entry["descriptions"]
         rows = [
-            [
-                key,
-                _setting_text(value),
-                _search_space_text(entry["search_space"].get(key)),
-                entry["descriptions"].get(key),
-            ]
+            [key, _setting_text(value), _search_space_text(spaces.get(key)), descriptions.get(key)]
             for key, value in entry["settings"].items()
         ]
         header = ["Key", "Value", "Tuned over", "Meaning"]

@@ -19,7 +19,7 @@ def tune(
     model: options.ModelArgument,
     training: options.TrainingOptions,
     execution: options.ExecutionOptions,
-    trials: Annotated[int, typer.Option(help="The total of trials, with finished ones.")] = tuning.DEFAULT_TRIALS,
+    trials: Annotated[int, typer.Option(help="How many trials, counting finished ones.")] = tuning.DEFAULT_TRIALS,
     space: Annotated[Path | None, typer.Option(help="A YAML file that replaces the model's search space.")] = None,
     metric: Annotated[str | None, typer.Option(help="The metric to optimise, such as rmse. By default NDCG.")] = None,
     batch: Annotated[
