@@ -1,4 +1,4 @@
-"""The error that users are meant to read."""
+"""The error for users' mistakes, and functions that word the common ones."""
 
 import re
 from collections.abc import Iterable
@@ -16,7 +16,10 @@ class UserError(Exception):
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
-    """The error for a name that is not among `known`, with the nearest one or else the choices."""
+    """Return the error for a `name` that is not among the `known` names of a `kind` of thing, such as "model".
+
+    The message suggests the most similar name or, if none is similar, lists the choices.
+    """
     by_lower = {choice.lower(): choice for choice in known}
     if nearest := get_close_matches(name.lower(), by_lower, n=1):
         return UserError(f"Unknown {kind} '{name}'. Did you mean '{by_lower[nearest[0]]}'?")
@@ -26,6 +29,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
 
 
 def require_recbole() -> None:
+    """Raise a UserError with the install command if RecBole is missing."""
     if find_spec("recbole") is None:
         raise UserError(
             "RecBole is missing. From Python 3.12 on, its cap on Ray cannot be met, and Ray is not needed. "
@@ -34,15 +38,16 @@ def require_recbole() -> None:
 
 
 def require_extra(extra: str, *modules: str) -> None:
-    """Give the install command if a module of an optional part is missing."""
+    """Raise a UserError with the command that installs the optional `extra`, if one of its `modules` is missing."""
     if missing := [module for module in modules if find_spec(module) is None]:
         raise UserError(f"This needs {', '.join(missing)}. {_how_to_install(extra)}")
 
 
 def _how_to_install(extra: str) -> str:
+    """Return a sentence with the pip command that installs the optional `extra`."""
     if (_PROJECT / "pyproject.toml").is_file():
         return f"In {_PROJECT}, run: pip install -e '.[{extra}]'"
-    # Installed from a wheel or a URL, which pip cannot find again by name. So name the extra's own packages.
+    # The package came from a wheel or a URL, so pip cannot find it by name. List the packages of the extra instead.
     marked = (line.partition(";") for line in requires("recsys-plugins") or [])
     packages = [f'"{package.strip()}"' for package, _, marker in marked if re.search(f"extra == .{extra}.", marker)]
     return f"Run: pip install {' '.join(packages)}"

@@ -1,4 +1,4 @@
-"""Typed settings from YAML files and `--set KEY=VALUE`. No text is ever evaluated."""
+"""Read typed settings from YAML files and from `--set KEY=VALUE`. No text is ever evaluated as code."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -17,7 +17,7 @@ CONFIGS = Path("configs")
 
 
 class Settings(BaseModel):
-    """Base of all settings: immutable, and an unknown key is an error."""
+    """The base class of all settings. Instances cannot be changed, and an unknown key is an error."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
@@ -43,6 +43,7 @@ CommaList = BeforeValidator(_split_commas)
 
 
 def parse_yaml(text: str | bytes, where: str) -> Any:
+    """Parse YAML safely. `where` names the text in the error message, as a file's path does."""
     try:
         return YAML(typ="safe", pure=True).load(text)
     except YAMLError as error:
@@ -50,6 +51,7 @@ def parse_yaml(text: str | bytes, where: str) -> Any:
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
+    """Return the keys and values of a YAML file. An empty file has none."""
     content = parse_yaml(path.read_bytes(), str(path)) or {}
     if not isinstance(content, dict):
         raise UserError(f"{path} must hold 'key: value' lines.")
@@ -57,7 +59,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
-    """`["BPR.epochs=5"]` as `{"BPR.epochs": "5"}`. Scalars stay text until their setting types them."""
+    """Turn `["BPR.epochs=5"]` into `{"BPR.epochs": "5"}`. See `parse_value` for the types of the values."""
     values: dict[str, Any] = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
@@ -68,13 +70,17 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 
 
 def parse_value(text: str) -> Any:
-    interval = text.startswith("[") and (text.endswith(")") or re.search(r"[])] *;", text))  # as in [5,inf)
+    """Parse the value of a `--set` option if it is a YAML list, mapping or null.
+
+    Anything else stays text, because only the setting knows whether `007` is a number or an id.
+    """
+    interval = text.startswith("[") and (text.endswith(")") or re.search(r"[])] *;", text))  # such as [5,inf)
     structured = (text.startswith(("[", "{")) and not interval) or text in ("null", "~")
     return parse_yaml(text, f"The value '{text}'") if structured else text
 
 
 def merge(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """`base` with `overrides` laid over it, level by level."""
+    """Return `base` updated with `overrides`. Nested mappings are merged too, and neither argument is changed."""
     merged = dict(base)
     for key, value in overrides.items():
         nested = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
@@ -83,7 +89,7 @@ def merge(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, An
 
 
 def nest(dotted: Mapping[str, Any]) -> dict[str, Any]:
-    """`{"a.b": 1}` as `{"a": {"b": 1}}`."""
+    """Turn dotted keys into nested mappings: `{"a.b": 1}` becomes `{"a": {"b": 1}}`."""
     tree: dict[str, Any] = {}
     for key, value in dotted.items():
         for part in reversed(key.split(".")):
@@ -93,11 +99,23 @@ def nest(dotted: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def validate(schema: type[S], values: Mapping[str, Any], scope: str) -> S:
-    """Build `schema` from `values`, or say which `scope.key` is wrong and why."""
+    """Build settings from a user's values.
+
+    Args:
+        schema: The class of the settings.
+        values: The value of each key.
+        scope: The prefix with which the user writes these keys, such as "protocol". Messages use it.
+
+    Returns:
+        An instance of `schema`.
+
+    Raises:
+        UserError: If a key is unknown or its value is invalid. The message names the key.
+    """
     try:
         return schema.model_validate(values)
     except ValidationError as error:
-        # A misspelt key also makes a required one go missing; the misspelling is the cause.
+        # Report an unknown key first. If it is a misspelt required key, it is also why that key is missing.
         problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
     *parents, _ = path = [str(part) for part in problem["loc"]] or [""]
     if problem["type"] == "extra_forbidden":
@@ -109,6 +127,7 @@ def validate(schema: type[S], values: Mapping[str, Any], scope: str) -> S:
 
 
 def _keys_under(schema: type[BaseModel], parents: list[str]) -> list[str]:
+    """Return the keys that are allowed in the nested section of `schema` that the keys `parents` lead to."""
     for parent in parents:
         if field := schema.model_fields.get(parent):
             options = [field.annotation, *get_args(field.annotation)]

@@ -1,4 +1,4 @@
-"""Writing that a kill or a second process cannot damage, and reading that checks the format version."""
+"""Write files so that a crash or a second process cannot damage them, and check their format version on reading."""
 
 import hashlib
 import json
@@ -18,42 +18,43 @@ from recsys_plugins.errors import UserError
 FORMULA_START = r"^\s*[=+@-]"
 
 
-def _draft_beside(target: Path) -> Path:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    return target.with_name(f".draft-{uuid4().hex}")
-
-
-@contextmanager
-def atomic_folder(target: Path) -> Iterator[Path]:
-    """Yield a draft folder that becomes `target` in one step. Raises OSError if `target` holds anything."""
-    draft = _draft_beside(target)
-    draft.mkdir()
-    try:
-        yield draft
-        draft.rename(target)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-
-
 @contextmanager
 def atomic_file(target: Path) -> Iterator[Path]:
-    """Yield a draft path that replaces `target` in one step."""
-    draft = _draft_beside(target)
+    """Yield a draft path to write to, and replace `target` with it in one step if the block succeeds."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".draft-{uuid4().hex}")
     try:
         yield draft
         draft.replace(target)
     finally:
+        shutil.rmtree(draft, ignore_errors=True)  # `atomic_folder` makes the draft a folder.
         draft.unlink(missing_ok=True)
 
 
+@contextmanager
+def atomic_folder(target: Path) -> Iterator[Path]:
+    """Yield an empty draft folder, and rename it to `target` if the block succeeds.
+
+    Raises:
+        OSError: If `target` exists and is not empty.
+    """
+    with atomic_file(target) as draft:
+        draft.mkdir()
+        yield draft
+
+
 def write_json(path: Path, content: Mapping[str, Any], version: int) -> None:
+    """Save `content` as JSON, with `version` under the key `format_version`."""
     with atomic_file(path) as draft:
         draft.write_text(json.dumps({"format_version": version, **content}, indent=1), encoding="utf-8")
 
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Name a saved file that cannot be parsed. JSON and Arrow both raise a ValueError."""
+    """Turn a failure to parse the saved file `path` into a UserError that names the file.
+
+    It catches ValueError, because that is what both the JSON parser and Arrow raise.
+    """
     try:
         yield
     except (ValueError, SafetensorError) as error:
@@ -61,13 +62,14 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def read_json(path: Path, version: int) -> dict[str, Any]:
+    """Load what `write_json` saved. `version` is the newest format version that the caller understands."""
     with reading(path):
         content = json.loads(path.read_bytes())
     return without_version(content, version, path)
 
 
 def without_version(content: Any, version: int, path: Path) -> dict[str, Any]:
-    """`content` less its `format_version`, which must be one that this release reads."""
+    """Return `content` without its `format_version`. Raise a UserError if that is missing or newer than `version`."""
     if not isinstance(content, dict) or not isinstance(content.get("format_version"), int):
         raise UserError(f"{path} has no format_version: it is damaged, or recsys did not write it.")
     if content["format_version"] > version:
@@ -79,7 +81,7 @@ def without_version(content: Any, version: int, path: Path) -> dict[str, Any]:
 
 
 def fingerprint(*parts: Any) -> str:
-    """A short digest of arrays and JSON values."""
+    """Return a hash of 12 hexadecimal digits over the `parts`, which are arrays or values that JSON can hold."""
     digest = hashlib.sha256()
     for part in parts:
         if isinstance(part, np.ndarray):

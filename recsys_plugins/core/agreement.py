@@ -1,4 +1,4 @@
-"""Whether two computations of the same lists agree, apart from rounding."""
+"""Check that two computations of the same lists agree, apart from rounding."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Users' items in order, as one ragged array."""
+"""Store the events of many users, in the order of time, in a few flat arrays."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -9,27 +9,33 @@ from scipy import sparse
 
 
 def elapsed(since: np.ndarray | np.generic, until: np.ndarray | np.generic) -> np.ndarray:
-    """The time between `Histories.times` as floats: in days for dates, and in their own unit for plain numbers."""
+    """Return the time from `since` to `until` as floats.
+
+    The result is in days if the times are dates. If they are plain numbers, it is their difference.
+    """
     gaps = np.subtract(until, since)
     return gaps / np.timedelta64(1, "D") if gaps.dtype.kind == "m" else gaps.astype(np.float64)
 
 
 def _unrated(events: int) -> np.ndarray:
-    """Ratings that are all missing, in no memory."""
+    """Return a read-only array of NaN ratings, one for each event, that takes up no memory."""
     return np.broadcast_to(np.float32("nan"), events)
 
 
 @dataclass(frozen=True, eq=False)
 class Histories:
-    """Several users' items, oldest first. Row `r` is `items[offsets[r]:offsets[r + 1]]`.
+    """The events of several users, oldest first.
+
+    Each user is one row, and row `r` holds the items `items[offsets[r]:offsets[r + 1]]`.
 
     Attributes:
-        offsets: Where each row starts, and last where all end. Shape (rows + 1,).
-        items: Item numbers of all rows, one row after another. Shape (events,).
-        ratings: float32, and NaN where there is none. Shape (events,).
-        times: Each event's exact time, or None if times are not known. Calendar times are `datetime64`, however the
-            file wrote them; counters stay plain numbers. `ages` gives floats from both. Shape (events,).
-        ties_ordered: Whether the order of events that share a time is real, as `protocol.ties=file` says.
+        offsets: The position of each row's first event, followed by the total number of events. Shape (rows + 1,).
+        items: The item number of each event, one row after another. Shape (events,).
+        ratings: The rating of each event as float32, or NaN where there is none. Shape (events,).
+        times: The exact time of each event, or None if times are not known. Dates are `datetime64`, however the file
+            wrote them, and other times stay plain numbers. `ages` turns both into floats. Shape (events,).
+        ties_ordered: True if events that share a time are in their real order, which the user states with
+            `protocol.ties=file`. Otherwise their order is arbitrary.
     """
 
     offsets: np.ndarray
@@ -40,7 +46,17 @@ class Histories:
 
     @classmethod
     def of_users(cls, rows: pd.DataFrame, n_users: int, ties_ordered: bool = False) -> Self:
-        """One history for each user number, from rows that are sorted by user."""
+        """Build histories from a table of events.
+
+        Args:
+            rows: Events sorted by user and oldest first, with the columns `user` and `item`, and optionally `rating`
+                and `timestamp`.
+            n_users: The highest user number plus one.
+            ties_ordered: Whether events that share a time are in their real order.
+
+        Returns:
+            Histories in which the row is the user's number. Users without events have an empty row.
+        """
         users = rows["user"].to_numpy()
         offsets = np.searchsorted(users, np.arange(n_users + 1, dtype=users.dtype))
         ratings = rows["rating"].to_numpy(np.float32) if "rating" in rows else _unrated(len(rows))
@@ -49,7 +65,13 @@ class Histories:
 
     @classmethod
     def single(cls, items: np.ndarray, ratings: np.ndarray | None = None, times: np.ndarray | None = None) -> Self:
-        """One history, by default without ratings or times."""
+        """Build histories with a single row.
+
+        Args:
+            items: Item numbers, oldest first.
+            ratings: A rating for each item. By default, all are missing.
+            times: A time for each item. By default, times are not known.
+        """
         ratings = np.full(len(items), np.nan, "f") if ratings is None else ratings
         return cls(np.array([0, len(items)]), items, ratings, times)
 
@@ -63,29 +85,56 @@ class Histories:
 
     @property
     def owners(self) -> np.ndarray:
-        """The row of each event. Shape (events,)."""
+        """The row that each event belongs to. For a whole dataset, that is its user's number. Shape (events,)."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
     def take(self, rows: np.ndarray) -> Self:
-        """These rows, in this order. A row may be named twice."""
-        if len(rows) == 1:  # one request: a slice needs no copy
+        """Select rows.
+
+        Args:
+            rows: The numbers of the rows to select. A number may occur more than once.
+
+        Returns:
+            Histories with these rows, in this order.
+        """
+        if len(rows) == 1:  # A single request is common when serving, and a slice avoids a copy.
             start, end = self.offsets[rows[0]], self.offsets[rows[0] + 1]
             return self.regrouped(np.array([0, end - start]), slice(start, end))
         return self.between(self.offsets[rows], self.offsets[rows + 1])
 
     def between(self, starts: np.ndarray, ends: np.ndarray) -> Self:
-        """A row for each of the stretches `items[start:end]`, such as all that came before a training target."""
+        """Cut new rows out of the events, for example everything that came before each training target.
+
+        Args:
+            starts: For each new row, the position in `items` of its first event.
+            ends: For each new row, the position just after its last event.
+
+        Returns:
+            Histories in which row `r` holds the events from `starts[r]` up to, but not including, `ends[r]`.
+        """
         lengths = ends - starts
         offsets = np.concatenate([[0], np.cumsum(lengths)])
         return self.regrouped(offsets, np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths))
 
     def regrouped(self, offsets: np.ndarray, events: np.ndarray | slice) -> Self:
-        """The events at these positions, cut into new rows by `offsets`."""
+        """Select single events and divide them into new rows.
+
+        Args:
+            offsets: The `offsets` of the result, which count the selected events only.
+            events: The positions in `items` of the events to select, in their new order.
+        """
         times = None if self.times is None else self.times[events]
         return type(self)(offsets, self.items[events], self.ratings[events], times, self.ties_ordered)
 
     def followed_by(self, later: Self) -> Self:
-        """Each row, and after it the same row of `later`. Times are kept only if both have them."""
+        """Append newer events to each row.
+
+        Args:
+            later: Histories with as many rows as these.
+
+        Returns:
+            Histories in which each row continues with the same row of `later`. They have times only if both inputs do.
+        """
         ends = np.repeat(self.offsets[1:], later.lengths)
         items = np.insert(self.items, ends, later.items)
         unrated = np.isnan(self.ratings).all() and np.isnan(later.ratings).all()
@@ -96,23 +145,26 @@ class Histories:
         return type(self)(self.offsets + later.offsets, items, ratings, times, self.ties_ordered)
 
     def ages(self, now: np.generic | None = None) -> np.ndarray:
-        """How long before `now` each event was: in days, or in the times' own unit where they are no dates.
+        """Return how long before `now` each event happened.
 
         Args:
-            now: A time of the kind in `times`. By default, each row's latest.
+            now: A time of the same kind as `times`. By default, each row is measured from its latest event.
 
         Returns:
-            float64 of shape (events,). Without times, all ages are 0.
+            float64 of shape (events,). The unit is days if the times are dates, and otherwise that of the times.
+            Without times, all ages are 0.
         """
         if self.times is None:
             return np.zeros(len(self.items))
         return elapsed(self.times, self.times[self.offsets[1:][self.owners] - 1] if now is None else now)
 
     def instant_starts(self) -> np.ndarray:
-        """Whether each event is the first of its row at its time. Without times a row is one instant.
+        """Mark the first event of each instant, which is a group of a row's events that share a time.
+
+        Without times, a whole row counts as one instant.
 
         Returns:
-            A mask of shape (events,). Its cumulative sum numbers the instants.
+            A mask of shape (events,). Its cumulative sum gives each event the number of its instant.
         """
         starts = np.zeros(len(self.items), bool)
         starts[self.offsets[:-1][self.lengths > 0]] = True
@@ -121,9 +173,15 @@ class Histories:
         return starts
 
     def shuffled_ties(self, rng: np.random.Generator) -> Self:
-        """The same rows, with the events that share a time in a new order; unchanged if `ties_ordered`.
+        """Shuffle the events that share a time, within each row.
 
-        Call it for each epoch, or a model learns the arbitrary order that the split gave those events.
+        Call it in each epoch, or a model learns the arbitrary order that the split gave those events.
+
+        Args:
+            rng: The source of the new order.
+
+        Returns:
+            The shuffled histories. If `ties_ordered` is true, the order is real and stays as it is.
         """
         if self.ties_ordered or (starts := self.instant_starts()).all():
             return self
@@ -132,9 +190,16 @@ class Histories:
         return replace(self, items=self.items[order], ratings=self.ratings[order])
 
     def latest(self, length: int) -> np.ndarray:
-        """Each row's last `length` items, padded on the left with 0. Shape (rows, length)."""
+        """Return the most recent items of each row, as a matrix for a sequential model.
+
+        Args:
+            length: How many items to take from each row.
+
+        Returns:
+            Item numbers of shape (rows, length), with the newest in the last column. Shorter rows start with zeros.
+        """
         latest = np.zeros((len(self), length), np.int64)
-        if len(self) == 1:  # one request: several times faster
+        if len(self) == 1:  # For a single request, this is several times faster.
             items = self.items[-length:]
             latest[0, length - len(items) :] = items
             return latest
@@ -144,21 +209,32 @@ class Histories:
         return latest
 
     def matrix(self, n_items: int, values: np.ndarray | None = None) -> sparse.csr_matrix:
-        """A sparse matrix of shape (rows, n_items) with one entry for each item that a row holds.
+        """Return the histories as a sparse matrix of rows by items.
 
         Args:
-            n_items: The number of columns, padding included.
-            values: A number for each event. Those of a repeated item are summed. Without them, every entry is 1.
+            n_items: The number of columns, which includes column 0 for padding.
+            values: A number for each event. If a row repeats an item, its values are summed.
+
+        Returns:
+            A matrix of shape (rows, n_items) with one entry for each item that a row holds. Without `values`, every
+            entry is 1.
         """
         if values is None:
             matrix = self.counts(n_items)
             matrix.data[:] = 1
             return matrix
-        # A copy, since SciPy sorts indices in place and that would scramble the order in time.
+        # The arrays are copied because SciPy sorts indices in place, which would scramble the order of the events.
         matrix = sparse.csr_matrix((values, self.items, self.offsets), (len(self), n_items), copy=True)
         matrix.sum_duplicates()
         return matrix
 
     def counts(self, n_items: int) -> sparse.csr_matrix:
-        """How many events each row has with each item. float32, shape (rows, n_items)."""
+        """Count the events of each row with each item.
+
+        Args:
+            n_items: The number of columns, which includes column 0 for padding.
+
+        Returns:
+            A sparse float32 matrix of shape (rows, n_items).
+        """
         return self.matrix(n_items, np.broadcast_to(np.float32(1), len(self.items)))

@@ -1,4 +1,4 @@
-"""What a model is asked: who the users are, what they did, and what is known about them."""
+"""The input of a scorer: who the users are, what they did, and what is known about them."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -7,20 +7,21 @@ import numpy as np
 
 from recsys_plugins.core.histories import Histories
 
-# For each feature, a matrix with a row for each user or item: its codes, from 1, padded with 0.
+# Maps each feature's name to a matrix with a row for each user or item. The row holds the codes of its values, which
+# start at 1, and is padded with 0.
 Codes = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
 class Query:
-    """One row for each user.
+    """A batch of users to score items for, with one row for each user.
 
     Attributes:
         users: User numbers, with 0 for someone whom the model was not trained on. Shape (rows,).
         history: Each user's items, oldest first.
-        features: For each user feature, its codes, with 0 for a missing value. Shape (rows, values).
-        stored: If the rows are users of a pipeline's snapshot with nothing added, their numbers there. What was
-            worked out for them at export can then be used.
+        features: For each user feature, the codes of its values, with 0 for a missing value. Shape (rows, values).
+        stored: The users' numbers in the pipeline's `DataSnapshot`, if their histories and features are exactly those
+            that it stores, and otherwise None. With it, a scorer can reuse what it computed for them at export.
     """
 
     users: np.ndarray
@@ -30,14 +31,20 @@ class Query:
 
     @classmethod
     def of_users(cls, users: np.ndarray, histories: Histories, features: Codes) -> Self:
-        """These users, from histories and features that are indexed by user number."""
+        """Build a query for known users.
+
+        Args:
+            users: The numbers of the users to ask about.
+            histories: The histories of all users, indexed by user number.
+            features: The feature codes of all users, indexed by user number.
+        """
         return cls(users, histories.take(users), {name: codes[users] for name, codes in features.items()})
 
     def __len__(self) -> int:
         return len(self.users)
 
     def take(self, rows: np.ndarray) -> Self:
-        """These rows, in this order."""
+        """Return a query that holds only the rows at the positions `rows`, in that order."""
         features = {name: codes[rows] for name, codes in self.features.items()}
         stored = None if self.stored is None else self.stored[rows]
         return type(self)(self.users[rows], self.history.take(rows), features, stored)

@@ -1,4 +1,4 @@
-"""The one place where scores become a list."""
+"""Turn scores into ranked lists. Every model is ranked by the rule in this file."""
 
 from dataclasses import dataclass
 from math import isqrt
@@ -14,30 +14,40 @@ _LOWEST = np.finfo(np.float32).min
 _SMALLEST_GROUP = 12
 
 
-# One list: item numbers, best first, and their scores.
+# A single ranked list, as a pair of arrays: the item numbers, best first, and their scores.
 Found = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
 class ItemSets:
-    """Some item numbers for each row, laid out as in a CSR matrix, which takes far longer to build."""
+    """A set of item numbers for each row, such as the items to hide from each user.
+
+    The two arrays are those of a SciPy CSR matrix. Building a real matrix would take too long for a single request.
+
+    Attributes:
+        indptr: The position in `indices` at which each row starts, followed by the length of `indices`.
+        indices: The item numbers of all rows, one row after another.
+    """
 
     indptr: np.ndarray
     indices: np.ndarray
 
     @classmethod
     def single(cls, items: np.ndarray) -> Self:
+        """Return item sets with a single row, which holds `items`."""
         return cls(np.array([0, len(items)]), items)
 
     def row(self, row: int) -> np.ndarray:
+        """Return the item numbers in one row."""
         return self.indices[self.indptr[row] : self.indptr[row + 1]]
 
     def take(self, rows: np.ndarray) -> Self:
+        """Return the rows at the positions `rows`, in that order."""
         taken = [self.row(row) for row in rows.tolist()]
         return type(self)(np.cumsum([0, *map(len, taken)]), np.concatenate([self.indices[:0], *taken]))
 
     def union(self, other: "ItemSets") -> Self:
-        """Row by row. An item that both have stands twice."""
+        """Add to each row the items in the same row of `other`. An item that both rows hold then occurs twice."""
         ends = np.repeat(self.indptr[1:], np.diff(other.indptr))
         return type(self)(self.indptr + other.indptr, np.insert(self.indices, ends, other.indices))
 
@@ -46,12 +56,12 @@ NO_ITEMS = ItemSets.single(np.zeros(0, np.int32))
 
 
 def rows_at_once(n_items: int) -> int:
-    """How many users to score together, so that their scores stay in the processor's cache where that is possible."""
+    """Return how many users to score in one batch, so that their scores fit the processor's cache if possible."""
     return int(np.clip(2**20 // n_items, 64, 1024))
 
 
 def best_of(items: np.ndarray, scores: np.ndarray, k: int) -> Found:
-    """The rule of `rank` for a few items that have been picked out already."""
+    """Return the `k` best of a few candidate `items` and their scores, breaking ties as `rank` does."""
     best = np.lexsort((items, -scores))[:k]
     return items[best], scores[best]
 
@@ -62,17 +72,26 @@ def rank(
     hidden: sparse.csr_matrix | ItemSets | None = None,
     allowed: np.ndarray | None = None,
 ) -> Lists:
-    """Each row's best min(k, eligible) items, from scores by item number. `scores` is left as it is.
+    """Find the best items for each row of scores.
 
-    Padding, `hidden` items and items outside the mask `allowed` (one row, or one for each) are not
-    eligible. Scores are compared as float32, and a tie goes to the lower item number. Numbers follow a hash
-    of the id, so ties favour neither popular items nor targets.
+    Scores are compared as float32, and a tie goes to the lower item number. Item numbers follow a hash of the id, so
+    ties favour neither popular items nor targets.
+
+    Args:
+        scores: A score for each item number, of shape (rows, n_items). Column 0 is padding and is never listed. The
+            array is not changed.
+        k: The length of the lists.
+        hidden: For each row, the items that must not be listed.
+        allowed: A mask of the only items that may be listed, either one for all rows or one for each row.
+
+    Returns:
+        Lists of depth min(k, n_items). A row with fewer eligible items is padded with 0.
     """
     scores = np.array(scores, np.float32, order="C")
     scores[:, 0] = 0
     if np.isnan(lowest := scores.min(initial=0)):
         raise UserError("The model gave NaN scores. If training diverged, lower its learning_rate.")
-    if lowest < _LOWEST:  # minus infinity is kept for items that are not eligible
+    if lowest < _LOWEST:  # Minus infinity is reserved for marking the items that must not be listed.
         scores = np.maximum(scores, _LOWEST)
     scores[:, 0] = -np.inf
     if allowed is not None:
@@ -94,26 +113,27 @@ def rank(
 
 
 def _contenders(scores: np.ndarray, k: int) -> np.ndarray | None:
-    """For each row, a few ascending columns that include its k best, or None if that would save nothing.
+    """Narrow each row down to a few columns, in ascending order, that are sure to include its `k` best.
 
-    Columns are dealt into groups. The k best are all in the k groups whose maxima are highest, unless those tie.
+    The columns are divided into groups, and the `k` best scores must lie in the `k` groups with the highest maxima. The
+    result is None if the rows are too short for this to save time, or if tied maxima leave the choice of groups open.
     """
     n_rows, n_columns = scores.shape
     size = isqrt(n_columns // k)
     if size < _SMALLEST_GROUP:
         return None
     n_groups = n_columns // size
-    dealt = size * n_groups
-    maxima = scores[:, :dealt].reshape(n_rows, size, n_groups).max(axis=1)
+    n_grouped = size * n_groups
+    maxima = scores[:, :n_grouped].reshape(n_rows, size, n_groups).max(axis=1)
     chosen = maxima >= np.partition(maxima, n_groups - k, axis=1)[:, [n_groups - k]]
     if np.count_nonzero(chosen) > n_rows * k:
         return None
-    members = np.flatnonzero(chosen).reshape(n_rows, 1, k) % n_groups + np.arange(0, dealt, n_groups)[:, None]
-    return np.hstack([members.reshape(n_rows, size * k), np.tile(np.arange(dealt, n_columns), (n_rows, 1))])
+    members = np.flatnonzero(chosen).reshape(n_rows, 1, k) % n_groups + np.arange(0, n_grouped, n_groups)[:, None]
+    return np.hstack([members.reshape(n_rows, size * k), np.tile(np.arange(n_grouped, n_columns), (n_rows, 1))])
 
 
 def _best_columns(scores: np.ndarray, k: int) -> np.ndarray:
-    """The columns of each row's k highest scores in ascending order, without sorting the row."""
+    """Return the columns of each row's `k` highest scores, in ascending order. The lower column wins a tie."""
     n_rows, n_columns = scores.shape
     threshold = np.partition(scores, n_columns - k, axis=1)[:, [n_columns - k]]
     chosen = scores >= threshold

@@ -1,4 +1,4 @@
-"""Popularity that fades with age."""
+"""Measure popularity so that recent events count more than old ones."""
 
 import numpy as np
 
@@ -11,7 +11,10 @@ _EVENTS_AT_ONCE = 2**20
 
 
 def in_time_unit(days: float, histories: Histories) -> float:
-    """A default length of time in the unit of `Histories.ages`. Mere counters are taken to span a year."""
+    """Convert a number of `days` to the unit that `histories.ages` uses.
+
+    If the times are plain numbers, their unit is unknown. The data is then assumed to span one year.
+    """
     times = histories.times
     if times is None or times.dtype.kind == "M":
         return days
@@ -19,10 +22,15 @@ def in_time_unit(days: float, histories: Histories) -> float:
 
 
 def decayed_counts(histories: Histories, n_items: int, half_life: float) -> np.ndarray:
-    """Each item's events, of which the latest of all counts 1 and one that is `half_life` older counts a half.
+    """Count the events of each item, with less weight for older events.
+
+    Args:
+        histories: The events. The newest of them has a weight of 1.
+        n_items: The highest item number plus one.
+        half_life: The age at which an event's weight is 0.5, in the unit of `Histories.ages`.
 
     Returns:
-        float32 of shape (n_items,). Without times, plain counts.
+        float32 of shape (n_items,). Without times, every event has a weight of 1.
     """
     counts, times = np.zeros(n_items), histories.times
     now = None if times is None else times.max()

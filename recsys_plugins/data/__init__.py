@@ -1,1 +1,1 @@
-"""From users' files to one stored split."""
+"""Read a dataset from the user's files, and divide it into training, validation and test rows."""

@@ -1,4 +1,4 @@
-"""A dataset as read and checked, before any protocol."""
+"""A dataset after it has been read and checked, and before it is split."""
 
 from dataclasses import dataclass, field
 
@@ -9,23 +9,35 @@ from recsys_plugins.data.features import FeatureTable
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    """What the readers hand to the split.
+    """A dataset in memory, as `load_data` returns it and `make_split` takes it.
 
-    `events` is in file order and may repeat a pair. Its columns are `user_id` and `item_id` (text, which
-    may be categorical) and, where known, `rating` (float, NaN for none), `timestamp` (numbers or dates,
-    never missing), `basket` (categorical text, missing where a row has none) and,
-    for a split made elsewhere, `part` ("train", "valid" or "test").
-    `items` may also describe items that have no events.
+    Attributes:
+        name: What tables and folders call the dataset.
+        events: The interactions in the order of the files. A pair of user and item may occur more than once. The
+            columns `user_id` and `item_id` hold text, which may be categorical. The optional columns are `rating`
+            (floats, NaN for none), `timestamp` (numbers or dates, never missing), `basket` (categorical text, which may
+            be missing) and, if the user supplied the split, `part` ("train", "valid" or "test").
+        users: The features of the users.
+        items: The features of the items, which may include items without any event.
+        candidates: The `user_id` and `item_id` of fixed negatives for the test set, if the user supplied them.
+        dropped: For each reason, the number of rows that were read but left out of `events`.
+        caveat: A sentence that is shown with every figure from this data.
+        low_rated: The rows that `dataset.min_rating` dropped. Their items are never recommended to their users.
+        rare_items: The ids of the items that were dropped for having too few interactions. They are recorded so that
+            they are not mistaken for new items without any sales.
+        event_weights: The weight of each kind of event, if the ratings are such weights.
+        times_are_positions: Whether `timestamp` only counts each user's events. The times of different users then
+            cannot be compared.
     """
 
     name: str
     events: pd.DataFrame
     users: FeatureTable = field(default_factory=FeatureTable)
     items: FeatureTable = field(default_factory=FeatureTable)
-    candidates: pd.DataFrame | None = None  # `user_id`, `item_id`: fixed negatives for test
-    dropped: dict[str, int] = field(default_factory=dict)  # rows read but not in `events`, by reason
-    caveat: str = ""  # shown with every figure from this data
-    low_rated: pd.DataFrame | None = None  # rows that the dataset's `min_rating` dropped, never to be recommended
-    rare_items: list[str] = field(default_factory=list)  # dropped for too few interactions, so not without any
-    event_weights: dict[str, float] = field(default_factory=dict)  # by event name, if the ratings are such weights
-    times_are_positions: bool = False  # `timestamp` counts each user's events, so users' times cannot be compared
+    candidates: pd.DataFrame | None = None
+    dropped: dict[str, int] = field(default_factory=dict)
+    caveat: str = ""
+    low_rated: pd.DataFrame | None = None
+    rare_items: list[str] = field(default_factory=list)
+    event_weights: dict[str, float] = field(default_factory=dict)
+    times_are_positions: bool = False

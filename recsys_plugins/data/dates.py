@@ -1,13 +1,16 @@
-"""Which times are dates."""
+"""Recognise numbers that stand for dates."""
 
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-EPOCH_SECONDS = (1e8, 5e9)  # 1973 to 2128
+EPOCH_SECONDS = (1e8, 5e9)  # Unix times in this range, from 1973 to 2128, are taken for dates.
 
 
 def as_dates(times: pd.Series) -> pd.Series | None:
-    """Times as dates in UTC. Numbers are epochs in any unit, or YYYYMMDD. None if they are mere counters."""
+    """Return the times as dates in UTC, or None if they are numbers that do not stand for dates.
+
+    A number can be a date in the form YYYYMMDD, or a Unix time in any unit from seconds to nanoseconds.
+    """
     if not is_numeric_dtype(times):
         return times
     if times.between(1900_01_01, 2100_01_01).all():

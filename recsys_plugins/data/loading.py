@@ -1,4 +1,4 @@
-"""From `--dataset` to `Data`."""
+"""Load the dataset that `--dataset` names."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa
 
 from recsys_plugins.data.dataset import Data
 from recsys_plugins.data.reading.downloads import DEFAULT_DATASET, named_folder
@@ -22,30 +21,32 @@ __all__ = ["DEFAULT_DATASET", "DatasetSource", "describe_source", "is_table", "l
 
 
 def load_data(source: DatasetSource, overrides: Mapping[str, Any]) -> Data:
-    """Read a dataset.
+    """Read and check a dataset.
 
     Args:
-        source: A known name, a DataFrame, or the path of a table, a folder or a dataset YAML. A path may be a
-            pattern, such as `logs/*.csv`.
-        overrides: Keys of a dataset YAML, which win over those in `source`.
+        source: A known name, a DataFrame, or the path of a table, a folder or a dataset YAML. A path may be a pattern,
+            such as `logs/*.csv`.
+        overrides: Keys of a dataset YAML, which replace those that `source` gives.
+
+    Returns:
+        The events and features, ready for `make_split`.
     """
     spec = validate(DatasetSpec, merge(describe_source(source), overrides), "dataset")
     interactions = open_interactions(spec.interactions, spec)
     data = read_events(interactions, spec)
-    data = replace(
+    return replace(
         data,
         users=read_side("user", spec, interactions, data.events["user_id"].cat.categories),
         items=read_side("item", spec, interactions, data.events["item_id"].cat.categories),
         candidates=None if spec.candidates is None else read_candidates(spec.candidates, spec),
     )
-    # Arrow would keep the tables' memory for itself, where the split and the models cannot use it.
-    del interactions
-    pa.default_memory_pool().release_unused()
-    return data
 
 
 def is_table(source: DatasetSource) -> bool:
-    """Whether `source` is only rows, with nothing to say how they are read. A file need not exist."""
+    """Return whether `source` is a bare table of interactions, which brings no settings on how to read it.
+
+    A dataset YAML, a dataset's folder and a known name are not bare tables. The file does not have to exist.
+    """
     if isinstance(source, pd.DataFrame) or is_pattern(path := Path(source).expanduser()):
         return True
     if path.is_dir():
@@ -54,7 +55,7 @@ def is_table(source: DatasetSource) -> bool:
 
 
 def describe_source(source: DatasetSource) -> dict[str, Any]:
-    """The keys of a dataset YAML that say the same as `source`."""
+    """Return the keys of a dataset YAML that would describe the same dataset as `source`."""
     if isinstance(source, pd.DataFrame):
         return {"name": "dataframe", "interactions": source}
     if not isinstance(source, str | Path) or not str(source).strip():

@@ -1,4 +1,4 @@
-"""The order of each user's rows. The order of the file plays no part, unless the protocol asks for it.
+"""Put each user's rows in order. The order of the file is ignored, unless `protocol.ties=file` asks for it.
 
 Sorting and hashing take several times the memory of their input, so they work on one group of users at a time.
 """
@@ -26,7 +26,14 @@ def user_groups(users: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def row_order(rows: pd.DataFrame, ties: str, seed: int, rng: np.random.Generator) -> np.ndarray:
-    """Return the positions that sort the rows by user, oldest first. `ties` and `seed` are the protocol's."""
+    """Return the positions that sort the rows by user, oldest first.
+
+    Args:
+        rows: Numbered rows. Without a `timestamp` column, each user's items are put in a random order.
+        ties: "seeded" to order rows of equal time by a hash, or "file" to leave them in the order of `rows`.
+        seed: The seed of that hash.
+        rng: The source of the random order.
+    """
     users = rows["user"].to_numpy()
     if "timestamp" in rows:
         times = rows["timestamp"].to_numpy()
@@ -56,7 +63,7 @@ def _order_ties(positions: np.ndarray, instants: np.ndarray, rows: pd.DataFrame,
     tied_rows = rows.take(positions[tied])
     keys = [pd.util.hash_array(pd.util.hash_array(pair_keys(tied_rows)) + np.uint64(seed)), instants[tied]]
     if "part" in rows:
-        # In a split made elsewhere, held-out rows come after training rows of the same time.
+        # In a split that the user supplied, held-out rows come after training rows of the same time.
         keys.insert(1, tied_rows["part"].to_numpy())
     if "rating" in rows:
         # Only the first of a pair's rows is kept later, so the one with the highest rating goes first.
@@ -73,7 +80,7 @@ def share_an_instant(rows: pd.DataFrame, others: list[pd.DataFrame]) -> np.ndarr
     for other in others:
         users, times = other["user"].to_numpy(), other["timestamp"].to_numpy()
         for group in user_groups(users):
-            # Most rows are before all of their user's `rows`, and need not be looked up.
+            # A row that is older than all of its user's `rows` cannot tie with one, so most rows are skipped.
             if len(late := group[times[group] >= earliest[users[group]]]):
                 tied |= instants.isin(pd.MultiIndex.from_arrays([users[late], times[late]]))
     return tied

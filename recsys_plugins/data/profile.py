@@ -1,18 +1,17 @@
-"""A split in figures, for `recsys data`."""
+"""Compute the statistics of a split that `recsys data` and the report show."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from recsys_plugins.data.features import FeatureTable
 from recsys_plugins.data.split import PARTS, STAGES, Split
 
 _MOST_RATING_VALUES = 20
 
 
 def profile(split: Split) -> dict[str, Any]:
-    """Plain values only. The counts of `Summary` stand at the top level."""
+    """Return the statistics of a split as values that JSON can hold. `recsys data --json` prints them."""
     summary = split.info.summary
 
     def column(name: str) -> pd.Series:
@@ -34,22 +33,24 @@ def profile(split: Split) -> dict[str, Any]:
         "parts": {part: len(held) for part, held in split.parts.items()},
         "evaluated_users": {stage: split.parts[stage]["user"].nunique() for stage in STAGES},
         "items_without_interactions": len(split.unsold.frame),
-        "events": _events(split, column("rating")) if split.info.event_weights and rated else None,
+        "events": _event_counts(split, column("rating")) if split.info.event_weights and rated else None,
         "spans": {part: _span(split, rows) for part, rows in split.parts.items() if timed and len(rows)},
         "cuts": _cuts(split),
         "ungraded_share": split.info.ungraded_share,
         "repeat_share": _repeat_share(split),
         "tied_share": split.tied_share,
         "notes": split.notes(),
-        "features": {"users": _coverage(split.users), "items": _coverage(split.items)},
+        "features": {"users": split.users.frame.count().to_dict(), "items": split.items.frame.count().to_dict()},
     }
 
 
 def _spread(values: pd.Series) -> dict[str, float]:
+    """Return the minimum, median, mean and maximum of the values."""
     return {name: float(values.agg(name)) for name in ("min", "median", "mean", "max")}
 
 
 def _ratings(ratings: pd.Series) -> dict[str, Any] | None:
+    """Return the distribution of the ratings, or None if all are missing."""
     given = ratings.dropna()
     if given.empty:
         return None
@@ -58,23 +59,27 @@ def _ratings(ratings: pd.Series) -> dict[str, Any] | None:
     return {**_spread(given), "std": float(given.std(ddof=0)), "unrated": len(ratings) - len(given), "counts": listed}
 
 
-def _events(split: Split, weights: pd.Series) -> dict[str, int]:
-    """The rows of each kind of event, where the ratings are event weights."""
+def _event_counts(split: Split, weights: pd.Series) -> dict[str, int]:
+    """Count the rows of each kind of event, in a split whose ratings are the weights of events."""
     return {split.rating_text(weight): int(rows) for weight, rows in weights.value_counts().sort_index().items()}
 
 
 def _first_and_last(times: pd.Series) -> dict[str, Any]:
+    """Return the earliest and the latest of the times, as numbers or as text."""
     ends = {"first": times.min(), "last": times.max()}
     return {name: time.item() if isinstance(time, np.generic) else str(time) for name, time in ends.items()}
 
 
 def _span(split: Split, rows: pd.DataFrame) -> dict[str, Any]:
-    """The first and the last time, as dates where the times are dates in any form."""
+    """Return the earliest and the latest time of the rows, as dates if the split's times stand for dates."""
     return _first_and_last(split.calendar(rows["timestamp"].agg(["min", "max"])))
 
 
 def _cuts(split: Split) -> dict[str, Any]:
-    """In a split by time: the cuts that were asked for, or else the first time of each held-out part."""
+    """Return the times at which a split by time was cut. Other kinds of split have none.
+
+    Where the user set no cut, the first time of the held-out part is given.
+    """
     if not split.protocol.splitter.cuts_by_time:
         return {}
     starts = {f"{stage}_from": _span(split, rows)["first"] for stage in STAGES if len(rows := split.parts[stage])}
@@ -82,14 +87,12 @@ def _cuts(split: Split) -> dict[str, Any]:
 
 
 def _repeat_share(split: Split) -> float | None:
-    """Where repeats are graded: the share of the returning users' test targets that they had before."""
+    """Return the share of test targets that their user had before, among users who have a history.
+
+    The result is None unless the protocol allows repeats.
+    """
     if not split.protocol.repeats:
         return None
     stage = split.stage("test")
     returning = stage.targets[stage.had.getnnz(axis=1) > 0].nnz
     return stage.targets.multiply(stage.had).nnz / returning if returning else None
-
-
-def _coverage(table: FeatureTable) -> dict[str, int]:
-    """How many users or items have a value for each feature."""
-    return {str(name): int(known) for name, known in table.frame.count().items()}

@@ -1,10 +1,11 @@
-"""What `profile` found, as labelled lines for the terminal and the report."""
+"""Format the result of `profile` as labelled lines for the terminal and the report."""
 
 from collections.abc import Iterator
 from typing import Any
 
 
 def row_counts(facts: dict[str, Any]) -> Iterator[tuple[str, int]]:
+    """Yield a label and a count for the rows that were read, dropped, kept, and put in each part."""
     yield "read", facts["rows_read"]
     yield from ((f"dropped: {reason}", rows) for reason, rows in facts["dropped"].items())
     yield "kept", facts["interactions"]
@@ -12,6 +13,7 @@ def row_counts(facts: dict[str, Any]) -> Iterator[tuple[str, int]]:
 
 
 def interaction_facts(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Yield a label and a text for each statistic about users, items, ratings, times and features."""
     yield "users", f"{facts['users']:,}"
     yield "users evaluated", _counts(facts["evaluated_users"])
     yield "items", f"{facts['items']:,}"

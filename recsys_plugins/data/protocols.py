@@ -1,4 +1,4 @@
-"""How data is split and ranked."""
+"""Define the protocol, which says how a dataset is split and how lists are evaluated."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,15 +12,7 @@ from recsys_plugins.data.splitters.cold_start import ColdItems, ColdUsers
 from recsys_plugins.data.splitters.per_user import LeaveOneOut, RandomPerUser
 from recsys_plugins.data.splitters.settings import SplitSettings
 from recsys_plugins.errors import unknown
-from recsys_plugins.settings import (
-    DEFAULT_K,
-    DEFAULT_SEED,
-    MAX_SEED,
-    CommaList,
-    merge,
-    read_yaml,
-    validate,
-)
+from recsys_plugins.settings import DEFAULT_K, DEFAULT_SEED, MAX_SEED, CommaList, merge, read_yaml, validate
 
 DEFAULT_PROTOCOL = "loo"
 MAX_DEPTH = 10_000
@@ -69,16 +61,17 @@ class Protocol(SplitSettings):
     seed: int = Field(DEFAULT_SEED, ge=0, le=MAX_SEED, description="The seed of the split, which is not the models'.")
 
     @model_validator(mode="after")
-    def _fits_together(self) -> Self:
+    def _check_combination(self) -> Self:
+        """Raise a ValueError if settings that are valid alone cannot be used together."""
         if self.valid_fraction + self.test_fraction >= 1:
             raise ValueError("valid_fraction and test_fraction leave nothing to train on")
         if self.lead_k not in self.topk:
             raise ValueError(f"valid_metric needs its cut-off, {self.lead_k}, in topk")
         for splitter in SPLITTERS.values():
-            for key, home in splitter.special_settings.items():
+            for key, where_allowed in splitter.special_settings.items():
                 changed = getattr(self, key) != Protocol.model_fields[key].default
                 if changed and key not in self.splitter.special_settings:
-                    raise ValueError(f"{key} belongs to {home}")
+                    raise ValueError(f"{key} belongs to {where_allowed}")
         self.splitter.check_settings()
         if self.repeats and not self.splitter.holds_out_latest:
             raise ValueError(

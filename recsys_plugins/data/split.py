@@ -1,4 +1,4 @@
-"""The one split that all models of an experiment share."""
+"""The split into training, validation and test rows that all models of an experiment share."""
 
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
@@ -23,7 +23,15 @@ STAGES: tuple[StageName, ...] = ("valid", "test")
 
 
 class Summary(Settings):
-    """`rows_read` is `interactions` plus all that were dropped."""
+    """The size of a split.
+
+    Attributes:
+        rows_read: The rows in the dataset's files, which is `interactions` plus all dropped rows.
+        interactions: The rows in all parts of the split.
+        users: The number of users with at least one of those rows.
+        items: The number of items with at least one of those rows.
+        dropped: For each reason, the number of rows that were left out.
+    """
 
     rows_read: int
     interactions: int
@@ -33,39 +41,82 @@ class Summary(Settings):
 
 
 class SplitInfo(Settings):
+    """The facts about a split that are saved beside its rows.
+
+    Attributes:
+        dataset: The name of the dataset.
+        caveat: A sentence that is shown with every figure from this dataset.
+        protocol: The settings that made the split.
+        summary: The counts of rows, users and items.
+        given: Whether the user supplied the test rows in a file.
+        ordered: Whether times are known and no user has a training row after a held-out row.
+        ungraded_share: Among the events from the start of the test part on, the share that was dropped because the user
+            had the item before. None if the split is not `ordered`.
+        event_weights: The weight of each kind of event, if the ratings are such weights.
+        fallback_half_life: The half-life of the popularity that is recommended to new users. With None, old events
+            count as much as recent ones.
+    """
+
     dataset: str
     caveat: str
     protocol: Protocol
     summary: Summary
-    given: bool  # the test rows came from the user
-    ordered: bool  # times are known, and no user has a training row after a held-out one
-    ungraded_share: float | None = None  # of the events from the start of test on: repeats that were dropped
-    event_weights: dict[str, float] = {}  # by event name, if the ratings are such weights
-    fallback_half_life: float | None = None  # of the popularity that new users get; None counts all time alike
+    given: bool
+    ordered: bool
+    ungraded_share: float | None = None
+    event_weights: dict[str, float] = {}
+    fallback_half_life: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """What validation or test asks. Matrices are user numbers by item numbers."""
+    """Everything needed to evaluate a model on the validation or the test set.
+
+    All matrices have a row for each user number and a column for each item number.
+
+    Attributes:
+        name: "valid" or "test".
+        users: The numbers of the users who get a list.
+        targets: The held-out items, which a good list should hold.
+        history: The histories that are given to a model that takes one.
+        had: The items that each user interacted with before this stage.
+        seen: The items that must not be listed. These are `had`, or none if the protocol allows repeats. Under
+            `protocol.exclude_self`, they include the item that has the user's id.
+        candidates: Under sampled ranking, the only items that each user's list may hold. Otherwise None.
+        pool: A mask of the only items that may be listed to anyone, or None for the whole catalogue.
+    """
 
     name: StageName
-    users: np.ndarray  # those who get a list
+    users: np.ndarray
     targets: sparse.csr_matrix
-    history: Histories  # what a model that takes a history is given
-    had: sparse.csr_matrix  # each user's items before this stage
-    seen: sparse.csr_matrix  # never listed: `had` unless the protocol allows repeats, and any excluded self
-    candidates: sparse.csr_matrix | None  # if sampled, all that each user's list may hold
-    pool: np.ndarray | None  # if not the whole catalogue, a mask of the items that may be listed
+    history: Histories
+    had: sparse.csr_matrix
+    seen: sparse.csr_matrix
+    candidates: sparse.csr_matrix | None
+    pool: np.ndarray | None
 
     @cached_property
     def evaluated(self) -> np.ndarray:
-        """The users who have a target. Every metric is a mean over them."""
+        """The numbers of the users who have a target. Every metric is a mean over them."""
         return np.flatnonzero(self.targets.getnnz(axis=1))
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Rows hold `user` and `item` numbers, and `rating` and `timestamp` where known, by user, oldest first."""
+    """A dataset that has been divided into training, validation and test rows.
+
+    Attributes:
+        info: The protocol and other facts about the split.
+        user_ids: The map between user ids and user numbers.
+        item_ids: The map between item ids and item numbers.
+        users: The features of the users.
+        items: The features of the items.
+        parts: The rows of each part, under the names in `PARTS`. They have `user` and `item` numbers, and `rating` and
+            `timestamp` if the dataset has those. They are sorted by user, oldest first.
+        negatives: For each stage, the `user` and `item` of the sampled negatives. Empty under full ranking.
+        low_rated: The pairs that `min_rating` dropped. Evaluation ignores them, but they are never recommended.
+        unsold: The features of the items without any event. They can be recommended, but are not evaluated.
+    """
 
     info: SplitInfo
     user_ids: Ids
@@ -73,12 +124,15 @@ class Split:
     users: FeatureTable
     items: FeatureTable
     parts: dict[str, pd.DataFrame]
-    negatives: dict[str, pd.DataFrame]  # by stage; empty under full ranking
-    low_rated: pd.DataFrame  # pairs that `min_rating` dropped: no part of evaluation, but never recommended
-    unsold: FeatureTable = field(default_factory=FeatureTable)  # items without any row: served, but not evaluated
+    negatives: dict[str, pd.DataFrame]
+    low_rated: pd.DataFrame
+    unsold: FeatureTable = field(default_factory=FeatureTable)
+    _histories: dict[tuple[str, ...], Histories] = field(default_factory=dict, init=False, repr=False)
+    _stages: dict[StageName, Stage] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def protocol(self) -> Protocol:
+        """The settings that made the split."""
         return self.info.protocol
 
     @property
@@ -87,7 +141,11 @@ class Split:
         return self.protocol.splitter.valid_in_history or bool(self.protocol.refit)
 
     def rows(self, *parts: str) -> pd.DataFrame:
-        """The rows of these parts together."""
+        """Return the rows of one or more parts as one table, sorted by user and oldest first.
+
+        Args:
+            *parts: Names such as "train" and "valid". A part that this split does not have is skipped.
+        """
         frames = [self.parts[part] for part in PARTS if part in parts and part in self.parts]
         if len(frames) == 1:
             return frames[0]
@@ -96,7 +154,14 @@ class Split:
         return rows.sort_values(keys, kind="stable", ignore_index=True)
 
     def histories(self, *parts: str) -> Histories:
-        """The rows of these parts by user number, in the order of `rows`. All callers share them, read-only."""
+        """Return the rows of one or more parts as histories, in which the row is the user's number.
+
+        Args:
+            *parts: Names such as "train" and "valid". A part that this split does not have is skipped.
+
+        Returns:
+            The events in the same order as `rows` gives them. All callers share the arrays, so they are read-only.
+        """
         present = tuple(part for part in PARTS if part in parts and part in self.parts)
         if present not in self._histories:
             histories = self._joined([self._histories_of(part) for part in present])
@@ -106,47 +171,45 @@ class Split:
             self._histories[present] = histories
         return self._histories[present]
 
-    @cached_property
-    def _histories(self) -> dict[tuple[str, ...], Histories]:
-        return {}
-
     def _histories_of(self, part: str) -> Histories:
+        """Return the histories of a single part, with times as dates where they stand for dates."""
         rows = self.parts[part]
         if "timestamp" in rows:
             rows = rows.assign(timestamp=self.calendar(rows["timestamp"]))
         return Histories.of_users(rows, self.user_ids.size, self.protocol.ties == "file")
 
     def _joined(self, parts: list[Histories]) -> Histories:
-        # From the last part back, so that the large training part is copied once.
+        """Join the histories of several parts into one history for each user, oldest first."""
+        # Joining from the last part backwards copies the large training part only once.
         joined = reduce(lambda later, earlier: earlier.followed_by(later), reversed(parts))
         if len(parts) > 1 and joined.times is not None and not self.info.ordered:
             users = np.repeat(np.arange(len(joined), dtype=np.int32), joined.lengths)
             for group in user_groups(users):
                 order = group[np.argsort(instant_keys(users[group], joined.times[group]), kind="stable")]
                 for array in (joined.items, joined.ratings, joined.times):
-                    if array.flags.writeable:  # ratings that are all missing are not
+                    if array.flags.writeable:  # Ratings that are all missing are read-only, and need no sorting.
                         array[group] = array[order]
         return joined
 
     def calendar(self, times: pd.Series) -> pd.Series:
-        """Times of this split as dates, or as they are if they are mere counters."""
-        dates = as_dates(times) if self._dated and len(times) else None
+        """Convert times of this split to dates. If the split's times do not stand for dates, return them unchanged."""
+        dates = as_dates(times) if self._has_dates and len(times) else None
         return times if dates is None else dates
 
     @cached_property
-    def _dated(self) -> bool:
-        # Decided for the whole split, so that no two parts read their numbers differently.
+    def _has_dates(self) -> bool:
+        """Whether the times stand for dates. It is decided for the whole split, so that all parts agree."""
         ends = [rows["timestamp"].agg(end) for rows in self.parts.values() if len(rows) for end in ("min", "max")]
         return all(as_dates(pd.Series([end])) is not None for end in ends)
 
     @cached_property
     def task(self) -> Task:
-        """What models are told about the evaluation."""
+        """The facts about the evaluation that a model may use in training."""
         return self.protocol.splitter.task(self.parts, self.calendar) if self.info.ordered else Task(grades="sample")
 
     @cached_property
     def tied_share(self) -> float | None:
-        """The share of test rows that have the same time as a row in their user's history. None without times."""
+        """The share of test rows that have the same time as a row in their user's history, or None without times."""
         test = self.parts["test"]
         if "timestamp" not in test or test.empty:
             return None
@@ -154,7 +217,7 @@ class Split:
         return float(share_an_instant(test, earlier).mean())
 
     def notes(self) -> list[str]:
-        """What a reader must know about every figure on this split."""
+        """Return sentences that a reader needs in order to interpret any figure from this split."""
         notes = []
         if self.info.ordered and self.tied_share:
             meaning = (
@@ -170,7 +233,7 @@ class Split:
                 "and went ungraded. --set protocol.repeats=true grades them."
             )
         if half_life := self.info.fallback_half_life:
-            unit = " days" if self._dated else ""
+            unit = " days" if self._has_dates else ""
             notes.append(
                 f"The popularity that personalised models fall back to has a half-life of {half_life:g}"
                 f"{unit}, as in Trending. That did better on validation than all-time counts."
@@ -178,19 +241,19 @@ class Split:
         return notes
 
     def stage(self, name: StageName) -> Stage:
-        return self._valid if name == "valid" else self._test
+        """Return the users, targets and histories with which to evaluate a model.
 
-    @cached_property
-    def _valid(self) -> Stage:
-        history = self.histories("train", "known")
-        return self._stage("valid", history, history)
+        Args:
+            name: "valid" or "test".
+        """
+        if name not in self._stages:
+            self._stages[name] = self._build_stage(name)
+        return self._stages[name]
 
-    @cached_property
-    def _test(self) -> Stage:
-        seen = self.histories("train", "known", "valid")
-        return self._stage("test", seen if self.valid_in_history else self._valid.history, seen)
-
-    def _stage(self, name: StageName, history: Histories, earlier: Histories) -> Stage:
+    def _build_stage(self, name: StageName) -> Stage:
+        """Compute what `stage` returns."""
+        earlier = self.histories("train", "known", "valid") if name == "test" else self.histories("train", "known")
+        history = earlier if self.valid_in_history else self.histories("train", "known")
         targets = self._matrix(self.parts[name])
         candidates = targets + self._matrix(self.negatives[name]) if self.negatives else None
         only_evaluated = candidates is not None or self.protocol.splitter.tests_new_users
@@ -198,26 +261,29 @@ class Split:
         pool = targets.getnnz(axis=0) > 0 if self.protocol.splitter.tests_new_items else None
         had = earlier.matrix(self.item_ids.size)
         seen = sparse.csr_matrix(had.shape, dtype=had.dtype) if self.protocol.repeats else had
-        seen = self.with_selves(seen)
-        return Stage(name, users, targets, history, had, seen, candidates, pool)
+        return Stage(name, users, targets, history, had, self.with_self_pairs(seen), candidates, pool)
 
-    def with_selves(self, matrix: sparse.csr_matrix) -> sparse.csr_matrix:
-        """A matrix of users by items, with each user's own id marked among the items under `protocol.exclude_self`."""
+    def with_self_pairs(self, matrix: sparse.csr_matrix) -> sparse.csr_matrix:
+        """Under `protocol.exclude_self`, add to a matrix of users by items each pair that shares an id."""
         if not self.protocol.exclude_self:
             return matrix
-        selves = np.append(0, self.item_ids.numbers(self.user_ids.index.tolist()))
-        return matrix + self._matrix(pd.DataFrame({"user": np.flatnonzero(selves), "item": selves[selves > 0]}))
+        as_items = np.append(0, self.item_ids.numbers(self.user_ids.index.tolist()))
+        return matrix + self._matrix(pd.DataFrame({"user": np.flatnonzero(as_items), "item": as_items[as_items > 0]}))
 
     def rating_text(self, rating: float) -> str:
-        """For people: "rated 3", or the event that has this weight, such as "purchase". Empty for NaN."""
+        """Describe a rating in words, such as "rated 3", or return an empty string for NaN.
+
+        If the ratings are the weights of events, the result is the event's name, such as "purchase".
+        """
         events = [name for name, weight in self.info.event_weights.items() if np.float32(weight) == np.float32(rating)]
         return " or ".join(events) or ("" if np.isnan(rating) else f"rated {rating:g}")
 
     def _matrix(self, rows: pd.DataFrame) -> sparse.csr_matrix:
+        """Return a matrix of users by items with a 1 for each pair in `rows`, which are sorted by user."""
         return Histories.of_users(rows, self.user_ids.size).matrix(self.item_ids.size)
 
     def describe(self) -> str:
-        """One line that every table carries, so that no figure stands without its protocol."""
+        """Return one line that names the dataset and the protocol. It is shown with every table of results."""
         protocol, splitter = self.protocol, self.protocol.splitter
         facts = ["given test set" if self.info.given else f"{protocol.split} split"]
         if protocol.hold_out == "highest-rated":

@@ -119,7 +119,7 @@ def _read_lists(source: ListsInput, list_format: ListFormat, split: Split, stage
 
     rows = rows[~seen]
     rows = rows.assign(rank=rows.groupby("user").cumcount() + 1)
-    lists = Lists.from_frame(rows[rows["rank"] <= split.protocol.list_depth], split.user_ids.size)
+    lists = Lists.from_frames([rows[rows["rank"] <= split.protocol.list_depth]], split.user_ids.size)
     stage_notes = []
     if seen.any():
         stage_notes.append(f"{seen.sum():,} items that their users had seen were taken out of its {stage.name} lists.")

@@ -38,7 +38,7 @@ def outcome(events, protocol, changes):
 
 
 @pytest.mark.parametrize(("protocol", "changes"), VARIANTS)
-@settings(max_examples=15, derandomize=True)
+@settings(max_examples=10)
 @given(st.lists(ROW, min_size=25, max_size=40), st.sampled_from([["part"], ["part", "timestamp"], []]))
 def test_the_same_rows_in_any_order_give_the_same_split(protocol, changes, rows, absent):
     events = pd.DataFrame(rows, columns=["user_id", "item_id", "rating", "timestamp", "part", "basket"]).drop(

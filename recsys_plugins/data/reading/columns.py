@@ -1,4 +1,4 @@
-"""Which column is the user, the item, the rating, the time and the event."""
+"""Decide which column has which role, such as user, item, rating or time."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -17,18 +17,25 @@ _CLOCK_NAMES = ("time", "timeofday", "hour")
 
 
 def choose_columns(table: RawTable, given: ColumnRoles) -> tuple[RawTable, dict[str, str]]:
-    """The column of each role that has one. The table gains a column if its date and time of day stand apart."""
+    """Find the column of each role, from the user's settings, the columns' names or their values.
+
+    Returns:
+        The table, and the name of the column for each role that has one. If the date and the time of day are in
+        separate columns, the table gains a column that joins them.
+    """
     asked = given.model_dump(exclude_unset=True)
     chosen = {}
     for role, name in asked.items():
         if role == "time" and name and "+" in name and name not in table.names:
-            table, chosen[role] = _joined(table, [table.find(part, "dataset.columns.time") for part in name.split("+")])
+            table, chosen[role] = _join_columns(
+                table, [table.find(part, "dataset.columns.time") for part in name.split("+")]
+            )
         elif name and name.lower() != "none":
             chosen[role] = table.find(name, f"dataset.columns.{role}")
     for role in [role for role in USUAL_NAMES if role not in asked]:
-        found = usual_columns(table, role, list(chosen.values())) or _by_values(table, role, chosen)
+        found = usual_columns(table, role, list(chosen.values())) or _guess_from_values(table, role, chosen)
         if role == "time" and (pair := _date_and_clock(table, found)):
-            table, chosen[role] = _joined(table, pair)
+            table, chosen[role] = _join_columns(table, pair)
         elif len(found) > 1 and role in (*_REQUIRED, "rating", "time"):
             columns = ", ".join(_with_examples(table, name) for name in found)
             raise UserError(
@@ -48,7 +55,7 @@ def choose_columns(table: RawTable, given: ColumnRoles) -> tuple[RawTable, dict[
 
 
 def describe_choice(table: RawTable, chosen: dict[str, str], spec: DatasetSpec) -> str:
-    """Each role's column with some of its values, so that a wrong choice is easy to see."""
+    """Return a message that shows each role's column with example values, so that a wrong choice is easy to see."""
     roles = ", ".join(f"{role} = {_with_examples(table, name)}" for role, name in chosen.items())
     used = {*chosen.values(), *chosen.get("time", "").split("+"), *(table.find(name, "") for name in spec.filters)}
     message = f"{Path(table.name).name}: {roles}."
@@ -64,14 +71,18 @@ def describe_choice(table: RawTable, chosen: dict[str, str], spec: DatasetSpec) 
 
 
 def _with_examples(table: RawTable, column: str) -> str:
+    """Return the name of a column followed by up to three of its values, for a message."""
     values = texts(table.sample, column).dropna().unique()[:3]
     examples = ", ".join(repr(value[:36])[1:-1] for value in values)
     return f"{f'column {column}' if column.isdigit() else repr(column)} ({examples})"
 
 
 def usual_columns(table: RawTable, role: str, taken: list[str]) -> list[str]:
-    """The columns with the surest of the role's usual names."""
-    # A repeated name counts twice, so that neither column is chosen silently.
+    """Return the columns, other than those `taken`, whose names are usual for the role.
+
+    If names from several tiers of `USUAL_NAMES` occur, only those of the most reliable tier are returned.
+    """
+    # Ignore the position appended to a repeated name, so that both columns match and the user is asked to choose.
     names = {
         name: plain(name.removesuffix(f" ({position})"))
         for position, name in enumerate(table.names, start=1)
@@ -81,8 +92,11 @@ def usual_columns(table: RawTable, role: str, taken: list[str]) -> list[str]:
     return next(filter(None, tiers), [])
 
 
-def _by_values(table: RawTable, role: str, chosen: dict[str, str]) -> list[str]:
-    """The columns that might be the `role` where no name says so. Without a header, the user and item come first."""
+def _guess_from_values(table: RawTable, role: str, chosen: dict[str, str]) -> list[str]:
+    """Return the columns whose values or position suggest the `role`, for a table whose names do not.
+
+    In a table without a header, the first two free columns are taken for the user and the item.
+    """
     free = [name for name in table.names if name not in chosen.values()]
     unnamed = [name for name in free if name.isdigit() and table.header is False]
     if role in _REQUIRED and unnamed:
@@ -93,23 +107,31 @@ def _by_values(table: RawTable, role: str, chosen: dict[str, str]) -> list[str]:
     if role in ("rating", "time") and unnamed:
         return [name for name in unnamed if looks_like(table, name, role)]
     if role == "time" and set(_REQUIRED) <= set(chosen):
-        dates = [name for name in free if looks_like(table, name, "date") and _varies(table, name, chosen)]
+        dates = [name for name in free if looks_like(table, name, "date") and _is_event_date(table, name, chosen)]
         return dates if len(dates) == 1 else []
     return []
 
 
-def _varies(table: RawTable, column: str, chosen: dict[str, str]) -> bool:
-    """Whether each row has a date of its own, unlike a date of birth, of release or of a return."""
+def _is_event_date(table: RawTable, column: str, chosen: dict[str, str]) -> bool:
+    """Return whether a column of dates can be the time of the events.
+
+    It cannot if it has gaps, as a date of return does, or if it is constant for each user or for each item, as a date
+    of birth or of release is.
+    """
     first = replace(table, frame=table.frame.head(_ROWS_COMPARED))
     dates = texts(first, column)
     return not dates.hasnans and all(
-        owners.is_unique or dates.groupby(owners).nunique().max() > 1
-        for owners in (texts(first, chosen[role]) for role in _REQUIRED)
+        row_ids.is_unique or dates.groupby(row_ids).nunique().max() > 1
+        for row_ids in (texts(first, chosen[role]) for role in _REQUIRED)
     )
 
 
 def _date_and_clock(table: RawTable, found: list[str]) -> list[str] | None:
-    """Two columns such as `OrderDate` and `OrderTime`, unless something else in `found` could be the time."""
+    """Find a date column and its time-of-day column, such as `OrderDate` and `OrderTime`.
+
+    `found` holds the columns that could be the time. The result is None if there is no such pair, or if `found` also
+    holds a third column.
+    """
     sample = table.sample
     for date in found:
         partners = {str(int(date) + 1)} if date.isdigit() else {plain(date).replace("date", "time"), *_CLOCK_NAMES}
@@ -121,12 +143,14 @@ def _date_and_clock(table: RawTable, found: list[str]) -> list[str] | None:
     return None
 
 
-def _joined(table: RawTable, names: list[str]) -> tuple[RawTable, str]:
+def _join_columns(table: RawTable, names: list[str]) -> tuple[RawTable, str]:
+    """Add a column that joins the columns `names` with spaces. Return the new table and the new column's name."""
     name, (first, *others) = "+".join(names), (texts(table, name) for name in names)
     return replace(table, frame=table.frame.assign(**{name: first.str.cat(others, sep=" ", na_rep="")})), name
 
 
 def _not_ids(table: RawTable, column: str, role: str, instead: str) -> UserError:
+    """Return the error for a column that would be the user or item, but holds what `instead` describes."""
     return UserError(
         f"In {table.name}, {_with_examples(table, column)} would be the {role}, but it holds {instead}. The first "
         f"rows are:\n{table.preview()}\nName the columns, or give their positions from 1, with "
@@ -135,6 +159,7 @@ def _not_ids(table: RawTable, column: str, role: str, instead: str) -> UserError
 
 
 def _not_found(table: RawTable, roles: list[str]) -> str:
+    """Return the message for `roles` that have no column, with the most likely fix."""
     settings = " ".join(f"--set dataset.columns.{role}=NAME" for role in roles)
     rows = "" if table.frame.empty else f" The first rows are:\n{table.preview()}"
     message = f"No {' or '.join(roles)} column was recognised in {table.name}. {table.listing()}{rows}\nUse {settings}."

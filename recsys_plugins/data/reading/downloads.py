@@ -1,4 +1,4 @@
-"""Datasets that are known by name."""
+"""Find or download the datasets that can be given by name, such as `ml-1m`."""
 
 import logging
 import os
@@ -25,7 +25,10 @@ _WANTED = ("ratings", "movies", "users", "README")
 
 
 def named_folder(name: str) -> Path:
-    """ML-100K from RecBole's wheel, a folder in `dataset/`, or a MovieLens edition that is downloaded once."""
+    """Return the folder of the dataset with this name.
+
+    ML-100K comes with RecBole. Other names are looked for in `dataset/`, and then among the MovieLens editions.
+    """
     if name.lower() == DEFAULT_DATASET:
         require_recbole()
         return Path(str(distribution("recbole").locate_file(f"recbole/dataset_example/{DEFAULT_DATASET}")))
@@ -40,6 +43,7 @@ def named_folder(name: str) -> Path:
 
 
 def _movielens(name: str) -> Path:
+    """Return the cached folder of a MovieLens edition. The first call unpacks it, and downloads it if needed."""
     import pooch
 
     from recsys_plugins.cache import cache_folder
@@ -67,6 +71,7 @@ def _movielens(name: str) -> Path:
 
 
 def _download(name: str, cache: Path) -> Path:
+    """Download the archive of a MovieLens edition into `cache`, verify its checksum, and return its path."""
     import pooch
     import requests
 

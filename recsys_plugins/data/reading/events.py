@@ -1,4 +1,4 @@
-"""The interactions of a dataset, and a count of every row that is left out."""
+"""Read the interactions of a dataset, and count every row that is left out."""
 
 from collections import Counter
 from pathlib import Path
@@ -15,7 +15,7 @@ from recsys_plugins.data.reading.files import matching_files, read_lists
 from recsys_plugins.data.reading.filters import active_core, failing_rows
 from recsys_plugins.data.reading.names import header_names, untyped
 from recsys_plugins.data.reading.plausibility import refuse_implausible
-from recsys_plugins.data.reading.publishers import Opened, Published, open_table
+from recsys_plugins.data.reading.publishers import open_table
 from recsys_plugins.data.reading.spec import ID_COLUMNS, ColumnRoles, DatasetSpec
 from recsys_plugins.data.reading.table import RawTable
 from recsys_plugins.data.reading.times import times, unit
@@ -25,16 +25,19 @@ from recsys_plugins.errors import UserError
 _COLUMNS = [*ID_COLUMNS.values(), "rating", "timestamp", "basket", "part"]
 
 
-def open_interactions(sources: list[Path | pd.DataFrame], spec: DatasetSpec) -> list[Opened]:
-    """The table of each file that `sources` name or match."""
+def open_interactions(sources: list[Path | pd.DataFrame], spec: DatasetSpec) -> list[RawTable]:
+    """Return a table for each file or DataFrame in `sources`, and for each file that a pattern there matches."""
     known = header_names([*spec.columns.model_dump().values(), *spec.filters])
     if spec.layout == "lists":
-        return [(read_lists(source, spec, known), Published()) for source in matching_files(sources)]
+        return [read_lists(source, spec, known) for source in matching_files(sources)]
     return [open_table(source, spec, known, "dataset") for source in matching_files(sources)]
 
 
-def read_events(interactions: list[Opened], spec: DatasetSpec) -> Data:
-    """The dataset without its features and candidates. Events stay in the order of the files and of their rows."""
+def read_events(interactions: list[RawTable], spec: DatasetSpec) -> Data:
+    """Build a dataset from the tables of its interactions, without its features and candidates.
+
+    The events stay in the order of the files and of their rows.
+    """
     if spec.valid is not None and spec.test is None:
         raise UserError("The dataset has 'valid' but no 'test'. Add 'test', or remove 'valid'.")
     held_out = {part: open_interactions(files, spec) for part in ("valid", "test") if (files := getattr(spec, part))}
@@ -48,12 +51,8 @@ def read_events(interactions: list[Opened], spec: DatasetSpec) -> Data:
         del events["basket"]
 
     weights, low_rated = _weigh_events(events, spec), events[:0].copy()
-    if (
-        "rating" in events
-        and not weights
-        and not spec.columns.is_given("label")
-        and feedback.are_labels(events["rating"])
-    ):
+    may_be_labels = "rating" in events and not weights and not spec.columns.is_given("label")
+    if may_be_labels and feedback.are_labels(events["rating"]):
         logger.info(
             "The ratings are only 0 and 1, so they say whether it happened. To keep both: dataset.columns.label=none."
         )
@@ -86,12 +85,12 @@ def read_events(interactions: list[Opened], spec: DatasetSpec) -> Data:
 
 
 def read_candidates(source: Path | pd.DataFrame, spec: DatasetSpec) -> pd.DataFrame:
-    """The `user_id` and `item_id` of each fixed negative."""
+    """Read a file of fixed negatives as a table with the columns `user_id` and `item_id`."""
     found = []
-    for table, _ in open_interactions([source], spec.model_copy(update={"names": []})):
+    for table in open_interactions([source], spec.model_copy(update={"names": []})):
         if table.header is False and len(table.names) > len(ID_COLUMNS):
             raise UserError(f"{table.name} must have one candidate in each row: a user, then an item.")
-        # Candidates often come from another program, which has its own names for the columns.
+        # Candidates often come from another program, so the dataset's column names apply only if the file has them.
         shared = {role: name for role in ID_COLUMNS if (name := getattr(spec.columns, role)) and table.named(name)}
         _, chosen = choose_columns(table, ColumnRoles(**shared, rating=None, time=None))
         found.append(pd.DataFrame({name: ids(table, chosen[role]) for role, name in ID_COLUMNS.items()}))
@@ -100,27 +99,33 @@ def read_candidates(source: Path | pd.DataFrame, spec: DatasetSpec) -> pd.DataFr
     return pd.concat(found, ignore_index=True)
 
 
-def _read_part(files: list[Opened], spec: DatasetSpec, dropped: Counter[str]) -> list[pd.DataFrame]:
-    """The events of each file. A file without rows, such as the log of a quiet day, may stand among others."""
+def _read_part(files: list[RawTable], spec: DatasetSpec, dropped: Counter[str]) -> list[pd.DataFrame]:
+    """Return the events of each table of one part of the dataset.
+
+    Empty tables, such as the log of a quiet day, are skipped unless all are empty.
+    """
     described: list[dict[str, str]] = []
-    filled = [opened for opened in files if len(opened[0].frame)] or files[:1]
-    pieces = [_read_file(opened, spec, dropped, described) for opened in filled]
+    filled = [table for table in files if len(table.frame)] or files[:1]
+    pieces = [_read_file(table, spec, dropped, described) for table in filled]
     if len(files) > 1:
-        logger.info(f"Read {len(files):,} files, from {files[0][0].name} to {files[-1][0].name}.")
+        logger.info(f"Read {len(files):,} files, from {files[0].name} to {files[-1].name}.")
     return pieces
 
 
 def _read_file(
-    opened: Opened, spec: DatasetSpec, dropped: Counter[str], described: list[dict[str, str]]
+    table: RawTable, spec: DatasetSpec, dropped: Counter[str], described: list[dict[str, str]]
 ) -> pd.DataFrame:
-    """The file's events. Its choice of columns is printed, unless it is among those already `described`."""
-    table, published = opened
+    """Return the events of one table, and add the rows that were left out to the counts in `dropped`.
+
+    The choice of columns is logged and added to `described`, unless an earlier table had the same choice.
+    """
     table, chosen = choose_columns(table, spec.columns)
     if table.frame.empty:
         raise UserError(f"{table.name} has column names but no rows.")
     events = pd.DataFrame({name: ids(table, chosen[role]) for role, name in ID_COLUMNS.items()})
 
     def drop(*failures: tuple[np.ndarray | pd.Series, str]) -> None:
+        """Remove the rows that any of the masks marks. Each row is counted under the first reason that applies."""
         nonlocal table, events
         kept = np.ones(len(events), bool)
         for failing, reason in failures:
@@ -141,7 +146,7 @@ def _read_file(
         else:
             drop((negative, f"{untyped(chosen['label'])} is 0"))
 
-    unrated = spec.unrated if "unrated" in spec.model_fields_set else published.unrated
+    unrated = spec.unrated if "unrated" in spec.model_fields_set else table.unrated
     read = {"event": feedback.event_names(table, chosen, spec)}
     read["rating"] = feedback.ratings(table, chosen["rating"], unrated) if "rating" in chosen else None
     read["time"] = times(table, chosen["time"], spec) if "time" in chosen else None
@@ -158,6 +163,7 @@ def _read_file(
 
 
 def _baskets(table: RawTable, column: str, asked: bool) -> pd.Series | None:
+    """Return the basket id of each row. Unreadable ids are an error if the user `asked` for them, or else give None."""
     try:
         return ids(table, column)
     except UserError as error:
@@ -185,7 +191,7 @@ def _weigh_events(events: pd.DataFrame, spec: DatasetSpec) -> dict[str, float]:
 
 
 def _concatenated(parts: dict[str, list[pd.DataFrame]]) -> pd.DataFrame:
-    """The events of all files as one table, with their `part` if the split was made elsewhere."""
+    """Join the events of all files. If the user supplied the split, the column `part` names each row's part."""
     sizes = {part: sum(map(len, pieces)) for part, pieces in parts.items()}
     if len(parts) > 1 and (empty := [part for part, size in sizes.items() if not size]):
         raise UserError(f"No row of the dataset's {empty[0]} file is left. Check its ids and dataset.filters.")

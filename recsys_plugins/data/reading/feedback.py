@@ -1,4 +1,4 @@
-"""What a row says about its pair: whether it happened, and its rating or its event's weight."""
+"""Read the feedback in each row: whether the interaction happened, and its rating or the weight of its event."""
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,11 @@ _LABELS |= dict.fromkeys(["0", "0.0", "-1", "-1.0", "false", "no"], False)
 
 
 def did_not_happen(table: RawTable, column: str, asked: bool) -> np.ndarray | None:
-    """The rows whose label is 0. None if the column holds something else, such as a record label."""
+    """Return a mask of the rows whose label is negative, such as 0, "no" or "false".
+
+    The column may hold something else, such as the name of a record label. That is an error if the user `asked` for
+    this column, and otherwise the result is None.
+    """
     labels = categories(table, column)
     known = labels.isin([label for label in labels.cat.categories if label.lower() in _LABELS]) | labels.isna()
     if asked:
@@ -25,12 +29,12 @@ def did_not_happen(table: RawTable, column: str, asked: bool) -> np.ndarray | No
 
 
 def are_labels(ratings: pd.Series) -> bool:
-    """Whether the ratings are 0 and 1, and nothing else."""
+    """Return whether the ratings hold both 0 and 1, and no other value."""
     return ratings.min() == 0 and ratings.max() == 1 and not ratings.between(0, 1, inclusive="neither").any()
 
 
 def ratings(table: RawTable, column: str, unrated: float | None) -> pd.Series | None:
-    """None if no row has a rating."""
+    """Return the ratings, with NaN for an empty cell or the value `unrated`. Return None if no row has a rating."""
     read = numbers(table, column)
     read = read if unrated is None else read.mask(read == unrated)
     if without := int(read.isna().sum()):
@@ -40,7 +44,11 @@ def ratings(table: RawTable, column: str, unrated: float | None) -> pd.Series | 
 
 
 def event_names(table: RawTable, chosen: dict[str, str], spec: DatasetSpec) -> pd.Series | None:
-    """Each row's event, if events stand in for ratings. Takes the unused role out of `chosen`."""
+    """Return each row's kind of event, or None if events are not used in place of ratings.
+
+    A table gives either ratings or events, so the role that is not used is removed from `chosen`. Ratings are preferred
+    unless the user set an event column or event weights.
+    """
     asked = bool(spec.event_weights) or (spec.columns.event is not None and "event" in chosen)
     if asked and "event" not in chosen:
         if "rating" not in chosen:
@@ -59,7 +67,7 @@ def event_names(table: RawTable, chosen: dict[str, str], spec: DatasetSpec) -> p
 
 
 def weights_of(names: pd.Series, spec: DatasetSpec) -> dict[str, float]:
-    """The weight of each of these events that has one, from the lightest to the heaviest."""
+    """Return the weight of each kind of event in `names` that has one, sorted from the lowest weight up."""
     weights = DEFAULT_EVENT_WEIGHTS | {plain(name): weight for name, weight in spec.event_weights.items()}
     weights = {synonym: weights[name] for synonym, name in EVENT_SYNONYMS.items()} | weights
     found = {name: weights[plain(name)] for name in names.cat.categories if plain(name) in weights}

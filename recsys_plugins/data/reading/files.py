@@ -1,4 +1,4 @@
-"""Any supported file, or a DataFrame, as a table. pandas, pyarrow and calamine do the parsing."""
+"""Read any supported file, or a DataFrame, as a table. pandas, pyarrow and calamine do the parsing."""
 
 import re
 from collections.abc import Iterator
@@ -27,40 +27,56 @@ SHEET_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".zst", ".lz4")
 _ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".xz", ".7z", ".rar")
-_SHEET_DIGITS = 15  # a spreadsheet keeps no more of a number
+_SHEET_DIGITS = 15  # A spreadsheet stores only this many digits of a number.
 
 
-def read_table(source: Path | pd.DataFrame, form: FileFormat, known: set[str], scope: str) -> RawTable:
-    """`known` are column names that mark a header, and `scope` is where messages send the user for settings."""
+def read_table(source: Path | pd.DataFrame, file_format: FileFormat, known: set[str], scope: str) -> RawTable:
+    """Read delimited text, a spreadsheet, Parquet, JSON Lines or a DataFrame.
+
+    Args:
+        source: The path of the file, or the DataFrame.
+        file_format: What the user said about how the file is written.
+        known: The column names by which a header is recognised, as `header_names` returns them.
+        scope: The prefix of the file's settings, such as "dataset.items", which error messages refer to.
+
+    Returns:
+        The table, with cells that have not been checked yet.
+    """
     if isinstance(source, pd.DataFrame):
-        return _from_frame("The DataFrame", source, form, scope)
-    kind = _kind(source)
+        return _from_frame("The DataFrame", source, file_format, scope)
+    kind = _file_kind(source)
     try:
         if kind == "text":
-            return read_delimited(source, form, known, scope)
+            return read_delimited(source, file_format, known, scope)
         if kind == "a spreadsheet":
-            return _read_sheet(source, form, known, scope)
+            return _read_sheet(source, file_format, known, scope)
         return _from_frame(
-            str(source), _read_parquet(source) if kind == "Parquet" else _read_json(source, form), form, scope
+            str(source),
+            _read_parquet(source) if kind == "Parquet" else _read_json(source, file_format),
+            file_format,
+            scope,
         )
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise UserError(f"{source} cannot be read as {kind}: {error}") from None
 
 
-def read_lists(source: Path | pd.DataFrame, form: FileFormat, known: set[str]) -> RawTable:
-    """A user and then their items in each row, as one row for each item. The rows keep their lines' numbers."""
-    if isinstance(source, Path) and _kind(source) == "text":
-        rows = checked_rows(source, *read_text(source, form, known, "dataset"), "dataset")
+def read_lists(source: Path | pd.DataFrame, file_format: FileFormat, known: set[str]) -> RawTable:
+    """Read a file in which each line is a user followed by their items, as a table with one row for each item.
+
+    Each row is indexed by the number of the line that it came from.
+    """
+    if isinstance(source, Path) and _file_kind(source) == "text":
+        rows = checked_rows(source, *read_text(source, file_format, known, "dataset"), "dataset")
         lines = pd.Series({number: row for number, row in enumerate(rows, start=1) if any(row)}, dtype=object)
-        if len(lines) and (plain(lines.iloc[0][0]) in known if form.header is None else form.header):
+        if len(lines) and (plain(lines.iloc[0][0]) in known if file_format.header is None else file_format.header):
             lines = lines.iloc[1:]
         name, users, items = str(source), lines.str[0], lines.str[1:].explode()
     else:
-        table = read_table(source, form, known, "dataset")
+        table = read_table(source, file_format, known, "dataset")
         name, users = table.name, table.frame.iloc[:, 0]
         items = table.frame.iloc[:, 1:].astype(object).stack().droplevel(1).explode()
     items = as_text(items).dropna()
-    if items.index.is_unique:  # all of a user's items stand in one cell
+    if items.index.is_unique:  # Each user has a single cell, so it must hold all their items.
         items = as_text(items.str.split(r"[][,|'\s]+", regex=True).explode()).dropna()
     if items.empty:
         raise UserError(f"No line of {name} has a user and then items. Check dataset.layout and dataset.separator.")
@@ -69,13 +85,16 @@ def read_lists(source: Path | pd.DataFrame, form: FileFormat, known: set[str]) -
 
 
 def matching_files(sources: list[Path | pd.DataFrame]) -> Iterator[Path | pd.DataFrame]:
-    """Each source once, with a pattern replaced by the files that match it: `day2` first, then `day10`."""
+    """Yield each source once, and replace a pattern with the files that match it.
+
+    Numbers in the files' names are sorted by value, so `day2` comes before `day10`.
+    """
     seen: set[Path] = set()
     for source in sources:
         if isinstance(source, pd.DataFrame):
             yield source
             continue
-        # Brackets are more often part of a folder's name than of a pattern.
+        # Escape brackets, because they are more often part of a folder's name than of a pattern.
         names = glob(str(source).replace("[", "[[]"), recursive=True) if is_pattern(source) else [str(source)]  # noqa: PTH207
         if not names:
             raise UserError(f"No file matches {source}.")
@@ -86,11 +105,12 @@ def matching_files(sources: list[Path | pd.DataFrame]) -> Iterator[Path | pd.Dat
 
 
 def is_pattern(path: Path) -> bool:
+    """Return whether `path` has a wildcard and is not the name of an existing file."""
     return bool({"*", "?"} & set(str(path))) and not path.exists()
 
 
 def is_parquet(path: Path) -> bool:
-    """A Parquet file, or a folder that holds one table in parts: `year=2024/`, `part-0.parquet` or the like."""
+    """Return whether `path` is a Parquet file, or a folder with the parts of one, such as `part-0.parquet`."""
     if path.suffix.lower() in PARQUET_SUFFIXES or not path.is_dir():
         return path.suffix.lower() in PARQUET_SUFFIXES
     names = [entry.name for entry in path.iterdir() if not entry.name.startswith((".", "_"))]
@@ -98,7 +118,8 @@ def is_parquet(path: Path) -> bool:
     return all(re.fullmatch(part, name) for name in names) and any(path.rglob("*.parquet"))
 
 
-def _kind(path: Path) -> str:
+def _file_kind(path: Path) -> str:
+    """Return the kind of file at `path`, in the words that error messages use for it."""
     if not path.exists():
         raise UserError(f"There is no file {path}.")
     if is_parquet(path):
@@ -113,25 +134,28 @@ def _kind(path: Path) -> str:
         with pa.input_stream(path) as file:
             start = file.read(16)
     except OSError as error:
-        packed = " If it is not compressed, take the ending off its name." * (path.suffix in COMPRESSED_SUFFIXES)
+        packed = " If it is not compressed, take the ending off its name." if path.suffix in COMPRESSED_SUFFIXES else ""
         raise UserError(f"{path} cannot be read: {error}.{packed}") from None
     is_json = {suffix.lower() for suffix in path.suffixes[-2:]} & {*JSON_SUFFIXES} or re.match(rb"\W*{\s*['\"]", start)
     return "JSON Lines, one object on each line" if is_json else "text"
 
 
-def _from_frame(name: str, frame: pd.DataFrame, form: FileFormat, scope: str) -> RawTable:
+def _from_frame(name: str, frame: pd.DataFrame, file_format: FileFormat, scope: str) -> RawTable:
+    """Wrap a DataFrame as a table. Named index levels become columns, and rows are numbered from 1."""
     frame = frame.reset_index(level=[level for level in frame.index.names if level and level not in frame.columns])
     header = list(frame.columns) != list(range(frame.shape[1]))
     names = [str(column) if header else "" for column in frame.columns]
     frame = frame.set_axis(distinct_names(names), axis=1).set_axis(pd.RangeIndex(1, len(frame) + 1))
-    return RawTable(name, frame, scope, form.decimal, header)
+    return RawTable(name, frame, scope, file_format.decimal, header)
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
+    """Read a Parquet file or a partitioned folder, one column at a time to save memory."""
     if (path / "_delta_log").exists():
         raise UserError(f"{path} is a Delta table, whose files may hold deleted rows. Export it as plain Parquet.")
     plain_files = pa.dataset.dataset(path)
-    # Text is read as codes, so that a long table holds each id once. Values in folders' names stay text, as ids must.
+    # Read text as categories, so that each id is stored once. Values in the names of partition folders, such as
+    # `user=007`, are read as text too, because they may be ids.
     text = [field.name for field in plain_files.schema if field.type in (pa.string(), pa.large_string(), pa.binary())]
     keys = re.findall(r"([^/=]+)=[^/]*/", "".join(plain_files.files[:1]).removeprefix(path.as_posix()))
     codes = pa.dictionary(pa.int32(), pa.string())
@@ -143,24 +167,27 @@ def _read_parquet(path: Path) -> pd.DataFrame:
     )
     columns = {}
     for name in files.schema.names:
-        # Large batches, since each brings its own dictionary of ids.
+        # The batches are large because each one stores a separate dictionary of ids.
         columns[name] = files.to_table([name], batch_size=1 << 24)[name]
         if columns[name].type == pa.int64():
-            with suppress(pa.ArrowInvalid):  # half the memory, if the numbers fit
+            with suppress(pa.ArrowInvalid):  # This halves the memory, if the numbers fit.
                 columns[name] = columns[name].cast(pa.int32())
         pa.default_memory_pool().release_unused()
     return _to_frame(pa.table(columns, metadata=plain_files.schema.metadata))
 
 
-def _read_json(path: Path, form: FileFormat) -> pd.DataFrame:
-    with pa.transcoding_input_stream(pa.input_stream(path), form.encoding or DEFAULT_ENCODING, "utf-8") as file:
+def _read_json(path: Path, file_format: FileFormat) -> pd.DataFrame:
+    """Read JSON Lines. The fields of a nested object become columns such as `user.id`."""
+    with pa.transcoding_input_stream(pa.input_stream(path), file_format.encoding or DEFAULT_ENCODING, "utf-8") as file:
         table = pa.json.read_json(file, pa.json.ReadOptions(block_size=1 << 24))
-    table.validate(full=True)  # the parser itself accepts text that is not UTF-8
+    table.validate(full=True)  # The parser does not check that the text is valid UTF-8.
     return _to_frame(table.flatten())
 
 
 def _to_frame(table: pa.Table) -> pd.DataFrame:
-    # Arrow's own types: NumPy's would round long ids that have a gap among them, and hold decimals as objects.
+    """Convert an Arrow table to a DataFrame without changing any number."""
+    # Keep Arrow's types for integers and decimals. With NumPy's, a column of long ids with a missing value would be
+    # rounded to floats, and decimals would become Python objects.
     exact = (pa.types.is_integer, pa.types.is_decimal)
     return table.to_pandas(
         types_mapper=lambda kind: pd.ArrowDtype(kind) if any(test(kind) for test in exact) else None,
@@ -169,16 +196,17 @@ def _to_frame(table: pa.Table) -> pd.DataFrame:
     )
 
 
-def _read_sheet(path: Path, form: FileFormat, known: set[str], scope: str) -> RawTable:
+def _read_sheet(path: Path, file_format: FileFormat, known: set[str], scope: str) -> RawTable:
+    """Read the sheet that the user named or, without a name, the only sheet that holds a table."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
         with CalamineWorkbook.from_path(path) as book:
-            if form.sheet is not None and form.sheet not in book.sheet_names:
-                raise unknown(f"sheet of {path}", form.sheet, book.sheet_names)
+            if file_format.sheet is not None and file_format.sheet not in book.sheet_names:
+                raise unknown(f"sheet of {path}", file_format.sheet, book.sheet_names)
             sheets = {
                 name: [list(map(_sheet_text, row)) for row in rows]
-                for name in ([form.sheet] if form.sheet else book.sheet_names)
+                for name in ([file_format.sheet] if file_format.sheet else book.sheet_names)
                 if (rows := book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False))
             }
     except CalamineError as error:
@@ -190,11 +218,14 @@ def _read_sheet(path: Path, form: FileFormat, known: set[str], scope: str) -> Ra
         logger.info(f"{path}: reading the sheet '{tables[0]}' only.")
         sheets = {tables[0]: sheets[tables[0]]}
     cells = next(iter(sheets.values()), [])
-    layout = find_layout(str(path), cells[:SAMPLE_ROWS], form, known)
-    return to_table(str(path), pd.DataFrame(cells, dtype="str"), layout, form, scope)
+    layout = find_layout(str(path), cells[:SAMPLE_ROWS], file_format, known)
+    return to_table(str(path), pd.DataFrame(cells, dtype="str"), layout, file_format, scope)
 
 
 def _sheet_text(cell: Any) -> str:
-    """A number that has lost digits is written as the spreadsheet shows it, so that it cannot pass for an id."""
+    """Return a spreadsheet's cell as text.
+
+    A number that is too long to have been stored exactly is written with an exponent, so that it is refused as an id.
+    """
     rounded = isinstance(cell, int | float) and abs(cell) >= 10**_SHEET_DIGITS
     return np.format_float_scientific(cell, trim="0") if rounded else cell_text(cell).strip()

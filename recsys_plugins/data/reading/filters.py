@@ -1,4 +1,4 @@
-"""Which rows a dataset's filters and minimum activity keep."""
+"""Apply a dataset's filters, and its limits on the number of interactions of each user and item."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from recsys_plugins.errors import UserError
 
 
 def failing_rows(table: RawTable, column: str, rule: Filter, spec: DatasetSpec) -> Iterator[tuple[np.ndarray, str]]:
-    """For each condition of `rule`, which rows fail it, and the reason under which they are counted."""
+    """For each condition of `rule`, yield a mask of the rows that fail it and the reason to count them under."""
     if isinstance(rule.min, date) or isinstance(rule.max, date):
         dates = _dates(table, column, spec)
         if isinstance(rule.min, date):
@@ -44,7 +44,7 @@ def failing_rows(table: RawTable, column: str, rule: Filter, spec: DatasetSpec) 
 
 
 def _dates(table: RawTable, column: str, spec: DatasetSpec) -> np.ndarray:
-    """NaT for an empty cell, which passes every bound."""
+    """Return a column as dates. An empty cell becomes NaT, which fails no comparison with a bound."""
     cells = table.frame[column]
     filled = (cells if cells.dtype.kind in "iufM" else values_as_text(table, column)).notna().to_numpy()
     dates = np.full(len(filled), "NaT", "datetime64[us]")
@@ -56,23 +56,27 @@ def _dates(table: RawTable, column: str, spec: DatasetSpec) -> np.ndarray:
 
 
 def active_core(events: pd.DataFrame, spec: DatasetSpec, dropped: Counter[str]) -> pd.DataFrame:
-    """Drop users and items in turn until all have enough different partners, and a number of rows in range."""
+    """Drop users and items until all that remain meet the dataset's limits on their number of interactions.
+
+    Dropping a user can take an item below its limit, and the reverse, so this repeats until nothing changes. With lower
+    limits only, the result is known as the k-core. The dropped rows are counted in `dropped`.
+    """
     codes = {role: events[name].cat.codes.to_numpy() for role, name in ID_COLUMNS.items()}
-    first = ~events.duplicated(list(ID_COLUMNS.values())).to_numpy()
+    first_of_pair = ~events.duplicated(list(ID_COLUMNS.values())).to_numpy()
     least = {"user": spec.min_user_interactions, "item": spec.min_item_interactions}
     rows, before = np.arange(len(events)), -1
     while len(rows) != before:
         before = len(rows)
-        for role, owners in codes.items():
-            enough = np.bincount(owners[rows], first[rows])[owners[rows]] >= least[role]
+        for role, row_codes in codes.items():
+            enough = np.bincount(row_codes[rows], first_of_pair[rows])[row_codes[rows]] >= least[role]
             dropped[f"{role} with fewer than {least[role]} interactions"] += int((~enough).sum())
             rows = rows[enough]
         # Both sides are counted before either is dropped, as in RecBole. With upper bounds the order matters.
         kept = np.ones(len(rows), bool)
-        for role, owners in codes.items():
+        for role, row_codes in codes.items():
             if interval := getattr(spec, f"{role}_counts"):
-                counts = np.bincount(owners[rows], None if spec.count_repeats else first[rows])
-                outside = kept & ~within(counts, interval)[owners[rows]]
+                counts = np.bincount(row_codes[rows], None if spec.count_repeats else first_of_pair[rows])
+                outside = kept & ~within(counts, interval)[row_codes[rows]]
                 dropped[f"{role} whose number of rows is outside {interval}"] += int(outside.sum())
                 kept &= ~outside
         rows = rows[kept]

@@ -1,4 +1,4 @@
-"""What a folder holds, as the keys of a dataset YAML."""
+"""Recognise the files of a dataset in a folder."""
 
 from pathlib import Path
 from typing import Any
@@ -20,16 +20,18 @@ _CAVEATS = {"ml-1m-rebuilt": "A rebuilt copy of ML-1M: 17.7% of its timestamps a
 
 
 def describe_folder(folder: Path) -> dict[str, Any]:
-    # Names that start with a dot or a tilde are the system's and Excel's own.
+    """Return the keys of the folder's dataset YAML or, if it has none, keys that describe the files in it."""
+    # Skip hidden files, which start with a dot, and Excel's lock files, which start with a tilde.
     entries = {path.name.lower(): path for path in sorted(folder.iterdir()) if not path.name.startswith((".", "~"))}
     for suffix in YAML_SUFFIXES:
         if yaml := entries.get(f"dataset{suffix}"):
             return read_dataset_yaml(yaml)
     name = folder.resolve().name
-    return {"name": name, "caveat": _CAVEATS.get(name, ""), **_files(folder, entries)}
+    return {"name": name, "caveat": _CAVEATS.get(name, ""), **_recognise_files(folder, entries)}
 
 
-def _files(folder: Path, entries: dict[str, Path]) -> dict[str, Any]:
+def _recognise_files(folder: Path, entries: dict[str, Path]) -> dict[str, Any]:
+    """Return the YAML keys, such as `interactions`, for a folder's `entries`, which are keyed by lower-case name."""
     stems = dict.fromkeys(name.split(".")[0] for name in entries if name.endswith(".inter"))
     layouts = [*_LAYOUTS, *(_atomic_layouts(*stems) if len(stems) == 1 else [])]
     present = [{key: entries[name] for key, name in layout.items() if name in entries} for layout in layouts]
@@ -62,6 +64,7 @@ def _files(folder: Path, entries: dict[str, Path]) -> dict[str, Any]:
 
 
 def _atomic_layouts(stem: str) -> list[dict[str, str]]:
+    """Return the names of RecBole's atomic files for the dataset `stem`, both unsplit and already split."""
     sides = {"users": f"{stem}.user", "items": f"{stem}.item"}
     given = {"interactions": f"{stem}.train.inter", "valid": f"{stem}.valid.inter", "test": f"{stem}.test.inter"}
     return [{"interactions": f"{stem}.inter", **sides}, given | sides]

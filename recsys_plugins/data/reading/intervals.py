@@ -1,4 +1,4 @@
-"""Ranges of numbers, written as in mathematics and in RecBole: `[3,inf)`, or `(0,1];[4,5]` for several."""
+"""Parse ranges of numbers that are written as in mathematics and in RecBole, such as `[3,inf)` or `(0,1];[4,5]`."""
 
 import re
 from typing import Annotated, Any
@@ -11,6 +11,7 @@ _CLOSED = {"[]": "both", "[)": "left", "(]": "right", "()": "neither"}
 
 
 def _parse(text: str) -> list[pd.Interval]:
+    """Return the intervals in `text`, which are separated by semicolons."""
     try:
         parts = [re.findall(r"^\s*([\[(])([^,]+),([^,]+)([\])])\s*$", part)[0] for part in text.split(";")]
         return [pd.Interval(float(low), float(high), _CLOSED[left + right]) for left, low, high, right in parts]
@@ -19,7 +20,7 @@ def _parse(text: str) -> list[pd.Interval]:
 
 
 def _as_written(value: Any) -> Any:
-    """Without quotes, YAML reads `[5,100]` as a list."""
+    """Turn a list back into text, because YAML reads the interval `[5,100]` as a list unless it is quoted."""
     return f"[{','.join(map(str, value))}]" if isinstance(value, list) else value
 
 
@@ -27,9 +28,8 @@ Intervals = Annotated[str, BeforeValidator(_as_written), AfterValidator(lambda t
 
 
 def within(values: np.ndarray, intervals: str) -> np.ndarray:
-    """Whether each value lies in one of the intervals. NaN lies in none."""
+    """Return a mask of the values that lie in one of the intervals. NaN lies in none."""
     inside = np.zeros(len(values), bool)
     for interval in _parse(intervals):
-        above = values >= interval.left if interval.closed_left else values > interval.left
-        inside |= above & (values <= interval.right if interval.closed_right else values < interval.right)
+        inside |= pd.Series(values).between(interval.left, interval.right, interval.closed).to_numpy()
     return inside

@@ -1,19 +1,21 @@
-"""The usual names of columns."""
+"""The usual names of columns, by which their roles are recognised."""
 
 import re
 from collections.abc import Iterable
 
 
 def plain(name: str) -> str:
-    """`User-ID`, `userId` and RecBole's `user_id:token` as `userid`."""
+    """Normalise a column's name, so that `User-ID`, `userId` and RecBole's `user_id:token` all become `userid`."""
     return re.sub(r"[\W_]+", "", untyped(name).casefold())
 
 
 def untyped(name: str) -> str:
+    """Remove RecBole's type, such as `:token` or `:float_seq`, from the end of a column's name."""
     return re.sub(r":(token|float)(_seq)?$", "", name, flags=re.IGNORECASE)
 
 
 def _ids_of(things: str) -> set[str]:
+    """Return the usual names of an id column for each word in `things`, such as `userid` and `usercode` for "user"."""
     forms = ("{}id", "id{}", "{}no", "{}number", "{}code", "{}key", "{}idx", "{}uuid")
     return {form.format(thing) for thing in things.split() for form in forms}
 
@@ -26,7 +28,7 @@ _USERS = "user customer cust client member visitor reviewer buyer shopper reader
 _ITEMS = "item product prod movie film book article song track anime game video recipe course business content stock"
 _MOMENTS = "event invoice order purchase transaction review rating interaction view visit click created"
 
-# For each role, its names from the surest to the least sure: `product_id` wins over `product`.
+# For each role, tiers of names from the most reliable to the least. So `product_id` is preferred to `product`.
 USUAL_NAMES: dict[str, list[set[str]]] = {
     "user": [
         _ids_of(_USERS) | {"uid"},
@@ -52,7 +54,7 @@ USUAL_NAMES: dict[str, list[set[str]]] = {
     "event": [_words("event eventtype eventname action actiontype interaction interactiontype behavior behaviortype")],
     "label": [_words("label clicked click isclick isclicked")],
     "basket": [
-        # An `order_number` may count one customer's orders, beside the `order_id` that names them.
+        # `order_id` is preferred to `order_number`, which may only count the orders of one customer.
         _words("basketid invoiceid orderid receiptid"),
         _ids_of("basket invoice order receipt") | _words("basket invoice receipt"),
         _ids_of("transaction cart bill ticket checkout"),
@@ -65,6 +67,6 @@ TITLE_NAMES = _words("title name productname itemname movietitle booktitle descr
 
 
 def header_names(named: Iterable[str | None]) -> set[str]:
-    """What gives a header away: the usual names and those that the user has named."""
+    """Return the normalised names by which a header is recognised: the usual ones, and those that the user `named`."""
     usual = {name for role, tiers in USUAL_NAMES.items() if role != "label" for tier in tiers for name in tier}
     return usual | TITLE_NAMES | {"id"} | {plain(name) for name in named if name and not name.isdigit()} - {""}

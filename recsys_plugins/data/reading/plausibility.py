@@ -1,4 +1,4 @@
-"""Data that can be read, but cannot be what the user meant."""
+"""Refuse data that can be read but is almost certainly not what the user meant."""
 
 import pandas as pd
 
@@ -6,14 +6,14 @@ from recsys_plugins.data.reading.table import RawTable
 from recsys_plugins.data.reading.values import looks_like
 from recsys_plugins.errors import UserError
 
-_ENOUGH_ROWS = 50  # in fewer, these patterns arise by chance
+_ENOUGH_ROWS = 50  # In a smaller table, the suspicious patterns can arise by chance.
 _MATRIX_COLUMNS = 10
 _STARS = r"[0-5](?:\.[05])?"
 _IF_MEANT = "If the data is meant to be so, use --set dataset.check_plausibility=false."
 
 
 def refuse_matrix(table: RawTable) -> None:
-    """Stop if the table has a column for each item. Asked only where no column is known to be the item."""
+    """Raise a UserError if the table seems to have a column for each item. Call it only if no item column is known."""
     if len(table.names) > _MATRIX_COLUMNS and not table.sample.frame.empty:
         shown = table.names[1 : 10 * _MATRIX_COLUMNS]
         if all(looks_like(table, name, "number", if_empty=True) for name in shown):
@@ -25,7 +25,11 @@ def refuse_matrix(table: RawTable) -> None:
 
 
 def misfit(table: RawTable, column: str, role: str) -> str | None:
-    """What a column holds instead of ids, if it was taken for the `role` by its position alone."""
+    """Check a column that was taken for the user or the item only because of its position.
+
+    Returns:
+        A phrase that says what the column seems to hold in place of ids, or None if its values could be ids.
+    """
     for kind in ("date", "epoch", "fraction"):
         if looks_like(table, column, kind):
             return "numbers with decimals" if kind == "fraction" else "times"
@@ -38,7 +42,10 @@ def misfit(table: RawTable, column: str, role: str) -> str | None:
 
 
 def refuse_implausible(events: pd.DataFrame, name: str) -> None:
-    """Stop if no model could learn from these events, or none could fail on them."""
+    """Raise a UserError if no item occurs twice, or if every user has every item.
+
+    In the first case no model could learn anything, and in the second no model could make a mistake.
+    """
     users, items = (len(events[column].cat.categories) for column in ("user_id", "item_id"))
     if len(events) < _ENOUGH_ROWS:
         return

@@ -1,4 +1,4 @@
-"""The table that describes users or items."""
+"""Read side information, which is the features of users or of items."""
 
 import numpy as np
 import pandas as pd
@@ -7,45 +7,55 @@ from recsys_plugins.console import logger
 from recsys_plugins.data.features import FeatureColumns, FeatureTable
 from recsys_plugins.data.reading.columns import choose_columns, usual_columns
 from recsys_plugins.data.reading.names import TITLE_NAMES, TOTAL_NAMES, header_names, plain, untyped
-from recsys_plugins.data.reading.publishers import Opened, open_table
+from recsys_plugins.data.reading.publishers import open_table
 from recsys_plugins.data.reading.spec import DatasetSpec, FileFormat, SideFile
 from recsys_plugins.data.reading.table import RawTable
 from recsys_plugins.data.reading.values import as_text, composed, ids, numbers, texts
 from recsys_plugins.errors import UserError
 
 
-def read_side(role: str, spec: DatasetSpec, interactions: list[Opened], active: pd.Index) -> FeatureTable:
-    """The features of the `active` users or items and, from a file of items, of those without interactions too."""
+def read_side(role: str, spec: DatasetSpec, interactions: list[RawTable], active: pd.Index) -> FeatureTable:
+    """Read the features of the users or of the items.
+
+    Args:
+        role: "user" or "item".
+        spec: The dataset's settings.
+        interactions: The tables of interactions. The features are read from them if the settings name no other file.
+        active: The ids that have interactions.
+
+    Returns:
+        The features of the `active` ids. A separate file of items also contributes its items without interactions.
+    """
     side: SideFile | None = getattr(spec, f"{role}s")
     if side is None:
         return FeatureTable()
     scope = f"dataset.{role}s"
-    tables = [table for table, _ in interactions if len(table.frame)]
+    tables = [table for table in interactions if len(table.frame)]
     id_columns = [choose_columns(table, spec.columns)[1][role] for table in tables]
     if side.file is None:
-        published = interactions[0][1]
         id_columns = [table.find(side.id, f"{scope}.id") for table in tables] if side.id else id_columns
     else:
-        known = header_names([side.id, id_columns[0], *_names(side)])
-        table, published = open_table(side.file, _format(side, spec), known, scope)
+        known = header_names([side.id, id_columns[0], *_feature_names(side)])
+        table = open_table(side.file, _side_format(side, spec), known, scope)
         tables, id_columns = [table], [_id_column(table, role, side.id, id_columns[0], active)]
-    wanted = side if _names(side) else published.features or _evident_features(tables[0], id_columns[0], scope)
+    wanted = side if _feature_names(side) else _default_features(tables[0], id_columns[0], scope)
     if both := sorted(set(wanted.numeric) & {*wanted.text, *wanted.categorical, *wanted.multi_valued}):
         raise UserError(f"{scope} lists '{both[0]}' as numeric and as something else. Choose one.")
 
     def features_in(table: RawTable, id_column: str) -> pd.DataFrame:
-        owners = ids(table, id_column)
-        kept = owners.isin(active)
+        """Return the wanted features in one table, indexed by id."""
+        row_ids = ids(table, id_column)
+        kept = row_ids.isin(active)
         if role == "item" and side.file is not None:
-            kept |= owners.notna() & ~owners.astype("str").str.lower().str.replace(" ", "").isin(TOTAL_NAMES)
-        table, owners, features = table.where(kept), owners[kept], {}
-        for name in _names(wanted):
+            kept |= row_ids.notna() & ~row_ids.astype("str").str.lower().str.replace(" ", "").isin(TOTAL_NAMES)
+        table, row_ids, features = table.where(kept), row_ids[kept], {}
+        for name in _feature_names(wanted):
             column = table.find(name, scope)
             if name in wanted.numeric:
-                features[untyped(name)] = numbers(table, column, needed=owners.isin(active))
+                features[untyped(name)] = numbers(table, column, needed=row_ids.isin(active))
             else:
-                features[untyped(name)] = _text(table, column, wanted, name)
-        return pd.DataFrame(features, owners.index).set_axis(pd.Index(owners.astype("str"), name=f"{role}_id"))
+                features[untyped(name)] = _feature_text(table, column, wanted, name)
+        return pd.DataFrame(features, row_ids.index).set_axis(pd.Index(row_ids.astype("str"), name=f"{role}_id"))
 
     table, frame = tables[0], pd.concat(map(features_in, tables, id_columns))
     if not frame.index.is_unique:
@@ -66,22 +76,25 @@ def read_side(role: str, spec: DatasetSpec, interactions: list[Opened], active: 
 
 
 def _most_frequent(values: pd.Series) -> pd.Series:
-    """By id. The lowest of equally frequent values wins, so the order of the rows does not matter."""
+    """Return the most frequent value for each id in the index. The lowest wins a tie, whatever the order of rows."""
     counts = pd.DataFrame({"id": values.index, "value": values.array}).groupby(["id", "value"]).size()
     ranked = counts.sort_values(ascending=False, kind="stable").index.to_frame(index=False)
     return ranked.drop_duplicates("id").set_index("id")["value"]
 
 
-def _format(side: SideFile, spec: DatasetSpec) -> FileFormat:
+def _side_format(side: SideFile, spec: DatasetSpec) -> FileFormat:
+    """Return the format of a file of features. It inherits the dataset's encoding and decimal mark."""
     shared = spec.model_dump(include={"encoding", "decimal"}, exclude_none=True)
     return FileFormat(**shared | side.model_dump(include=set(FileFormat.model_fields), exclude_unset=True))
 
 
-def _names(columns: FeatureColumns) -> list[str]:
+def _feature_names(columns: FeatureColumns) -> list[str]:
+    """Return the names of the feature columns of all kinds."""
     return [*columns.text, *columns.categorical, *columns.multi_valued, *columns.numeric]
 
 
-def _text(table: RawTable, column: str, wanted: FeatureColumns, name: str) -> pd.Series:
+def _feature_text(table: RawTable, column: str, wanted: FeatureColumns, name: str) -> pd.Series:
+    """Return the cells of the feature `name`, which is in `column`, as text."""
     cells = table.frame[column]
     if name in wanted.multi_valued and cells.dtype == object:
         # Parquet and DataFrames may hold real lists.
@@ -91,12 +104,21 @@ def _text(table: RawTable, column: str, wanted: FeatureColumns, name: str) -> pd
 
 
 def _id_column(table: RawTable, role: str, given: str | None, in_interactions: str, active: pd.Index) -> str:
+    """Find the column of a table of features that holds the ids.
+
+    Args:
+        table: The table of features.
+        role: "user" or "item".
+        given: The column that the user named, if any.
+        in_interactions: The name of the id column in the table of interactions.
+        active: The ids that have interactions. A column that holds some of them is preferred.
+    """
     if given:
         return table.find(given, f"{table.scope}.id")
     same = [] if in_interactions.isdigit() else table.named(in_interactions)
     usual = [name for name in usual_columns(table, role, []) if plain(name) not in TITLE_NAMES]
     choices = [names for names in (same, usual, table.named("id"), table.names[: table.header is False]) if names]
-    # Under the interactions' name for the id, such as `product`, this table may hold a title.
+    # A matching name is not enough: `product` may hold ids in the interactions, but titles in this table.
     joining = [names for names in choices if any(len(active.intersection(texts(table, n))) for n in names)]
     found = next(iter(joining or choices), [])
     if len(found) != 1:
@@ -107,8 +129,14 @@ def _id_column(table: RawTable, role: str, given: str | None, in_interactions: s
     return found[0]
 
 
-def _evident_features(table: RawTable, id_column: str, scope: str) -> FeatureColumns:
-    """Where the dataset names no features: a title, and whatever RecBole's header gives a type."""
+def _default_features(table: RawTable, id_column: str, scope: str) -> FeatureColumns:
+    """Choose the features of a table for which the user listed none.
+
+    A published file has a fixed choice. In other files, titles are used, and the columns that have a type in a RecBole
+    header.
+    """
+    if table.default_features:
+        return table.default_features
     names = [name for name in table.names if name != id_column]
     titles = sorted((name for name in names if plain(name) in TITLE_NAMES), key=lambda n: plain(n) == "description")
 
@@ -121,7 +149,7 @@ def _evident_features(table: RawTable, id_column: str, scope: str) -> FeatureCol
         multi_valued=dict.fromkeys(typed("token_seq"), " "),
         numeric=typed("float"),
     )
-    if unused := [name for name in names if name not in _names(features)]:
+    if unused := [name for name in names if name not in _feature_names(features)]:
         logger.info(
             f"{table.name}: to use {', '.join(map(repr, unused))}, list them under {scope}.text, "
             ".categorical, .multi_valued or .numeric."

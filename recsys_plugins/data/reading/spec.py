@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
 import pandas as pd
-from pydantic import BeforeValidator, Field, PlainValidator, PositiveInt, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, PositiveInt, model_validator
 
 from recsys_plugins.console import logger
 from recsys_plugins.data.features import FeatureColumns, Names
@@ -33,11 +33,12 @@ def _path_or_frame(value: Any) -> Path | pd.DataFrame:
 
 
 def _as_file(value: Any) -> Any:
+    """Expand the short form `items: FILE` to `items: {file: FILE}`."""
     return {"file": value} if isinstance(value, DatasetSource) else value
 
 
 def _number_or_date(value: Any) -> float | date:
-    """A date with a time of day is brought to UTC, as the times in a table are."""
+    """Parse the bound of a filter. A date with a time zone is converted to UTC, as the times in a table are."""
     for parse in (float, date.fromisoformat, datetime.fromisoformat):
         with suppress(ValueError):
             bound = parse(str(value))
@@ -48,6 +49,16 @@ def _number_or_date(value: Any) -> float | date:
     raise ValueError("must be a number, or a date such as 2011-11-01 or 2011-11-01T08:30")
 
 
+def _known_encoding(encoding: str) -> str:
+    try:
+        "a".encode(encoding or DEFAULT_ENCODING)
+    except LookupError:
+        raise ValueError("must be an encoding such as utf-8, cp1252, latin-1 or utf-16") from None
+    return encoding
+
+
+Encoding = Annotated[str, AfterValidator(_known_encoding)]
+Separator = Annotated[str, Field(pattern="^.+$"), AfterValidator(lambda name: _SEPARATOR_NAMES.get(name, name))]
 TableSource = Annotated[Path | pd.DataFrame, PlainValidator(_path_or_frame)]
 TableSources = Annotated[
     list[TableSource],
@@ -58,10 +69,10 @@ Bound = Annotated[float | date, PlainValidator(_number_or_date)]
 
 
 class FileFormat(Settings):
-    """How a file is written. What is not given is taken from the file, but for the encoding."""
+    """How a file is written. A setting that is left out is detected from the file, except for the encoding."""
 
-    encoding: str | None = Field(None, description="The text encoding, if it is not UTF-8.")
-    separator: str | None = Field(None, pattern="^.+$", description="The text between values, or `tab` or `space`.")
+    encoding: Encoding | None = Field(None, description="The text encoding, if it is not UTF-8.")
+    separator: Separator | None = Field(None, description="The text between values, or `tab` or `space`.")
     quoted: bool = Field(True, description="If false, a quotation mark is a character like any other.")
     escape: str | None = Field(None, min_length=1, max_length=1, description="What stands before an inner quote.")
     header: bool | None = Field(None, description="Whether the first row holds the names of the columns.")
@@ -69,23 +80,9 @@ class FileFormat(Settings):
     sheet: str | None = Field(None, description="The sheet to read, if several hold tables.")
     decimal: Literal[".", ","] | None = Field(None, description="The decimal mark, where 1,234 could be either.")
 
-    @field_validator("separator")
-    @classmethod
-    def _spelt_out(cls, separator: str | None) -> str | None:
-        return separator and _SEPARATOR_NAMES.get(separator, separator)
-
-    @field_validator("encoding")
-    @classmethod
-    def _known_to_python(cls, encoding: str | None) -> str | None:
-        try:
-            "a".encode(encoding or DEFAULT_ENCODING)
-        except LookupError:
-            raise ValueError("must be an encoding such as utf-8, cp1252, latin-1 or utf-16") from None
-        return encoding
-
 
 class ColumnRoles(Settings):
-    """Each is a name, a position from 1, or `none`."""
+    """The column of each role, given as its name, as its position counted from 1, or as `none` for no column."""
 
     user: str | None = Field(None, description="The user's id.")
     item: str | None = Field(None, description="The item's id.")
@@ -96,12 +93,12 @@ class ColumnRoles(Settings):
     basket: str | None = Field(None, description="The id of the order or invoice that the row belongs to.")
 
     def is_given(self, role: str) -> bool:
-        """Whether the user has settled this role, be it as `none`."""
+        """Return whether the user set this role, even if to `none`."""
         return role in self.model_fields_set
 
 
 class SideFile(FileFormat, FeatureColumns):
-    """The table that describes users or items."""
+    """The file and the columns that hold the features of users or of items."""
 
     file: TableSource | None = Field(None, description="By default, the interactions' own table.")
     id: str | None = Field(None, description="The column of the user's or item's id.")
@@ -154,7 +151,7 @@ class DatasetSpec(FileFormat):
 
 
 def read_dataset_yaml(path: Path) -> dict[str, Any]:
-    """Its keys, with paths that no longer depend on where the YAML lies."""
+    """Return the keys of a dataset YAML. Relative paths in it are taken to start from the YAML's folder."""
     name = path.resolve().parent.name if path.stem == "dataset" else path.stem
     values = {"name": name, **read_yaml(path)}
     logger.info(f"Read the dataset's settings from {path}.")
@@ -162,11 +159,12 @@ def read_dataset_yaml(path: Path) -> dict[str, Any]:
     files = [(values, key) for key in _TABLE_KEYS] + [(values.get(side), "file") for side in SIDES]
     for holder, key in files:
         if isinstance(holder, dict) and key in holder:
-            holder[key] = _within(path.parent, holder[key])
+            holder[key] = _relative_to(path.parent, holder[key])
     return values
 
 
-def _within(folder: Path, value: Any) -> Any:
+def _relative_to(folder: Path, value: Any) -> Any:
+    """Put `folder` before a relative path, or before each one in a list. Return other values unchanged."""
     if isinstance(value, list):
-        return [_within(folder, one) for one in value]
+        return [_relative_to(folder, one) for one in value]
     return folder / Path(value).expanduser() if isinstance(value, str) else value

@@ -1,4 +1,4 @@
-"""A table as read, which can say where each of its cells came from."""
+"""A table before its values are checked, which can name the file and row of any cell in an error message."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,46 +7,61 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from recsys_plugins.data.features import FeatureColumns
 from recsys_plugins.data.reading.names import plain
 from recsys_plugins.errors import UserError
 
-_SHOWN = 60
-_RUNS, _RUN = 10, 200
+_SHOWN = 60  # A message shows at most this many columns, and this many characters of a name or cell.
+_STRETCHES, _STRETCH_ROWS = 10, 200
 
 
 @dataclass(frozen=True, eq=False)
 class RawTable:
-    """`frame` is indexed by row number, as a spreadsheet shows it. Cells from text files are still text."""
+    """A table as it was read from a file or a DataFrame.
+
+    Attributes:
+        name: What messages call the table, which is usually its path.
+        frame: The cells, indexed by the row number that a spreadsheet would show. Cells from text files are still text.
+        scope: The prefix of this table's settings, such as "dataset" or "dataset.items".
+        decimal: The decimal mark, if the user named one.
+        header: Whether the table has a header. None if its first row was taken as the header but might be data.
+        default_features: For a published file, the columns to use as features unless the user lists others.
+        unrated: For a published file, the rating that stands for none.
+    """
 
     name: str
     frame: pd.DataFrame
-    scope: str  # where this table's settings are: "dataset" or "dataset.items"
+    scope: str
     decimal: str | None = None
-    header: bool | None = True  # None: the first row was taken for one, but might be data
+    header: bool | None = True
+    default_features: FeatureColumns | None = None
+    unrated: float | None = None
 
     @property
     def names(self) -> list[str]:
+        """The names of the columns."""
         return list(self.frame.columns)
 
     @cached_property
     def sample(self) -> Self:
-        """Runs of rows from all over the table, since a sorted table's first rows are all alike."""
-        starts = range(0, len(self.frame) + 1, max(_RUN, len(self.frame) // _RUNS))
-        return replace(self, frame=pd.concat(self.frame.iloc[start : start + _RUN] for start in starts))
+        """A few stretches of rows from all over the table. The first rows alone would be too alike if it is sorted."""
+        starts = range(0, len(self.frame) + 1, max(_STRETCH_ROWS, len(self.frame) // _STRETCHES))
+        return replace(self, frame=pd.concat(self.frame.iloc[start : start + _STRETCH_ROWS] for start in starts))
 
     def listing(self) -> str:
+        """Return a sentence that lists the columns, for an error message."""
         return f"Its columns are: {', '.join(repr(name[:_SHOWN]) for name in self.names[:_SHOWN])}."
 
     def preview(self) -> str:
-        """The first rows, under their columns' names or positions."""
+        """Return the first rows as text, for an error message."""
         return self.frame.head(3).to_string(index=False, max_cols=12, max_colwidth=26)
 
     def named(self, name: str) -> list[str]:
-        """The columns of this name, in any case or punctuation unless one is spelt exactly so."""
-        return [name] if name in self.names else [own for own in self.names if plain(own) == plain(name)]
+        """Return the column with exactly this name or, failing that, all that differ only in case or punctuation."""
+        return [name] if name in self.names else [column for column in self.names if plain(column) == plain(name)]
 
     def find(self, name: str, setting: str) -> str:
-        """The column that `setting` gives by name or by position."""
+        """Return the column that `name` gives by name or position. The error message refers to the key `setting`."""
         if len(found := self.named(name)) == 1:
             return found[0]
         if name.isdecimal() and 1 <= int(name) <= len(self.names):
@@ -60,10 +75,11 @@ class RawTable:
         raise UserError(f"{self.name} has no column '{name}', which {setting} asks for. {self.listing()}{counting}")
 
     def where(self, keep: pd.Series | np.ndarray) -> Self:
+        """Return the table with only the rows that the mask `keep` marks."""
         return self if keep.all() else replace(self, frame=self.frame[keep])
 
     def refuse(self, column: str, bad: pd.Series, problem: str) -> None:
-        """Stop at the first row where `bad` is true, if there is one."""
+        """Raise a UserError that quotes the first `bad` cell of `column` and states its `problem`, if any is bad."""
         if count := int(bad.sum()):
             place = int(bad.argmax())
             row, cell = self.frame.index[place], self.frame[column].iloc[place]
@@ -73,7 +89,7 @@ class RawTable:
 
 
 def distinct_names(names: list[str]) -> list[str]:
-    """A column without a name is called by its position, and a repeated name gets its position added."""
+    """Make column names unique. An empty name becomes the column's position, and a repeated one gets it appended."""
     distinct: dict[str, None] = {}
     for position, name in enumerate(names, start=1):
         name = name.strip() or str(position)

@@ -1,4 +1,4 @@
-"""A column of times. Numbers stay as they are, and written dates become dates in UTC."""
+"""Read a column of times. Numbers stay as they are, and written dates become dates in UTC."""
 
 import pandas as pd
 import pyarrow as pa
@@ -20,7 +20,7 @@ _YEAR_FIRST = r"[0-9]{4}(?:[-/.](?:0?[1-9]|1[0-2])[-/.][0-9]|(?:0[1-9]|1[0-2])[0
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _MONTH_IN_WORDS = rf"(?i)(?:.*\b)?(?:{_MONTH}\b.*\b[0-9]{{4}}\b|[0-9]{{1,2}}[- ]{_MONTH}[- ][0-9]{{2}}\b)"
 _ZONE = r"[0-9]:[0-9.:]+ ?(?:[AaPp][Mm] ?)?(?:Z|UTC|GMT|[+-][0-9]{2})"
-# The last reads nearly anything, but slowly.
+# These are tried in order. "mixed" comes last because it reads nearly anything, but slowly.
 _FORMATS = ("ISO8601", "%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p", "mixed")
 _ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 _DATE_LIKE_NUMBER = r"[0-9]{2}\.?(?:19|20)[0-9]{2}|(?:0[1-9]|[12][0-9]|3[01]){2}[0-9]{2}"
@@ -28,7 +28,7 @@ _SAMPLE = 10_000
 
 
 def times(table: RawTable, column: str, spec: DatasetSpec) -> pd.Series | None:
-    """None if the whole column is empty."""
+    """Return a column as numbers or dates, or None if it is empty. A single missing or unclear time is an error."""
     cells = table.frame[column]
     if not spec.time_format and cells.dtype.kind not in "iuM":
         _refuse_dates_like_numbers(table, column)
@@ -44,27 +44,30 @@ def times(table: RawTable, column: str, spec: DatasetSpec) -> pd.Series | None:
         return None
     table.refuse(column, read.isna(), f"gives no time, and rows are put in order by time. {_FIX}")
     if is_numeric_dtype(read):
-        _refuse_disorder(table, column, read)
+        _refuse_unsortable_numbers(table, column, read)
     return read
 
 
 def unit(read: pd.Series) -> str:
-    """What kind of times these are. Different kinds cannot be put in one order."""
+    """Name the kind of times in a result of `times`. Times of different kinds cannot be sorted together."""
     if not is_numeric_dtype(read):
         return "written dates"
     return "fractions of a second" if read.min() > EPOCH_SECONDS[1] else "seconds"
 
 
 def _refuse_dates_like_numbers(table: RawTable, column: str) -> None:
-    """Such as 01.2021 and 030421. A leading zero shows that they are no numbers."""
+    """Raise a UserError for dates such as 01.2021 or 030421, which would sort wrongly if read as numbers.
+
+    They are recognised by their leading zeros.
+    """
     text = as_text(table.frame[column].head(_SAMPLE)).dropna()
     if text.str.startswith("0").any() and text.str.fullmatch(_DATE_LIKE_NUMBER).all():
         zeros = as_text(table.frame[column]).str.startswith("0")
         table.refuse(column, zeros, f"looks like a date whose digits do not sort by time. {_FIX}")
 
 
-def _refuse_disorder(table: RawTable, column: str, read: pd.Series) -> None:
-    """Numbers whose size is not their order."""
+def _refuse_unsortable_numbers(table: RawTable, column: str, read: pd.Series) -> None:
+    """Raise a UserError if a larger number need not be a later time, as with mixed units or dates like 31122020."""
     seconds = read.between(*EPOCH_SECONDS)
     finer = read > EPOCH_SECONDS[0] * 1000
     if seconds.any() and finer.any() and (seconds | finer).all():
@@ -75,6 +78,7 @@ def _refuse_disorder(table: RawTable, column: str, read: pd.Series) -> None:
 
 
 def _written_times(table: RawTable, column: str, spec: DatasetSpec) -> pd.Series:
+    """Parse a column of text as dates or, if most of its cells are numbers, as numbers."""
     text = values_as_text(table, column)
     if not spec.time_format and text.str.fullmatch(_NUMBER).sum() > text.count() / 2:
         return _written_numbers(table, column, text)
@@ -82,6 +86,7 @@ def _written_times(table: RawTable, column: str, spec: DatasetSpec) -> pd.Series
     distinct = pd.Series(uniques, dtype="str")
 
     def by_row(values: pd.Series) -> pd.Series:
+        """Expand a result for each distinct text to a result for each row."""
         return values.reindex(codes).set_axis(text.index)
 
     if spec.time_format:
@@ -90,11 +95,11 @@ def _written_times(table: RawTable, column: str, spec: DatasetSpec) -> pd.Series
         except ValueError as error:
             raise UserError(f"dataset.time_format: {error}.") from None
     else:
-        readings = _readings(distinct, spec.date_order)
+        readings = _dates_by_order(distinct, spec.date_order)
         read = max(readings.values(), key=pd.Series.count)
-        rivals = {order: other for order, other in readings.items() if other.notna().all()}
-        if differing := [other for other in rivals.values() if not other.equals(read)]:
-            choices = " or ".join(f"--set dataset.date_order={order} ({_ORDERS[order]})" for order in rivals)
+        possible = {order: other for order, other in readings.items() if other.notna().all()}
+        if differing := [other for other in possible.values() if not other.equals(read)]:
+            choices = " or ".join(f"--set dataset.date_order={order} ({_ORDERS[order]})" for order in possible)
             problem = f"could be more than one date, as day and month cannot be told apart. Choose {choices}."
             table.refuse(column, by_row(differing[0] != read).eq(True), problem)
     table.refuse(column, text.notna() & by_row(read).isna(), f"is not a time like the others. {_FIX}")
@@ -104,8 +109,9 @@ def _written_times(table: RawTable, column: str, spec: DatasetSpec) -> pd.Series
 
 
 def _written_numbers(table: RawTable, column: str, text: pd.Series) -> pd.Series:
+    """Parse times that are numbers written as text, without losing any of their digits."""
     if text.str.fullmatch(r"[1-8]?[0-9]{1,9}(?:\.[0-9]{1,9})?").all() and text.str.len().max() > 17:
-        # More digits than a float holds.
+        # These are seconds with more digits than a float can hold, so they are parsed as whole nanoseconds.
         parts = text.str.partition(".")
         return pd.to_datetime((parts[0] + parts[2].str.ljust(9, "0")).astype("int64"), unit="ns")
     if (whole := cast(text.str.replace(r"^([0-9]+)\.0+$", r"\1", regex=True), pa.int64())) is not None:
@@ -113,8 +119,11 @@ def _written_numbers(table: RawTable, column: str, text: pd.Series) -> pd.Series
     return numbers(table, column, _FIX)
 
 
-def _readings(text: pd.Series, date_order: str | None) -> dict[str, pd.Series]:
-    """The dates under each order of day, month and year that might be meant."""
+def _dates_by_order(text: pd.Series, date_order: str | None) -> dict[str, pd.Series]:
+    """Parse the dates once for each order of day, month and year that might be meant, such as "dmy".
+
+    A date that is impossible in an order is missing from that order's result.
+    """
     year_last = text.str.match(_YEAR_LAST)
     clear = _parse(text[text.str.match(_YEAR_FIRST) | text.str.match(_MONTH_IN_WORDS)])
     if not year_last.any():
@@ -130,14 +139,15 @@ def _readings(text: pd.Series, date_order: str | None) -> dict[str, pd.Series]:
 
 
 def _parse(text: pd.Series) -> pd.Series:
-    """Those that can be read."""
+    """Parse each text with the first of `_FORMATS` that fits it. Texts that fit none are left out."""
     text, read = text.str.replace(r" ?(?:UTC|GMT)$", "Z", regex=True), []
-    for form in _FORMATS:
-        read.append(_in_utc(pd.to_datetime(text, format=form, errors="coerce", utc=True)).dropna())
+    for time_format in _FORMATS:
+        read.append(_in_utc(pd.to_datetime(text, format=time_format, errors="coerce", utc=True)).dropna())
         text = text.drop(read[-1].index)
     return pd.concat(read)
 
 
 def _in_utc(dates: pd.Series) -> pd.Series:
+    """Remove the time zone from dates in UTC, and store them in microseconds unless they are in nanoseconds."""
     dates = dates.dt.tz_localize(None)
     return dates if dates.dt.unit == "ns" else dates.dt.as_unit("us")

@@ -1,4 +1,4 @@
-"""A table's cells as text, ids and numbers. A cell that cannot be read stops the run."""
+"""Convert a table's cells to text, ids and numbers. A cell that cannot be converted raises a UserError."""
 
 import math
 from decimal import Decimal
@@ -12,7 +12,8 @@ from pandas.api.types import is_float_dtype, is_numeric_dtype
 from recsys_plugins.data.reading.table import RawTable
 from recsys_plugins.errors import UserError
 
-# Only where a number or a time is expected, or among ids that are all numbers. Elsewhere these are ordinary text.
+# These mean a missing value where a number or a time is expected, or in a column of ids that are otherwise all
+# numbers. Elsewhere they are ordinary text.
 _NO_VALUE = ["", "na", "n/a", "nan", "nat", "null", "none", "\\n", "#n/a", "<na>", "undefined", "-"]
 _NUMBER = r"[+-]?(?:(?:[1-9][0-9]{{0,2}}(?:[{group}][0-9]{{3}})+|[0-9]+)(?:[{point}][0-9]*)?|[{point}][0-9]+)"
 _EXPONENT = r"(?:[eE][+-]?[0-9]+)?"
@@ -33,34 +34,40 @@ _DAMAGED_IDS = {
 
 
 def texts(table: RawTable, column: str) -> pd.Series:
-    """Missing where the cell is empty."""
+    """Return a column as text, with a missing value for each empty cell."""
     return as_text(table.frame[column])
 
 
 def looks_like(table: RawTable, column: str, kind: str, if_empty: bool = False) -> bool:
-    """Whether most of a sample of the column's values are written as a `kind` of `_LOOKS` is."""
+    """Return whether most values in a sample of the column match the pattern `_LOOKS[kind]`.
+
+    If the sample has no values, return `if_empty`.
+    """
     text = values_as_text(table.sample, column).dropna()
     return text.str.fullmatch(_LOOKS[kind]).mean() > 0.5 if len(text) else if_empty
 
 
 def as_text(cells: pd.Series) -> pd.Series:
-    """Text without the spaces around it, and missing where there is none."""
+    """Return cells of any type as text without surrounding spaces, with a missing value for each empty cell."""
     if cells.dtype == "category":
         used = pd.unique(cells.cat.codes[cells.notna()])
         return as_text(pd.Series(cells.cat.categories[used], used)).reindex(cells.cat.codes).set_axis(cells.index)
     if cells.dtype.kind in "fOS" and not isinstance(cells.dtype, pd.StringDtype):
         cells = cells.astype(object).map(cell_text, na_action="ignore")
-    text = cells.astype("str").str.strip("\0").str.strip()  # fixed-width exports pad with NUL
+    text = cells.astype("str").str.strip("\0").str.strip()  # Fixed-width exports pad their values with NUL.
     return text.mask(text == "")
 
 
 def composed(text: pd.Series) -> pd.Series:
-    """In Unicode's form NFC. macOS stores accents as characters of their own, which would make two values of one."""
+    """Normalise text to Unicode's form NFC.
+
+    macOS stores an accent as a separate character. Without this step, one word could count as two different values.
+    """
     return text if text.dropna().str.isascii().all() else text.str.normalize("NFC")
 
 
 def cell_text(cell: object) -> str:
-    """A cell as its owner would write it. Whole numbers are often stored as floats or decimals, and text as bytes."""
+    """Return one cell as a person would write it, such as "7" for the float 7.0. Bytes are decoded if they are text."""
     if isinstance(cell, bytes):
         text = cell.decode(errors="surrogateescape")
         return text if text.isprintable() else cell.hex()
@@ -70,7 +77,7 @@ def cell_text(cell: object) -> str:
 
 
 def categories(table: RawTable, column: str) -> pd.Series:
-    """Categorical text, so that a long table holds each value once."""
+    """Return a column as categorical text, which stores each distinct value only once."""
     cells = table.frame[column]
     try:
         coded = without_unused(cells) if cells.dtype == "category" else None
@@ -82,7 +89,10 @@ def categories(table: RawTable, column: str) -> pd.Series:
 
 
 def ids(table: RawTable, column: str) -> pd.Series:
-    """Ids as categorical text, and missing where a row has none."""
+    """Return a column of ids as categorical text, with a missing value where a row has no id.
+
+    Ids that were damaged before they reached us, for example by rounding, raise a UserError.
+    """
     cells = table.frame[column]
     if is_float_dtype(cells):
         exact_below = 2.0 ** (np.finfo(cells.dropna().to_numpy().dtype).nmant + 1)
@@ -94,14 +104,14 @@ def ids(table: RawTable, column: str) -> pd.Series:
             table.refuse(column, read.isin(damaged), problem)
     real = names.mask(names.str.lower().isin(_NO_VALUE))
     if real.count() and real.dropna().str.fullmatch(r"-?[0-9]+(?:\.0)?").all():
-        # pandas ends whole numbers in .0 when their column has a gap, and the dataset's other files may not.
+        # pandas writes 7 as 7.0 in a column with a missing value. Undo that, so that the ids match other files.
         real = real.str.removesuffix(".0") if real.dropna().str.endswith(".0").all() else real
         return read if real.equals(names) else _recoded(read.cat.codes.to_numpy(), real, read.index)
     return read
 
 
 def _recoded(codes: np.ndarray, names: pd.Series, index: pd.Index) -> pd.Series:
-    """The categorical of `names[codes]`. Names may repeat or be missing, and the code -1 is missing too."""
+    """Return `names[codes]` as a categorical. Names may be repeated or missing, and the code -1 means missing."""
     merged, distinct = pd.factorize(names)
     return pd.Series(
         pd.Categorical.from_codes(np.append(merged, -1).astype(np.int32)[codes], distinct), index, copy=False
@@ -109,20 +119,23 @@ def _recoded(codes: np.ndarray, names: pd.Series, index: pd.Index) -> pd.Series:
 
 
 def without_unused(cells: pd.Series) -> pd.Series:
-    """Like pandas' `remove_unused_categories`, which sorts all rows and takes several times their memory."""
+    """Remove the categories that no cell uses.
+
+    pandas' `remove_unused_categories` does the same, but sorts all rows and takes several times their memory.
+    """
     used = np.zeros(len(cells.cat.categories) + 1, bool)
     used[cells.cat.codes.to_numpy()] = True
     return cells if used[:-1].all() else cells.cat.set_categories(cells.cat.categories[used[:-1]])
 
 
 def values_as_text(table: RawTable, column: str) -> pd.Series:
-    """Missing also where the cell says so in one of the usual ways."""
+    """Return a column as `texts` does, but also treat placeholders such as "N/A" and "null" as missing."""
     text = texts(table, column)
     return text.mask(text.str.lower().isin(_NO_VALUE))
 
 
 def cast(cells: pd.Series, kind: pa.DataType) -> pd.Series | None:
-    """The quick way for a clean column of text, or None if any cell is not written as Arrow expects."""
+    """Convert a column of text to the type `kind` quickly, with Arrow. Return None if Arrow cannot parse every cell."""
     if cells.dtype not in (pd.ArrowDtype(pa.string()), "str"):
         return None
     try:
@@ -134,7 +147,14 @@ def cast(cells: pd.Series, kind: pa.DataType) -> pd.Series | None:
 def numbers(
     table: RawTable, column: str, fix: str = "Correct it or leave it empty.", needed: pd.Series | bool = True
 ) -> pd.Series:
-    """Floats, with NaN where there is none. Outside the `needed` rows, what cannot be read counts as none."""
+    """Return a column as floats, with NaN for each empty cell.
+
+    Args:
+        table: The table.
+        column: The name of the column.
+        fix: The advice that ends the error message for a cell that is not a number.
+        needed: A mask of the rows in which such a cell is an error. In other rows, it becomes NaN.
+    """
     cells = table.frame[column]
     if is_numeric_dtype(cells):
         read = pd.Series(cells.to_numpy(float, na_value=np.nan), cells.index, copy=False)
@@ -145,6 +165,7 @@ def numbers(
 
 
 def _written_numbers(table: RawTable, column: str, fix: str, needed: pd.Series | bool) -> pd.Series:
+    """Parse numbers that may have a decimal comma or marks between thousands, such as `1.234,5`."""
     text = values_as_text(table, column)
     misfits = {
         point: text.notna() & ~text.str.fullmatch(_NUMBER.format(group=group, point=point) + _EXPONENT)

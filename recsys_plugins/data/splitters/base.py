@@ -1,4 +1,4 @@
-"""What every kind of split must say about itself."""
+"""The base class of all kinds of split."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -12,7 +12,8 @@ from recsys_plugins.data.splitters.settings import SplitSettings
 from recsys_plugins.data.task import Task
 from recsys_plugins.errors import UserError
 
-# Only cold users have rows in `unused`, which no model sees, and in `known`, which is history but not training data.
+# The parts of a split. Only the cold-users split has `unused` and `known`. They hold the earlier rows of the held-out
+# users: `known` rows are given to models as history but not trained on, and no model sees the `unused` rows.
 PARTS = ("train", "unused", "known", "valid", "test")
 TRAIN, UNUSED, KNOWN, VALID, TEST = np.arange(len(PARTS), dtype=np.int8)
 
@@ -79,6 +80,7 @@ class Splitter(ABC):
 
     @property
     def is_cold_start(self) -> bool:
+        """Whether the held-out users or the held-out items have no training rows."""
         return self.tests_new_users or self.tests_new_items
 
     @property
@@ -88,9 +90,10 @@ class Splitter(ABC):
 
     @property
     def holds_out_baskets(self) -> bool:
-        """Whether rows are held out in groups.
+        """Whether whole baskets are held out, and not single rows.
 
-        With repeats, a user's rows of one time stay together, because one of them could be a copy of the target.
+        If the protocol allows repeats, a user's rows of one time count as a basket. Otherwise the history could hold a
+        copy of the target.
         """
         ties_stay_together = self.cuts_each_history and self.settings.repeats and self.settings.ties == "seeded"
         return self.settings.hold_out == "last-basket" or ties_stay_together

@@ -1,8 +1,5 @@
 """Splits that hold out whole users or whole items."""
 
-from collections.abc import Mapping
-from typing import ClassVar
-
 import numpy as np
 import pandas as pd
 
@@ -15,7 +12,7 @@ class ColdUsers(Splitter):
     """Random users are held out. Each one's last row is the target, and `known_items` rows before it are history."""
 
     name = "cold-users"
-    special_settings: ClassVar[Mapping[str, str]] = {"known_items": "the cold-users protocol"}
+    special_settings = {"known_items": "the cold-users protocol"}
     cuts_each_history = True
     tests_new_users = True
 

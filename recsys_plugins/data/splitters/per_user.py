@@ -1,8 +1,5 @@
 """Splits that hold out some rows of every user."""
 
-from collections.abc import Mapping
-from typing import ClassVar
-
 import numpy as np
 import pandas as pd
 
@@ -16,7 +13,7 @@ class LeaveOneOut(Splitter):
     """Each user's last row or basket is for test, and the one before it for validation."""
 
     name = "leave-one-out"
-    special_settings: ClassVar[Mapping[str, str]] = {"hold_out": "leave-one-out protocols"}
+    special_settings = {"hold_out": "leave-one-out protocols"}
     cuts_each_history = True
     valid_in_history = True
 
@@ -25,7 +22,7 @@ class LeaveOneOut(Splitter):
             raise ValueError("leave-one-out holds out one row, not a fraction. Use the ratio or time protocol")
 
     def refits_by_default(self, takes_history: bool) -> bool:
-        # Validation adds only one row for each user, which a model that takes a history is given there.
+        # Validation adds only one row for each user. A model that takes a history gets that row in the history.
         return not takes_history
 
     def choose_parts(self, rows: pd.DataFrame, rng: np.random.Generator, with_test: bool) -> np.ndarray:
@@ -33,6 +30,7 @@ class LeaveOneOut(Splitter):
         if self.settings.hold_out == "highest-rated":
             if "rating" not in rows:
                 raise UserError("protocol.hold_out=highest-rated needs ratings, and this data has none.")
+            # Renumber each user's rows by rating, so that the highest rated row counts as the last.
             steps_after[np.lexsort((rows["rating"].fillna(-np.inf), rows["user"]))] = steps_after.copy()
         return _hold_out_last(n_steps, steps_after, n_valid=1, n_test=1 if with_test else 0)
 
@@ -70,6 +68,7 @@ def count_steps(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
 def _hold_out_last(
     n_steps: np.ndarray, steps_after: np.ndarray, n_valid: np.ndarray | int, n_test: np.ndarray | int
 ) -> np.ndarray:
+    """Return each row's part: a user's last `n_test` steps are for test, and the `n_valid` before for validation."""
     # Every user keeps a step to train on. A user with too few steps gets a test target before a validation target.
     n_test = np.minimum(n_test, n_steps - 1)
     n_held_out = np.minimum(n_test + n_valid, n_steps - 1)

@@ -1,4 +1,4 @@
-"""Which of a user's rows are held out together."""
+"""Group each user's rows into baskets, whose rows are held out together."""
 
 import numpy as np
 import pandas as pd

@@ -41,7 +41,7 @@ def make_split(data: Data, protocol: Protocol) -> Split:
     rows = _numbered(events, user_ids, item_ids)
     if protocol.hold_out == "last-basket" and "basket" in events:
         rows["basket"] = pd.factorize(events["basket"])[0]
-    # Let go of the events as read, so that each column is freed as soon as it has been put in order.
+    # Drop our references to the original events, so that each column is freed as soon as it has been sorted.
     data, given = replace(data, events=pd.DataFrame()), "part" in events
     del events
     rows = select_rows(rows, row_order(rows, protocol.ties, protocol.seed, rng), consume=True)
@@ -114,7 +114,7 @@ def _usable_events(data: Data, protocol: Protocol, dropped: dict[str, int]) -> t
         late = reached(events["timestamp"], protocol, "test_until")
         events, dropped[f"at or after {protocol.test_until}"] = events[~late], int(late.sum())
     if protocol.exclude_self:
-        is_self = _with_self(events)
+        is_self = _is_self_pair(events)
         events, dropped["user and item are the same"] = events[~is_self], int(is_self.sum())
     if protocol.min_rating is not None and "rating" in events:
         # An interaction without a rating is not a low one.
@@ -127,7 +127,7 @@ def _usable_events(data: Data, protocol: Protocol, dropped: dict[str, int]) -> t
     return events, low_rated
 
 
-def _with_self(events: pd.DataFrame) -> np.ndarray:
+def _is_self_pair(events: pd.DataFrame) -> np.ndarray:
     """Return a mask of the rows whose item has the same id as their user."""
     items = Ids.shuffled(events["item_id"])
     as_items = items.numbers(events["user_id"])
@@ -138,9 +138,9 @@ def _with_self(events: pd.DataFrame) -> np.ndarray:
 
 def _unsold(data: Data) -> FeatureTable:
     """Return the features of the items that the dataset describes but that have no event, not even a dropped one."""
-    frame, touched = data.items.frame, [*data.events["item_id"].unique(), *data.rare_items]
-    touched += [] if data.low_rated is None else list(data.low_rated["item_id"].unique())
-    return data.items.aligned(Ids.shuffled(frame.index.difference(touched).to_series()))
+    frame, with_events = data.items.frame, [*data.events["item_id"].unique(), *data.rare_items]
+    with_events += [] if data.low_rated is None else list(data.low_rated["item_id"].unique())
+    return data.items.aligned(Ids.shuffled(frame.index.difference(with_events).to_series()))
 
 
 def _require_times(data: Data, events: pd.DataFrame, protocol: Protocol) -> None:
@@ -164,6 +164,7 @@ def _require_times(data: Data, events: pd.DataFrame, protocol: Protocol) -> None
 
 
 def _numbered(events: pd.DataFrame, users: Ids, items: Ids) -> pd.DataFrame:
+    """Return the events with numbers in place of the ids and of the names of parts. An unknown id becomes 0."""
     columns = {"user": users.numbers(events["user_id"]), "item": items.numbers(events["item_id"])}
     columns |= {name: events[name].to_numpy() for name in ("rating", "timestamp") if name in events}
     if "part" in events:

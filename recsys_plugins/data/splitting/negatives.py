@@ -1,4 +1,7 @@
-"""The negatives of sampled ranking: drawn once, distinct, and from the items that could have been the target."""
+"""Choose the negatives for sampled ranking.
+
+They are drawn once for all models, without replacement, from the items that could have been the target.
+"""
 
 from dataclasses import replace
 
@@ -18,7 +21,7 @@ def with_negatives(split: Split, candidates: pd.DataFrame | None, rng: np.random
             raise UserError(
                 "Protocol cold-items ranks new items among themselves. Remove 'candidates' from the dataset."
             )
-        given = _given(split, candidates)
+        given = _numbered_candidates(split, candidates)
         # Validation is sampled too, so that its figures are of the same kind as test's.
         count = int(given["user"].value_counts().median())
         return replace(split, negatives={"valid": _draw(split, "valid", count, rng), "test": given})
@@ -33,20 +36,20 @@ def _draw(split: Split, stage: StageName, count: int, rng: np.random.Generator) 
     pool = np.unique(split.parts[stage]["item"]) if only_new_items else np.arange(1, split.item_ids.size)
     # With repeats, a user's earlier items may be negatives. Otherwise a repeated target would be easy to spot, as the
     # only candidate in the user's history.
-    touched = split.histories(*([stage] if split.protocol.repeats else PARTS)).matrix(split.item_ids.size)
-    touched = split.with_selves(touched)[:, pool].sorted_indices()
+    excluded = split.histories(*([stage] if split.protocol.repeats else PARTS)).matrix(split.item_ids.size)
+    excluded = split.with_self_pairs(excluded)[:, pool].sorted_indices()
     users, drawn = np.unique(split.parts[stage]["user"]), []
     for user in users:
-        taken = touched.indices[touched.indptr[user] : touched.indptr[user + 1]]
+        taken = excluded.indices[excluded.indptr[user] : excluded.indptr[user + 1]]
         free = len(pool) - len(taken)
         places = np.sort(rng.choice(free, min(count, free), replace=False))
-        # The n-th free item lies past all taken ones that have at most n free items before them.
+        # `places` count only the free items. To get positions in `pool`, add the number of taken items before each.
         drawn.append(pool[places + np.searchsorted(taken - np.arange(len(taken)), places, "right")])
     row_users = np.repeat(users, [len(items) for items in drawn])
     return pd.DataFrame({"user": row_users, "item": np.concatenate(drawn)}, dtype=np.int32)
 
 
-def _given(split: Split, candidates: pd.DataFrame) -> pd.DataFrame:
+def _numbered_candidates(split: Split, candidates: pd.DataFrame) -> pd.DataFrame:
     """Number the dataset's candidates, and check that every test user has some."""
     users, items = split.user_ids.numbers(candidates["user_id"]), split.item_ids.numbers(candidates["item_id"])
     tested = np.unique(split.parts["test"]["user"])

@@ -1,4 +1,4 @@
-"""Rows that repeat a pair of a user and an item: merged into the first one, unless the protocol keeps them."""
+"""Merge the rows that repeat a pair of user and item into the pair's first row."""
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ def first_of_each_pair(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     kept = np.zeros(len(rows), bool)
     for group in user_groups(rows["user"].to_numpy()):
         if "part" in rows:
-            # In a split made elsewhere, the earliest part keeps the pair.
+            # In a split that the user supplied, the pair stays in the earliest part that has it.
             group = group[np.argsort(rows["part"].to_numpy()[group], kind="stable")]
         keys = pair_keys(select_rows(rows[["user", "item"]], group))
         _, earliest, pair = np.unique(keys, return_index=True, return_inverse=True)
@@ -30,7 +30,11 @@ def first_of_each_pair(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 
 def count_overlap(rows: pd.DataFrame, repeats: pd.DataFrame) -> int:
-    """In a split made elsewhere, count the held-out rows whose pair stays in an earlier part."""
+    """In a split that the user supplied, count the held-out rows whose pair is also in an earlier part.
+
+    Raises:
+        UserError: If that is true of all rows of a part.
+    """
     keepers = rows["part"].to_numpy()[repeats["first"]]
     lost = repeats["part"][repeats["part"] != keepers]
     for part in sorted(set(lost.unique()) - set(rows["part"].unique())):

@@ -7,7 +7,6 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
-from rich.console import Console
 
 from recsys_plugins.data.reading import downloads
 
@@ -55,7 +54,7 @@ def server(offline, archive, monkeypatch):
 
 
 def test_it_downloads_once_under_a_progress_bar(server, load, monkeypatch, capsys):
-    monkeypatch.setattr(downloads, "messages", Console(force_terminal=True))
+    monkeypatch.setattr(downloads, "shows_progress", lambda: True)
     for _ in range(2):
         data = load(ML_1M)
         assert (data.name, data.items.frame.loc["7", "title"]) == ("ml-1m", "A Film (1990)")
