@@ -148,7 +148,7 @@ def test_imported_lists_keep_repeats_and_compare_tells_repeat_from_new_items():
     comparison = compare(experiment)
     assert comparison.standings[0].breakdowns["repeats"] == pytest.approx({"repeat": 1, "new": 0})
     users = {"repeat": {user for user, _ in targets & had}, "new": {user for user, _ in targets - had}}
-    assert comparison.groups["repeats"] == {name: len(own) for name, own in users.items()}
+    assert comparison.groups["repeats"] == {name: len(members) for name, members in users.items()}
 
 
 @pytest.fixture(scope="module")

@@ -39,8 +39,10 @@ def test_every_pair_is_in_exactly_one_part_and_every_row_is_counted(events, prot
 @given(any_events)
 def test_leave_one_out_matches_a_plain_calculation(events):
     expected = {"train": set(), "valid": set(), "test": set()}
-    for user, own in events.groupby("user_id"):
-        items = list(dict.fromkeys(row.item_id for row in sorted(own.itertuples(), key=lambda row: row.timestamp)))
+    for user, user_events in events.groupby("user_id"):
+        items = list(
+            dict.fromkeys(row.item_id for row in sorted(user_events.itertuples(), key=lambda row: row.timestamp))
+        )
         for part in ("test", "valid"):
             if len(items) > 1:
                 expected[part].add((user, items.pop()))
@@ -156,10 +158,12 @@ def test_cold_users_are_never_trained_on_and_show_only_their_known_items(known):
     train, valid, test = (set(split.parts[part]["user"]) for part in ("train", "valid", "test"))
     assert (len(train), len(valid), len(test), len(train | valid | test)) == (42, 6, 12, 60)
     for user in test:
-        own = EVENTS[EVENTS["user_id"] == split.user_ids.text([user])[0]].sort_values("timestamp")["item_id"].tolist()
+        user_items = (
+            EVENTS[EVENTS["user_id"] == split.user_ids.text([user])[0]].sort_values("timestamp")["item_id"].tolist()
+        )
         stage = split.stage("test")
-        assert split.item_ids.text(stage.history.take(np.array([user])).items) == own[-1 - known : -1]
-        assert split.item_ids.text(stage.targets[user].indices) == own[-1:]
+        assert split.item_ids.text(stage.history.take(np.array([user])).items) == user_items[-1 - known : -1]
+        assert split.item_ids.text(stage.targets[user].indices) == user_items[-1:]
 
 
 def test_cold_items_are_never_trained_on_and_rank_among_themselves():
@@ -240,7 +244,7 @@ def test_items_rated_too_low_for_the_split_stay_hidden(scope):
 
 def test_held_out_pairs_that_train_also_has_are_counted_or_refused():
     def given(**items):
-        rows = [("u", item, 5, 0, part) for part, own in items.items() for item in own]
+        rows = [("u", item, 5, 0, part) for part, names in items.items() for item in names]
         return split_of(table(*rows, columns=[*COLUMNS, "part"]))
 
     dropped = given(train="aabc", valid="cd", test="ade").info.summary.dropped

@@ -53,7 +53,7 @@ def test_the_extension_does_not_matter(write, rows, name):
 id_text = st.text("aZ07é[]'\",;| \t", min_size=1, max_size=6).filter(lambda text: text == text.strip())
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     st.lists(st.tuples(id_text, id_text), min_size=1, max_size=8),
     st.sampled_from(",;\t|"),

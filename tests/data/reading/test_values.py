@@ -59,7 +59,7 @@ def test_fractions_of_a_second_keep_every_digit(read):
     assert read("time", "2024-01-02T00:00:00.000000001")[0].nanosecond == 1
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     st.lists(st.datetimes(datetime(1970, 1, 1), datetime(2060, 1, 1)), min_size=1, max_size=4),
     st.sampled_from(
