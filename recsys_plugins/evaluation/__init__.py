@@ -1,1 +1,1 @@
-"""Ranking, lists and what is measured on them. Imports no torch."""
+"""The metrics of lists and of predicted ratings, and the statistics that compare them. It imports no torch."""

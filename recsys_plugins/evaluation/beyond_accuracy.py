@@ -1,4 +1,4 @@
-"""What lists are like, whether or not they hit. Popularity and likeness come from the training rows."""
+"""Measures of lists other than accuracy, such as coverage and diversity. They rest on the training events alone."""
 
 import numpy as np
 from scipy import sparse
@@ -13,30 +13,40 @@ MEASURES = {
     "tail_share": "Tail share",
     "diversity": "Diversity",
 }
+# The head is this fraction of the items, the most popular ones. The other items are the tail.
 HEAD_FRACTION = 0.2
-# The work for one list grows with the number of users, so all lists would cost its square.
+# Diversity is measured on this many lists. One list's cost grows with the number of users, so the cost of all lists
+# would grow with the square of that number.
 DIVERSITY_LISTS = 2000
 _LISTS_AT_ONCE = 100
 
 
 class Catalogue:
-    """The items of a split, as training saw them. Arrays are indexed by item number."""
+    """The popularity and similarity of a split's items in the training data. Arrays are indexed by item number.
+
+    Attributes:
+        popularity: Each item's number of users.
+        n_users: The number of users who have training events.
+        listable: A mask of the items that a test list may hold.
+        head: A mask of the most popular items.
+    """
 
     def __init__(self, split: Split) -> None:
         train = split.histories("train")
-        users_of = train.matrix(split.item_ids.size).T.tocsr()
-        self.popularity = users_of.getnnz(axis=1)
+        item_users = train.matrix(split.item_ids.size).T.tocsr()
+        self.popularity = item_users.getnnz(axis=1)
         self.n_users = np.count_nonzero(train.lengths)
         pool = split.stage("test").pool
         self.listable = np.arange(split.item_ids.size) > 0 if pool is None else pool
-        # Items as popular as the last of the head all belong to it.
+        # Items that tie with the least popular item of the head belong to the head too.
         ranked = np.sort(self.popularity[1:])[::-1]
         self.head = self.popularity >= max(ranked[int(np.ceil(HEAD_FRACTION * len(ranked))) - 1], 1)
-        users_of.data = np.repeat(np.maximum(self.popularity, 1).astype(np.float32) ** -0.5, self.popularity)
-        self._directions = users_of
+        # Each item's row is scaled to length 1, so that the dot product of two rows is their cosine.
+        item_users.data = np.repeat(np.maximum(self.popularity, 1).astype(np.float32) ** -0.5, self.popularity)
+        self._unit_vectors = item_users
 
     def measure(self, items: np.ndarray) -> dict[str, float | None]:
-        """`MEASURES` of lists that are padded with 0. None where one is undefined."""
+        """Return each of `MEASURES`, or None where it is undefined. `items` has a list in each row, padded with 0."""
         listed = items[items > 0]
         if not len(listed):
             return dict.fromkeys(MEASURES)
@@ -53,7 +63,7 @@ class Catalogue:
         }
 
     def _diversity(self, items: np.ndarray) -> float | None:
-        """One minus the mean cosine between a list's items, each seen as the set of its users."""
+        """Return 1 minus the mean cosine between the items of a list. An item's vector marks the users who chose it."""
         rows, places = np.nonzero(self.popularity[items])
         lists = sparse.csr_matrix(
             (np.ones(len(rows), np.float32), (rows, items[rows, places])), (len(items), len(self.head))
@@ -61,13 +71,13 @@ class Catalogue:
         lists = lists[lists.getnnz(axis=1) > 1]
         if not len(sizes := lists.getnnz(axis=1)):
             return None
-        # The squared length of a sum of unit vectors is their number plus all cosines between them.
+        # The squared length of a sum of n unit vectors is n plus the cosines of all n * (n - 1) ordered pairs.
         blocks = (lists[start : start + _LISTS_AT_ONCE] for start in range(0, len(sizes), _LISTS_AT_ONCE))
-        squares = np.concatenate([_squared_lengths(block @ self._directions) for block in blocks])
+        squares = np.concatenate([_squared_lengths(block @ self._unit_vectors) for block in blocks])
         return float(1 - np.mean((squares - sizes) / (sizes * (sizes - 1))))
 
 
 def _squared_lengths(rows: sparse.csr_matrix) -> np.ndarray:
-    # Unlike `power`, this does not sort each row first.
+    # Squaring `data` in place is faster than SciPy's `power`, which sorts each row first.
     rows.data **= 2
     return rows @ np.ones(rows.shape[1])

@@ -1,4 +1,4 @@
-"""Accuracy for some of the users, or on some of the items."""
+"""Break accuracy down by groups of users, or by kinds of targets."""
 
 from dataclasses import dataclass
 
@@ -14,39 +14,46 @@ ACTIVITY_GROUPS = 3
 
 @dataclass(frozen=True, eq=False)
 class Group:
+    """Some users and the targets on which their lists are evaluated. `targets` has a row for each of `users`."""
+
     name: str
     users: np.ndarray
-    targets: sparse.csr_matrix  # a row for each of `users`
+    targets: sparse.csr_matrix
 
     def mean(self, lists: Lists, metric: str, k: int) -> float:
+        """Return the group's mean of a metric such as "ndcg@10", whose cut-off must be k. `lists` has all users."""
         return float(user_metrics(*find_hits(lists.items[self.users], self.targets, k))[metric].mean())
 
 
 def by_activity(stage: Stage) -> list[Group]:
-    """Groups of about equal size, by the items a user had before. Equally active users stay together."""
+    """Divide the users into groups of about equal size, by the number of items in their history.
+
+    Users with equally many items are always in the same group.
+    """
     activity = stage.had.getnnz(axis=1)[stage.evaluated]
     edges = np.quantile(activity, np.arange(1, ACTIVITY_GROUPS) / ACTIVITY_GROUPS, method="lower")
-    places = np.searchsorted(edges, activity)
+    levels = np.searchsorted(edges, activity)
     groups = []
-    for place in np.unique(places):
-        users, own = stage.evaluated[places == place], activity[places == place]
-        span = "-".join(map(str, sorted({own.min(), own.max()})))
+    for level in np.unique(levels):
+        users, counts = stage.evaluated[levels == level], activity[levels == level]
+        span = "-".join(map(str, sorted({counts.min(), counts.max()})))
         groups.append(Group(f"{span} items", users, stage.targets[users]))
     return groups
 
 
 def by_popularity(stage: Stage, head: np.ndarray) -> list[Group]:
-    """The same lists, graded on head targets alone and on tail targets alone, over the users who have one."""
+    """Divide the targets into the popular items, which the mask `head` marks, and all other items."""
     return _by_targets({"head": stage.targets.multiply(head), "tail": stage.targets.multiply(~head)})
 
 
 def by_repetition(stage: Stage) -> list[Group]:
-    """Likewise on the targets that their user had before, and on those that are new to them."""
+    """Divide the targets into the items that are in their user's history, and those that are new to the user."""
     repeated = stage.targets.multiply(stage.had)
     return _by_targets({"repeat": repeated, "new": stage.targets - repeated})
 
 
 def _by_targets(subsets: dict[str, sparse.spmatrix]) -> list[Group]:
+    """Make a group from each subset of the targets, with the users who have a target in it. Skip empty subsets."""
     groups = []
     for name, subset in subsets.items():
         targets = subset.tocsr()

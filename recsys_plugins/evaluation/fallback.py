@@ -1,4 +1,4 @@
-"""Whether users whom a model cannot serve should get what is popular of late, or of all time."""
+"""Decide whether users whom a model cannot serve get recently popular items, or the most popular of all time."""
 
 from dataclasses import replace
 
@@ -11,14 +11,15 @@ from recsys_plugins.data.split import Split
 from recsys_plugins.evaluation.metrics import find_hits, user_metrics
 from recsys_plugins.evaluation.statistics import paired_difference
 
-_FEWEST_NEW_USERS = 100
-_MOST_USERS = 2000
+_MIN_NEW_USERS = 100
+_MAX_USERS = 2000
 
 
 def with_chosen_fallback(split: Split) -> Split:
-    """The split, with Trending's default half-life as its fallback's if that is significantly better on validation.
+    """Return the split with recent popularity as its fallback, if that is significantly better on validation.
 
-    The users who decide are those without training rows or, if there are few of them, all of validation's.
+    Recent popularity uses the default half-life of the model Trending. The comparison is made on the users without
+    training events, since they get the fallback. If there are few of those, it is made on all validation users.
     """
     if not split.info.ordered or split.parts["train"].empty or split.parts["valid"].empty:
         return split
@@ -26,7 +27,7 @@ def with_chosen_fallback(split: Split) -> Split:
     users = np.unique(split.parts["valid"]["user"])
     new = users[train.lengths[users] == 0]
     # Users are numbered by a hash of their id, so the first ones are a fair sample.
-    users = (new if len(new) >= _FEWEST_NEW_USERS else users)[:_MOST_USERS]
+    users = (new if len(new) >= _MIN_NEW_USERS else users)[:_MAX_USERS]
     half_life = in_time_unit(TRENDING_DAYS, train)
     recent, all_time = (_lead_metric(split, users, decayed_counts(train, n_items, h)) for h in (half_life, np.inf))
     if recent.mean() <= all_time.mean() or not paired_difference(recent, all_time).significant:
@@ -35,7 +36,7 @@ def with_chosen_fallback(split: Split) -> Split:
 
 
 def _lead_metric(split: Split, users: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """For each of `users`, on validation, if all get the same `scores`."""
+    """Return each user's lead metric on validation, if the items are ranked by the same `scores` for everyone."""
     protocol, n_items = split.protocol, len(scores)
     valid = Histories.of_users(split.parts["valid"], split.user_ids.size)
     values, step = [], rows_at_once(n_items)

@@ -1,4 +1,4 @@
-"""How sure a mean over users is, and whether two models differ."""
+"""Confidence intervals for a mean over users, and tests of whether two models differ."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -16,11 +16,18 @@ Interval = tuple[float, float]
 
 @dataclass(frozen=True)
 class Difference:
-    """A model's metric minus a baseline's, over the same users."""
+    """A model's metric minus a baseline's, over the same users.
+
+    Attributes:
+        mean: The mean of the users' differences.
+        relative: That mean as a share of the baseline's metric, or None if the baseline's is zero.
+        ci: The 95% confidence interval of the mean, by Student's t. It is not corrected for multiple comparisons.
+        p_value: The two-sided p-value for the hypothesis that there is no difference.
+    """
 
     mean: float
-    relative: float | None  # as a share of the baseline's figure, unless that is zero
-    ci: Interval  # Student's, for this comparison alone
+    relative: float | None
+    ci: Interval
     p_value: float
 
     @property
@@ -33,7 +40,7 @@ class Difference:
 
 
 def bootstrap_interval(values: np.ndarray) -> Interval:
-    """The percentile interval of the mean of a metric between 0 and 1, resampling users."""
+    """Return a percentile bootstrap interval for the mean of the users' `values`, which lie between 0 and 1."""
     from scipy import stats
 
     if len(values) < 2:
@@ -51,7 +58,7 @@ def bootstrap_interval(values: np.ndarray) -> Interval:
 
 
 def paired_difference(values: np.ndarray, baseline: np.ndarray) -> Difference:
-    """A two-sided paired t-test of a metric between 0 and 1."""
+    """Compare the same users' values of a metric between 0 and 1 under two models, by a two-sided paired t-test."""
     from scipy import stats
 
     gaps = values - baseline
@@ -60,7 +67,7 @@ def paired_difference(values: np.ndarray, baseline: np.ndarray) -> Difference:
     if len(gaps) < 2:
         return Difference(mean, relative, (-1.0, 1.0), 1.0)
     if np.allclose(gaps, mean):
-        # Without spread the t-test is undefined, and the sign test is what remains.
+        # The t-test is undefined if all users have the same difference, so the p-value is that of the sign test.
         return Difference(mean, relative, (mean, mean), 1.0 if np.isclose(mean, 0) else 0.5 ** (len(gaps) - 1))
     test = stats.ttest_rel(values, baseline)
     low, high = test.confidence_interval(CONFIDENCE)
@@ -68,7 +75,7 @@ def paired_difference(values: np.ndarray, baseline: np.ndarray) -> Difference:
 
 
 def differences_from(baseline: np.ndarray, others: Mapping[str, np.ndarray]) -> dict[str, Difference]:
-    """Paired differences, with p-values corrected for their number by Holm's method."""
+    """Compare each of `others` with the baseline. Holm's method corrects the p-values for the number of tests."""
     from statsmodels.stats.multitest import multipletests
 
     raw = {name: paired_difference(values, baseline) for name, values in others.items()}

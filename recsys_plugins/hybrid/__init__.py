@@ -1,1 +1,1 @@
-"""Mixes of saved lists. Imports no torch."""
+"""Tune and run hybrids, which mix the saved lists of several models. This package imports no torch."""

@@ -1,87 +1,111 @@
-"""Grade mixers on validation, for all users or with a fold of them left out."""
+"""Evaluate mixers on the validation lists, either for all users or with one fold of them left out."""
 
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
 from recsys_plugins.evaluation.metrics import DECIMALS, find_hits, user_metrics
 from recsys_plugins.hybrid.stages import stage_context
+from recsys_plugins.models.settings import Range, SearchSpace
 from recsys_plugins.pipeline.mixers import Mixer
-from recsys_plugins.pipeline.mixers.boosted import Boosted
+from recsys_plugins.pipeline.mixers.base import WeightedMixer
 from recsys_plugins.pipeline.mixers.context import Context
 from recsys_plugins.pipeline.mixers.pool import Pool, Voting
 from recsys_plugins.settings import DEFAULT_SEED
 from recsys_plugins.store.experiment import Run
+from recsys_plugins.workflows.search import Search
 
 FOLDS = 5
+DEFAULT_TRIALS = 120
+_RANDOM_TRIALS = 20
 
 
 class Judge:
-    """Reads the members' validation lists down to `depth`, and nothing of test."""
+    """Measures mixers on the members' validation lists, and reads nothing of the test set.
 
-    def __init__(self, members: list[Run], depth: int) -> None:
-        split = members[0].experiment.split
-        stage, self.protocol, self.depth = split.stage("valid"), split.protocol, depth
-        self.members = [run.model for run in members]
-        lists = {run.model: run.lists("valid").take(stage.evaluated, depth) for run in members}
-        targets = stage.targets[stage.evaluated]
+    It is also the `TuningData` of the mixers' classes, which describes most of its attributes.
+
+    Args:
+        members: The runs to mix, the strongest first.
+        depth: How many items of each member's list are read.
+        trials: The greatest number of mixers that one `search` tries.
+
+    Attributes:
+        folds: The fold of each user who has a validation target.
+    """
+
+    def __init__(self, members: list[Run], depth: int, trials: int = DEFAULT_TRIALS) -> None:
+        self.split, self.depth, self._trials, self._runs = members[0].experiment.split, depth, trials, members
+        self.members, stage = [run.model for run in members], self.split.stage("valid")
         self.folds = np.random.default_rng(DEFAULT_SEED).permutation(len(stage.evaluated)) % FOLDS
-        # Users for whom no member has a hit score zero under every mix, so only the others are mixed.
-        self._hopeful = np.flatnonzero(
-            sum(find_hits(own.items, targets, depth)[0].any(axis=1) for own in lists.values())
-        )
-        self.lists = {model: own.take(self._hopeful) for model, own in lists.items()}
-        self.targets, self.task, self._runs = targets[self._hopeful], split.task, members
-        self._users = stage.evaluated[self._hopeful]
-        self._boosted: dict[str, np.ndarray] = {}
-        self._sums: dict[str, dict[str, np.ndarray]] = {}
-
-    @cached_property
-    def pool(self) -> Pool:
-        return Pool.of(self.lists, self.depth)
+        targets = stage.targets[stage.evaluated]
+        all_lists = {run.model: run.lists("valid").take(stage.evaluated, depth) for run in members}
+        # A user for whom no member has a hit scores zero under every mix, so only the other users' rows are kept.
+        has_hit = [find_hits(lists.items, targets, depth)[0].any(axis=1) for lists in all_lists.values()]
+        self._rows = np.flatnonzero(np.any(has_hit, axis=0))
+        self.lists = {model: lists.take(self._rows) for model, lists in all_lists.items()}
+        self.targets, self.row_folds = targets[self._rows], self.folds[self._rows]
+        # Both caches have a mixer's JSON as their key.
+        self._items_cache: dict[str, np.ndarray] = {}
+        self._sums_cache: dict[str, dict[str, np.ndarray]] = {}
 
     @cached_property
     def context(self) -> Context:
-        return stage_context(self._runs, "valid").take(self._users)
-
-    def pool_hits(self) -> np.ndarray:
-        return find_hits(self.pool.items, self.targets, self.pool.items.shape[1])[0]
-
-    def pool_rows(self, left_out: int | None) -> np.ndarray:
-        return self.folds[self._hopeful] != left_out
+        """The histories and statistics for the rows of `lists`."""
+        return stage_context(self._runs, "valid").take(self.split.stage("valid").evaluated[self._rows])
 
     def per_user(self, mixer: Mixer) -> dict[str, np.ndarray]:
-        """Every metric, with one value for each user who has a validation target."""
-        k = max(self.protocol.topk)
-        hits, n_targets = find_hits(self._mixed(mixer, k), self.targets, k)
-        return {
-            name: np.bincount(self._hopeful, values, len(self.folds))
-            for cutoff in self.protocol.topk
-            for name, values in user_metrics(hits[:, :cutoff], n_targets).items()
-        }
+        """Return every metric of the mixer, with one value for each user who has a validation target."""
+        cutoffs = self.split.protocol.topk
+        metrics = user_metrics(*find_hits(self._mixed_items(mixer, max(cutoffs)), self.targets, max(cutoffs)), cutoffs)
+        return {name: np.bincount(self._rows, values, len(self.folds)) for name, values in metrics.items()}
 
     def metrics(self, mixer: Mixer) -> dict[str, float]:
-        return {
-            name: round(float(sums.sum()) / len(self.folds), DECIMALS) for name, sums in self._by_fold(mixer).items()
-        }
+        """Return the mean of every metric of the mixer over all users."""
+        return {name: self._mean(sums) for name, sums in self._sums_by_fold(mixer).items()}
 
-    def merit(self, mixer: Mixer, left_out: int | None) -> float:
-        """The lead metric, summed over the users outside the fold `left_out`."""
-        sums = self._by_fold(mixer)[self.protocol.lead_metric]
-        return round(float(sums[np.arange(FOLDS) != left_out].sum()) / len(self.folds), DECIMALS)
+    def loss(self, mixer: Mixer, left_out: int | None) -> float:
+        """Return what tuning minimises: minus the mean lead metric, in which the fold `left_out` counts as zero."""
+        return -self._mean(self._sums_by_fold(mixer)[self.split.protocol.lead_metric][np.arange(FOLDS) != left_out])
 
-    def _mixed(self, mixer: Mixer, k: int) -> np.ndarray:
+    def search(self, left_out: int | None, ranges: Mapping[str, tuple], build: Callable, log: bool) -> Iterator:
+        """Yield the mixers that hyperopt tries as it searches for the lowest `loss`.
+
+        Args:
+            left_out: The fold of users that must not influence the search, or None.
+            ranges: The lowest and the highest value of each setting. Two integers allow only whole numbers.
+            build: Makes a mixer from a dictionary with a value for each of `ranges`.
+            log: Whether values are drawn on a logarithmic scale.
+        """
+        space: SearchSpace = {name: Range(low=low, high=high, log=log) for name, (low, high) in ranges.items()}
+        search = Search(space, DEFAULT_SEED, _RANDOM_TRIALS)
+        for values in islice(iter(search.ask, None), self._trials):
+            yield (mixer := build(values))
+            search.tell(values, self.loss(mixer, left_out))
+
+    @cached_property
+    def _pool(self) -> Pool:
+        return Pool.of(self.lists, self.depth)
+
+    def _mixed_items(self, mixer: Mixer, k: int) -> np.ndarray:
+        """Return the items of `mixer.mix`, without repeating work that was done for an earlier mixer."""
         if isinstance(mixer, Voting):
-            return self.pool.items_at(self.pool.best(mixer.votes(self.pool), k).items)
-        if not isinstance(mixer, Boosted):
+            return self._pool.items_at(self._pool.best(mixer.votes(self._pool), k).items)
+        if isinstance(mixer, WeightedMixer):
             return mixer.mix(self.lists, k).items
-        # These are few, and slow enough to keep.
-        if (key := mixer.model_dump_json()) not in self._boosted:
-            self._boosted[key] = mixer.mix(self.lists, k, self.context).items
-        return self._boosted[key]
+        # Mixers that read the context are slow, and only a few are tried, so their lists are cached.
+        if (key := mixer.model_dump_json()) not in self._items_cache:
+            self._items_cache[key] = mixer.mix(self.lists, k, self.context).items
+        return self._items_cache[key]
 
-    def _by_fold(self, mixer: Mixer) -> dict[str, np.ndarray]:
-        key = mixer.model_dump_json()
-        if key not in self._sums:
-            self._sums[key] = {name: np.bincount(self.folds, own, FOLDS) for name, own in self.per_user(mixer).items()}
-        return self._sums[key]
+    def _sums_by_fold(self, mixer: Mixer) -> dict[str, np.ndarray]:
+        """Return each metric's sum over the users of each fold. Shape (folds,)."""
+        if (key := mixer.model_dump_json()) not in self._sums_cache:
+            metrics = self.per_user(mixer)
+            self._sums_cache[key] = {name: np.bincount(self.folds, values, FOLDS) for name, values in metrics.items()}
+        return self._sums_cache[key]
+
+    def _mean(self, sums: np.ndarray) -> float:
+        return round(float(sums.sum()) / len(self.folds), DECIMALS)

@@ -18,7 +18,16 @@ from recsys_plugins.workflows.running import Results
 
 
 def run_hybrid(experiment: Experiment, choice: HybridSettings, name: str = HYBRID) -> Results:
-    """The members' runs, and after them the hybrid's, whose settings are `choice`."""
+    """Mix the members' saved lists, evaluate the result on validation and test, and save it as a run.
+
+    Args:
+        experiment: The experiment that holds the members' runs.
+        choice: The mixer and its members, such as the `choice` of a tuning, or the result of `HybridSettings.load`.
+        name: The model name under which the hybrid's run is saved.
+
+    Returns:
+        The members' runs, followed by the hybrid's.
+    """
     started = perf_counter()
     split, members = experiment.split, choice.current_members(experiment)
     lists = {stage: mix_saved(choice.mixer, members, stage) for stage in STAGES}
@@ -39,7 +48,14 @@ def run_hybrid(experiment: Experiment, choice: HybridSettings, name: str = HYBRI
 
 
 def gain_on_test(results: Results) -> tuple[Run, Difference]:
-    """Of what `run_hybrid` returned: the member that is best on validation, and the hybrid's difference from it."""
+    """Compare a hybrid on the test set with the member that is best on validation.
+
+    Args:
+        results: What `run_hybrid` returned.
+
+    Returns:
+        That member's run, and the hybrid's lead metric minus the member's, with a confidence interval and a p-value.
+    """
     *members, hybrid = results.runs
     protocol, stage = results.experiment.split.protocol, results.experiment.split.stage("test")
     best = strongest_first(members)[0]
@@ -48,15 +64,23 @@ def gain_on_test(results: Results) -> tuple[Run, Difference]:
 
 
 def run_fixed_shares(experiment: Experiment, shares: Mapping[str, Any]) -> Results:
-    """Shares chosen by hand, saved under a name of their own so that they never pass for the tuned ones."""
+    """Run a hybrid whose shares were chosen by hand.
+
+    It is saved under a name such as "MixedHybrid(4:6)", so that it cannot be mistaken for the tuned hybrid.
+
+    Args:
+        experiment: The experiment that holds the members' runs.
+        shares: Maps each member's name to its number of slots in a round, such as `{"ItemKNN": 4, "BPR": 6}`.
+
+    Returns:
+        The members' runs, followed by the hybrid's.
+    """
     members = [experiment.run(model) for model in shares]
     require_mixable(members)
     by_name = {run.model: share for run, share in zip(members, shares.values(), strict=True)}
     mixer = validate(Shares, {"shares": by_name}, "hybrid")
-    choice = HybridSettings(
-        experiment=experiment.path.name, runs={run.model: run.identity for run in members}, mixer=mixer
-    )
     name = f"{HYBRID}({':'.join(map(str, mixer.shares.values()))})"
-    if (namesake := experiment.current().get(name)) and list(namesake.record.settings["runs"]) != mixer.members:
+    # If the same numbers were already run for other models, spell out the models so that both runs stay listed.
+    if (earlier := experiment.current().get(name)) and list(earlier.record.settings["runs"]) != mixer.members:
         name = f"{HYBRID}({','.join(f'{model}={share}' for model, share in mixer.shares.items())})"
-    return run_hybrid(experiment, choice, name)
+    return run_hybrid(experiment, HybridSettings.of(mixer, members), name)

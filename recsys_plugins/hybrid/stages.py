@@ -1,4 +1,4 @@
-"""Mix the saved lists of validation or test, knowing only what a pipeline would have known at that stage."""
+"""Mix the saved lists of validation or test, using only what a live pipeline would have known at that stage."""
 
 from dataclasses import replace
 
@@ -16,7 +16,7 @@ from recsys_plugins.store.experiment import Run
 
 
 def stage_context(members: list[Run], stage: StageName) -> Context:
-    """Return what a mixer may know at a stage, for each user number. No event of that stage or a later one is in it."""
+    """Return the mixer's context for every user number. It holds only the events from before the stage."""
     split = members[0].split
     snapshot = replace(DataSnapshot.of(split), histories=split.stage(stage).history)
     everyone = Query(np.arange(split.user_ids.size), snapshot.histories, snapshot.codes)
@@ -27,7 +27,7 @@ def mix_saved(mixer: Mixer, members: list[Run], stage: StageName) -> MixedLists:
     """Mix the members' saved lists. As in serving, a slot from a member's fallback is labelled "popularity"."""
     context = stage_context(members, stage)
     mixed = mixer.mix({run.model: run.lists(stage) for run in members}, members[0].split.protocol.list_depth, context)
-    # The filler FALLBACK is -1, so it points at the last name.
+    # A slot that popularity filled has the index FALLBACK, which is -1 and so selects the last name.
     names = [*mixed.members, Source.POPULARITY.label]
     return replace(mixed, sources=Slots.of_mix(mixed, context.sources).fillers, members=names)
 

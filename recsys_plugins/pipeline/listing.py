@@ -103,7 +103,7 @@ def make_lists(
     if mixer is None:
         slots = Slots.of_one(*members[0].best(query, k, eligible))
     else:
-        reach = max(k, mixer.depth if mixer.method == "boosted" else depth)
+        reach = max(k, mixer.serving_depth(depth))
         offers = {member.name: member.best(query, reach, eligible) for member in members}
         context = Context(query, {name: sources for name, (_, sources) in offers.items()}, statistics)
         mixed = mixer.mix({name: lists.resized(reach) for name, (lists, _) in offers.items()}, k, context)

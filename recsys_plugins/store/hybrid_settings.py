@@ -1,4 +1,4 @@
-"""The tuned hybrid's settings file."""
+"""The settings of a hybrid, and the YAML file that holds them."""
 
 import re
 from pathlib import Path
@@ -19,33 +19,47 @@ DEFAULT_CONFIG = CONFIGS / "mixed_hybrid_best.yaml"
 
 
 class HybridSettings(Settings):
-    """A mixer, and the exact runs that it was chosen on."""
+    """A mixer, and the exact runs that it was chosen on.
+
+    Attributes:
+        experiment: The name of the experiment that holds the runs.
+        runs: Maps each member's name to the `identity` of its run.
+        mixer: The method that mixes the members' lists, with its settings.
+    """
 
     experiment: str
-    runs: dict[str, str]  # model: the identity of its run
+    runs: dict[str, str]
     mixer: Mixer
 
     @model_validator(mode="after")
-    def _knows_its_runs(self) -> Self:
+    def _require_a_run_for_each_member(self) -> Self:
         if set(self.mixer.members) != set(self.runs):
             raise ValueError("'mixer' and 'runs' must name the same models")
         return self
 
+    @classmethod
+    def of(cls, mixer: Mixer, members: list[Run]) -> Self:
+        """Return the settings that apply the mixer to these runs."""
+        runs = {run.model: run.identity for run in members}
+        return cls(experiment=members[0].experiment.path.name, runs=runs, mixer=mixer)
+
     def save(self, path: Path) -> None:
-        require_free(path)
+        """Write the settings to a YAML file. An existing file is replaced only if it holds a hybrid's settings."""
+        require_overwritable(path)
         content = {"format_version": FORMAT_VERSION, **self.model_dump(mode="json")}
-        walk_tree(content)  # so that a boosted mix's trees keep their lines
+        walk_tree(content)  # This writes text of several lines, such as a boosted mix's trees, as a readable block.
         with atomic_file(path) as draft:
             YAML().dump(content, draft)
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        """Read the settings from a YAML file that `save` wrote."""
         if not path.is_file():
             raise UserError(f"There are no hybrid settings at {path}. Make them with: recsys tune-hybrid")
         return validate(cls, without_version(read_yaml(path), FORMAT_VERSION, path), str(path))
 
     def current_members(self, experiment: Experiment) -> list[Run]:
-        """The members' newest runs, provided that they are the ones it was chosen on."""
+        """Return each member's newest run. Raise a `UserError` if the mixer was chosen on other runs."""
         current = {run.identity: run for run in experiment.current().values()}
         if experiment.path.name != self.experiment and not current.keys() >= set(self.runs.values()):
             raise UserError(
@@ -60,15 +74,18 @@ class HybridSettings(Settings):
         return members
 
 
-def require_free(path: Path) -> None:
-    """Only a hybrid's settings may be overwritten."""
+def require_overwritable(path: Path) -> None:
+    """Raise a `UserError` if the path is a folder, or a file that holds anything but a hybrid's settings."""
     content = path.read_bytes().strip() if path.is_file() else b""
     if path.is_dir() or (content and not re.search(rb"(?m)^mixer:", content)):
         raise UserError(f"{path} exists and holds no hybrid's settings. Name another file with --config.")
 
 
 def saved_members(run: Run) -> tuple[Mixer | None, list[Run]]:
-    """A hybrid's mixer and the exact runs that have a say in it, or None and the run itself."""
+    """Return a saved hybrid's mixer and the runs that it mixes, without those that have no effect on its lists.
+
+    For the run of a single model, return None and a list of that run.
+    """
     if run.kind != "hybrid":
         return None, [run]
     choice = validate(HybridSettings, run.record.settings, run.model)

@@ -1,16 +1,18 @@
 import numpy as np
 import pandas as pd
 
-from recsys_plugins.core import ids
+from recsys_plugins.core import ids, lists
 from recsys_plugins.core.ids import Ids
 from recsys_plugins.core.lists import Lists, MixedLists
 
 
-def test_lists_of_several_blocks_are_saved_and_read_whole(tmp_path):
-    users, items = (Ids.shuffled(pd.Series(range(count)).astype("str")) for count in (4000, 50))
+def test_lists_of_several_blocks_are_saved_and_read_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(ids, "_ROWS_AT_ONCE", 2000)
+    monkeypatch.setattr(lists, "_SLOTS_AT_ONCE", 2000)
+    users, items = (Ids.shuffled(pd.Series(range(count)).astype("str")) for count in (400, 50))
     rng = np.random.default_rng(0)
     # Later users have longer lists, so that the depth is not known from the first block.
-    filled = np.arange(200) < np.arange(users.size)[:, None] // 20
+    filled = np.arange(20) < np.arange(users.size)[:, None] // 20
     listed, scores = rng.integers(1, 51, filled.shape, np.int32) * filled, rng.random(filled.shape, np.float32) * filled
     mixed = MixedLists(listed, scores, listed % 2, ["even", "odd"])
     mixed.save(tmp_path / "lists.parquet", users, items)

@@ -19,20 +19,22 @@ from tests.workflows.made_up import add_run
 LEAD = "ndcg@10"
 
 
-def with_random_members(split):
-    experiment = Experiment.create(split, "saved")
+def with_random_members(split, out="saved"):
+    experiment = Experiment.create(split, out)
     return experiment, [add_run(experiment, name, 0, seed) for seed, name in enumerate("AB")]
 
 
-@pytest.fixture
-def loyal():
-    return with_random_members(split_of(purchases(users=150), "next-basket"))
+@pytest.fixture(scope="module")
+def tuned(tmp_path_factory):
+    """Loyal customers and two random members, with the boosted mix that the command chose, and what it printed."""
+    folder = tmp_path_factory.mktemp("loyal")
+    experiment, _ = with_random_members(split_of(purchases(users=150), "next-basket"), folder)
+    outcome = recsys("tune-hybrid", "--method", "boosted", "--out", folder, "--config", folder / "mix.yaml")
+    return experiment, HybridSettings.load(folder / "mix.yaml"), outcome.stdout
 
 
-def test_the_trees_find_what_no_list_shows(loyal):
-    experiment, _ = loyal
-    shown = recsys("tune-hybrid", "--method", "boosted").stdout
-    choice = HybridSettings.load(DEFAULT_CONFIG)
+def test_the_trees_find_what_no_list_shows(tuned):
+    experiment, choice, shown = tuned
     importances = choice.mixer.ranker.importances
     leading = max(importances, key=importances.get)
     assert leading.startswith("own:") and leading in shown
@@ -40,8 +42,8 @@ def test_the_trees_find_what_no_list_shows(loyal):
     assert gain_on_test(run_hybrid(experiment, choice))[1].ci[0] > 0.2
 
 
-def test_only_a_mix_for_a_period_is_pulled_towards_its_strongest_member(loyal):
-    assert tune(loyal[0], method="boosted").choice.mixer.ranker.anchor == 0
+def test_only_a_mix_for_a_period_is_pulled_towards_its_strongest_member(tuned):
+    assert tuned[1].mixer.ranker.anchor == 0
     experiment, _ = with_random_members(split_of(purchases(users=150), "time", repeats=True))
     mixer = tune(experiment, method="boosted", keep_mix=True).choice.mixer
     members = [experiment.run(name) for name in mixer.members]
@@ -66,26 +68,26 @@ def test_on_noise_it_is_at_chance():
     assert run_hybrid(experiment, tuning.choice).runs[-1].record.test[LEAD] == pytest.approx(chance, abs=3 * error)
 
 
-def test_the_trees_are_the_same_again_whatever_the_test_rows_are(loyal):
-    experiment, _ = loyal
+def test_the_trees_are_the_same_again_whatever_the_test_rows_are(tuned):
+    experiment, choice, _ = tuned
     split = experiment.split
     test = split.parts["test"].assign(item=lambda rows: rows["item"].to_numpy()[::-1])
     other, _ = with_random_members(replace(split, parts=split.parts | {"test": test}))
-    assert other.path != experiment.path
-    assert tune(other, method="boosted").choice.mixer == tune(experiment, method="boosted").choice.mixer
+    assert other.path.name != experiment.path.name
+    assert tune(other, method="boosted").choice.mixer == choice.mixer
 
 
-def test_lists_are_the_same_in_blocks_and_from_a_process_of_its_own_and_changed_trees_are_refused(loyal, monkeypatch):
-    experiment, members = loyal
-    choice = tune(experiment, method="boosted").choice
+def test_lists_are_the_same_in_blocks_and_from_a_child_process_and_changed_trees_are_refused(tuned, monkeypatch):
+    experiment, choice, _ = tuned
+    members = choice.current_members(experiment)
     here = mix_saved(choice.mixer, members, "test")
-    monkeypatch.setattr(trees, "OWN_PROCESS", True)
+    monkeypatch.setattr(trees, "IN_CHILD_PROCESS", True)
     monkeypatch.setattr(boosted, "ROWS_AT_ONCE", 64)
     assert np.array_equal(mix_saved(choice.mixer, members, "test").scores, here.scores)
 
     choice.save(DEFAULT_CONFIG)
     DEFAULT_CONFIG.write_text(DEFAULT_CONFIG.read_text().replace("leaf_value=", "leaf=", 1))
-    refused = recsys("run-hybrid")
+    refused = recsys("run-hybrid", "--experiment", experiment.path)
     assert (refused.code, "were changed" in refused.stderr) == (1, True)
 
 
@@ -110,17 +112,18 @@ def test_features_equal_a_plain_calculation_on_the_earlier_rows():
     faded = 0.5 ** (train["age"] / 14)
     for place in range(0, len(candidates.items), 13):
         user, item = candidates.rows[place], candidates.items[place]
-        own, of_item = train[train["user"] == user], train[train["item"] == item]
-        bought, country = own[own["item"] == item], own["country"].iloc[0]
+        of_user, of_item = train[train["user"] == user], train[train["item"] == item]
+        bought, country = of_user[of_user["item"] == item], of_user["country"].iloc[0]
         observed, usual = (of_item["country"] == country).sum(), len(of_item) * (train["country"] == country).mean()
+        same_brand = of_user["brand"] == of_item["brand"].iloc[0]
         expected = {
             "A: rank": 1 + np.log(20 / (lists.items[user].tolist().index(item) + 1)),
             "item: share of the last 14 days": faded[of_item.index].sum() / faded.sum(),
             "item: lift for the user's country": (observed + 5) / (usual + 5),
-            "item: share of the user's last 3 with its brand": (own["brand"][-3:] == of_item["brand"].iloc[0]).mean(),
-            "user: activity": len(own) / len(train) * train["user"].nunique(),
-            "user: days since their latest event": own["age"].min(),
-            "user: share of repeats": own["item"].duplicated().mean(),
-            "own: share of the user's baskets": len(bought) / own["timestamp"].nunique(),
+            "item: share of the user's last 3 with its brand": same_brand[-3:].mean(),
+            "user: activity": len(of_user) / len(train) * train["user"].nunique(),
+            "user: days since their latest event": of_user["age"].min(),
+            "user: share of repeats": of_user["item"].duplicated().mean(),
+            "own: share of the user's baskets": len(bought) / of_user["timestamp"].nunique(),
         } | ({"own: days since last bought": bought["age"].min()} if len(bought) else {})
         assert {name: features[name][place] for name in expected} == pytest.approx(expected, rel=1e-4)

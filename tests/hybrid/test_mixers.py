@@ -10,7 +10,7 @@ from recsys_plugins.core.lists import Lists
 from recsys_plugins.pipeline.mixers import pool
 from recsys_plugins.pipeline.mixers.fusion import Fusion
 from recsys_plugins.pipeline.mixers.logistic import Coefficients, Logistic
-from recsys_plugins.pipeline.mixers.shares import Shares, all_splits
+from recsys_plugins.pipeline.mixers.shares import Shares, all_divisions
 
 NAMES = ["A", "B", "C"]
 DEPTH = 12
@@ -24,17 +24,19 @@ def by_member(values):
     return st.fixed_dictionaries(dict.fromkeys(NAMES, values))
 
 
-shares = by_member(st.integers(0, 11)).filter(lambda own: any(own.values())).map(lambda own: Shares(shares=own))
+shares = (
+    by_member(st.integers(0, 11)).filter(lambda values: any(values.values())).map(lambda values: Shares(shares=values))
+)
 fusions = st.builds(
     lambda weights, constant: Fusion(weights=weights, constant=constant, depth=DEPTH),
-    by_member(st.sampled_from([0, 0.3, 1, 2])).filter(lambda own: any(own.values())),
+    by_member(st.sampled_from([0, 0.3, 1, 2])).filter(lambda values: any(values.values())),
     st.sampled_from([0, 5, 60]),
 )
 coefficient = st.sampled_from([0, -0.4, 0.3, 1.1])
 logistics = (
     by_member(st.builds(Coefficients, listed=coefficient, rank=coefficient, score=coefficient))
-    .filter(lambda own: any(any(c.vector) for c in own.values()))
-    .map(lambda own: Logistic(coefficients=own, depth=DEPTH))
+    .filter(lambda values: any(any(c.vector) for c in values.values()))
+    .map(lambda values: Logistic(coefficients=values, depth=DEPTH))
 )
 
 
@@ -75,9 +77,9 @@ def plain_votes(row, mixer):
         for place, item in enumerate(items):
             if isinstance(mixer, Fusion) and mixer.weights[name]:
                 votes.setdefault(item, {})[name] = mixer.weights[name] / (mixer.constant + place + 1)
-            elif isinstance(mixer, Logistic) and any((own := mixer.coefficients[name]).vector):
+            elif isinstance(mixer, Logistic) and any((values := mixer.coefficients[name]).vector):
                 standard = (scores[place] - scores[-1]) / (pstdev(scores) or 1)
-                vote = own.listed + own.rank * log(DEPTH / (place + 1)) + own.score * standard
+                vote = values.listed + values.rank * log(DEPTH / (place + 1)) + values.score * standard
                 votes.setdefault(item, {})[name] = vote
     return votes
 
@@ -99,7 +101,7 @@ def test_voting_mixers_equal_a_plain_implementation(rows, mixer, k):
     mixed = mixer.mix(as_lists(rows), k)
     for number, row in enumerate(rows):
         votes, chosen = plain_votes(row, mixer), slots(mixed, number)
-        best = sorted((sum(own.values()) for own in votes.values()), reverse=True)[:k]
+        best = sorted((sum(values.values()) for values in votes.values()), reverse=True)[:k]
         assert len({item for item, _ in chosen}) == len(best)
         assert [sum(votes[item].values()) for item, _ in chosen] == pytest.approx(best, abs=1e-5)
         assert mixed.scores[number, : len(best)] == pytest.approx(best, abs=1e-5)
@@ -139,7 +141,7 @@ def test_logistic_takes_extreme_and_constant_scores(scores):
     assert np.isfinite(mixed.scores).all()
 
 
-def test_all_splits_are_all():
-    splits = list(all_splits(10, 4))
+def test_every_division_of_the_slots_is_listed_once():
+    splits = list(all_divisions(10, 4))
     assert len(set(splits)) == len(splits) == comb(13, 3)
     assert all(sum(split) == 10 and min(split) >= 0 for split in splits)

@@ -1,33 +1,50 @@
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from recsys_plugins import compare
+from recsys_plugins import Experiment, compare
+from recsys_plugins.errors import UserError
 from recsys_plugins.evaluation.metrics import per_user
-from recsys_plugins.hybrid import candidates
 from recsys_plugins.hybrid.judging import FOLDS, Judge
 from recsys_plugins.hybrid.running import run_hybrid
 from recsys_plugins.hybrid.stages import mix_saved
 from recsys_plugins.hybrid.tuning import choose_members, saved_tunings, tune
+from recsys_plugins.pipeline.mixers import METHODS, MIXERS, shares
 from recsys_plugins.store.hybrid_settings import DEFAULT_CONFIG, HybridSettings
 from tests.helpers import python, recsys
 from tests.workflows.made_up import add_run, experiment_in
 
-METHODS = ["shares", "fusion", "logistic", "boosted"]
 LEAD = "ndcg@10"
 TRIALS = 22
 
 
-@pytest.fixture
-def experiment():
-    experiment = experiment_in("saved")
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    experiment = experiment_in(tmp_path_factory.mktemp("original"))
     for seed, (name, skill) in enumerate({"Noise": 0, "Fair": 1.1, "Good": 1.5}.items()):
         add_run(experiment, name, skill, seed)
     return experiment
+
+
+@pytest.fixture
+def experiment(original):
+    """A copy in the working directory, which the test may change."""
+    shutil.copytree(original.path.parent, "saved")
+    return Experiment.latest()
+
+
+def test_one_name_is_one_model(original):
+    with pytest.raises(UserError, match="two or more models, but has Good"):
+        tune(original, "Good")
+
+
+def test_the_tags_under_which_bundles_save_mixers_stay_the_same():
+    assert MIXERS.keys() >= {"Shares", "Fusion", "Logistic", "Boosted"}
 
 
 def test_shares_try_round_robin_and_every_split_with_the_stronger_member_first(experiment):
@@ -38,7 +55,7 @@ def test_shares_try_round_robin_and_every_split_with_the_stronger_member_first(e
 
 
 def test_too_many_splits_are_searched(experiment, monkeypatch):
-    monkeypatch.setattr(candidates, "MAX_EXHAUSTIVE", 10)
+    monkeypatch.setattr(shares, "MAX_EXHAUSTIVE", 10)
     tuning = tune(experiment, trials=TRIALS)
     assert 4 < len(tuning.tried) <= TRIALS + 4
     assert {sum(trial.mixer.shares.values()) for trial in tuning.tried} == {3, 10}
@@ -91,22 +108,22 @@ def test_members_without_any_hit_can_be_tuned(method):
 
 def test_the_cross_fitted_figure_equals_a_plain_calculation(experiment):
     tuning, stage = tune(experiment), experiment.split.stage("valid")
-    judge = Judge(choose_members(experiment, []), 10)
+    folds = Judge(choose_members(experiment), 10).folds
     lists = {name: run.lists("valid") for name, run in experiment.current().items()}
     values = np.array([per_user(trial.mixer.mix(lists, 10), stage, [10])[LEAD] for trial in tuning.tried])
-    held = [values[values[:, judge.folds != f].sum(axis=1).argmax(), judge.folds == f] for f in range(FOLDS)]
+    held = [values[values[:, folds != f].sum(axis=1).argmax(), folds == f] for f in range(FOLDS)]
     assert tuning.cross_fitted[LEAD] == pytest.approx(np.concatenate(held).mean())
     assert tuning.cross_fitted[LEAD] <= tuning.tried[0].valid[LEAD]
 
 
-@pytest.mark.parametrize("method", [candidates.fusion, candidates.logistic, candidates.boosted])
-def test_a_fold_has_no_say_in_the_mixers_that_are_tried_for_it(experiment, method):
+@pytest.mark.parametrize("method", ["fusion", "logistic", "boosted"])
+def test_a_fold_has_no_effect_on_the_mixers_that_are_tried_for_it(experiment, method):
     def proposals(scramble, left_out):
-        judge = Judge(choose_members(experiment, []), 30)
+        evaluator = Judge(choose_members(experiment), 30, TRIALS + 8)
         if scramble:
-            items, rows = judge.lists["Good"].items, ~judge.pool_rows(0)
+            items, rows = evaluator.lists["Good"].items, evaluator.row_folds == 0
             items[rows] = items[rows, ::-1]
-        return list(method(judge, TRIALS + 8)(left_out))
+        return next(METHODS[method].proposals(evaluator, [left_out]))
 
     assert proposals(False, 0) == proposals(True, 0)
     assert proposals(False, 1) != proposals(True, 1)
@@ -147,8 +164,8 @@ def test_a_run_gives_the_cross_fitted_figure_beside_a_flattering_one(experiment)
 
 
 def test_fixed_shares_of_other_members_both_stay(experiment):
-    for shares in ("Good=6,Fair=4", "Fair=6,Good=4", "Good=6,Fair=4"):
-        recsys("run-hybrid", "--shares", shares)
+    for text in ("Good=6,Fair=4", "Fair=6,Good=4", "Good=6,Fair=4"):
+        recsys("run-hybrid", "--shares", text)
     hybrids = [name for name, run in experiment.current().items() if run.kind == "hybrid"]
     assert hybrids == ["MixedHybrid(6:4)", "MixedHybrid(Fair=6,Good=4)"]
 

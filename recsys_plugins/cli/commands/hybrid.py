@@ -24,7 +24,7 @@ from recsys_plugins.hybrid import running, tuning
 from recsys_plugins.report.commands import command
 from recsys_plugins.report.tables import as_frames, difference_text, hybrid_tables, metric_label
 from recsys_plugins.store.experiment import DEFAULT_OUT
-from recsys_plugins.store.hybrid_settings import DEFAULT_CONFIG, HybridSettings, require_free
+from recsys_plugins.store.hybrid_settings import DEFAULT_CONFIG, HybridSettings, require_overwritable
 
 if TYPE_CHECKING:
     from recsys_plugins.indexing.check import IndexReport
@@ -32,13 +32,13 @@ if TYPE_CHECKING:
 
 @app.command()
 def tune_hybrid(
-    models: Annotated[list[str] | None, typer.Argument(help="By default, all of the experiment's models.")] = None,
+    models: Annotated[list[str] | None, typer.Argument(help="The models to mix. By default, all.")] = None,
     method: Annotated[tuning.Method, typer.Option(help="How lists are mixed.")] = tuning.DEFAULT_METHOD,
     trials: Annotated[
-        int, typer.Option(help="Of hyperopt: for fusion, and for shares that are too many to try all.")
+        int, typer.Option(help="How many mixes hyperopt tries, for fusion and for shares of many models.")
     ] = tuning.DEFAULT_TRIALS,
     keep_mix: Annotated[
-        bool, typer.Option("--keep-mix", help="Save the best mix even if, cross-fitted, it gains nothing.")
+        bool, typer.Option("--keep-mix", help="Save the best mix even if it gains nothing when cross-fitted.")
     ] = False,
     config: HybridConfigOption = DEFAULT_CONFIG,
     out: OutOption = DEFAULT_OUT,
@@ -50,7 +50,7 @@ def tune_hybrid(
     """Choose a mix of saved models on validation."""
     opened = open_experiment(out, experiment)
     tracker = Tracker(tracking_uri or track, opened.path.parent)
-    require_free(config)
+    require_overwritable(config)
     tuned = tuning.tune(opened, models or [], method, trials, keep_mix=keep_mix)
     tuned.choice.save(config)
     tables = hybrid_tables(tuned, opened.split.protocol.lead_metric)
@@ -62,10 +62,10 @@ def tune_hybrid(
     if tuned.choice.mixer == tuned.tried[0].mixer:
         logger.info(f"Saved the best to {config}.")
     else:
-        place = ["--config", config, "--experiment", opened.path]
-        again = command("tune-hybrid", *tuned.choice.runs, "--method", method, "--trials", trials, "--keep-mix", *place)
+        paths = ["--config", config, "--experiment", opened.path]
+        rerun = command("tune-hybrid", *tuned.choice.runs, "--method", method, "--trials", trials, "--keep-mix", *paths)
         logger.info(f"Saved {tuned.best_member} alone to {config}. To run the mix anyway:")
-        logger.info(f"  {again}\n  {command('run-hybrid', *place)}")
+        logger.info(f"  {rerun}\n  {command('run-hybrid', *paths)}")
     metrics = {"valid": tuned.chosen.valid, "cross_fitted": tuned.cross_fitted}
     tracker.log(opened, f"tune-hybrid {method}", tuned.chosen.settings(), metrics, tables=as_frames(tables))
 
@@ -98,12 +98,10 @@ def run_hybrid(
     tracker.log_run(results.runs[-1])
 
     reports = []
-    for run in results.runs:
-        if run.record.capabilities.embeddings:
-            from recsys_plugins.indexing.check import export_and_check  # imports torch
+    if with_vectors := [run for run in results.runs if run.record.capabilities.embeddings]:
+        from recsys_plugins.indexing.check import export_and_check  # This imports torch, which is slow.
 
-            if report := export_and_check(run):
-                reports.append(report)
+        reports = [report for report in map(export_and_check, with_vectors) if report]
     if as_json:
         faiss = [report.model_dump() for report in reports]
         print_json(results.to_json() | {"best_member": best.model, "difference": asdict(gain), "faiss": faiss})
@@ -112,6 +110,7 @@ def run_hybrid(
 
 
 def _parse_shares(text: str) -> dict[str, str]:
+    """Turn text such as "ItemKNN=4,BPR=6" into a dictionary. The mixer checks the numbers later."""
     pairs = [part.rpartition("=") for part in text.split(",")]
     if not all(model for model, _, _ in pairs):
         raise UserError(f"--shares takes a list such as ItemKNN=4,BPR=6, but got '{text}'.")

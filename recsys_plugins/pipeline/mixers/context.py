@@ -1,4 +1,4 @@
-"""What a mixer may know beside its members' lists. All of it comes from the rows before the list is made."""
+"""What a mixer may use besides its members' lists. All of it comes from events before the list is made."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,22 +7,22 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from recsys_plugins.core.histories import Histories
 from recsys_plugins.core.query import Query
 from recsys_plugins.core.trends import decayed_counts, in_time_unit
 from recsys_plugins.pipeline.snapshot import DataSnapshot
 
 _TREND_DAYS = (3, 14, 90)
 _LATEST_EVENTS = 3
-# A rate starts from this many events at the overall rate, so that a few events do not decide it.
+# Ratios are smoothed by adding this many events to both sides, so that an item with few events stays near 1.
 _PRIOR_EVENTS = 5
 
 
 @dataclass(frozen=True, eq=False)
 class Statistics:
-    """Of all of a snapshot's events, worked out on first use.
+    """Statistics over all events of a snapshot, each computed when it is first needed.
 
-    They are shares and ratios, so they keep their meaning when there are more events. Arrays are by item number.
+    The features among them are shares and ratios, so trees that were trained on them stay valid when the data grows.
+    Arrays are indexed by item number.
     """
 
     snapshot: DataSnapshot
@@ -33,16 +33,19 @@ class Statistics:
 
     @cached_property
     def counts(self) -> np.ndarray:
-        return np.bincount(self._histories.items, minlength=self.n_items)
+        """Each item's number of events."""
+        return np.bincount(self.snapshot.histories.items, minlength=self.n_items)
 
     @cached_property
     def popularity(self) -> np.ndarray:
-        """The logarithm of the item's share of events, relative to that of the average event's item."""
-        return np.log((self.counts + _PRIOR_EVENTS) / (self.counts[self._histories.items].mean() + _PRIOR_EVENTS))
+        """The logarithm of each item's count, relative to the mean count of the item in a random event."""
+        usual_count = self.counts[self.snapshot.histories.items].mean()
+        return np.log((self.counts + _PRIOR_EVENTS) / (usual_count + _PRIOR_EVENTS))
 
     @cached_property
     def item_features(self) -> dict[str, np.ndarray]:
-        histories = self._histories
+        """The features that depend on the item alone, by name. Saved trees refer to these names, so keep them."""
+        histories = self.snapshot.histories
         latest = np.bincount(histories.latest(_LATEST_EVENTS).ravel(), minlength=self.n_items)
         latest[0] = 0
         features = {"popularity": self.popularity, "lift among users' latest events": self._lift(latest)}
@@ -63,14 +66,21 @@ class Statistics:
     @cached_property
     def day(self) -> float:
         """The length of a day in the unit of the events' ages."""
-        return in_time_unit(1, self._histories)
+        return in_time_unit(1, self.snapshot.histories)
 
     @cached_property
     def mean_activity(self) -> float:
-        return len(self._histories.items) / np.count_nonzero(self._histories.lengths)
+        """The mean number of events of the users who have any."""
+        return len(self.snapshot.histories.items) / np.count_nonzero(self.snapshot.histories.lengths)
 
     def group_lift(self, feature: str, codes: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """For pairs of a user feature's code and an item: how much more such users choose it than all do."""
+        """Return how many times more often a group of users chooses an item than all users do.
+
+        Args:
+            feature: The name of the user feature that defines the groups, such as a country.
+            codes: For each pair of a user and an item, the code of the user's value. Code 0, for unknown, gives 1.
+            items: The item of each pair.
+        """
         keys, counts, shares = self._groups[feature]
         observed = look_up(keys, counts, codes * self.n_items + items)
         lift = (observed + _PRIOR_EVENTS) / (shares[codes] * self.counts[items] + _PRIOR_EVENTS)
@@ -78,8 +88,12 @@ class Statistics:
 
     @cached_property
     def _groups(self) -> dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """For each user feature: ascending keys of (code, item), their events, and each code's share of events."""
-        groups, histories = {}, self._histories
+        """Three arrays for each user feature.
+
+        They are the ascending keys `code * n_items + item`, the number of events for each key, and each code's share
+        of all events.
+        """
+        groups, histories = {}, self.snapshot.histories
         for feature in self.snapshot.features:
             codes = np.repeat(self.snapshot.codes[feature.name][:, 0], histories.lengths)
             events = sparse.coo_matrix((np.ones(len(codes), np.float32), (codes, histories.items))).tocsr().tocoo()
@@ -87,21 +101,19 @@ class Statistics:
             groups[feature.name] = events.row.astype(np.int64) * self.n_items + events.col, events.data, shares
         return groups
 
-    @property
-    def _histories(self) -> Histories:
-        return self.snapshot.histories
-
-    def _lift(self, some: np.ndarray) -> np.ndarray:
-        """An item's share of `some` of the events, over its share of all."""
-        return (some * (self.counts.sum() / some.sum()) + _PRIOR_EVENTS) / (self.counts + _PRIOR_EVENTS)
+    def _lift(self, subset: np.ndarray) -> np.ndarray:
+        """Return each item's share of the events that `subset` counts, divided by its share of all events."""
+        return (subset * (self.counts.sum() / subset.sum()) + _PRIOR_EVENTS) / (self.counts + _PRIOR_EVENTS)
 
 
 @dataclass(frozen=True, eq=False)
 class Context:
-    """Who the rows of the lists are.
+    """What is known about the users whose lists are mixed, with one row for each row of the lists.
 
     Attributes:
+        query: The users' histories and features.
         sources: For each member, the `Source` of its list in each row. Shape (rows,).
+        statistics: Statistics over the events of all users.
     """
 
     query: Query
@@ -109,12 +121,13 @@ class Context:
     statistics: Statistics
 
     def take(self, rows: np.ndarray) -> Self:
-        sources = {name: own[rows] for name, own in self.sources.items()}
+        """Return the context of the given rows."""
+        sources = {name: by_row[rows] for name, by_row in self.sources.items()}
         return replace(self, query=self.query.take(rows), sources=sources)
 
 
 def look_up(keys: np.ndarray, values: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """The value of each of `wanted` among the ascending `keys`, and 0 where it is not among them."""
+    """Return the value for each key in `wanted`, or 0 if `keys` lacks it. `keys` must be in ascending order."""
     if not len(keys):
         return np.zeros(len(wanted), values.dtype)
     places = np.minimum(keys.searchsorted(wanted), len(keys) - 1)

@@ -1,41 +1,44 @@
 """Mix ranked lists by weighted reciprocal ranks."""
 
-from typing import Literal, Self
+from collections.abc import Iterator, Mapping
+from typing import Literal
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, model_validator
+from pydantic import Field, NonNegativeFloat
 
+from recsys_plugins.pipeline.mixers.base import Folds, TuningData
 from recsys_plugins.pipeline.mixers.pool import Pool, Votes, Voting
 
 
 class Fusion(Voting):
     """An item scores the sum of weight / (constant + rank) over the members that list it."""
 
+    weights_field = "weights"
+
     method: Literal["fusion"] = "fusion"
     weights: dict[str, NonNegativeFloat] = Field(description="How much each member counts.")
-    constant: NonNegativeFloat = Field(60, description="The higher, the more agreement outweighs a place at the top.")
+    constant: NonNegativeFloat = Field(60, description="A higher value favours items that several members list.")
 
-    @model_validator(mode="after")
-    def _someone_has_a_weight(self) -> Self:
-        if not any(self.weights.values()):
-            raise ValueError("at least one weight must be above zero")
-        return self
+    @classmethod
+    def proposals(cls, data: TuningData, folds: Folds) -> Iterator[list["Fusion"]]:
+        """Propose each member alone, equal weights, and the weights and constants that a search visits."""
+        strongest, *others = names = data.members
 
-    @property
-    def members(self) -> list[str]:
-        return list(self.weights)
+        def from_values(values: Mapping[str, float]) -> "Fusion":
+            # Only the ratios of the weights matter, so the strongest member's weight is fixed at 1.
+            weights = {strongest: 1} | {name: values[f"weight {name}"] for name in others}
+            return cls(weights=weights, constant=values["constant"], depth=data.depth)
 
-    def pruned(self) -> Self:
-        """The same mix, without the members that have no weight."""
-        return self.model_copy(update={"weights": {model: own for model, own in self.weights.items() if own}})
+        fixed = [cls(weights={name: int(name == alone) for name in names}, depth=data.depth) for alone in names]
+        fixed.append(cls(weights=dict.fromkeys(names, 1), depth=data.depth))
+        ranges = {f"weight {name}": (0.01, 2.0) for name in others} | {"constant": (1, 200)}
+        for left_out in folds:
+            yield [*fixed, *data.search(left_out, ranges, from_values, log=True)]
 
     def describe(self) -> str:
         weights = ", ".join(f"{model} {weight:g}" for model, weight in self.weights.items())
         return f"{weights}; constant {self.constant:g}"
 
     def votes(self, pool: Pool) -> Votes:
-        return {
-            model: (weight / (self.constant + 1 + np.arange(pool.lists[model].items.shape[1]))).astype(np.float32)
-            for model, weight in self.weights.items()
-            if weight
-        }
+        divisors = self.constant + 1 + np.arange(pool.depth)
+        return {model: (weight / divisors).astype(np.float32) for model, weight in self.active.items()}

@@ -1,69 +1,74 @@
 """Mix ranked lists by a logistic regression on the members' ranks and scores."""
 
+from collections.abc import Iterator
 from typing import Literal, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from recsys_plugins.core.lists import Lists
+from recsys_plugins.evaluation.metrics import find_hits
+from recsys_plugins.pipeline.mixers.base import Folds, TuningData
 from recsys_plugins.pipeline.mixers.pool import Pool, Votes, Voting
 from recsys_plugins.settings import DEFAULT_SEED, Settings
 
-# Leaving out misses at random moves only the intercept, which no ranking needs.
+# The regression is trained on a sample of the misses. That changes only its intercept, which has no effect on ranks.
 MISSES_PER_HIT = 100
+# This is scikit-learn's `C`: the smaller it is, the stronger the L2 penalty.
 INVERSE_PENALTY = 0.1
 
 
 class Coefficients(Settings):
-    """Of what one member says about an item. All three features are 0 for an item that it does not list."""
+    """The coefficients of one member's three features. The features are 0 for an item that the member does not list."""
 
-    listed: float = Field(0, description="Of a constant 1.")
-    rank: float = Field(0, description="Of log(depth / rank).")
-    score: float = Field(0, description="Of the score above the list's last, in the list's standard deviations.")
+    listed: float = Field(0, description="Multiplies 1 for every item in the member's list.")
+    rank: float = Field(0, description="Multiplies log(depth / rank).")
+    score: float = Field(0, description="Multiplies the score's lead over the list's last, in standard deviations.")
 
     @property
     def vector(self) -> list[float]:
         return [self.listed, self.rank, self.score]
 
+    def __bool__(self) -> bool:
+        """Return whether any coefficient differs from zero."""
+        return any(self.vector)
+
 
 class Logistic(Voting):
     """An item's score is its log-odds of being the user's target, up to a constant."""
 
+    weights_field = "coefficients"
+
     method: Literal["logistic"] = "logistic"
-    coefficients: dict[str, Coefficients] = Field(description="By member.")
+    coefficients: dict[str, Coefficients] = Field(description="Each member's coefficients.")
 
-    @model_validator(mode="after")
-    def _someone_has_a_say(self) -> Self:
-        if not self._heard:
-            raise ValueError("at least one coefficient must differ from zero")
-        return self
-
-    @property
-    def members(self) -> list[str]:
-        return list(self.coefficients)
-
-    @property
-    def _heard(self) -> list[str]:
-        return [model for model, own in self.coefficients.items() if any(own.vector)]
-
-    def pruned(self) -> Self:
-        """The same mix, without the members whose coefficients are all zero."""
-        return self.model_copy(update={"coefficients": {model: self.coefficients[model] for model in self._heard}})
+    @classmethod
+    def proposals(cls, data: TuningData, folds: Folds) -> Iterator[list[Self]]:
+        """Propose each member alone, and a regression that is fitted on the users outside the fold."""
+        names, (table, is_hit, rows) = data.members, _training_examples(data)
+        by_rank = [{name: Coefficients(rank=int(name == alone)) for name in names} for alone in names]
+        for left_out in folds:
+            kept = data.row_folds[rows] != left_out
+            fitted = _fit(names, table[kept], is_hit[kept])
+            yield [cls(coefficients=each, depth=data.depth) for each in [*by_rank, fitted] if any(each.values())]
 
     def describe(self) -> str:
-        heard = self._heard
-        return f"logistic regression on {', '.join(heard)}" if len(heard) > 1 else f"{heard[0]} alone"
+        names = list(self.active)
+        return f"logistic regression on {', '.join(names)}" if len(names) > 1 else f"{names[0]} alone"
 
     def votes(self, pool: Pool) -> Votes:
-        # A matrix product would round a row differently depending on how many rows there are.
+        # This avoids a matrix product, whose rounding would depend on how many rows are mixed at once.
         return {
-            model: (features(pool.lists[model], self.depth) * self.coefficients[model].vector).sum(axis=2)
-            for model in self._heard
+            model: (features(pool.lists[model], self.depth) * coefficients.vector).sum(axis=2)
+            for model, coefficients in self.active.items()
         }
 
 
 def features(lists: Lists, depth: int) -> np.ndarray:
-    """Rows by slots by `Coefficients`. Each list is scaled by itself, so the scale of a model's scores is no matter."""
+    """Return the three features that `Coefficients` describes for every slot. Shape (rows, slots, 3).
+
+    Scores are standardised within each list, so the scale of a model's scores does not matter.
+    """
     listed = lists.items > 0
     scores = np.where(listed, np.nan_to_num(lists.scores), 0).astype(float)
     lengths = np.maximum(listed.sum(axis=1, keepdims=True), 1)
@@ -74,37 +79,29 @@ def features(lists: Lists, depth: int) -> np.ndarray:
     return np.stack([listed, ranks * listed, above_last / np.where(spread > 0, spread, 1)], axis=2)
 
 
-class Examples:
-    """A pool's hits and a sample of its misses, as a regression's rows."""
+def _training_examples(data: TuningData) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the features, the label and the user's row for every hit in the members' lists and a sample of misses."""
+    pool = Pool.of(data.lists, data.depth)
+    hits = find_hits(pool.items, data.targets, pool.items.shape[1])[0]
+    misses = np.flatnonzero((pool.items > 0) & ~hits)
+    n_misses = min(len(misses), MISSES_PER_HIT * int(hits.sum()))
+    cells = np.concatenate([np.flatnonzero(hits), np.random.default_rng(DEFAULT_SEED).choice(misses, n_misses, False)])
+    columns = []
+    for model, lists in pool.lists.items():
+        by_cell = np.zeros((hits.size, len(Coefficients.model_fields)), np.float32)
+        by_cell[pool.cells[model]] = features(lists, data.depth)
+        columns.append(by_cell[cells])
+    return np.hstack(columns, dtype=float), hits.ravel()[cells], cells // hits.shape[1]
 
-    def __init__(self, pool: Pool, hits: np.ndarray, depth: int) -> None:
-        self._members, self._depth = list(pool.lists), depth
-        misses = np.flatnonzero((pool.items > 0) & ~hits)
-        wanted = min(len(misses), MISSES_PER_HIT * int(hits.sum()))
-        cells = np.concatenate(
-            [np.flatnonzero(hits), np.random.default_rng(DEFAULT_SEED).choice(misses, wanted, False)]
-        )
-        self._rows, self._hit = cells // hits.shape[1], hits.ravel()[cells]
-        columns = []
-        for model, lists in pool.lists.items():
-            by_cell = np.zeros((hits.size, len(Coefficients.model_fields)), np.float32)
-            by_cell[pool.cells[model]] = features(lists, depth)
-            columns.append(by_cell[cells])
-        self._features = np.hstack(columns, dtype=float)
 
-    def fit(self, rows: np.ndarray) -> Logistic | None:
-        """On the pool's rows in the mask `rows`. None if they leave nothing to learn."""
-        from sklearn.linear_model import LogisticRegression
+def _fit(members: list[str], table: np.ndarray, is_hit: np.ndarray) -> dict[str, Coefficients]:
+    """Fit the regression and return each member's coefficients. Without both hits and misses, there are none."""
+    from sklearn.linear_model import LogisticRegression
 
-        chosen = rows[self._rows]
-        if len(np.unique(self._hit[chosen])) < 2:
-            return None
-        # Lighter rows are a stronger penalty, whose own parameter has different names in scikit-learn's releases.
-        regression = LogisticRegression(solver="newton-cholesky")
-        regression.fit(self._features[chosen], self._hit[chosen], sample_weight=INVERSE_PENALTY)
-        learnt = regression.coef_.reshape(len(self._members), -1).round(4)
-        coefficients = {
-            model: Coefficients(listed=listed, rank=rank, score=score)
-            for model, (listed, rank, score) in zip(self._members, learnt.tolist(), strict=True)
-        }
-        return Logistic(coefficients=coefficients, depth=self._depth) if learnt.any() else None
+    if len(np.unique(is_hit)) < 2:
+        return {}
+    # Giving every example the weight C is the same as setting C. Unlike the penalty's parameters, the weight has the
+    # same name in all releases of scikit-learn.
+    regression = LogisticRegression(solver="newton-cholesky").fit(table, is_hit, sample_weight=INVERSE_PENALTY)
+    by_member = zip(members, regression.coef_.reshape(len(members), -1).round(4).tolist(), strict=True)
+    return {model: Coefficients(listed=listed, rank=rank, score=score) for model, (listed, rank, score) in by_member}

@@ -1,7 +1,7 @@
-"""The one door to LightGBM. Trees come and go in its text format.
+"""All calls to LightGBM. Trees are passed in and out as strings in its text format.
 
 On macOS, LightGBM, torch and FAISS each bring an OpenMP runtime, and a process that uses two is known to abort.
-There, LightGBM runs in a process of its own.
+LightGBM therefore runs in a child process there.
 """
 
 import sys
@@ -14,34 +14,48 @@ import numpy as np
 
 from recsys_plugins.errors import UserError
 from recsys_plugins.processes import ChildProcess
+from recsys_plugins.settings import DEFAULT_SEED
 
 T = TypeVar("T")
 
-OWN_PROCESS = sys.platform == "darwin"
+IN_CHILD_PROCESS = sys.platform == "darwin"
+# This starts the child process on its first call, and returns the same one after that.
+_child_process = cache(ChildProcess)
+
+PARAMETERS = {
+    "objective": "lambdarank",
+    "num_iterations": 60,
+    "learning_rate": 0.12,
+    "num_leaves": 8,
+    "min_data_in_leaf": 100,
+    "lambda_l2": 10,
+    "max_bin": 63,
+    "feature_fraction": 0.7,
+    "seed": DEFAULT_SEED,
+    "deterministic": True,
+    "force_row_wise": True,
+    "num_threads": 1,
+    "verbosity": -1,
+}
 
 
-def grow(parameters: dict[str, Any], **data: Any) -> tuple[str, list[float]]:
-    """The trees' text, and what each feature gained in their splits. `data` is given to `lightgbm.Dataset`."""
-    return _call(_grow, parameters, data)
+def grow(**data: Any) -> tuple[str, list[float]]:
+    """Train on `lightgbm.Dataset(**data)`. Return the trees as text, and the total gain of each feature's splits."""
+    return _call(_grow, data)
 
 
 def predict(trees: str, features: np.ndarray) -> np.ndarray:
-    """From features of shape (rows, features), scores of shape (rows,)."""
+    """Return the trees' score for each row of `features`, which has the shape (rows, features)."""
     return _call(_predict, trees, features) if len(features) else np.zeros(0)
 
 
 def _call(function: Callable[..., T], *arguments: Any) -> T:
-    return _helper().call(function, *arguments) if OWN_PROCESS else function(*arguments)
+    return _child_process().call(function, *arguments) if IN_CHILD_PROCESS else function(*arguments)
 
 
-@cache
-def _helper() -> ChildProcess:
-    return ChildProcess()
-
-
-def _grow(parameters: dict[str, Any], data: dict[str, Any]) -> tuple[str, list[float]]:
+def _grow(data: dict[str, Any]) -> tuple[str, list[float]]:
     lightgbm = _lightgbm()
-    booster = lightgbm.train(parameters, lightgbm.Dataset(**data))
+    booster = lightgbm.train(PARAMETERS, lightgbm.Dataset(**data))
     return booster.model_to_string(), booster.feature_importance("gain").tolist()
 
 

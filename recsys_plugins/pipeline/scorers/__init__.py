@@ -1,1 +1,1 @@
-"""The plain forms in which models export themselves. They need only NumPy and SciPy, and a bundle can hold them."""
+"""The scorers that models export themselves as. They need no torch, and a bundle can store them."""

@@ -1,4 +1,4 @@
-"""What a pipeline asks of a scorer."""
+"""The interface between a pipeline and a trained model."""
 
 from dataclasses import dataclass
 from typing import ClassVar, Literal, Self
@@ -11,10 +11,10 @@ from recsys_plugins.core.query import Query
 from recsys_plugins.pipeline.answers import Explanation
 from recsys_plugins.pipeline.filters import Eligible
 
-# The weight of popularity where a model has nothing else to go by. It is lost in the rounding of any other score.
+# The weight of popularity as a tie-breaker. It orders the items that score 0, and is too small to change other scores.
 LAST_RESORT = 1e-12
 
-# One user's list as equally long arrays: `item` (numbers), `score`, and whatever else is known of each item.
+# Facts about the items of one user's list, as arrays of equal length under names such as "item" and "score".
 Columns = dict[str, np.ndarray]
 
 
@@ -24,8 +24,8 @@ class Contributions:
 
     Attributes:
         of: Whether the terms come from items of the history or from similar users.
-        numbers: The numbers of those items or users. Shape (causes,).
-        terms: What each adds to the score of each listed item. Shape (causes, listed items).
+        numbers: The numbers of those items or users. Shape (terms,).
+        terms: What each adds to the score of each listed item. Shape (terms, listed items).
     """
 
     of: Literal["items", "users"]
@@ -40,40 +40,94 @@ class Contributions:
         matrix: sparse.csr_matrix | np.ndarray,
         items: np.ndarray,
     ) -> Self:
-        """The terms of `(row @ matrix)[0, items]`."""
+        """Return the terms of the sum `(row @ matrix)[0, items]`, one for each entry of the sparse `row`."""
         chosen = sparse.csr_matrix(matrix[np.ix_(row.indices, items)]).toarray()
         return cls(of, row.indices, row.data[:, None] * chosen)
 
 
 class Scorer:
-    """A trained model, as a pipeline sees it. It is asked only about users whom the model can serve."""
+    """Scores items for users on behalf of a trained model. A subclass needs to define only `scores`.
 
-    form: ClassVar[str] = "the model"  # completes "Lists come from ..."
+    A pipeline asks it only about users whom the model can serve, and gives popular items to all others.
+    """
+
+    form: ClassVar[str] = "the model"  # These words complete the sentence "Lists come from ...".
 
     def scores(self, query: Query) -> np.ndarray:
-        """Shape (rows, item numbers); higher is better."""
+        """Score every item for each user of the query.
+
+        Args:
+            query: The users' numbers, histories and features, with one row for each user.
+
+        Returns:
+            An array of shape (rows, item numbers), in which higher is better. Column 0 is padding and is ignored.
+        """
         raise NotImplementedError
 
     def best(self, query: Query, k: int, eligible: Eligible) -> Lists:
-        """Each row's best eligible items, at most k."""
+        """Find each user's best items. Override this if it can be done without scoring every item.
+
+        Args:
+            query: The users, with one row for each.
+            k: The greatest length of a list.
+            eligible: The items that may be listed in each row.
+
+        Returns:
+            Each row's best eligible items and their scores, the best first.
+        """
         return eligible.best(self.scores(query), k)
 
     def contributions(self, query: Query, items: np.ndarray) -> Contributions | None:
-        """The terms of one user's scores for `items`, if a score is a sum over history items or neighbours."""
+        """Break scores into their terms, so that a list can be explained.
+
+        Args:
+            query: A single user.
+            items: The numbers of the listed items.
+
+        Returns:
+            What each history item or similar user adds to each score, or None if the scores are not such sums.
+        """
         return None
 
     def reasons(self, query: Query, items: np.ndarray) -> list[Explanation] | None:
-        """One explanation for each of one user's `items`, if the scorer has words of its own for them."""
+        """Explain a list in the scorer's words, in place of an explanation from `contributions`.
+
+        Args:
+            query: A single user.
+            items: The numbers of the listed items.
+
+        Returns:
+            One explanation for each item, or None to get the usual explanations.
+        """
         return None
 
     def details(self, query: Query, items: np.ndarray) -> Columns:
-        """What else it can say of one user's `items`, such as their predicted ratings."""
+        """Give further facts about listed items, such as their predicted ratings.
+
+        Args:
+            query: A single user.
+            items: The numbers of the listed items.
+
+        Returns:
+            An array for each fact, with a value for each item. Its name becomes a key of the answer's items.
+        """
         return {}
 
     @property
     def can_explore(self) -> bool:
+        """Whether the scorer estimates its uncertainty, and so supports `explore`."""
         return False
 
     def explore(self, query: Query, k: int, factor: float, hidden: np.ndarray) -> Columns:
-        """One user's list with a bonus of `factor` times the uncertainty, and without the `hidden` items."""
+        """Make a list that favours items about which the model is uncertain.
+
+        Args:
+            query: A single user.
+            k: The greatest length of the list.
+            factor: How many times its uncertainty is added to an item's score.
+            hidden: The numbers of the items that must not be listed.
+
+        Returns:
+            The list's item numbers under "item", its scores under "score", and any further facts as in `details`.
+        """
         raise NotImplementedError

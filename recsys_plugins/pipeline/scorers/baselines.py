@@ -1,4 +1,4 @@
-"""Scorers that know nothing of taste. `Popularity` is also the fallback for whoever a model cannot serve."""
+"""Scorers that ignore a user's taste. `Popularity` is also the fallback for users whom a model cannot serve."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +16,7 @@ from recsys_plugins.pipeline.scorers.base import Scorer
 _REASONS = {
     "users": "Popular: chosen by {n:,.0f} user{s}.",
     "events": "Popular: chosen {n:,.0f} time{s}.",
-    # A faded count, such as 0.3, means nothing to a reader.
+    # A count that has decayed with time, such as 0.3, means nothing to a reader, so this gives the item's rank.
     "recent events": "Popular of late: number {place:,} among all items.",
 }
 _NEVER_CHOSEN = "Fills the list: the model has seen nobody choose it."
@@ -24,7 +24,12 @@ _NEVER_CHOSEN = "Fills the list: the model has seen nobody choose it."
 
 @dataclass(frozen=True, eq=False)
 class Popularity(Scorer):
-    """`counts` holds each item's number of what is `counted`. Shape (item numbers,)."""
+    """Gives every user the items with the highest counts.
+
+    Attributes:
+        counts: Each item's count. Shape (item numbers,).
+        counted: What was counted, which decides the wording of explanations.
+    """
 
     form = "counts"
 
@@ -52,13 +57,13 @@ class Popularity(Scorer):
     def reasons(self, query: Query, items: np.ndarray) -> list[Explanation]:
         text, counts, places = _REASONS[self.counted], self.counts[items], self._places[items]
         return [
-            explanation("popularity", text.format(n=n, s="s" * (n != 1), place=place) if n else _NEVER_CHOSEN)
+            explanation("popularity", text.format(n=n, s="" if n == 1 else "s", place=place) if n else _NEVER_CHOSEN)
             for n, place in zip(counts.tolist(), places.tolist(), strict=True)
         ]
 
     @cached_property
     def _places(self) -> np.ndarray:
-        """By item number, from 1. Items with equal counts share a place."""
+        """For each item number, its rank by count, from 1. Items with equal counts share a rank."""
         return 1 + np.searchsorted(-self.counts[self._ranked], -self.counts)
 
     @cached_property
@@ -68,12 +73,19 @@ class Popularity(Scorer):
 
     @cached_property
     def _ranked(self) -> np.ndarray:
+        """All item numbers except the padding item, the most popular first."""
         return best_of(np.arange(1, len(self.counts)), self.counts[1:], len(self.counts))[0]
 
 
 @dataclass(frozen=True, eq=False)
 class Shuffled(Scorer):
-    """A seeded random order for each user, also seeded by their last training item. Shape (user numbers,)."""
+    """Gives each user the items in a random order, which is the same every time.
+
+    Attributes:
+        seed: Seeds each user's order, together with the user's number, last item and features.
+        n_items: The number of item numbers, including the padding item.
+        last_items: Each user's last training item. Shape (user numbers,).
+    """
 
     form = "a seed"
 
@@ -82,7 +94,7 @@ class Shuffled(Scorer):
     last_items: np.ndarray
 
     def scores(self, query: Query) -> np.ndarray:
-        # New users all have number 0, so what is known of them tells them apart.
+        # New users all have the number 0, so their latest item and their features go into the seed too.
         last = np.where(query.users > 0, self.last_items[query.users], query.history.latest(1)[:, 0])
         keys = np.column_stack([query.users, last, *query.features.values()])
         return np.stack([np.random.default_rng([self.seed, *key]).random(self.n_items) for key in keys])

@@ -15,9 +15,11 @@ from recsys_plugins.settings import Settings
 
 Strength = Literal["damped", "raw", "binary"]
 
-_HEAVY_PRODUCT = 100_000  # multiplications
-# What one cell of a dense row costs, where adding one entry of a sparse row costs 1: to clear it, and for each user.
-_CELL_COST, _CELL_COST_A_USER = 0.3, 0.012
+# A product of fewer multiplications than this is left to SciPy.
+_HEAVY_PRODUCT = 100_000
+# The time that one cell of a dense row takes: once to fill it, and again for each user in the product. The unit is the
+# time to add one entry of a sparse row.
+_CELL_COST, _CELL_COST_PER_USER = 0.3, 0.012
 _MAX_DENSE_CELLS = 2**25
 
 
@@ -25,20 +27,28 @@ class HistoryWeights(Settings):
     """How much each event of a history counts. By default, all count 1."""
 
     strength: Strength = Field("binary", description="What an event's rating becomes: 1, itself, or a damped form.")
-    usual_rating: float = Field(1.0, description="Stands in for a missing rating, and is the middle of the damping.")
+    usual_rating: float = Field(1.0, description="Replaces a missing rating. Damping maps it to a weight of 1.")
     mean_centring: bool = Field(False, description="Subtract each user's mean strength.")
     window: PositiveInt | None = Field(None, description="Count only this many of the latest events.")
-    decay: float = Field(1.0, gt=0, le=1, description="An event counts this much of the one after it.")
+    decay: float = Field(1.0, gt=0, le=1, description="An event's weight relative to the next event's.")
 
     def matrix(self, histories: Histories, n_items: int) -> sparse.csr_matrix:
-        """The weights, of shape (rows, n_items)."""
+        """Weigh the items of each history.
+
+        Args:
+            histories: The events of each row, such as `query.history`.
+            n_items: The number of item numbers, including the padding item.
+
+        Returns:
+            A sparse matrix of weights, of shape (rows, n_items).
+        """
         if self.window and histories.lengths.max(initial=0) > self.window:
             ends = histories.offsets[1:]
             histories = histories.between(np.maximum(histories.offsets[:-1], ends - self.window), ends)
         return histories.matrix(n_items, self.values(histories))
 
     def values(self, histories: Histories) -> np.ndarray:
-        """The weight of each event, whatever the window. float32, shape (events,)."""
+        """Return the weight of each event as float32, without applying `window`. Shape (events,)."""
         values = self._strengths(histories)
         if self.decay < 1:
             later_events = np.repeat(histories.offsets[1:] - 1, histories.lengths) - np.arange(len(values))
@@ -46,17 +56,18 @@ class HistoryWeights(Settings):
         return values.astype(np.float32, copy=False)
 
     def _strengths(self, histories: Histories) -> np.ndarray:
+        """Return the weight that each event gets from its rating, before any decay."""
         if self.strength == "binary":
             values = np.ones(len(histories.items), np.float32)
         else:
             values = np.nan_to_num(histories.ratings, nan=self.usual_rating)
         if self.strength == "damped":
-            # The usual rating gives 1 and a zero 0.5. No count of plays reaches 1.5, so one binge cannot dominate.
+            # A rating of 0 gives 0.5, the usual rating 1, and no rating 1.5 or more, so a huge count cannot dominate.
             values = 1.5 - self.usual_rating / (values.clip(min=0) + self.usual_rating)
         if self.mean_centring:
             owners = histories.owners
             means = np.bincount(owners, values, len(histories)) / histories.lengths.clip(min=1)
-            # A history without any rating has no mean to speak of: its items are simply liked.
+            # A history without any rating is not centred, because all its weights would become 0.
             rated = np.bincount(owners, ~np.isnan(histories.ratings), len(histories)) > 0
             values = values - (means * rated)[owners]
         return values
@@ -64,12 +75,13 @@ class HistoryWeights(Settings):
 
 @dataclass(frozen=True, eq=False)
 class ItemMatrixScorer(Scorer):
-    """`weights(history) @ matrix + bias`.
+    """Scores items by `weights(history) @ matrix + bias`.
 
     Attributes:
-        matrix: Dense or CSR, of shape (item numbers, item numbers). Row `i` is what item `i` gives to each item.
+        matrix: A dense or CSR matrix of shape (item numbers, item numbers). Row `i` holds what item `i` in a history
+            adds to the score of each item.
         weights: How much each event of the history counts.
-        bias: Added to every user's scores. Shape (item numbers,).
+        bias: Added to every user's scores, if given. Shape (item numbers,).
     """
 
     form = "an item-to-item matrix"
@@ -88,21 +100,27 @@ class ItemMatrixScorer(Scorer):
 
 
 def popularity_bias(counts: np.ndarray) -> np.ndarray:
-    """A bias that puts the items which would score 0 in order of popularity, and moves no other."""
+    """Make a bias that orders the items which score 0 by popularity, and is too small to move any other item.
+
+    Args:
+        counts: Each item's number of interactions. Shape (item numbers,).
+
+    Returns:
+        An array of the same shape, to use as the `bias` of an `ItemMatrixScorer`.
+    """
     return counts * (LAST_RESORT / counts.max())
 
 
 def dense_product(weights: sparse.csr_matrix, matrix: sparse.csr_matrix | np.ndarray) -> np.ndarray:
-    """`weights @ matrix` as an array."""
+    """Return `weights @ matrix` as a dense array, computed in the way that is fastest for their sizes."""
     if isinstance(matrix, np.ndarray):
         return np.asarray(weights @ matrix)
     if _row_sizes(matrix, weights.indices).sum() < _HEAVY_PRODUCT:
         return (weights @ matrix).toarray()
     # Popular items have long rows and are in many histories. Their part is cheaper as a product of dense matrices.
     used, uses = np.unique(weights.indices, return_counts=True)
-    savings = (uses - 1) * _row_sizes(matrix, used) - matrix.shape[1] * (
-        _CELL_COST + _CELL_COST_A_USER * weights.shape[0]
-    )
+    dense_row_cost = matrix.shape[1] * (_CELL_COST + _CELL_COST_PER_USER * weights.shape[0])
+    savings = (uses - 1) * _row_sizes(matrix, used) - dense_row_cost
     hubs = used[np.argsort(-savings)[: min(np.count_nonzero(savings > 0), _MAX_DENSE_CELLS // matrix.shape[1])]]
     if not len(hubs):
         return _summed_rows(weights, matrix)
@@ -115,13 +133,15 @@ def dense_product(weights: sparse.csr_matrix, matrix: sparse.csr_matrix | np.nda
 
 
 def _row_sizes(matrix: sparse.csr_matrix, rows: np.ndarray) -> np.ndarray:
+    """Return the number of stored entries in each of the given rows."""
     return (matrix.indptr[rows + 1] - matrix.indptr[rows]).astype(np.int64)
 
 
 def _summed_rows(weights: sparse.csr_matrix, matrix: sparse.csr_matrix) -> np.ndarray:
-    """`weights @ matrix` without the sparse result, whose structure would take most of the time.
+    """Compute `weights @ matrix` without building a sparse result, which would take most of the time.
 
-    Each row is the weighted rows of `matrix` laid end to end, and `toarray` adds up the entries that share a column.
+    For each row of `weights`, the rows of `matrix` that it selects are scaled and joined into one sparse row with
+    duplicate columns. `toarray` then adds up the entries that share a column.
     """
     sizes = _row_sizes(matrix, weights.indices)
     product = np.empty((weights.shape[0], matrix.shape[1]), np.result_type(weights.dtype, matrix.dtype))

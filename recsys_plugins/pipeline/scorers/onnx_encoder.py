@@ -1,4 +1,4 @@
-"""A user tower, without torch."""
+"""An encoder that runs a model's user tower with ONNX Runtime, so that serving needs no torch."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,17 +14,17 @@ HISTORY_INPUT = "history"
 
 
 def feature_input(place: int) -> str:
-    """By the feature's place in the dataset, since its name could be anything."""
+    """Name the graph's input for a feature by its position, because ONNX may not accept the feature's name."""
     return f"feature_{place}"
 
 
 @dataclass(frozen=True, eq=False)
 class OnnxEncoder(Encoder):
-    """A graph that takes one user at a time. An input that the tower ignores may be missing from it.
+    """Computes user vectors with an ONNX graph, one user at a time. The graph may lack inputs that it does not use.
 
     Attributes:
         onnx: The serialised graph.
-        feature_names: All user features of the dataset, in order.
+        feature_names: The names of all the dataset's user features, in order.
     """
 
     onnx: bytes
@@ -50,9 +50,11 @@ class OnnxEncoder(Encoder):
 
     @cached_property
     def _shapes(self) -> dict[str, list[int]]:
+        """Maps the name of each of the graph's inputs to its shape."""
         return {given.name: given.shape for given in self._session.get_inputs()}
 
     @cached_property
     def _features(self) -> dict[str, str]:
+        """Maps each of the graph's feature inputs to the name of its feature."""
         names = {feature_input(place): name for place, name in enumerate(self.feature_names)}
         return {key: name for key, name in names.items() if key in self._shapes}

@@ -1,4 +1,4 @@
-"""Lists that were made at export, for a model that has no plain form."""
+"""A scorer for models that cannot be exported in any other way: their lists are made in advance."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,11 @@ from recsys_plugins.pipeline.scorers.base import Scorer
 
 @dataclass(frozen=True, eq=False)
 class StoredLists(Scorer):
-    """`lists` has a row for each user number. It has no scores beyond those, so a filtered list may run out."""
+    """Looks up lists that were made at export. It cannot score other items, so filters may leave a list short.
+
+    Attributes:
+        lists: The lists, with a row for each user number.
+    """
 
     form = "stored lists"
 
@@ -19,4 +23,4 @@ class StoredLists(Scorer):
     def best(self, query: Query, k: int, eligible: Eligible) -> Lists:
         stored = self.lists.take(query.users if query.stored is None else query.stored)
         places = (eligible.first(row, items, k) for row, items in enumerate(stored.items))
-        return Lists.of_rows([(stored.items[row, own], stored.scores[row, own]) for row, own in enumerate(places)])
+        return Lists.of_rows([(stored.items[row, kept], stored.scores[row, kept]) for row, kept in enumerate(places)])

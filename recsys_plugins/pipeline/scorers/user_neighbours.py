@@ -1,4 +1,4 @@
-"""Scores from the users whose interactions are most like the history."""
+"""A scorer that recommends the items of the users whose interactions are most similar to the history."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,10 +15,10 @@ from recsys_plugins.pipeline.scorers.neighbours import Neighbours
 
 @dataclass(frozen=True, eq=False)
 class UserNeighbourScorer(Scorer):
-    """The mean of the neighbours' rows, weighted by similarity, plus `bias`.
+    """Scores items by the mean of the neighbours' interactions, weighted by similarity, plus `bias`.
 
     Attributes:
-        interactions: The training rows under `weights`. Shape (user numbers, item numbers).
+        interactions: The training events, weighted by `weights`. Shape (user numbers, item numbers).
         weights: How much each event of a history counts.
         k: The number of neighbours, or None for all.
         shrink: Lowers similarities that rest on few interactions.
@@ -44,18 +44,19 @@ class UserNeighbourScorer(Scorer):
         return Neighbours(self.interactions, self.k, self.shrink)
 
     def _shares(self, query: Query) -> Iterator[sparse.csr_matrix]:
-        """In blocks of the query's rows, each neighbour's share of the total similarity."""
+        """Yield each neighbour's share of the total similarity, for a block of the query's rows at a time."""
         strengths = self.weights.matrix(query.history, self.interactions.shape[1])
-        own = [user or self._same_user(strengths[row].indices) for row, user in enumerate(query.users.tolist())]
-        for block in self._neighbours.blocks(strengths, np.array(own)):
+        users = [user or self._same_user(strengths[row].indices) for row, user in enumerate(query.users.tolist())]
+        for block in self._neighbours.blocks(strengths, np.array(users)):
             totals = abs(block).sum(axis=1).A1
             block.data /= np.repeat(totals, np.diff(block.indptr))
             yield block
 
     def _same_user(self, items: np.ndarray) -> int:
-        """The user whose history this is, or 0. No one is their own neighbour, whether or not they give their id.
+        """Return the trained user whom an anonymous history seems to belong to, or 0 if there is none.
 
-        Training may lack a user's latest rows, so it is the user who has most of these items and no others.
+        A user must not be counted as their own neighbour, even when they do not give their id. Training may lack a
+        user's latest events, so a user matches who has at least half of these items and no others.
         """
         users, shared = np.unique(self._neighbours.columns[items].indices, return_counts=True)
         shared[(shared < np.diff(self.interactions.indptr)[users]) | (2 * shared < len(items))] = 0

@@ -13,14 +13,21 @@ from recsys_plugins.pipeline.scorers.base import Contributions, Scorer
 
 
 class Encoder:
-    """Turns a query into its users' vectors."""
+    """Computes users' vectors for a `VectorScorer`. A subclass needs to define only `vectors`."""
 
     def vectors(self, query: Query) -> np.ndarray:
-        """float32, of shape (rows, dimensions)."""
+        """Compute a vector for each user of the query.
+
+        Args:
+            query: The users' numbers, histories and features, with one row for each user.
+
+        Returns:
+            A float32 array of shape (rows, dimensions).
+        """
         raise NotImplementedError
 
     def contributions(self, query: Query, items: np.ndarray) -> Contributions | None:
-        """As for a scorer, if the vector is a sum over the history."""
+        """Return what `Scorer.contributions` describes, or None if the vector is not a sum over the history."""
         return None
 
 
@@ -29,7 +36,7 @@ class ItemVectors:
     """Item vectors, and the search for those with the highest dot product.
 
     Attributes:
-        vectors: float32, of shape (item numbers, dimensions).
+        vectors: The items' vectors as float32, of shape (item numbers, dimensions).
         kind: The FAISS index that searches them. With None they are searched by NumPy and FAISS is never imported,
             which suits a process that has torch loaded.
         faiss: The serialised index, if it is an approximate one.
@@ -44,7 +51,7 @@ class ItemVectors:
         return open_index(self.kind or "flat", self.vectors, self.faiss)
 
     def best(self, queries: np.ndarray, k: int, eligible: Eligible) -> Lists:
-        """For each of the `queries`, of shape (rows, dimensions), its best eligible items."""
+        """Return the best k eligible items for each vector in `queries`, which has the shape (rows, dimensions)."""
         # For many rows, one product of matrices is several times faster than an exact search for each.
         if self.kind is None or (len(queries) > 1 and (self.kind == "flat" or eligible.exact)):
             return eligible.best(queries @ self.vectors.T, k)
@@ -55,12 +62,12 @@ class ItemVectors:
 
 @dataclass(frozen=True, eq=False)
 class VectorScorer(Scorer):
-    """Vectors with a query encoder.
+    """Scores an item by the dot product of its vector and the user's.
 
     Attributes:
         items: The items' vectors.
-        encoder: None for a model that can serve only the users in `user_vectors`.
-        user_vectors: The vectors of the snapshot's users, worked out at export. Shape (user numbers, dimensions).
+        encoder: Computes a user's vector. It is None if the model can serve only the users in `user_vectors`.
+        user_vectors: The vectors of the snapshot's users, computed at export. Shape (user numbers, dimensions).
     """
 
     form = "vectors"
@@ -79,6 +86,7 @@ class VectorScorer(Scorer):
         return self.encoder.contributions(query, items) if self.encoder else None
 
     def vectors(self, query: Query) -> np.ndarray:
+        """Return each row's user vector. A stored vector is used if there is one, and otherwise the encoder."""
         if self.encoder and (self.user_vectors is None or query.stored is None):
             return self.encoder.vectors(query)
         assert self.user_vectors is not None
