@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar, cast, get_args
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from ruamel.yaml import YAML, YAMLError
@@ -23,13 +23,12 @@ class Settings(BaseModel):
 
 
 S = TypeVar("S", bound=BaseModel)
-T = TypeVar("T")
 
 
-def as_list(values: T | Iterable[T]) -> list[T]:
+def as_list(values: Any) -> list[Any]:
     """Return an argument that is one value or several as a list. A string or a mapping counts as one value."""
     is_several = isinstance(values, Iterable) and not isinstance(values, str | bytes | Mapping)
-    return list(cast(Iterable[T], values)) if is_several else [cast(T, values)]
+    return list(values) if is_several else [values]
 
 
 def _split_commas(value: Any) -> Any:
