@@ -71,8 +71,8 @@ def compare(split: Split, peer: Callable[[sparse.csr_matrix], Lists], model_conf
         lists = sides[side]()
         seconds[side].append(perf_counter() - started)
         accuracy[side] = mean_metrics(lists, stage, [DEFAULT_K])["ndcg@10"]
-    for side, own in seconds.items():
-        times = f"{own[0]:.2f} | {median(own):.2f} | {median(own) / median(seconds['implicit']):.2f}"
+    for side, turns in seconds.items():
+        times = f"{turns[0]:.2f} | {median(turns):.2f} | {median(turns) / median(seconds['implicit']):.2f}"
         print(f"| {model_config.model_class.__name__}, {side} | {times} | {accuracy[side]:.4f} |")
 
 

@@ -50,7 +50,7 @@ class Bench:
 def in_turns(*sides: Callable[[], Process]) -> list[Process]:
     """Each side's run of median time. They take turns, so that a busy minute does not fall on one alone."""
     turns = [[side() for side in sides] for _ in range(TURNS)]
-    return [sorted(own, key=lambda run: run.seconds)[TURNS // 2] for own in zip(*turns, strict=True)]
+    return [sorted(runs, key=lambda run: run.seconds)[TURNS // 2] for runs in zip(*turns, strict=True)]
 
 
 def row(work: str, stock: float, ours: float, stock_ndcg: float | None = None, our_run: Process | None = None) -> None:
@@ -64,9 +64,9 @@ def evaluation_seconds(run: Process) -> float:
     from recsys_plugins.workflows.saved_models import reopen
 
     experiment = Experiment(run.output["experiment"])
-    scorer, stage = reopen(experiment.run("BPR")), experiment.split.stage("test")
+    trained, stage = reopen(experiment.run("BPR")), experiment.split.stage("test")
     # Warm, as stock RecBole is after its validations.
-    return median(repeat(lambda: mean_metrics(scorer.lists(stage, stage.users, 10), stage, [10]), number=1))
+    return median(repeat(lambda: mean_metrics(trained.lists(stage, stage.users, 10), stage, [10]), number=1))
 
 
 def curve(run: Process, model: str) -> list[dict[str, float]]:

@@ -58,8 +58,8 @@ def table(models: dict[str, dict[str, object]], data: dict[str, object], out: st
     experiment = prepare_experiment("ml-100k", "loo", data, out)
     print(f"\n{experiment.split.describe()}\n")
     print("| Model | Validation | Test | Best epoch | Settings other than the defaults |\n|---|--:|--:|--:|---|")
-    for model, own in ({"Random": {}, "Pop": {}} | models).items():
-        settings = {f"{model}.{key}": value for key, value in own.items()}
+    for model, changes in ({"Random": {}, "Pop": {}} | models).items():
+        settings = {f"{model}.{key}": value for key, value in changes.items()}
         (job,), saved = plan_jobs([model], settings, DEFAULT_SEED), experiment.current().get(model)
         if saved is None or saved.record.settings != job.settings:
             results = run(model, settings=data | settings, out=out)
@@ -69,7 +69,7 @@ def table(models: dict[str, dict[str, object]], data: dict[str, object], out: st
             (saved,) = results.runs
         record = saved.record
         figures = " | ".join(f"{metrics['ndcg@10']:.3f}" for metrics in (record.valid, record.test))
-        print(f"| {model} | {figures} | {record.best_epoch or ''} | {describe_values(own)} |", flush=True)
+        print(f"| {model} | {figures} | {record.best_epoch or ''} | {describe_values(changes)} |", flush=True)
 
 
 def main(names: list[str], out: str) -> None:

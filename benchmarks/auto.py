@@ -49,11 +49,11 @@ def default_runs(dataset: str, experiment: Experiment, auto: Process, catch_up: 
     from recsys_plugins.models.registry import find_model, model_names
     from recsys_plugins.workflows.running import run
 
-    def has_defaults(own: Run) -> bool:
-        settings = find_model(own.record.source).settings({})
-        return own.record.settings == settings.model_dump(mode="json", by_alias=True)
+    def has_defaults(saved: Run) -> bool:
+        settings = find_model(saved.record.source).settings({})
+        return saved.record.settings == settings.model_dump(mode="json", by_alias=True)
 
-    runs = {own.model: own for own in experiment.runs() if own.kind == "model" and has_defaults(own)}
+    runs = {saved.model: saved for saved in experiment.runs() if saved.kind == "model" and has_defaults(saved)}
     named = [entry["model"] for entry in auto.output["results"]] + [entry["step"] for entry in auto.output["skipped"]]
     missing = [model for model in named if model in model_names() and model not in runs]
     if missing and catch_up:
@@ -62,7 +62,7 @@ def default_runs(dataset: str, experiment: Experiment, auto: Process, catch_up: 
             missing, dataset, protocol.name, {"protocol.repeats": protocol.repeats}, out=experiment.path.parent
         )
         assert results.experiment.path == experiment.path
-        runs |= {own.model: own for own in results.runs}
+        runs |= {saved.model: saved for saved in results.runs}
     return list(runs.values()), [model for model in missing if model not in runs]
 
 

@@ -54,11 +54,11 @@ def u1(folder):
 def fit(split, **settings):
     """The checks on the fitted model, and the fit's seconds."""
     started = perf_counter()
-    scorer, _ = ModelConfig(BayesianPMF, BayesianSettings(**settings), DEFAULT_SEED).fit(split, PARTS)
+    trained, _ = ModelConfig(BayesianPMF, BayesianSettings(**settings), DEFAULT_SEED).fit(split, PARTS)
     seconds = perf_counter() - started
-    for note in scorer.model.notes:
+    for note in trained.model.notes:
         print(f"{split.info.dataset}, {settings}: {note}", file=sys.stderr)
-    return RatingChecks(scorer, split), seconds
+    return RatingChecks(trained, split), seconds
 
 
 def fit_myfm(split, sweeps):
@@ -105,7 +105,7 @@ def compare_fits(split, variants, epochs):
 def whole_fit(dataset, epochs):
     split = split_dataset(dataset, "ratings", {})
     checks, seconds = fit(split, epochs=epochs)
-    test, report, model = checks.metrics("test"), checks.report(PARTS), checks.scorer.model
+    test, report, model = checks.metrics("test"), checks.report(PARTS), checks.trained.model
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
     saved = sum(array.nbytes for array in capture(model, copy=False).values()) / 1e6
     peer_seconds = fit_myfm(split, MYFM_TIMED_SWEEPS)[1] * model.settings.length / MYFM_TIMED_SWEEPS

@@ -69,13 +69,13 @@ def main() -> None:
 
 def latency_table(hybrids: dict[str, Run], folder: Path) -> Table:
     members = {method: saved_members(hybrid)[1] for method, hybrid in hybrids.items()}
-    runs = {run.model: run for own in [*members.values(), hybrids.values()] for run in own}
+    runs = {run.model: run for group in [*members.values(), hybrids.values()] for run in group}
     times = {name: milliseconds(run, folder / f"bundle-{place}") for place, (name, run) in enumerate(runs.items())}
     rows = []
     for method, hybrid in hybrids.items():
-        for who, own in times[hybrid.model].items():
+        for who, mixed in times[hybrid.model].items():
             slowest, model = max((times[run.model][who], run.model) for run in members[method])
-            rows.append([method, who, f"{own:.2f}", model, f"{slowest:.2f}", f"{own / slowest:.1f}"])
+            rows.append([method, who, f"{mixed:.2f}", model, f"{slowest:.2f}", f"{mixed / slowest:.1f}"])
     header = ["Method", "For", "Milliseconds", "Slowest member", "Its milliseconds", "Ratio"]
     return Table("latency", f"The median time of a bundle's list, over {REQUESTS} requests", header, rows)
 
@@ -96,7 +96,7 @@ def milliseconds(run: Run, folder: Path) -> dict[str, float]:
         bundle.recommend(**request)
         return 1000 * (perf_counter() - started)
 
-    return {who: median(map(timed, own)) for who, own in requests.items()}
+    return {who: median(map(timed, asked)) for who, asked in requests.items()}
 
 
 if __name__ == "__main__":

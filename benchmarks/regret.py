@@ -42,17 +42,19 @@ def thompson(rng, posterior, query, items):
     return items[np.argsort(-draws[:, rng.integers(draws.shape[1])])[:LIST_LENGTH]]
 
 
-def replay(policy, scorer, histories, users, rounds):
+def replay(policy, trained, histories, users, rounds):
     """Users by rounds."""
     regrets = np.empty((len(users), rounds))
     for place, user in enumerate(users):
-        own, newcomer = histories.take(np.array([user])), scorer.dataset.query(np.array([user]))
-        best, shown = np.sort(own.ratings)[::-1].cumsum(), np.zeros(len(own.items), bool)
+        rated, newcomer = histories.take(np.array([user])), trained.dataset.query(np.array([user]))
+        best, shown = np.sort(rated.ratings)[::-1].cumsum(), np.zeros(len(rated.items), bool)
         for turn in range(rounds):
-            told = Histories(np.array([0, shown.sum()]), own.items[shown], own.ratings[shown])
-            picks = policy(scorer.model.scorer.posterior, replace(newcomer, history=told), np.sort(own.items[~shown]))
-            shown |= np.isin(own.items, picks)
-            regrets[place, turn] = best[shown.sum() - 1] - own.ratings[shown].sum()
+            told = Histories(np.array([0, shown.sum()]), rated.items[shown], rated.ratings[shown])
+            picks = policy(
+                trained.model.scorer.posterior, replace(newcomer, history=told), np.sort(rated.items[~shown])
+            )
+            shown |= np.isin(rated.items, picks)
+            regrets[place, turn] = best[shown.sum() - 1] - rated.ratings[shown].sum()
     return regrets
 
 
@@ -81,12 +83,12 @@ def main():
     arguments = parser.parse_args()
 
     split = split_dataset(arguments.dataset, "cold-users", {"protocol.test_fraction": 0.3})
-    scorer, _ = ModelConfig(BayesianPMF, SETTINGS, DEFAULT_SEED).fit(split, ("train",))
+    trained, _ = ModelConfig(BayesianPMF, SETTINGS, DEFAULT_SEED).fit(split, ("train",))
     histories = Histories.of_users(split.rows(*PARTS).dropna(subset="rating"), split.user_ids.size)
 
     def run(policy, part):
         users = np.intersect1d(split.parts[part]["user"], np.flatnonzero(histories.lengths >= MIN_RATINGS))
-        return replay(policy, scorer, histories, users, arguments.rounds)
+        return replay(policy, trained, histories, users, arguments.rounds)
 
     factor = min(FACTORS, key=lambda factor: run(partial(with_bonus, factor, True), "valid")[:, -1].mean())
     policies = {

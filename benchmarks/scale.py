@@ -89,8 +89,8 @@ class Bench:
 def show(measured: dict[str, Process]) -> None:
     first = next(iter(measured.values()))
     print("| Command | Seconds | Peak GB | Time / the first's |\n|---|--:|--:|--:|")
-    for name, own in measured.items():
-        print(f"| {name} | {own.seconds:.1f} | {own.gigabytes:.2f} | {own.seconds / first.seconds:.2f} |")
+    for name, process in measured.items():
+        print(f"| {name} | {process.seconds:.1f} | {process.gigabytes:.2f} | {process.seconds / first.seconds:.2f} |")
 
 
 def ten_times(bench: Bench, models: list[str]) -> None:
@@ -105,7 +105,7 @@ def ten_times(bench: Bench, models: list[str]) -> None:
     print("| Command | 1x: seconds | 1x: GB | 10x: seconds | 10x: GB | Time, 10x / 1x |\n|---|--:|--:|--:|--:|--:|")
     for name in by_size[0]:
         small, large = (measured[name] for measured in by_size)
-        costs = " | ".join(f"{own.seconds:.1f} | {own.gigabytes:.1f}" for own in (small, large))
+        costs = " | ".join(f"{process.seconds:.1f} | {process.gigabytes:.1f}" for process in (small, large))
         print(f"| {name} | {costs} | {large.seconds / small.seconds:.1f} |")
 
 

@@ -104,8 +104,8 @@ def compare(cases, queries):
             start = done % len(questions)
             seconds[name] += time_each(ask, questions[start:] + questions[:start], TURN)
     peer = Latency.of(next(iter(seconds.values())))
-    for name, own in seconds.items():
-        t = Latency.of(own)
+    for name, times in seconds.items():
+        t = Latency.of(times)
         print(f"| {name} | {t.p50_ms:.3f} | {t.p95_ms:.3f} | {t.p99_ms:.3f} | {t.p99_ms / peer.p99_ms:.1f} |")
 
 
@@ -141,8 +141,8 @@ def latency(path, queries):
         over_http = {
             "**Empty FastAPI route**": (empty, [("/", None)]),
             "GET, known user": (ours, [get("/recommend", user_id=user_id) for user_id in user_ids]),
-            f"POST, last {SESSION} items": (ours, [post("/recommend", history=own) for own in sessions]),
-            "POST, whole history": (ours, [post("/recommend", history=own) for own in histories]),
+            f"POST, last {SESSION} items": (ours, [post("/recommend", history=items) for items in sessions]),
+            "POST, whole history": (ours, [post("/recommend", history=items) for items in histories]),
         }
         compare(over_http, queries)
 
@@ -183,7 +183,7 @@ def soak(path, requests, clients):
 def workers(path, requests, clients):
     """The clients share the cores with the server, so they ask in batches, which cost them little."""
     _, _, histories = real_users(Bundle(path))
-    batch = post("/recommend/batch", requests=[{"history": own[-SESSION:]} for own in histories[:BATCH]])
+    batch = post("/recommend/batch", requests=[{"history": items[-SESSION:]} for items in histories[:BATCH]])
 
     def client(count):
         with closing(HTTPConnection(LOOPBACK, port, timeout=60)) as connection:
@@ -205,7 +205,7 @@ def workers(path, requests, clients):
                 list(pool.map(client, [each] * clients))
                 rate = each * clients * BATCH / (time.perf_counter() - started)
                 tree = [psutil.Process(process.pid), *psutil.Process(process.pid).children()]
-                memory = sum(own.memory_full_info().pss for own in tree)
+                memory = sum(worker.memory_full_info().pss for worker in tree)
             finally:
                 process.terminate()
         first = first or rate
@@ -230,7 +230,7 @@ def batch(path):
             started = time.perf_counter()
             lists()
             seconds[name].append(time.perf_counter() - started)
-    theirs, ours = (np.median(own) for own in seconds.values())
+    theirs, ours = (np.median(times) for times in seconds.values())
     print(f"{len(users):,} users: implicit {theirs:.3f} s, ours {ours:.3f} s, ours / theirs {ours / theirs:.2f}")
 
 

@@ -16,14 +16,17 @@ RECBOLE_FOLDER = Path(recbole.__file__).parent
 
 @cache
 def stock_defaults(name: str) -> dict[str, Any]:
-    """One of RecBole's own files of defaults, such as `model/BPR`."""
+    """Return the contents of one of RecBole's YAML files of defaults, such as `model/BPR`, or {} if it is missing."""
     path = RECBOLE_FOLDER / "properties" / f"{name}.yaml"
     return read_yaml(path) if path.is_file() else {}
 
 
 @cache
 def stock_descriptions(name: str) -> dict[str, str]:
-    """What the comments in one of those files say about its keys. A line reads `key: value  # (type) Words.`"""
+    """Return each key's description from the comments in one of RecBole's YAML files of defaults.
+
+    A line of such a file reads `key: value  # (type) Description.`
+    """
     path = RECBOLE_FOLDER / "properties" / f"{name}.yaml"
     lines = path.read_text("utf-8").splitlines() if path.is_file() else []
     commented = {line.partition(":")[0]: line.partition("#")[2].strip() for line in lines}
@@ -31,7 +34,11 @@ def stock_descriptions(name: str) -> dict[str, str]:
 
 
 def negative_settings(arguments: Any) -> Any:
-    """RecBole's `train_neg_sample_args` without the keys that it adds for features that are off, or None."""
+    """Convert RecBole's `train_neg_sample_args` to the form that our settings accept.
+
+    The result is None if no negatives are sampled. The keys of dynamic sampling, which RecBole always adds, are dropped
+    unless that feature is on.
+    """
     if not isinstance(arguments, dict):
         return None if arguments == "None" else arguments
     if str(arguments.get("distribution", "uniform")).lower() == "none":
@@ -41,7 +48,11 @@ def negative_settings(arguments: Any) -> Any:
 
 
 class Config(StockConfig):
-    """Skips the stock constructor, which evaluates text, reads `sys.argv` and sets CUDA_VISIBLE_DEVICES."""
+    """RecBole's Config for one model: RecBole's general defaults, overridden by the model's validated settings.
+
+    RecBole's constructor is not called, because it passes text to `eval`, reads `sys.argv` and sets
+    CUDA_VISIBLE_DEVICES.
+    """
 
     def __init__(self, model_class: type[Any], settings: Settings, seed: int) -> None:
         self.settings: Any = settings

@@ -3,10 +3,12 @@
 import numpy as np
 import torch
 
-_LEVELS = 2**16
+_LEVELS = 2**16  # Each value gets one random 16-bit number.
 
 
 class FastDropout(torch.nn.Module):
+    """A faster replacement for `torch.nn.Dropout` on a CPU. On other devices it calls torch's dropout."""
+
     def __init__(self, p: float, rng: np.random.Generator) -> None:
         super().__init__()
         self.p, self.rng = p, rng
@@ -17,12 +19,12 @@ class FastDropout(torch.nn.Module):
         dropped = min(round(self.p * _LEVELS), _LEVELS - 1)
         draws = self.rng.bit_generator.random_raw(-(-values.numel() // 4)).view(np.uint16)[: values.numel()]
         mask = torch.from_numpy((draws >= dropped).view(np.uint8)).to(values.dtype)
-        # Scaled last, since a bfloat16 mask would round the factor itself.
+        # The scaling comes last, because a scaled bfloat16 mask would round the factor.
         return (values * mask.view(values.shape)).mul_(_LEVELS / (_LEVELS - dropped))
 
 
 def use_fast_dropout(model: torch.nn.Module, seed: int) -> None:
-    """Replace every `Dropout` layer of the model."""
+    """Replace every `Dropout` layer of `model` with a `FastDropout`."""
     rng = np.random.default_rng([seed, 1])
     for parent in list(model.modules()):
         for name, layer in list(parent.named_children()):

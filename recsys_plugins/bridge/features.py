@@ -9,17 +9,16 @@ from recsys_plugins.bridge.dataset import TrainingSet
 
 
 def declare_features(dataset: TrainingSet) -> dict[str, str]:
-    """Fill `user_feat` and `item_feat`, and return the field of each item feature by its name.
+    """Fill RecBole's `user_feat` and `item_feat`, and return a mapping from item feature name to RecBole's field.
 
-    Numbers come in buckets, so every feature is a token or a sequence of tokens. The rating and the time are floats,
-    which RecBole's models take for features only if told to.
+    Numeric features are already divided into buckets, so every feature is a token or a sequence of tokens. The rating
+    and the time are float fields, which RecBole's models do not use as features by default.
     """
-    fields: dict[str, str] = {}
     sides = ("user", dataset.uid_field, dataset.users), ("item", dataset.iid_field, dataset.items)
     for side, id_field, table in sides:
         dataset.field2source[id_field] = FeatureSource(f"{side}_id")
         columns = {id_field: torch.arange(dataset.num(id_field))}
-        # The prefix keeps a feature such as `rating` or `label` apart from the interaction's own field.
+        # The prefix keeps a feature such as `rating` or `label` apart from the interaction field of that name.
         fields = {feature.name: f"{side}.{feature.name}" for feature in table.features}
         for feature in table.features:
             field, codes = fields[feature.name], torch.tensor(table.codes[feature.name], dtype=torch.long)

@@ -1,4 +1,4 @@
-"""Training batches in RecBole's forms, cut from arrays that are prepared once an epoch."""
+"""Training batches in the forms that RecBole's models expect. Each epoch's arrays are prepared at once."""
 
 from collections.abc import Iterator
 
@@ -13,7 +13,10 @@ from recsys_plugins.errors import UserError
 
 
 def standard_batches(config: Config, dataset: TrainingSet, rng: np.random.Generator) -> Iterator[Interaction]:
-    """Shuffled rows with negatives beside them (pairwise), after them (pointwise), or without any."""
+    """Yield one epoch of shuffled training rows in batches, with sampled negatives if the config asks for them.
+
+    A pairwise model gets the negatives in an extra column. A pointwise model gets them as extra rows with label 0.
+    """
     columns = dict(dataset.inter_feat.interaction)
     size, sampling = config["train_batch_size"], config["train_neg_sample_args"]
     if sampling["distribution"] == "none":
@@ -23,9 +26,9 @@ def standard_batches(config: Config, dataset: TrainingSet, rng: np.random.Genera
 
     sampler, users, count = dataset.negative_sampler, columns[dataset.uid_field].numpy(), sampling["sample_num"]
     # Nothing can be a negative for a user who has every item.
-    usable = np.flatnonzero(sampler.free[users])
-    owners = np.repeat(users[usable], count)
-    negatives = draw_negatives(config, dataset, owners, rng).reshape(-1, count)
+    usable = np.flatnonzero(sampler.unseen_counts[users])
+    row_users = np.repeat(users[usable], count)
+    negatives = draw_negatives(config, dataset, row_users, rng).reshape(-1, count)
 
     pointwise = config["MODEL_INPUT_TYPE"] == InputType.POINTWISE
     copies = count + pointwise
@@ -34,8 +37,9 @@ def standard_batches(config: Config, dataset: TrainingSet, rng: np.random.Genera
     negatives, rows = negatives.take(order, axis=0), usable[order]
     shuffled = {name: column.numpy().take(rows) for name, column in columns.items()}
     for start in range(0, len(order), step):
-        chosen = negatives[start : start + step]
-        batch = {name: torch.from_numpy(np.tile(own[start : start + step], copies)) for name, own in shuffled.items()}
+        span = slice(start, start + step)
+        batch = {name: torch.from_numpy(np.tile(column[span], copies)) for name, column in shuffled.items()}
+        chosen = negatives[span]
         sampled = torch.from_numpy(chosen.T.ravel())
         if pointwise:
             batch[dataset.iid_field][len(chosen) :] = sampled
@@ -48,7 +52,7 @@ def standard_batches(config: Config, dataset: TrainingSet, rng: np.random.Genera
 
 
 def draw_negatives(config: Config, dataset: TrainingSet, users: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """One item for each of `users` that they have no training row with. Each must have such an item."""
+    """Draw, for each of `users`, one item with which they have no training row. Such an item must exist."""
     sampling = config["train_neg_sample_args"]
     if sampling["distribution"] == "uniform":
         return dataset.negative_sampler.uniform(users, rng)
@@ -57,12 +61,13 @@ def draw_negatives(config: Config, dataset: TrainingSet, users: np.ndarray, rng:
 
 
 def require_negatives(config: Config) -> None:
+    """Raise a UserError if the config turns negative sampling off."""
     if config["train_neg_sample_args"]["distribution"] == "none":
         raise UserError(f"{config['model']} learns from sampled negatives, so train_neg_sample_args cannot be null.")
 
 
 def rows_per_epoch(config: Config, dataset: TrainingSet) -> int:
-    """About how many rows an epoch of standard batches holds, with their negatives."""
+    """Estimate how many rows `standard_batches` yields in an epoch, including those of negatives."""
     sampling = config["train_neg_sample_args"]
     if sampling["distribution"] == "none":
         return len(dataset)
@@ -70,7 +75,7 @@ def rows_per_epoch(config: Config, dataset: TrainingSet) -> int:
 
 
 def user_batches(config: Config, dataset: TrainingSet, rng: np.random.Generator) -> Iterator[Interaction]:
-    """Shuffled users, for autoencoders, which hold the users' rows themselves."""
+    """Yield one epoch of shuffled user numbers in batches. Autoencoders look up the users' rows themselves."""
     users = torch.from_numpy(rng.permutation(np.flatnonzero(dataset.trained_users)))
     for batch in users.split(config["train_batch_size"]):
         yield Interaction({dataset.uid_field: batch})

@@ -18,7 +18,7 @@ from recsys_plugins.bridge.stock_classes import stock_name
 from recsys_plugins.errors import UserError
 from recsys_plugins.settings import Settings
 
-# Peak bytes for each item-item cell and for each user-item cell, counted from the arrays that the model makes.
+# The peak bytes that a model needs for each pair of items, and for each pair of a user and an item.
 _BYTES_PER_CELL = {
     "ADMMSLIM": (56, 0),
     "AsymKNN": (0, 24),
@@ -29,17 +29,17 @@ _BYTES_PER_CELL = {
 }
 # Training holds a weight, its gradient, Adam's two moments and the best epoch's copy.
 _COPIES_IN_TRAINING = 5
-_USUAL_SIZE = 64
-_NO_SIZES = {"epochs", "eval_step", "stopping_step", "total_anneal_steps"}
+_USUAL_SIZE = 64  # This stands in for the default of a size setting that has none.
+_SETTINGS_WITHOUT_MEMORY_COST = {"epochs", "eval_step", "stopping_step", "total_anneal_steps"}
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 @contextmanager
 def memory_guard(config: Config, users: int, items: int) -> Iterator[None]:
-    """Around building and training a model. It refuses as early as it can tell.
+    """Raise a UserError as early as possible if the model built and trained in this block does not fit in memory.
 
-    Sizes that follow from the settings are checked first, then the weights as the constructor declares them, before
-    they are filled. An allocation that fails all the same gets the same message.
+    First, the memory is estimated from the settings. Then each parameter is counted as the constructor registers it,
+    before it is filled. If an allocation still fails, its error is turned into the same kind of message.
     """
     model, available = config["model"], _available_bytes()
 
@@ -53,9 +53,9 @@ def memory_guard(config: Config, users: int, items: int) -> Iterator[None]:
     per_item_pair, per_user_item = _BYTES_PER_CELL.get(stock_name(config.model_class), (0, 0))
     if (needed := (per_item_pair * items + per_user_item * users) * items) > available:
         raise refusal(needed, "CosineCF, ALS, BPR and TwoTower need far less.")
-    descends = config["MODEL_TYPE"] != ModelType.TRADITIONAL
-    copies = _COPIES_IN_TRAINING if descends and config["device"].type == "cpu" else 1
-    if (needed := _least_bytes(config, users, items, descends) * copies) > available:
+    uses_gradients = config["MODEL_TYPE"] != ModelType.TRADITIONAL
+    copies = _COPIES_IN_TRAINING if uses_gradients and config["device"].type == "cpu" else 1
+    if (needed := _least_bytes(config, users, items, uses_gradients) * copies) > available:
         raise refusal(needed)
 
     declared = 0
@@ -70,7 +70,7 @@ def memory_guard(config: Config, users: int, items: int) -> Iterator[None]:
         with register_module_parameter_registration_hook(count):
             yield
     except MemoryError as error:
-        shape: Any = getattr(error, "shape", None)  # NumPy says what it was asked for
+        shape: Any = getattr(error, "shape", None)  # NumPy's error has the shape of the failed array.
         raise refusal(shape and math.prod(shape) * error.dtype.itemsize) from None  # type: ignore[attr-defined]
     except RuntimeError as error:
         asked = re.search(r"tried to allocate (\d+) bytes", str(error))
@@ -79,8 +79,8 @@ def memory_guard(config: Config, users: int, items: int) -> Iterator[None]:
         raise refusal(int(asked[1]) if asked else None) from None
 
 
-def _sizes(settings: Any, prefix: str = "") -> dict[str, tuple[int, int]]:
-    """Each whole-number setting's value and default. A list counts by its largest."""
+def _size_settings(settings: Any, prefix: str = "") -> dict[str, tuple[int, int]]:
+    """Return the value and the default of each integer setting, by its key. For a list, the largest entry is used."""
 
     def size(value: Any) -> int:
         return max((one for one in (value if isinstance(value, list) else [value]) if type(one) is int), default=0)
@@ -89,19 +89,20 @@ def _sizes(settings: Any, prefix: str = "") -> dict[str, tuple[int, int]]:
     for name, field in type(settings).model_fields.items():
         key, value = prefix + (field.alias or name), getattr(settings, name)
         if isinstance(value, Settings):
-            sizes |= _sizes(value, f"{key}.")
-        elif size(value) and key not in _NO_SIZES:
+            sizes |= _size_settings(value, f"{key}.")
+        elif size(value) and key not in _SETTINGS_WITHOUT_MEMORY_COST:
             sizes[key] = size(value), size(field.default) or _USUAL_SIZE
     return sizes
 
 
-def _least_bytes(config: Config, users: int, items: int, descends: bool) -> int:
-    """What any model with these sizes needs for one copy of its weights."""
+def _least_bytes(config: Config, users: int, items: int, uses_gradients: bool) -> int:
+    """Return a lower bound on the bytes of one copy of the weights, judging by the size settings alone."""
     cells = 0
-    for name, (size, _) in _sizes(config.settings).items():
+    for name, (size, _) in _size_settings(config.settings).items():
         if name.endswith("embedding_size"):
-            # A sequential model may have no vectors for users. A solver also holds a square matrix of that size.
-            rows = items + users * (config["MODEL_TYPE"] != ModelType.SEQUENTIAL) if descends else items + 2 * size
+            # A sequential model may have no user vectors. A closed-form solver holds square matrices of this size.
+            user_rows = 0 if config["MODEL_TYPE"] == ModelType.SEQUENTIAL else users
+            rows = items + (user_rows if uses_gradients else 2 * size)
             cells = max(cells, rows * size)
         elif name.endswith("hidden_size"):
             cells = max(cells, size * _USUAL_SIZE // 4)
@@ -109,7 +110,8 @@ def _least_bytes(config: Config, users: int, items: int, descends: bool) -> int:
 
 
 def _advice(config: Config) -> str:
-    sizes = _sizes(config.settings)
+    """Return a sentence that says what to lower, preferably the setting that is furthest above its default."""
+    sizes = _size_settings(config.settings)
     if raised := {name: value / usual for name, (value, usual) in sizes.items() if value > usual}:
         name = max(raised, key=lambda name: raised[name])
         return f"Lower {config['model']}.{name}, which is {sizes[name][0]}."
@@ -118,11 +120,12 @@ def _advice(config: Config) -> str:
 
 
 def _available_bytes() -> int:
+    """Return the memory that this process can still use, within any limit of the process or its container."""
     limits = [psutil.virtual_memory().available]
     if sys.platform == "linux":
         process = psutil.Process()
         if (cap := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
             limits.append(cap - process.memory_info().vms)
-        with suppress(OSError, ValueError):  # no container, or one without a limit
+        with suppress(OSError, ValueError):  # There may be no container, or one without a limit.
             limits.append(int(_CONTAINER_LIMIT.read_text()) - process.memory_info().rss)
     return max(min(limits), 0)

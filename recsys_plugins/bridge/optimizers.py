@@ -8,13 +8,15 @@ import torch
 from torch.optim.adam import adam
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
+_adam: Any = partial(adam, beta1=BETA1, beta2=BETA2, eps=EPSILON, fused=True, amsgrad=False, maximize=False)
 
 
 class Adam:
-    """`torch.optim.Adam` or `AdamW`, which also takes the sparse gradients of `Embedding(sparse=True)`.
+    """Adam, or AdamW if `decoupled`, which also accepts the sparse gradients of `Embedding(sparse=True)`.
 
-    It uses torch's functional form, since building any `torch.optim` class imports torch's compiler, and that takes
-    longer than many a training. A table with sparse gradients is updated by `RowAdam`; call `settle` before using it.
+    It calls torch's functional form, because building a `torch.optim` class imports torch's compiler, which takes
+    longer than a short training. A table with sparse gradients is updated lazily by `RowAdam`, so call `catch_up`
+    before you read the weights.
     """
 
     def __init__(self, parameters: Iterable[torch.Tensor], lr: float, weight_decay: float, decoupled: bool) -> None:
@@ -34,29 +36,27 @@ class Adam:
             if (gradient := parameter.grad) is None:
                 continue
             if parameter not in self.moments and parameter not in self.tables:
-                self._start(parameter, gradient)
+                self._create_state(parameter, gradient)
             if parameter in self.tables:
                 self.tables[parameter].step(gradient, **group)
             else:
                 dense.append((parameter, gradient.to_dense(), *self.moments[parameter]))
         if dense:
             parameters, gradients, means, squares, steps = map(list, zip(*dense, strict=True))
-            constants: dict[str, Any] = {"beta1": BETA1, "beta2": BETA2, "eps": EPSILON, **group}
-            options: dict[str, Any] = {"fused": True, "amsgrad": False, "maximize": False, **constants}
-            adam(parameters, gradients, means, squares, [], steps, decoupled_weight_decay=self.decoupled, **options)
+            _adam(parameters, gradients, means, squares, [], steps, decoupled_weight_decay=self.decoupled, **group)
 
-    def settle(self) -> None:
-        """Make the moves that rows outside the latest batches are still owed."""
+    def catch_up(self) -> None:
+        """Apply the postponed updates of embedding rows that were not in the latest batches."""
         for table in self.tables.values():
-            table.settle()
+            table.catch_up()
 
-    def _start(self, parameter: torch.Tensor, gradient: torch.Tensor) -> None:
-        # Plain Adam adds weight decay to the gradient, so that every row has one. A GPU moves a whole table at once.
-        every_row_has_one = self.param_groups[0]["weight_decay"] and not self.decoupled
-        if gradient.is_sparse and parameter.is_cpu and not every_row_has_one:
+    def _create_state(self, parameter: torch.Tensor, gradient: torch.Tensor) -> None:
+        # Skipping rows gains nothing on a GPU. It is impossible if weight decay is added to every row's gradient.
+        decay_in_gradient = self.param_groups[0]["weight_decay"] and not self.decoupled
+        if gradient.is_sparse and parameter.is_cpu and not decay_in_gradient:
             from recsys_plugins.bridge.row_adam import RowAdam  # imports numba
 
-            self.tables[parameter] = RowAdam(parameter, BETA1, BETA2, EPSILON)
+            self.tables[parameter] = RowAdam(parameter)
         else:
             steps = torch.zeros((), device=parameter.device)
             self.moments[parameter] = torch.zeros_like(parameter), torch.zeros_like(parameter), steps

@@ -1,8 +1,10 @@
-"""Adam for an embedding table, at a cost that follows the batch and not the table."""
+"""Adam for an embedding table, with a cost for each step that depends on the batch's size and not on the table's."""
 
 import numba
 import numpy as np
 import torch
+
+from recsys_plugins.bridge.optimizers import BETA1, BETA2, EPSILON
 
 # After this many steps without a gradient, a row's momentum has fallen below float32's precision.
 _HORIZON = 160
@@ -10,49 +12,48 @@ _TINY = float(np.finfo(np.float32).tiny)
 
 
 class RowAdam:
-    """Visits only the rows that have a gradient.
+    """Adam that updates only the rows with a gradient, and postpones the updates of the other rows.
 
-    Dense Adam goes on moving a row after its last gradient, by momentum and by weight decay. Those moves do not depend
-    on the data, so they are summed and made when the row is next visited. `torch.optim.SparseAdam` drops them, and
-    so learns rare rows many times more slowly at the same learning rate.
+    Dense Adam goes on moving a row after its last gradient, through momentum and weight decay. Those updates do not
+    depend on the data, so they are summed and applied when the row next has a gradient. `torch.optim.SparseAdam` drops
+    them, and so learns rare rows many times more slowly at the same learning rate.
     """
 
-    def __init__(self, table: torch.Tensor, beta1: float, beta2: float, epsilon: float) -> None:
+    def __init__(self, table: torch.Tensor) -> None:
         self.table = table.detach().numpy().reshape(len(table), -1)
         self.means, self.squares = np.zeros_like(self.table), np.zeros_like(self.table)
-        self.constants = beta1, beta2, epsilon
         self.steps, self.last_visits = 0, np.zeros(len(table), np.int64)
-        # By step: the log of all weight decay up to it, and how far momentum has carried a row last visited in it.
+        # Both are indexed by step. `log_decays` holds the logarithm of the product of all decay factors up to that
+        # step. `drifts` holds how far momentum has since moved a row whose last gradient came in that step.
         self.log_decays, self.drifts = np.zeros(_HORIZON), np.zeros(_HORIZON)
-        # Most rows were visited lately, and looking up their factors is faster than working them out.
-        self.powers = np.array([[beta1], [beta2]]) ** np.arange(_HORIZON)
-        self.fading = (beta1 / np.sqrt(beta2)) ** np.arange(_HORIZON, 0, -1)
+        # Most rows have missed only a few steps, so the first powers of the two betas are computed in advance.
+        self.powers = np.array([[BETA1], [BETA2]]) ** np.arange(_HORIZON)
+        self.fading = (BETA1 / np.sqrt(BETA2)) ** np.arange(_HORIZON, 0, -1)
 
     def step(self, gradient: torch.Tensor, lr: float, weight_decay: float) -> None:
         gradient = (gradient if gradient.is_sparse else gradient.to_sparse(1)).coalesce()
         rows, values = gradient.indices()[0].numpy(), gradient.values().numpy()
-        beta1, beta2, epsilon = self.constants
         step = self.steps + 1
-        correction = np.sqrt(1 - beta2**step)
-        size = lr * correction / (1 - beta1**step)
+        correction = np.sqrt(1 - BETA2**step)
+        size = lr * correction / (1 - BETA1**step)
         decay = max(1 - lr * weight_decay, _TINY)
         gradients = values.reshape(len(rows), self.table.shape[1])
-        _visit(rows, gradients, *self._state(), size, decay, beta1, beta2, epsilon * correction)
+        _update_rows(rows, gradients, self._state(), (size, decay, BETA1, BETA2, EPSILON * correction))
 
         if step == len(self.drifts):
             self.log_decays, self.drifts = np.pad(self.log_decays, (0, step)), np.pad(self.drifts, (0, step))
         self.log_decays[step] = self.log_decays[step - 1] + np.log(decay)
         recent = slice(max(step - _HORIZON, 0), step)
         decayed = np.exp(self.log_decays[step] - self.log_decays[recent])
-        # A drift is held in the units of its own step, as all of it is later multiplied by the decay since then.
+        # The decay since each step is divided out here, because `_update_rows` multiplies the whole drift by it.
         self.drifts[recent] += size * self.fading[-len(decayed) :] / np.maximum(decayed, _TINY)
         self.steps = step
 
-    def settle(self) -> None:
-        """Bring every row up to date."""
-        beta1, beta2, epsilon = self.constants
+    def catch_up(self) -> None:
+        """Apply the postponed updates of all rows."""
         rows, no_gradients = np.arange(len(self.table)), self.table[:0]
-        _visit(rows, no_gradients, *self._state(), 0.0, 1.0, beta1, beta2, epsilon * np.sqrt(1 - beta2**self.steps))
+        epsilon = EPSILON * np.sqrt(1 - BETA2**self.steps)
+        _update_rows(rows, no_gradients, self._state(), (0.0, 1.0, BETA1, BETA2, epsilon))
 
     def _state(self) -> tuple:
         by_row = self.table, self.means, self.squares, self.last_visits
@@ -60,32 +61,18 @@ class RowAdam:
 
 
 @numba.njit(cache=True, fastmath=True, error_model="numpy")
-def _visit(
-    rows: np.ndarray,
-    gradients: np.ndarray,
-    table: np.ndarray,
-    means: np.ndarray,
-    squares: np.ndarray,
-    last_visits: np.ndarray,
-    log_decays: np.ndarray,
-    drifts: np.ndarray,
-    powers: np.ndarray,
-    steps: int,
-    size: float,
-    decay: float,
-    beta1: float,
-    beta2: float,
-    epsilon: float,
-) -> None:
-    """Catch `rows` up to `steps`. If there are `gradients`, one for each row, then take the next step."""
-    single = np.float32  # a float64 factor would halve the speed of the inner loops
-    width, tiny, log_beta2 = table.shape[1], single(epsilon), np.log(beta2)
+def _update_rows(rows: np.ndarray, gradients: np.ndarray, state: tuple, step_settings: tuple) -> None:
+    """Apply the postponed updates of `rows`. Then take one Adam step, unless `gradients` is empty."""
+    table, means, squares, last_visits, log_decays, drifts, powers, steps = state
+    size, decay, beta1, beta2, epsilon = step_settings
+    f32 = np.float32  # A float64 factor would halve the speed of the inner loops.
+    width, tiny, log_beta2 = table.shape[1], f32(epsilon), np.log(beta2)
     for place, row in enumerate(rows):
         last = last_visits[row]
         missed, log_decay = steps - last, log_decays[steps] - log_decays[last]
-        kept1 = single(powers[0, missed] if missed < _HORIZON else 0)
-        kept2 = single(powers[1, missed] if missed < _HORIZON else np.exp(missed * log_beta2))
-        drift, decayed = single(drifts[last] if missed else 0), single(np.exp(log_decay) if log_decay else 1)
+        kept1 = f32(powers[0, missed] if missed < _HORIZON else 0)
+        kept2 = f32(powers[1, missed] if missed < _HORIZON else np.exp(missed * log_beta2))
+        drift, decayed = f32(drifts[last] if missed else 0), f32(np.exp(log_decay) if log_decay else 1)
         if missed:
             for column in range(width):
                 mean, square = means[row, column], squares[row, column]
@@ -95,8 +82,8 @@ def _visit(
         if len(gradients):
             for column in range(width):
                 gradient = gradients[place, column]
-                mean = single(beta1) * means[row, column] + single(1 - beta1) * gradient
-                square = single(beta2) * squares[row, column] + single(1 - beta2) * gradient * gradient
-                table[row, column] = table[row, column] * single(decay) - single(size) * mean / (np.sqrt(square) + tiny)
+                mean = f32(beta1) * means[row, column] + f32(1 - beta1) * gradient
+                square = f32(beta2) * squares[row, column] + f32(1 - beta2) * gradient * gradient
+                table[row, column] = table[row, column] * f32(decay) - f32(size) * mean / (np.sqrt(square) + tiny)
                 means[row, column], squares[row, column] = mean, square
             last_visits[row] += 1

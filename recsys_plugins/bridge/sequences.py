@@ -1,6 +1,7 @@
 """Histories as RecBole's sequential models take them: the latest items, padded on the right."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,42 +14,43 @@ from recsys_plugins.bridge.loaders import draw_negatives, standard_batches
 from recsys_plugins.core.histories import Histories
 from recsys_plugins.errors import UserError
 
-# In a batch of windows: which places of the sequences have a target.
+# The field of a window batch that marks which positions of each sequence have a next item to predict.
 TARGET_PLACES = "target_places"
 
 
 def stock_transform(config: Config, dataset: TrainingSet) -> Callable[[TrainingSet, Interaction], Interaction]:
-    """What the `transform` setting does to each batch. It writes the names of its fields into the config."""
+    """Return RecBole's function for the `transform` setting, which changes each batch, as by masking items.
+
+    Building the function adds the names of the fields that it creates to `config`.
+    """
     transform = construct_transform(config)
     if isinstance(transform, MaskItemSequence) and not transform.mask_item_length:
         raise UserError(f"{config['model']} masks no item. mask_ratio times MAX_ITEM_LIST_LENGTH must be 1 or more.")
     if isinstance(transform, MaskItemSequence) and dataset.task.repeats:
-        # It draws negatives until one is outside the sequence, which never ends if that holds every item.
+        # RecBole redraws a negative until it is not in the sequence. That never ends if the sequence has every item.
         draw = transform._neg_sample
         transform._neg_sample = lambda items, count: draw(items, count) if len({0, *items}) < count else 0
     return transform
 
 
-def sequence_fields(config: Config, histories: Histories, starts: np.ndarray, lengths: np.ndarray) -> Interaction:
-    """The stretches of `histories.items` that have these starts and lengths."""
+def _sequence_fields(config: Config, histories: Histories, starts: np.ndarray, lengths: np.ndarray) -> dict[str, Any]:
+    """Return RecBole's sequence and length fields for the slices of `histories.items` with these starts and lengths."""
     steps = np.arange(config["MAX_ITEM_LIST_LENGTH"])
     items = histories.items.take(starts[:, None] + steps, mode="clip") * (steps < lengths[:, None])
-    return Interaction(
-        {
-            config["ITEM_ID_FIELD"] + config["LIST_SUFFIX"]: torch.from_numpy(items).long(),
-            config["ITEM_LIST_LENGTH_FIELD"]: torch.from_numpy(lengths).long(),
-        }
-    )
+    return {
+        config["ITEM_ID_FIELD"] + config["LIST_SUFFIX"]: torch.from_numpy(items).long(),
+        config["ITEM_LIST_LENGTH_FIELD"]: torch.from_numpy(lengths).long(),
+    }
 
 
 def items_before(config: Config, histories: Histories, rows: np.ndarray, places: np.ndarray) -> Interaction:
-    """For each of the `rows`, its latest items before that place in it."""
+    """Return, for each history in `rows`, the sequence of its latest items before the position given in `places`."""
     lengths = np.minimum(places, config["MAX_ITEM_LIST_LENGTH"])
-    return sequence_fields(config, histories, histories.offsets[rows] + places - lengths, lengths)
+    return Interaction(_sequence_fields(config, histories, histories.offsets[rows] + places - lengths, lengths))
 
 
 def prefix_batches(config: Config, dataset: TrainingSet, rng: np.random.Generator) -> Iterator[Interaction]:
-    """RecBole's way: every row but a user's first is a target, with a sequence of its own."""
+    """Yield batches as RecBole does: each row but a user's first is a target, with the items before it as input."""
     histories = dataset.histories.shuffled_ties(rng)
     for batch in standard_batches(config, dataset, rng):
         batch = batch[torch.nonzero(batch[dataset.time_field]).flatten()]
@@ -63,40 +65,40 @@ def prefix_batches(config: Config, dataset: TrainingSet, rng: np.random.Generato
 
 
 def window_batches(config: Config, dataset: TrainingSet, rng: np.random.Generator) -> Iterator[Interaction]:
-    """The same targets for a causal model, which predicts the next item at every place of a window in one pass.
+    """Yield batches for a causal model, which predicts the next item at every position of a window in one pass.
 
-    The sequences have one row for each window. The targets are flat, in the order of `TARGET_PLACES`, and a batch has
-    about `train_batch_size` of them.
+    The targets are those of `prefix_batches`. The sequence fields have one row for each window. The targets are a flat
+    array, in the order of the true entries of `TARGET_PLACES`. A batch has about `train_batch_size` targets.
     """
     histories = dataset.histories.shuffled_ties(rng)
     users, starts, lengths = _windows(histories, config["MAX_ITEM_LIST_LENGTH"], rng)
-    # Windows of like length go together, so that little of a batch is padding.
+    # Windows of similar length share a batch, which keeps the padding small.
     order = np.argsort(lengths + rng.random(len(lengths)))
     batch_of = (np.cumsum(lengths[order]) - 1) // config["train_batch_size"]
     groups = np.split(order, np.flatnonzero(np.diff(batch_of)) + 1) if len(order) else []
     items_field = dataset.iid_field + config["LIST_SUFFIX"]
     for chosen in (groups[place] for place in rng.permutation(len(groups))):
-        batch = sequence_fields(config, histories, starts[chosen], lengths[chosen])
+        fields = _sequence_fields(config, histories, starts[chosen], lengths[chosen])
         steps = np.arange(lengths[chosen].max())
         places = steps < lengths[chosen, None]
-        fields = {
-            **batch.interaction,
-            items_field: batch[items_field][:, : len(steps)],
-            TARGET_PLACES: torch.from_numpy(places),
-            dataset.iid_field: torch.from_numpy(histories.items[(starts[chosen, None] + steps + 1)[places]]).long(),
-        }
+        fields[items_field] = fields[items_field][:, : len(steps)]
+        fields[TARGET_PLACES] = torch.from_numpy(places)
+        fields[dataset.iid_field] = torch.from_numpy(histories.items[(starts[chosen, None] + steps + 1)[places]]).long()
         if config["loss_type"] == "BPR":
-            owners = np.repeat(users[chosen], lengths[chosen])
-            negatives, possible = np.zeros(len(owners), np.int64), dataset.negative_sampler.free[owners] > 0
-            negatives[possible] = draw_negatives(config, dataset, owners[possible], rng)
+            row_users = np.repeat(users[chosen], lengths[chosen])
+            negatives, possible = (
+                np.zeros(len(row_users), np.int64),
+                dataset.negative_sampler.unseen_counts[row_users] > 0,
+            )
+            negatives[possible] = draw_negatives(config, dataset, row_users[possible], rng)
             fields[config["NEG_PREFIX"] + dataset.iid_field] = torch.from_numpy(negatives)
         yield Interaction(fields)
 
 
 def _windows(histories: Histories, size: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-    """Cut all but the last item of each history into windows: each one's user, start and length.
+    """Cut each history, without its last item, into windows. Return each window's user, start and length.
 
-    A long history is cut at other places in each epoch, so that no target is always left with a short past.
+    A long history is cut at different positions in each epoch, so that no target always follows only a few items.
     """
     inputs = np.maximum(histories.lengths - 1, 0)
     shifts = rng.integers(size, size=len(inputs)) * (inputs > size)

@@ -1,4 +1,4 @@
-"""The stock models that RecBole trains in a way of their own."""
+"""Trainers for the RecBole models whose training differs from the usual loop."""
 
 import torch
 from recbole.data.interaction import Interaction
@@ -9,21 +9,21 @@ from recsys_plugins.bridge.trainer import Trainer
 
 
 class _RecVAETrainer(Trainer):
-    """Alternates between the encoder and the decoder."""
+    """Trains the encoder and the decoder in turn, each with a separate optimiser."""
 
     def _build_optimizer(self, **kwargs: object) -> Optimizer:
         self.encoder_optimizer = super()._build_optimizer(params=self.model.encoder.parameters())
         self.decoder_optimizer = super()._build_optimizer(params=self.model.decoder.parameters())
         return self.encoder_optimizer
 
-    def _descend(self, dataset: TrainingSet, epoch_idx: int) -> float:
+    def _gradient_epoch(self, dataset: TrainingSet, epoch_idx: int) -> float:
         self.optimizer, loss = self.encoder_optimizer, 0.0
         for _ in range(self.config["n_enc_epochs"]):
-            super()._descend(dataset, epoch_idx)
+            super()._gradient_epoch(dataset, epoch_idx)
         self.model.update_prior()
         self.optimizer = self.decoder_optimizer
         for _ in range(self.config["n_dec_epochs"]):
-            loss = super()._descend(dataset, epoch_idx)
+            loss = super()._gradient_epoch(dataset, epoch_idx)
         return loss
 
     def _losses(self, batch: Interaction) -> torch.Tensor:
@@ -31,13 +31,13 @@ class _RecVAETrainer(Trainer):
 
 
 class _NCLTrainer(Trainer):
-    """Clusters between epochs, and adds the prototype loss after a warm-up."""
+    """Clusters the embeddings between epochs, and adds the prototype loss after the warm-up epochs."""
 
-    def _descend(self, dataset: TrainingSet, epoch_idx: int) -> float:
+    def _gradient_epoch(self, dataset: TrainingSet, epoch_idx: int) -> float:
         if epoch_idx % self.config["m_step"] == 0:
             self.model.e_step()
         self.warming_up = epoch_idx < self.config["warm_up_step"]
-        return super()._descend(dataset, epoch_idx)
+        return super()._gradient_epoch(dataset, epoch_idx)
 
     def _losses(self, batch: Interaction) -> tuple[torch.Tensor, ...]:
         losses = self.model.calculate_loss(batch)

@@ -15,19 +15,26 @@ _CSR_PARTS = ("data", "indices", "indptr", "shape")
 
 
 class Solved:
-    """A stock model whose constructor does all the fitting. Its attributes are saved, so opening it fits nothing."""
+    """A mixin for a RecBole model that is fitted by its constructor.
+
+    The model's attributes are saved as its weights, so that it can be reopened without running the constructor again.
+    """
 
     def other_parameter(self) -> dict[str, Any]:
         rebuilt = ("training", "logger", "device", "capabilities", "other_parameter_name")
         return {name: value for name, value in vars(self).items() if name[0] != "_" and name not in rebuilt}
 
     def state_dict(self) -> dict[str, torch.Tensor]:
-        """Its only parameter is a placeholder."""
+        """Return no tensors, because such a model's only parameter is a placeholder."""
         return {}
 
 
 def capture(model: Any, copy: bool = True) -> Weights:
-    """The state dict and the attributes in `other_parameter_name`. A key is `kind/name`."""
+    """Return the model's state dict and the attributes named in its `other_parameter_name` as NumPy arrays.
+
+    Each key has the form `kind/name`, where the kind tells `restore` which type to rebuild. With `copy=False`, the
+    arrays may share memory with the model.
+    """
     weights = {f"state/{name}": _array(tensor) for name, tensor in model.state_dict().items()}
     for name, value in model.other_parameter().items():
         if isinstance(value, torch.nn.Module):
@@ -46,6 +53,7 @@ def capture(model: Any, copy: bool = True) -> Weights:
 
 
 def restore(model: Any, weights: Weights) -> None:
+    """Load weights that `capture` returned into `model`."""
     state, others = {}, dict[str, Any]()
     for key, array in weights.items():
         kind, name = key.split("/", 1)

@@ -1,4 +1,4 @@
-"""Flat, IVF and HNSW on a model's own embeddings, and on larger synthetic catalogues like them."""
+"""Benchmark flat, IVF and HNSW indexes on a model's item embeddings, and on larger synthetic catalogues."""
 
 from collections.abc import Iterator, Sequence
 from time import perf_counter
@@ -16,11 +16,11 @@ from recsys_plugins.retrieval.calibration import PROBES, Probe, RecallTest
 from recsys_plugins.store.experiment import Experiment, Run
 from recsys_plugins.workflows.recommender import Recommender
 
-_CURVE = (1 / 4, 1 / 2, 2)
+_EFFORT_FACTORS = (1 / 4, 1 / 2, 2)
 
 
 def embedding_run(experiment: Experiment, model: str | None) -> Run:
-    """The named model, or the one with embeddings that is best on validation."""
+    """Return the run of `model`, which must have embeddings. By default, return the best such run on validation."""
     runs = [experiment.run(model)] if model else experiment.current().values()
     if not (runs := [run for run in runs if run.record.capabilities.embeddings]):
         subject = f"{model} has no" if model else "No model of this experiment has"
@@ -29,7 +29,7 @@ def embedding_run(experiment: Experiment, model: str | None) -> Run:
 
 
 def benchmark_indexes(run: Run, sizes: Sequence[int]) -> IndexBenchmark:
-    """Sizes that the real catalogue already has are left out."""
+    """Measure each kind of index on the run's items, and on a synthetic catalogue of each larger size in `sizes`."""
     from recsys_plugins.retrieval.portable import StoredUsers  # imports torch
 
     pipeline, info = Recommender(run), run.experiment.split.info
@@ -51,6 +51,7 @@ def benchmark_indexes(run: Run, sizes: Sequence[int]) -> IndexBenchmark:
 
 
 def _measure(item_vectors: np.ndarray, probes: list[Probe], synthetic: bool) -> Iterator[Measurement]:
+    """Yield a measurement for each kind of index. Half of the probes choose its effort, and the others test it."""
     logger.info(f"Indexing {len(item_vectors) - 1:,} {'synthetic' if synthetic else 'real'} items.")
     exact = ItemIndex(item_vectors)
     test, calibration = RecallTest(exact, probes[::2]), RecallTest(exact, probes[1::2])
@@ -74,16 +75,20 @@ def _measure(item_vectors: np.ndarray, probes: list[Probe], synthetic: bool) -> 
 
 
 def _curve(index: ItemIndex, test: RecallTest, chosen: Point) -> list[Point]:
+    """Measure the index at efforts around the chosen one, and return all points in order of effort."""
     if not isinstance(index, ApproximateIndex) or chosen.effort is None:
         return [chosen]
     points = {chosen.effort: chosen}
-    for effort in {max(round(chosen.effort * factor), index.least_effort) for factor in _CURVE} - points.keys():
+    for effort in {
+        max(round(chosen.effort * factor), index.least_effort) for factor in _EFFORT_FACTORS
+    } - points.keys():
         index.effort = effort
         points[effort] = _point(index, test)
     return [points[effort] for effort in sorted(points)]
 
 
 def _point(index: ItemIndex, test: RecallTest) -> Point:
+    """Measure the index's latency and recall at its current effort."""
     seconds = time_each(lambda probe: probe.search(index), test.probes)
     effort = index.effort if isinstance(index, ApproximateIndex) and index.effort < index.full_effort else None
     return Point(**Latency.of(seconds).model_dump(), effort=effort, recall=test.recalls(index).mean())

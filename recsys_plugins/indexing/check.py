@@ -20,16 +20,32 @@ from recsys_plugins.store.experiment import Run
 
 
 class IndexReport(Latency):
+    """The result of checking a model's FAISS index, with the latency of single requests.
+
+    Attributes:
+        model: The model's name.
+        path: The index file. Its rows are in the order of the run's `item_ids.parquet`.
+        items: The number of items in the index.
+        dimensions: The length of each vector.
+        users_checked: The number of users whose lists were compared with the model's.
+        identical_lists: How many of those lists were identical. The others differ only in items with nearly equal
+            scores.
+    """
+
     model: str
-    path: str  # row r of this index is row r of the run's item_ids.parquet
+    path: str
     items: int
     dimensions: int
     users_checked: int
-    identical_lists: int  # the rest differ only between scores that are equal but for rounding
+    identical_lists: int
 
 
 def export_and_check(run: Run) -> IndexReport | None:
-    """Known users through the pipeline, as a bundle serves them. None if the model has no vectors for test users."""
+    """Write a flat FAISS index of the run's item vectors, after checking that it gives the model's lists.
+
+    The lists are requested for a sample of test users, in the way that a bundle serves them. The result is None if the
+    model has no vectors for any test user.
+    """
     from recsys_plugins.retrieval.portable import StoredUsers  # these import torch
     from recsys_plugins.workflows.saved_models import reopen
 
@@ -46,15 +62,16 @@ def export_and_check(run: Run) -> IndexReport | None:
         return None
     items = ItemVectors(member.scorer.items.vectors, "flat")
     served = replace(member, scorer=VectorScorer(items, None, stored.vectors(users)), item_similarity=None)
-    found, latency, index = in_child_process(_serve, Pipeline(run.model, snapshot, [served], None, k), users, k)
+    pipeline = Pipeline(run.model, snapshot, [served], None, k)
+    found, latency, index = in_child_process(_timed_lists, pipeline, users, k)
 
     identical = 0
     for user, listed in zip(users, found.items, strict=True):
         query = snapshot.query(np.array([user]))
         scores = trained.scores(query)
-        own = Eligible(snapshot.hidden(query)).best(scores, k).resized(len(listed)).items[0]
-        identical += np.array_equal(listed, own)
-        if not np.allclose(scores[0, listed], scores[0, own], 0, ROUNDING * np.abs(scores).max()):
+        expected = Eligible(snapshot.hidden(query)).best(scores, k).resized(len(listed)).items[0]
+        identical += np.array_equal(listed, expected)
+        if not np.allclose(scores[0, listed], scores[0, expected], 0, ROUNDING * np.abs(scores).max()):
             raise UserError(f"FAISS and {run.model} disagree on the list of user {split.user_ids.text([user])[0]}.")
 
     path = run.experiment.path / INDEX_FOLDER / f"{run.path.name}.faiss"
@@ -71,8 +88,8 @@ def export_and_check(run: Run) -> IndexReport | None:
     )
 
 
-def _serve(pipeline: Pipeline, users: np.ndarray, k: int) -> tuple[Lists, Latency, np.ndarray]:
-    """The users' lists, the time that one takes, and the bytes of the index file."""
+def _timed_lists(pipeline: Pipeline, users: np.ndarray, k: int) -> tuple[Lists, Latency, np.ndarray]:
+    """Request each user's list. Return the lists, the latency of a request and the bytes of the index file."""
     snapshot, scorer = pipeline.snapshot, pipeline.members[0].scorer
     assert isinstance(scorer, VectorScorer)
     user_ids, found = snapshot.user_ids.text(users), Lists.empty(len(users), k)

@@ -20,24 +20,26 @@ _SUFFIX = "-benchmark.json"
 
 
 class Point(Latency):
-    """One index at one setting, on users whom the setting was not chosen on."""
+    """The latency and recall of an index at one search effort, for users who had no part in choosing that effort."""
 
     effort: int | None  # IVF's nprobe or HNSW's efSearch; None where the search is exact
     recall: float
 
 
 class Measurement(Point):
-    """At the setting that export would choose."""
+    """The figures of one index on one catalogue, at the effort that an export would choose."""
 
     items: int
     synthetic: bool
     index: IndexKind
     build_seconds: float
     memory_mb: float
-    curve: list[Point]  # this setting and those around it, for latency against recall
+    curve: list[Point]  # This effort and nearby ones, to plot latency against recall.
 
 
 class IndexBenchmark(Settings):
+    """All measurements of one model's embeddings."""
+
     model: str
     dataset: str
     caveat: str
@@ -46,13 +48,13 @@ class IndexBenchmark(Settings):
     measurements: list[Measurement]  # the smallest catalogue first
 
     def speedup(self, measured: Measurement) -> float:
-        """Flat search's p99 on the same catalogue, over this one's."""
+        """Return how many times faster than flat search an index is on the same catalogue, at the 99th percentile."""
         flat = next(m for m in self.measurements if m.index == "flat" and m.items == measured.items)
         return flat.p99_ms / measured.p99_ms
 
     @property
     def crossover(self) -> int | None:
-        """The smallest size from which on an approximate index is always at least twice as fast as flat search."""
+        """The smallest size at and above which some index is twice as fast as flat search, at the target recall."""
         crossover = None
         for size in sorted({m.items for m in self.measurements}, reverse=True):
             rivals = [m for m in self.measurements if m.items == size and m.recall >= TARGET_RECALL]
@@ -62,18 +64,19 @@ class IndexBenchmark(Settings):
         return crossover
 
     def figure(self) -> "Figure":
+        """Plot each index's latency against the size of the catalogue."""
         from plotly import graph_objects
 
         figure = graph_objects.Figure()
         for kind in dict.fromkeys(m.index for m in self.measurements):
-            own = [m for m in self.measurements if m.index == kind]
+            of_kind = [m for m in self.measurements if m.index == kind]
             figure.add_scatter(
                 name=kind,
-                x=[m.items for m in own],
-                y=[m.p99_ms for m in own],
-                text=[f"{'synthetic' if m.synthetic else 'real'}, recall@10 {m.recall:.3f}" for m in own],
+                x=[m.items for m in of_kind],
+                y=[m.p99_ms for m in of_kind],
+                text=[f"{'synthetic' if m.synthetic else 'real'}, recall@10 {m.recall:.3f}" for m in of_kind],
                 mode="lines+markers",
-                marker={"size": 10, "symbol": ["circle-open" if m.synthetic else "circle" for m in own]},
+                marker={"size": 10, "symbol": ["circle-open" if m.synthetic else "circle" for m in of_kind]},
             )
         if self.crossover:
             figure.add_vline(self.crossover, line_dash="dot", name="crossover", showlegend=True)
@@ -85,7 +88,7 @@ class IndexBenchmark(Settings):
         )
 
     def save(self, run: Run) -> tuple[Path, Path]:
-        """The paths of the figures and of the plot."""
+        """Save the measurements and their plot in the run's experiment, and return the two paths."""
         path = run.experiment.path / INDEX_FOLDER / f"{run.path.name}{_SUFFIX}"
         write_json(path, self.model_dump(), FORMAT_VERSION)
         with atomic_file(plot := path.with_suffix(".html")) as draft:
@@ -94,7 +97,7 @@ class IndexBenchmark(Settings):
 
     @classmethod
     def load(cls, run: Run) -> Self | None:
-        """The latest benchmark of this run, or of an earlier one with the same settings, seed and lists."""
+        """Return the latest benchmark of this run, or of one with the same settings, seed and lists, if any."""
         # A run's folder name ends in its identity.
         paths = list((run.experiment.path / INDEX_FOLDER).glob(f"*-{run.identity}{_SUFFIX}"))
         return cls(**read_json(max(paths, key=getmtime), FORMAT_VERSION)) if paths else None

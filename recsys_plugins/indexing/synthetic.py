@@ -10,11 +10,11 @@ _NEIGHBOUR_SAMPLE = 2000
 
 
 def grow_catalogue(item_vectors: np.ndarray, size: int) -> np.ndarray:
-    """The real items under their own numbers, then synthetic ones, `size` in all.
+    """Return vectors for `size` items: the real items under their original numbers, followed by synthetic ones.
 
-    Each synthetic item is a real one with noise, and has its length. The noise keeps the catalogue's mean and
-    covariance, and puts two copies of one item as far apart as real items are from their nearest neighbours.
-    Less would make tight clumps, which flatter every approximate index.
+    Each synthetic vector is a real one plus noise, scaled to the real one's length. The noise keeps the catalogue's
+    mean and covariance, and puts two copies of one item as far apart as real items are from their nearest neighbours.
+    Less noise would make tight clusters, on which approximate indexes look better than they are.
     """
     rng = np.random.default_rng(DEFAULT_SEED)
     real = item_vectors[1:]

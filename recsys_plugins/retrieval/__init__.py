@@ -1,1 +1,1 @@
-"""Item embeddings in FAISS, and the bundle that a service loads."""
+"""The bundle, which is an exported model that a service can load: writing it, checking it and reading it."""

@@ -9,7 +9,7 @@ import pandas as pd
 from recsys_plugins.pipeline.answers import Answer, items_frame, items_text
 from recsys_plugins.pipeline.requests import Event
 from recsys_plugins.pipeline.rules import Id, ItemRules, Rules
-from recsys_plugins.retrieval.manifest import open_checked
+from recsys_plugins.retrieval.manifest import read_and_verify
 from recsys_plugins.retrieval.migrations import version_1, version_2
 from recsys_plugins.retrieval.pipeline_files import load_pipeline
 from recsys_plugins.settings import DEFAULT_K
@@ -54,14 +54,13 @@ class Bundle:
     """
 
     def __init__(self, path: Path | str, mapped: bool = False) -> None:
-        checked = open_checked(Path(path))
-        self.manifest = checked.manifest
-        if checked.version_1:
-            self.pipeline = version_1.load_pipeline(checked.folder, checked.version_1)
-        elif checked.format_version == 2:
-            self.pipeline = load_pipeline(checked.folder, mapped, version_2.upgrade_node)
+        self.manifest, folder, saved = read_and_verify(Path(path))
+        if saved["format_version"] == 1:
+            self.pipeline = version_1.load_pipeline(folder, saved["manifest"])
+        elif saved["format_version"] == 2:
+            self.pipeline = load_pipeline(folder, mapped, version_2.upgrade_node)
         else:
-            self.pipeline = load_pipeline(checked.folder, mapped)
+            self.pipeline = load_pipeline(folder, mapped)
         self.recommend, self.recommend_all = self.pipeline.recommend, self.pipeline.recommend_all
         self.set_unavailable = self.pipeline.set_unavailable
         # Two first requests fill the caches now, so that no client has to wait for that.

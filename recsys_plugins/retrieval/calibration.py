@@ -1,4 +1,7 @@
-"""Choose an index, and how far it looks, by its recall on real users."""
+"""Choose a kind of index and its search effort by measuring its recall on real users' queries.
+
+The effort is IVF's `nprobe` or HNSW's `efSearch`. More effort finds more of the best items, and takes longer.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,14 +22,15 @@ PROBES = 1000
 ROUNDING = 1e-5
 
 _EFFORT_STEP = 1.25
-# The target has to hold for users outside the sample too.
+# The recall must exceed the target by this many standard errors, so that it holds for users outside the sample too.
 _STANDARD_ERRORS = 3
+# `auto` prefers a flat index to one that needs more than this share of the effort of an exhaustive search.
 _WORTHWHILE_SHARE = 1 / 4
 
 
 @dataclass(frozen=True, eq=False)
 class Probe:
-    """One user's query."""
+    """A test query for an index: a user's vector, and the items that must not be in their list."""
 
     vector: np.ndarray
     hidden: np.ndarray
@@ -37,17 +41,19 @@ class Probe:
 
 
 def sample(numbers: np.ndarray, count: int = PROBES) -> np.ndarray:
+    """Return up to `count` of `numbers`, chosen at random but the same in every call."""
     return np.random.default_rng(DEFAULT_SEED).permutation(numbers)[:count]
 
 
 class RecallTest:
-    """Recall@10 against exact search. An item that ties with one of the best ten counts as one of them."""
+    """Measures an index's recall@10 against exact search. An item that ties with the tenth best counts as found."""
 
     def __init__(self, exact: ItemIndex, probes: list[Probe]) -> None:
         self.probes = probes
         self.best = [probe.search(exact)[1] for probe in probes]
 
     def recalls(self, index: ItemIndex) -> np.ndarray:
+        """Return the recall of `index` for each probe."""
         recalls = np.ones(len(self.probes))
         for row, (probe, best) in enumerate(zip(self.probes, self.best, strict=True)):
             if len(best):
@@ -56,7 +62,7 @@ class RecallTest:
         return recalls
 
     def calibrate(self, index: ApproximateIndex) -> float:
-        """Set the least effort that reaches the target, and return the recall there."""
+        """Set the lowest effort at which `index` reaches the target recall, and return its mean recall."""
         index.effort = index.least_effort
         while True:
             recalls = self.recalls(index)
@@ -67,7 +73,11 @@ class RecallTest:
 
 
 def indexed(vectors: np.ndarray, probes: Callable[[], list[Probe]], choice: IndexChoice) -> tuple[ItemVectors, float]:
-    """The vectors with their index, and its recall on the probes. This process does not import FAISS."""
+    """Return the vectors with an index of the chosen kind, and the index's recall on the probes.
+
+    An approximate index is built in a child process, because FAISS must not be loaded beside torch on macOS. `probes`
+    is called only for such an index.
+    """
     if choice == "flat" or (choice == "auto" and len(vectors) - 1 <= FLAT_UP_TO):
         return ItemVectors(vectors, "flat"), 1.0
     kind, serialised, recall = in_child_process(build_index, vectors, probes(), choice)
@@ -77,7 +87,10 @@ def indexed(vectors: np.ndarray, probes: Callable[[], list[Probe]], choice: Inde
 def build_index(
     vectors: np.ndarray, probes: list[Probe], choice: IndexChoice
 ) -> tuple[IndexKind, np.ndarray | None, float]:
-    """The kind, the bytes and the recall of an approximate index, or flat if `auto` finds it not worthwhile."""
+    """Build and calibrate an approximate index, and return its kind, its bytes and its recall.
+
+    With `auto`, the result is a flat index, which has no bytes, if the approximate one would save too little work.
+    """
     index = INDEXES["ivf" if choice == "auto" else choice](vectors)
     assert isinstance(index, ApproximateIndex)
     recall = RecallTest(ItemIndex(vectors), probes).calibrate(index)

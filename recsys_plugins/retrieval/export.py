@@ -18,7 +18,7 @@ from recsys_plugins.pipeline.members import Member
 from recsys_plugins.pipeline.recommending import Pipeline
 from recsys_plugins.pipeline.scorers.vectors import VectorScorer
 from recsys_plugins.retrieval.calibration import sample
-from recsys_plugins.retrieval.manifest import Manifest, MemberInfo, data_folder, seal
+from recsys_plugins.retrieval.manifest import Manifest, MemberInfo, data_folder, write_manifest
 from recsys_plugins.retrieval.pipeline_files import load_pipeline, save_pipeline
 from recsys_plugins.retrieval.settings import DEFAULT_STORED_DEPTH, IndexChoice
 from recsys_plugins.settings import DEFAULT_K
@@ -58,17 +58,15 @@ def export(
     """
     from recsys_plugins.retrieval.portable import portable  # imports torch
 
-    if dataset is None and settings:
+    split = run.split
+    if dataset is not None:
+        if not refit:
+            raise UserError("--dataset trains on the newer data, and --no-refit trains nothing. Give one of them.")
+        if isinstance(run, Recommender):
+            raise UserError("A Recommender is exported as it is. For newer data, call fit, or export a saved run.")
+        split = newer_split(run.experiment, dataset, settings or {})
+    elif settings:
         raise UserError("--set says how to read newer data. Name that with --dataset.")
-    if dataset is not None and not refit:
-        raise UserError("--dataset trains on the newer data, and --no-refit trains nothing. Give one of them.")
-    if dataset is not None and isinstance(run, Recommender):
-        raise UserError("A Recommender is exported as it is. To train on newer data, call fit, or export a saved run.")
-    split = (
-        run.split
-        if dataset is None or isinstance(run, Recommender)
-        else newer_split(run.experiment, dataset, settings or {})
-    )
     with data_folder(Path(target)) as folder:
         live = run if isinstance(run, Recommender) else refit_run(run, split) if refit else Recommender(run)
         depth = max(depth, live.depth) if live.mixer else depth
@@ -78,12 +76,12 @@ def export(
         _require_same_lists(pipeline, load_pipeline(folder))
         identities = [member.identity for member in saved_members(live.run)[1]] if live.run else [None]
         manifest = _manifest(live, list(map(_member_info, members, identities, recalls)))
-        seal(folder, manifest)
+        write_manifest(folder, manifest)
     return manifest
 
 
 def _require_same_lists(pipeline: Pipeline, loaded: Pipeline) -> None:
-    """Check that the pipeline that was read back answers as the one that was written, for users and for visitors."""
+    """Raise a UserError unless the `loaded` pipeline gives the same lists as `pipeline`, for users and visitors."""
     snapshot, k = pipeline.snapshot, pipeline.length(DEFAULT_K)
     users = snapshot.query(sample(np.arange(1, snapshot.user_ids.size), _CHECKED_USERS))
     # An exact search for several rows needs no FAISS, which must not be loaded beside torch on macOS.
@@ -96,11 +94,10 @@ def _require_same_lists(pipeline: Pipeline, loaded: Pipeline) -> None:
 
 def _member_info(member: Member, run: str | None, recall: float | None) -> MemberInfo:
     index = member.scorer.items.kind if isinstance(member.scorer, VectorScorer) else None
-    capabilities = Capabilities(**member.inputs.model_dump())
     return MemberInfo(
         model=member.name,
         run=run,
-        capabilities=capabilities,
+        capabilities=Capabilities(**member.inputs.model_dump()),
         scorer=member.scorer.form,
         index=index,
         recall=recall,

@@ -1,9 +1,8 @@
-"""Small files that list users or items."""
+"""Read files that list user ids or item ids."""
 
 import csv
 import re
 from pathlib import Path
-from typing import Literal
 
 import pyarrow.parquet as pq
 
@@ -11,14 +10,21 @@ from recsys_plugins.console import logger
 from recsys_plugins.core.ids import Ids
 from recsys_plugins.errors import UserError
 
-Side = Literal["user", "item"]
-
 _SEPARATORS = ",;\t|"
-_HEADER_WITHIN = 20  # lines; a title may stand above it
+_HEADER_WITHIN = 20  # The header is sought in this many lines, because a title may stand above it.
 
 
-def read_ids(path: Path, side: Side, known: Ids) -> list[str]:
-    """One id on each line, or the column `user_id` or `item_id` of a CSV or Parquet table."""
+def read_ids(path: Path, side: str, known: Ids) -> list[str]:
+    """Read ids from a file that has one on each line, or from the id column of a CSV or Parquet table.
+
+    Args:
+        path: The file.
+        side: "user" or "item". It decides whether the column `user_id` or `item_id` is read.
+        known: The ids in the data. They serve only to notice a file in which no id is known.
+
+    Returns:
+        The ids in the file's order, including unknown ones.
+    """
     try:
         ids = _parquet_column(path, side) if path.suffix.lower() == ".parquet" else _text_column(path, side)
     except (OSError, ValueError, csv.Error) as error:
@@ -35,7 +41,7 @@ def read_ids(path: Path, side: Side, known: Ids) -> list[str]:
     return ids
 
 
-def _parquet_column(path: Path, side: Side) -> list[str]:
+def _parquet_column(path: Path, side: str) -> list[str]:
     table = pq.read_table(path)
     place = 0 if table.num_columns == 1 else _id_column(table.column_names, side)
     if place is None:
@@ -43,18 +49,19 @@ def _parquet_column(path: Path, side: Side) -> list[str]:
     return table.column(place).drop_null().cast("string").to_pylist()
 
 
-def _text_column(path: Path, side: Side) -> list[str]:
+def _text_column(path: Path, side: str) -> list[str]:
     lines = path.read_text("utf-8-sig").splitlines()
     for start, line in enumerate(lines[:_HEADER_WITHIN]):
         separator = max(_SEPARATORS, key=line.count)
         header, *rows = csv.reader(lines[start:], delimiter=separator) if line.strip() else [[]]
         if (place := _id_column(header, side)) is not None:
             return [row[place] for row in rows if len(row) > place]
-    # Only the quotes that a spreadsheet adds are taken off, so that an id may hold a comma.
+    # Without a header, each line is one id, which may hold a comma. Only a spreadsheet's quotes are removed.
     return [row[0] for row in csv.reader(lines, delimiter="\0", skipinitialspace=True) if row]
 
 
-def _id_column(header: list[str], side: Side) -> int | None:
+def _id_column(header: list[str], side: str) -> int | None:
+    """Return the position of the column that holds the user or item ids, or None if the header has none."""
     names = [re.sub(r"[\W_]", "", name).lower() for name in header]
-    other = {"user": "customer", "item": "product"}[side]
-    return next((names.index(name) for name in (f"{side}id", f"{other}id", side) if name in names), None)
+    synonym = {"user": "customer", "item": "product"}[side]
+    return next((names.index(name) for name in (f"{side}id", f"{synonym}id", side) if name in names), None)

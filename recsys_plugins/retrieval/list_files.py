@@ -1,4 +1,4 @@
-"""Many users' lists as one file."""
+"""Write many users' lists to one Parquet or CSV file."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,27 +15,28 @@ _ROWS_IN_A_GROUP = 2**18
 
 
 def require_list_file(path: Path) -> None:
+    """Raise a UserError unless `path` can be the name of a Parquet or CSV file."""
     if path.suffix.lower() not in (".parquet", ".csv") or path.is_dir():
-        raise UserError(f"Lists are written to a file that ends in .parquet or .csv, and {path} is none.")
+        raise UserError(f"Lists are written to a file that ends in .parquet or .csv, but {path} is not such a file.")
 
 
 def write_lists(blocks: Iterable[pa.Table], schema: pa.Schema, path: Path) -> int:
-    """The file appears whole or not at all. Returns its number of rows."""
+    """Write the tables in `blocks` to one file, and return the number of rows. A failure leaves `path` unchanged."""
     require_list_file(path)
-    is_csv, rows, waiting = path.suffix.lower() == ".csv", 0, [schema.empty_table()]
+    is_csv, rows, buffered = path.suffix.lower() == ".csv", 0, [schema.empty_table()]
     with atomic_file(path) as draft, (pa_csv.CSVWriter if is_csv else pq.ParquetWriter)(str(draft), schema) as writer:
         for block in blocks:
             rows += len(block)
-            waiting.append(_inert(block) if is_csv else block)
-            if sum(map(len, waiting)) >= _ROWS_IN_A_GROUP:  # Parquet is slow to read in many small groups
-                writer.write_table(pa.concat_tables(waiting))
-                del waiting[1:]
-        writer.write_table(pa.concat_tables(waiting))
+            buffered.append(_escape_formulas(block) if is_csv else block)
+            if sum(map(len, buffered)) >= _ROWS_IN_A_GROUP:  # Parquet is slow to read in many small groups.
+                writer.write_table(pa.concat_tables(buffered))
+                del buffered[1:]
+        writer.write_table(pa.concat_tables(buffered))
     return rows
 
 
-def _inert(table: pa.Table) -> pa.Table:
-    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+def _escape_formulas(table: pa.Table) -> pa.Table:
+    """Put an apostrophe before any text that a spreadsheet would run as a formula."""
     columns = [
         pc.replace_substring_regex(column, f"({FORMULA_START})", r"'\1") if column.type == pa.string() else column
         for column in table.columns

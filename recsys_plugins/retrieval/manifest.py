@@ -1,7 +1,7 @@
 """A bundle's folder: `bundle.json`, and the one folder of data files that it names and has checksums of.
 
-A new export writes a data folder of its own and then replaces `bundle.json`, so the folder always holds one whole
-bundle, whenever the export is killed.
+An export writes a new data folder and only then replaces `bundle.json`. So the folder holds one complete bundle even
+if the export is killed.
 """
 
 import hashlib
@@ -10,7 +10,6 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 from uuid import uuid4
@@ -34,23 +33,46 @@ _LOCK = ".export.lock"
 
 
 class MemberInfo(Settings):
-    """One model of the bundle. Only a hybrid has several."""
+    """Describes one model in a bundle. Only a hybrid has several.
+
+    Attributes:
+        model: The model's name.
+        run: The identity of the evaluated run, or None for a model from `fit`.
+        capabilities: What the model can do in the bundle, which may be less than it can do in memory.
+        scorer: The form in which it is served, such as "vectors".
+        index: The kind of index over its item vectors, if it has any.
+        recall: That index's recall@10 against exact search.
+    """
 
     model: str
-    run: str | None  # The identity of the evaluated run. A model from `fit` has none.
-    capabilities: Capabilities  # what it can do in the bundle, which may be less than the model can
-    scorer: str  # the form in which it is served, in words
-    index: IndexKind | None = None  # for vectors
+    run: str | None
+    capabilities: Capabilities
+    scorer: str
+    index: IndexKind | None = None
     recall: float | None = None
 
     @property
     def sources(self) -> list[str]:
-        able = {Source.HISTORY: self.capabilities.history, Source.FEATURES: self.capabilities.features}
-        return [source.label for source in Source if able.get(source, True)]
+        """The values that a reply's `source` can have for this model."""
+        supported = {Source.HISTORY: self.capabilities.history, Source.FEATURES: self.capabilities.features}
+        return [source.label for source in Source if supported.get(source, True)]
 
 
 class Manifest(Settings):
-    """What a bundle holds, and the data behind it. Format version 1 did not record the last three."""
+    """Describes a bundle and the data that it was trained on.
+
+    Attributes:
+        model: The name of the model or hybrid.
+        dataset: The dataset's name.
+        exported: The time of the export, in ISO 8601 format.
+        refit: Whether the model was trained on all rows, including those that were held out for evaluation.
+        users: The number of users.
+        items: The number of items.
+        members: A description of each model.
+        interactions: The number of stored events. Like the next two, it is None in a bundle of format version 1.
+        first_event: The time of the earliest event, or None if the data has no times.
+        last_event: The time of the latest event, or None if the data has no times.
+    """
 
     model: str
     dataset: str
@@ -60,34 +82,30 @@ class Manifest(Settings):
     items: int
     members: list[MemberInfo]
     interactions: int | None = None
-    first_event: str | None = None  # None without times
+    first_event: str | None = None
     last_event: str | None = None
 
     def summary(self) -> dict[str, Any]:
+        """Return the main facts as a dictionary for JSON output."""
         members = [m.model_dump(exclude={"run", "capabilities"}) | {"sources": m.sources} for m in self.members]
         return self.model_dump(exclude={"dataset", "members"}) | {"members": members}
 
 
 class _Contents(Settings):
+    """The contents of `bundle.json`: the manifest, the data folder's name and the checksum of each file in it."""
+
     manifest: Manifest
     folder: Annotated[str, Field(pattern=_DATA_FOLDER)]
     sha256: dict[str, str]
 
 
-@dataclass(frozen=True)
-class Checked:
-    """A bundle whose files all match their checksums. `version_1` is its manifest as saved, if it has that format."""
-
-    manifest: Manifest
-    folder: Path
-    format_version: int
-    version_1: dict[str, Any] | None
-
-
 @contextmanager
 def data_folder(target: Path) -> Iterator[Path]:
-    """Yield a new folder for the data files. Call `seal` on it last. One export at a time can write to `target`."""
-    from filelock import FileLock, Timeout  # a server, which only reads, need not have it
+    """Lock the bundle folder `target`, and yield a new folder inside it for the data files.
+
+    Call `write_manifest` when the files are complete. Otherwise the new folder is removed when the block ends.
+    """
+    from filelock import FileLock, Timeout  # A server only reads bundles, and may lack this package.
 
     require_room(target)
     is_new = not target.exists()
@@ -111,26 +129,27 @@ def data_folder(target: Path) -> Iterator[Path]:
         ) from None
 
 
-def seal(folder: Path, manifest: Manifest) -> None:
-    """Make this data folder the bundle's."""
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    """Write `bundle.json` beside the data folder `folder`, which makes that folder the bundle's current data."""
     sha256 = {path.name: _digest(path) for path in sorted(folder.iterdir())}
     content = _Contents(manifest=manifest, folder=folder.name, sha256=sha256).model_dump(mode="json")
     write_json(folder.parent / MANIFEST, content | {"checksum": fingerprint(content)}, FORMAT_VERSION)
 
 
-def open_checked(bundle: Path) -> Checked:
-    contents, format_version, version_1 = _read(bundle)
+def read_and_verify(bundle: Path) -> tuple[Manifest, Path, dict[str, Any]]:
+    """Check every file's checksum. Return the manifest, the data folder, and `bundle.json` as it was saved."""
+    contents, saved = _read(bundle)
     folder = bundle / contents.folder
     for name, digest in contents.sha256.items():
         if not (folder / name).is_file():
             raise _damaged(bundle, f"{contents.folder}/{name} is missing")
         if _digest(folder / name) != digest:
             raise _damaged(bundle, f"{contents.folder}/{name} does not match its checksum")
-    return Checked(contents.manifest, folder, format_version, version_1)
+    return contents.manifest, folder, saved
 
 
 def require_room(target: Path) -> None:
-    """`target` must be new, empty or a bundle, which may be damaged."""
+    """Raise a UserError unless `target` is missing, is an empty folder, or holds a bundle, even a damaged one."""
     if target.is_file():
         raise UserError(f"{target} is a file, but a bundle is a folder. Name another with --to.")
     names = [path.name for path in target.glob("[!.]*")]
@@ -139,15 +158,16 @@ def require_room(target: Path) -> None:
 
 
 def _remove_unused(bundle: Path) -> None:
-    """The data of the bundle that was replaced, and what failed or killed exports left."""
+    """Remove the data folders that `bundle.json` does not name. Replaced bundles and failed exports leave them."""
     if (current := _current_folder(bundle)) is None and (bundle / MANIFEST).exists():
-        return  # it may be a newer release's, which a failed export must not cost its data
+        return  # An unreadable manifest may come from a newer release. Its data must survive a failed export.
     for path in bundle.iterdir():
         if _DATA_FOLDER.match(path.name) and path != current:
             shutil.rmtree(path, ignore_errors=True)
 
 
-def _read(bundle: Path) -> tuple[_Contents, int, dict[str, Any] | None]:
+def _read(bundle: Path) -> tuple[_Contents, dict[str, Any]]:
+    """Return the contents of `bundle.json` twice: converted to the current format, and as they were saved."""
     if not (path := bundle / MANIFEST).is_file():
         raise UserError(f"{bundle} is not a bundle: it has no {MANIFEST}. Make one with: recsys export MODEL --to DIR")
     with reading(path):
@@ -155,12 +175,13 @@ def _read(bundle: Path) -> tuple[_Contents, int, dict[str, Any] | None]:
     content = without_version(saved, FORMAT_VERSION, path)
     if content.pop("checksum", None) != fingerprint(content):
         raise _damaged(bundle, f"{MANIFEST} does not match its checksum")
-    if version_1 := content["manifest"] if saved["format_version"] == 1 else None:
-        content["manifest"] = upgrade_manifest(version_1)
-    return validate(_Contents, content, str(path)), saved["format_version"], version_1
+    if saved["format_version"] == 1:
+        content["manifest"] = upgrade_manifest(saved["manifest"])
+    return validate(_Contents, content, str(path)), saved
 
 
 def _current_folder(bundle: Path) -> Path | None:
+    """Return the data folder that `bundle.json` names, or None if that file is missing or cannot be read."""
     with suppress(UserError):
         return bundle / _read(bundle)[0].folder
     return None

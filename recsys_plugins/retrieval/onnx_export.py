@@ -20,11 +20,11 @@ from recsys_plugins.pipeline.sources import Source
 from recsys_plugins.retrieval.calibration import sample
 
 _USERS_CHECKED = 50
-_TOLERANCE = 1e-3  # of the vector's length
+_TOLERANCE = 1e-3  # The error that is allowed, as a share of the vector's length.
 
 
-class _Listed(torch.nn.Module):
-    """Takes the inputs as one list, which lets the exporter give each its own shape."""
+class _TowerWithListInput(torch.nn.Module):
+    """Wraps a tower to take its inputs as one list, which lets the exporter be told each input's variable sizes."""
 
     def __init__(self, tower: torch.nn.Module) -> None:
         super().__init__()
@@ -35,15 +35,16 @@ class _Listed(torch.nn.Module):
 
 
 def to_onnx(member: Member, encoder: TorchEncoder, snapshot: DataSnapshot) -> OnnxEncoder:
+    """Convert the encoder's network to ONNX. Raise a UserError if the result gives other vectors than the model."""
     require_extra("serving", "onnx", "onnxruntime", "onnxscript")
     names = [feature.name for feature in snapshot.features]
     places = [names.index(name) for name in encoder.feature_names]
-    # Only a feature with several values has a width that varies, and torch takes a width of 1 for fixed.
+    # Only a multi-valued feature varies in width. Its example has a width of 2, since torch treats 1 as fixed.
     varying = [False, False, *(bool(snapshot.features[place].separator) for place in places)]
     shapes = [(1,), (1, encoder.network.history_length), *((1, 1 + varies) for varies in varying[2:])]
     with _exporting(member.name):
         program = torch.onnx.export(
-            _Listed(encoder.network).eval(),
+            _TowerWithListInput(encoder.network).eval(),
             ([torch.zeros(shape, dtype=torch.long) for shape in shapes],),
             input_names=[USER_INPUT, HISTORY_INPUT, *map(feature_input, places)],
             dynamic_shapes=([{1: torch.export.Dim.DYNAMIC} if varies else None for varies in varying],),
@@ -55,8 +56,8 @@ def to_onnx(member: Member, encoder: TorchEncoder, snapshot: DataSnapshot) -> On
         node.metadata_props.clear()
     converted = OnnxEncoder(program.model_proto.SerializeToString(), names)
     for query in _checked_queries(member, snapshot):
-        own = encoder.vectors(query)
-        if not np.linalg.norm(converted.vectors(query) - own) <= _TOLERANCE * np.linalg.norm(own):
+        expected = encoder.vectors(query)
+        if not np.linalg.norm(converted.vectors(query) - expected) <= _TOLERANCE * np.linalg.norm(expected):
             raise UserError(
                 f"The ONNX form of {member.name}'s user tower gives other vectors than the model. "
                 "user_vectors must return what user_side does, however much padding the history has."
@@ -65,20 +66,28 @@ def to_onnx(member: Member, encoder: TorchEncoder, snapshot: DataSnapshot) -> On
 
 
 def _checked_queries(member: Member, snapshot: DataSnapshot) -> Iterator[Query]:
-    """Some users as themselves and as visitors: with everything, with features alone, and with one item alone."""
-    nobody = snapshot.query(np.zeros(1, np.int64))
+    """Yield the queries on which the ONNX form is compared with the model.
+
+    Each sampled user is asked for as a known user, and as three visitors: one with the user's history and features, one
+    with only the features, and one with only the first item.
+    """
+    anonymous = snapshot.query(np.zeros(1, np.int64))
     for user in sample(np.arange(1, snapshot.user_ids.size), _USERS_CHECKED):
         known = replace(member.scorer_query(snapshot.query(np.array([user]))), stored=None)
         first_item = known.history.between(np.array([0]), np.array([1]))
-        visitors = [(known.history, known.features), (nobody.history, known.features), (first_item, nobody.features)]
-        for query in (known, *(Query(nobody.users, *facts) for facts in visitors)):
+        visitors = [
+            (known.history, known.features),
+            (anonymous.history, known.features),
+            (first_item, anonymous.features),
+        ]
+        for query in (known, *(Query(anonymous.users, *facts) for facts in visitors)):
             if member.sources(query)[0] != Source.POPULARITY:
                 yield query
 
 
 @contextmanager
 def _exporting(model: str) -> Iterator[None]:
-    """The exporter warns of things that a user can do nothing about, such as the absence of torchvision."""
+    """Turn the exporter's errors into a UserError, and silence its warnings, on which users cannot act."""
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"):

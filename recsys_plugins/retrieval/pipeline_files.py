@@ -79,7 +79,7 @@ _CSR_PARTS = ("data", "indices", "indptr")
 
 
 def can_hold(part: object) -> bool:
-    """Return whether a bundle can store `part` and all within it. A server has no plugins, so their classes fail."""
+    """Return whether a bundle can store `part` and all that it contains. It cannot store a plugin's classes."""
     if isinstance(part, dict | list):
         return all(map(can_hold, part.values() if isinstance(part, dict) else part))
     if type(part) in _TAGS:
@@ -88,6 +88,7 @@ def can_hold(part: object) -> bool:
 
 
 def save_pipeline(pipeline: Pipeline, folder: Path) -> None:
+    """Write the pipeline's files into the existing `folder`."""
     arrays: dict[str, np.ndarray] = {}
     # Parts may share an array, which is saved once. Each array is kept here, so that no other can reuse its `id`.
     names: dict[int, tuple[str, np.ndarray]] = {}
@@ -137,6 +138,7 @@ def load_pipeline(folder: Path, mapped: bool = False, migrate: Callable[[Node], 
 
 
 def _decode(node: Any, folder: Path, arrays: dict[str, np.ndarray]) -> Any:
+    """Rebuild the object that a node of the JSON tree describes."""
     # A nested function that calls itself would be a reference cycle, and keep a replaced bundle's arrays in memory.
     decode = partial(_decode, folder=folder, arrays=arrays)
     match node:

@@ -26,14 +26,14 @@ from recsys_plugins.retrieval.settings import IndexChoice
 
 @dataclass(frozen=True, eq=False)
 class StoredUsers:
-    """Computes a member's vectors or lists for the snapshot's users ahead of any request."""
+    """Computes a member's vectors or lists for the known users in advance, so that a bundle can store them."""
 
     member: Member
     snapshot: DataSnapshot
 
     @property
     def served(self) -> np.ndarray:
-        """The numbers of the users who get more than popularity."""
+        """The numbers of the users whom the model serves itself, without falling back to popular items."""
         return np.flatnonzero(self.member.user_sources != Source.POPULARITY)
 
     def vectors(self, users: np.ndarray) -> np.ndarray:
@@ -46,6 +46,7 @@ class StoredUsers:
         return require_finite(table)
 
     def probes(self, count: int = PROBES) -> list[Probe]:
+        """Return test queries for an index, made from a sample of the served users."""
         users = sample(self.served, count)
         vectors, hidden = self.vectors(users), self.snapshot.hidden(self.snapshot.query(users))
         return [Probe(vectors[user].copy(), hidden.row(row)) for row, user in enumerate(users)]
@@ -67,15 +68,13 @@ class StoredUsers:
 
 def portable(member: Member, snapshot: DataSnapshot, index: IndexChoice, depth: int) -> tuple[Member, float | None]:
     """Return the member as a bundle holds it, and the recall of its index if it has one."""
-    users, recall = StoredUsers(member, snapshot), None
+    users, recall, serves_visitors = StoredUsers(member, snapshot), None, True
     scorer: Scorer = member.scorer
     if type(scorer) is VectorScorer:
         items, recall = indexed(scorer.items.vectors, users.probes, index)
         scorer = VectorScorer(items, _encoder(member, scorer.encoder, snapshot), users.vectors(users.served))
         serves_visitors = scorer.encoder is not None
-    elif can_hold(scorer):
-        serves_visitors = True
-    else:
+    elif not can_hold(scorer):
         scorer, serves_visitors = StoredLists(users.lists(depth)), False
         logger.warning(
             f"{member.name} exports no scorer that is made of this package's classes alone, so the bundle stores each "
@@ -90,6 +89,7 @@ def portable(member: Member, snapshot: DataSnapshot, index: IndexChoice, depth: 
 
 
 def _encoder(member: Member, encoder: Encoder | None, snapshot: DataSnapshot) -> Encoder | None:
+    """Return the encoder of histories and features in a form that a bundle can store, or None if there is none."""
     if isinstance(encoder, TorchEncoder) and encoder.network is not None:
         try:
             return to_onnx(member, encoder, snapshot)
@@ -101,10 +101,12 @@ def _encoder(member: Member, encoder: Encoder | None, snapshot: DataSnapshot) ->
 
 
 def _similarity(member: Member, scorer: Scorer, index: IndexChoice) -> Similarity | None:
+    """Return the member's item similarity in a form that a bundle can store, or None if there is none."""
     if not isinstance(similarity := member.similarity, VectorSimilarity):
         return similarity if can_hold(similarity) else None
     units = similarity.units.vectors
-    if isinstance(scorer, VectorScorer) and _same(units, scorer.items):
+    # If the scorer's item vectors already have unit length, one index serves both purposes.
+    if isinstance(scorer, VectorScorer) and _same_vectors(units, scorer.items):
         return VectorSimilarity(similarity.basis, scorer.items)
 
     def probes() -> list[Probe]:
@@ -113,5 +115,5 @@ def _similarity(member: Member, scorer: Scorer, index: IndexChoice) -> Similarit
     return VectorSimilarity(similarity.basis, indexed(units, probes, index)[0])
 
 
-def _same(units: np.ndarray, items: ItemVectors) -> bool:
+def _same_vectors(units: np.ndarray, items: ItemVectors) -> bool:
     return units.shape == items.vectors.shape and np.allclose(units[1:], items.vectors[1:])

@@ -10,7 +10,8 @@ MANIFEST = "bundle.json"
 INDEX_FOLDER = "indexes"  # inside an experiment
 
 TARGET_RECALL = 0.95
-# About where IVF becomes twice as fast as flat search at p99, which is worth a twentieth of the recall.
+# Up to this many items, `auto` uses exact search. At about this size, IVF becomes twice as fast at the 99th percentile,
+# which is worth losing 5% of the recall.
 FLAT_UP_TO = 20_000
 
 MAX_K = 1000

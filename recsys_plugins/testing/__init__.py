@@ -1,4 +1,4 @@
-"""Tests for anyone's plugin."""
+"""Ready-made tests that a plugin's author can run on their model."""
 
 from recsys_plugins.testing.contract import ModelContract
 from recsys_plugins.testing.planted import planted_data

@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 import numpy as np
 
 from recsys_plugins.core.lists import Lists
-from recsys_plugins.data.dataset import Data
 from recsys_plugins.data.protocols import load_protocol
 from recsys_plugins.data.split import STAGES, Split
 from recsys_plugins.data.splitting.making import make_split
@@ -46,36 +45,41 @@ class ModelContract:
     learns: ClassVar[bool] = True
 
     def test_the_same_seed_gives_the_same_lists(self) -> None:
+        """Two trainings with the same seed must give identical items and scores."""
         first, second = self._trained(), self._train(_planted_split())
         assert _same(first.valid, second.valid), "Two trainings differ. Seed every generator from config['seed']."
         assert _same(first.test, second.test), "Two trainings differ at test."
 
     def test_no_held_out_pair_is_seen(self) -> None:
+        """Changing the validation and test rows must not change the scores of a model trained without them."""
         split = _planted_split()
         swapped = {name: split.parts[name].assign(item=np.roll(split.parts[name]["item"], 1)) for name in STAGES}
         scores = []
         for version in (split, replace(split, parts=split.parts | swapped)):
-            scorer = self._model_config().fit(version, ("train",), epochs=1)[0]
-            scores.append(scorer.scores(scorer.dataset.query(split.stage("test").users)))
+            trained = self._model_config().fit(version, ("train",), epochs=1)[0]
+            scores.append(trained.scores(trained.dataset.query(split.stage("test").users)))
         assert np.array_equal(scores[0], scores[1]), (
             "The scores change with the held-out rows, or from one training to the next."
         )
 
     def test_no_seen_item_is_listed(self) -> None:
+        """Each list must have its full length, no repeated item and no item from the user's history."""
         _check_lists(self._trained(), _planted_split())
 
     def test_a_reloaded_model_gives_the_saved_lists(self, tmp_path: Path) -> None:
+        """A model that is saved and opened again must give the lists that were evaluated."""
         stage, saved = _planted_split().stage("test"), self._trained().test
         lists = self._reopened(tmp_path).lists(stage, stage.users, _planted_split().protocol.list_depth)
         assert _same(saved, lists), "Name all that fit() learns in other_parameter_name, or keep it in buffers."
 
     def test_tiny_catalogues(self) -> None:
+        """The model must train and give valid lists with only a few users and items."""
         # In the first dataset, every user has every item.
-        for data in (planted_data(users=2, items=3, per_user=3), planted_data(users=5, items=6, per_user=4)):
-            split = _split(data)
+        for split in (_planted_split(users=2, items=3, per_user=3), _planted_split(users=5, items=6, per_user=4)):
             _check_lists(self._train(split), split)
 
     def test_accuracy_on_planted_structure(self) -> None:
+        """On `planted_data`, the hit rate must be clearly above chance, or must not be if `learns` is False."""
         split = _planted_split()
         stage = split.stage("test")
         chance = np.mean(DEFAULT_K / (len(split.item_ids) - stage.seen[stage.evaluated].getnnz(axis=1)))
@@ -84,27 +88,30 @@ class ModelContract:
         assert (hit_rate > chance + margin) == self.learns, f"The hit rate is {hit_rate:.3f}; chance is {chance:.3f}."
 
     def test_scores_do_not_depend_on_the_batch(self, tmp_path: Path) -> None:
-        scorer = self._reopened(tmp_path)
-        query = scorer.dataset.query(np.arange(1, 9))
-        alone = np.concatenate([scorer.scores(query.take(np.array([row]))) for row in range(len(query))])
-        assert _close(scorer.scores(query)[:, 1:], alone[:, 1:]), "A user's scores depend on the other users asked."
+        """A user's scores must be the same whether they are asked for alone or together with other users."""
+        trained = self._reopened(tmp_path)
+        query = trained.dataset.query(np.arange(1, 9))
+        alone = np.concatenate([trained.scores(query.take(np.array([row]))) for row in range(len(query))])
+        assert _close(trained.scores(query)[:, 1:], alone[:, 1:]), "A user's scores depend on the other users asked."
 
     def test_what_it_declares_is_true(self, tmp_path: Path) -> None:
-        scorer, reader = self._reopened(tmp_path), RequestReader(DataSnapshot.of(_planted_split()))
-        model, can, user = scorer.model, scorer.capabilities, reader.query("u0", None, None)
-        assert not can.embeddings or isinstance(model, Embeddings), "The capability 'embeddings' needs Embeddings."
-        assert not can.ratings or isinstance(model, Ratings), "The capability 'ratings' needs the base class Ratings."
-        if can.history:
+        """Each declared capability must work, and the terms of any `contributions` must add up to the scores."""
+        trained, reader = self._reopened(tmp_path), RequestReader(DataSnapshot.of(_planted_split()))
+        model, declared, user = trained.model, trained.capabilities, reader.query("u0", None, None)
+        assert not declared.embeddings or isinstance(model, Embeddings), "'embeddings' needs the base class Embeddings."
+        assert not declared.ratings or isinstance(model, Ratings), "'ratings' needs the base class Ratings."
+        if declared.history:
             one, other = (reader.query(None, items, None) for items in (["i0", "i4"], ["i1", "i5"]))
-            assert (scorer.scores(one) != scorer.scores(other)).any(), "It declares 'history' but ignores it."
-        if can.features:
+            assert (trained.scores(one) != trained.scores(other)).any(), "It declares 'history' but ignores it."
+        if declared.features:
             one, other = (reader.query(None, None, {"interest": topic}) for topic in ("cooking", "music"))
-            assert (scorer.scores(one) != scorer.scores(other)).any(), "It declares 'features' but ignores them."
+            assert (trained.scores(one) != trained.scores(other)).any(), "It declares 'features' but ignores them."
         items = np.setdiff1d(np.arange(1, model.n_items), user.history.items)
         if isinstance(model, Scoring) and (found := model.contributions(user, items)):
-            assert _close(found.terms.sum(axis=0), scorer.scores(user)[0, items]), "Contributions miss the score."
+            assert _close(found.terms.sum(axis=0), trained.scores(user)[0, items]), "Contributions must sum to scores."
 
     def test_what_is_served_is_what_was_evaluated(self, tmp_path: Path) -> None:
+        """The exported scorer, the `Recommender` and the bundle must agree with the evaluated model."""
         trained = self._reopened(tmp_path)
         query = trained.dataset.query(np.arange(1, 9))
         assert trained.exported is None or _close(
@@ -113,18 +120,19 @@ class ModelContract:
         check_serving(Experiment.create(_planted_split(), tmp_path).save(self._trained()), tmp_path / "bundle")
 
     def test_it_runs_in_stock_recbole(self, tmp_path: Path) -> None:
+        """A plugin must train in unmodified RecBole, and reach about the same validation score there."""
         model_config, split = self._model_config(), _planted_split()
         if not issubclass(model_config.model_class, Plugin):
-            return  # a model that was written for RecBole alone
+            return  # A plain RecBole model has no plugin hooks to check.
         given = model_config.settings.model_dump(mode="json", by_alias=True, exclude_unset=True)
-        theirs = run_in_stock(model_config.model_class, given, split, tmp_path)
-        assert len(theirs["model"].dataset) == len(split.parts["train"]), "It was given more than the training rows."
+        in_stock = run_in_stock(model_config.model_class, given, split, tmp_path)
+        assert len(in_stock["model"].dataset) == len(split.parts["train"]), "It was given more than the training rows."
         # RecBole numbers the items differently, so random draws differ, and the figures agree only within chance.
-        ours, stage = self._trained(), split.stage("valid")
-        by_user = per_user(ours.valid, stage, [DEFAULT_K])[split.protocol.lead_metric]
-        here, there = by_user.mean(), theirs["valid"][split.protocol.lead_metric]
+        our_output, stage = self._trained(), split.stage("valid")
+        by_user = per_user(our_output.valid, stage, [DEFAULT_K])[split.protocol.lead_metric]
+        ours, theirs = by_user.mean(), in_stock["valid"][split.protocol.lead_metric]
         margin = _STANDARD_ERRORS * by_user.std() / np.sqrt(len(by_user))
-        assert abs(there - here) <= margin, f"Validation NDCG is {there:.3f} in stock RecBole and {here:.3f} here."
+        assert abs(theirs - ours) <= margin, f"Validation NDCG is {theirs:.3f} in stock RecBole, {ours:.3f} here."
 
     @classmethod
     def _model_config(cls) -> ModelConfig:
@@ -139,9 +147,11 @@ class ModelContract:
     @classmethod
     @cache
     def _trained(cls) -> RunOutput:
+        """Return the result of training on the planted data. The tests of one class share it."""
         return cls._train(_planted_split())
 
     def _reopened(self, folder: Path) -> TrainedModel:
+        """Save the trained model in `folder`, and return it as read back from there."""
         saved = Experiment.create(_planted_split(), folder).save(self._trained())
         # The usual `reopen` would refuse a faulty plugin without saying which of these tests it fails.
         saved, model_config = Experiment(saved.experiment.path).run(saved.model), self._model_config()
@@ -149,16 +159,13 @@ class ModelContract:
         return replace(model_config, settings=settings).reopen(saved.split, saved.record.trained_on, saved.weights())
 
 
-def _split(data: Data) -> Split:
-    return make_split(data, load_protocol("loo", {}))
-
-
 @cache
-def _planted_split() -> Split:
-    return _split(planted_data())
+def _planted_split(**sizes: int) -> Split:
+    return make_split(planted_data(**sizes), load_protocol("loo", {}))
 
 
 def _check_lists(output: RunOutput, split: Split) -> None:
+    """Assert that every validation and test list is complete, and has no seen or repeated item."""
     for lists, parts in ((output.valid, ("train",)), (output.test, ("train", "valid"))):
         histories = split.histories(*parts)
         for user in range(1, split.user_ids.size):
@@ -173,4 +180,5 @@ def _same(first: Lists, second: Lists) -> bool:
 
 
 def _close(first: np.ndarray, second: np.ndarray) -> bool:
+    """Return whether two arrays of scores are equal apart from rounding errors."""
     return np.allclose(first, second, _ROUNDING, _ROUNDING * np.abs(second[np.isfinite(second)]).max(initial=0))

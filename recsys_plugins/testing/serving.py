@@ -1,4 +1,4 @@
-"""The check that ties a run's saved test lists to its `Recommender` and to its bundle."""
+"""Check that a run's `Recommender` and its bundle give the test lists that the run saved."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -25,8 +25,9 @@ def check_serving(run: Run, folder: Path) -> None:
     """Raise an AssertionError unless a model or hybrid is served as it was evaluated.
 
     Args:
-        run: Saved under a protocol with full ranking whose test histories hold the validation rows, such as `loo`.
-        folder: Where its bundle is written.
+        run: A saved run. Its protocol must rank all items and include the validation rows in the histories at test,
+            as `loo` does.
+        folder: The folder to which the run's bundle is written.
     """
     export(run, folder, refit=False)
     recommender, bundle = Recommender(run), Bundle(folder).pipeline
@@ -34,7 +35,7 @@ def check_serving(run: Run, folder: Path) -> None:
     stage = split.stage("test")
     pairs = zip(recommender.members, bundle.members, strict=True)
     serves_visitors = all(live.inputs == exported.inputs for live, exported in pairs)
-    # A stored list was made without the user's held-out items, so it can be compared only with the live one.
+    # A bundle's stored lists leave out the held-out items, so they cannot be compared with the saved test lists.
     stored = any(isinstance(member.scorer, StoredLists) for member in bundle.members)
     for user in stage.users[:_USERS_CHECKED]:
         (user_id,), history = split.user_ids.text([user]), stage.history.take(np.array([user]))

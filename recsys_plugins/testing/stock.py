@@ -3,8 +3,7 @@
 import os
 import sys
 import warnings
-from collections.abc import Iterator
-from contextlib import chdir, contextmanager
+from contextlib import chdir, closing
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -30,11 +29,11 @@ def run_in_stock(model_class: type[Any], settings: dict[str, Any], split: Split,
     Args:
         model_class: A plugin, or a plain RecBole model.
         settings: Keys of RecBole's config.
-        split: It is written into `folder` as RecBole's files, with its features.
-        folder: It also gets RecBole's checkpoints and logs.
+        split: The rows and features, which are written into `folder` as RecBole's atomic files.
+        folder: A scratch folder for those files and for RecBole's checkpoints and logs.
 
     Returns:
-        The `model`, and RecBole's metrics under `valid` and `test`.
+        A dictionary with the trained `model`, and with RecBole's metrics under `valid` and `test`.
     """
     register()
     _write(split, folder / _NAME)
@@ -47,31 +46,21 @@ def run_in_stock(model_class: type[Any], settings: dict[str, Any], split: Split,
         "eval_batch_size": 2**20,
         "gpu_id": os.environ.get("CUDA_VISIBLE_DEVICES", "0"),
     }
-    with _undisturbed(folder):
+    # RecBole writes to the working directory, reads the command line, changes the environment and warns a great deal.
+    no_arguments = mock.patch.object(sys, "argv", sys.argv[:1])
+    with chdir(folder), no_arguments, mock.patch.dict(os.environ), warnings.catch_warnings(action="ignore"):
         config = Config(model_class, _NAME, config_dict=given | settings)
         train, valid, test = data_preparation(config, create_dataset(config))
         init_seed(config["seed"], config["reproducibility"])
         model = model_class(config, train.dataset).to(config["device"])
         trainer = Trainer(config, model)
-        try:
-            return {
-                "model": model,
-                "valid": trainer.fit(train, valid, verbose=False)[1],
-                "test": trainer.evaluate(test),
-            }
-        finally:
-            trainer.tensorboard.close()
-
-
-@contextmanager
-def _undisturbed(folder: Path) -> Iterator[None]:
-    """RecBole reads the command line, changes the environment, writes where it is run, and warns a great deal."""
-    with chdir(folder), mock.patch.object(sys, "argv", sys.argv[:1]), mock.patch.dict(os.environ):  # noqa: SIM117
-        with warnings.catch_warnings(action="ignore"):
-            yield
+        with closing(trainer.tensorboard):
+            _, valid_metrics = trainer.fit(train, valid, verbose=False)
+            return {"model": model, "valid": valid_metrics, "test": trainer.evaluate(test)}
 
 
 def _write(split: Split, folder: Path) -> None:
+    """Write the split's parts and features into `folder` as RecBole's atomic files."""
     folder.mkdir(parents=True)
     for part in _PARTS:
         rows = split.parts[part]
@@ -79,13 +68,10 @@ def _write(split: Split, folder: Path) -> None:
             "user_id:token": split.user_ids.text(rows["user"]),
             "item_id:token": split.item_ids.text(rows["item"]),
         }
-        if "rating" in rows:
-            table["rating:float"] = rows["rating"].tolist()
-        if "timestamp" in rows:
-            times = rows["timestamp"].to_numpy()
-            table["timestamp:float"] = (times.astype("datetime64[s]") if times.dtype.kind == "M" else times).astype(
-                float
-            )
+        for name in rows.filter(["rating", "timestamp"]):
+            values = rows[name].to_numpy()
+            numbers = values.astype("datetime64[s]") if values.dtype.kind == "M" else values
+            table[f"{name}:float"] = numbers.astype(float)
         pd.DataFrame(table).to_csv(folder / f"{_NAME}.{part}.inter", sep="\t", index=False)
     _write_features(split.users, split.user_ids, "user", folder)
     _write_features(split.items, split.item_ids, "item", folder)

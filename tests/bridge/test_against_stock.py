@@ -19,9 +19,9 @@ METRICS = ["Recall", "MRR", "NDCG", "Hit", "Precision", "MAP"]
 @pytest.mark.parametrize(("name", "protocol"), [("ItemKNN", "ratio"), ("BPR", "loo")])
 def test_figures_equal_stock_recboles(name, protocol, tmp_path, monkeypatch):
     # With fewer items than neighbours, nothing depends on how the two sides number items with equal similarity.
-    dataset = clustered_events(users=200, items=90, per_user=25) if name == "ItemKNN" else "ml-100k"
-    own_settings = {} if name == "ItemKNN" else {"epochs": 3, "learning_rate": 0.01}
-    prefixed = {f"{name}.{key}": value for key, value in own_settings.items()}
+    dataset = clustered_events(users=200, items=90, per_user=25)
+    model_settings = {} if name == "ItemKNN" else {"epochs": 3, "learning_rate": 0.01}
+    prefixed = {f"{name}.{key}": value for key, value in model_settings.items()}
     results = run(name, dataset, protocol, prefixed | {"protocol.refit": False})
     split, (ours,) = results.experiment.split, results.runs
 
@@ -33,7 +33,7 @@ def test_figures_equal_stock_recboles(name, protocol, tmp_path, monkeypatch):
     monkeypatch.setattr("sys.argv", ["recbole"])
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     settings = {"data_path": str(tmp_path), "benchmark_filename": list(split.parts), "metrics": METRICS}
-    settings |= {"metric_decimal_place": 8, "eval_batch_size": 10**6, "gpu_id": "", **own_settings}
+    settings |= {"metric_decimal_place": 8, "eval_batch_size": 10**6, "gpu_id": "", **model_settings}
     config = Config(name, "same", config_dict=settings)
     dataset = create_dataset(config)
     train, valid, test = data_preparation(config, dataset)

@@ -39,9 +39,9 @@ def fitted(name, on=None, **settings):
     return model_config(name, **settings).fit(on or split(), ("train",))[0]
 
 
-def mixed_query(scorer):
+def mixed_query(trained):
     """Histories that are longer than the model reads, shorter, and of one item."""
-    query = scorer.dataset.query(np.arange(1, 4))
+    query = trained.dataset.query(np.arange(1, 4))
     starts = query.history.offsets[:-1]
     return replace(query, history=query.history.between(starts, starts + np.array([7, 3, 1])))
 
@@ -60,24 +60,24 @@ def test_the_others_are_refused_with_their_reason(name, reason):
 
 @pytest.mark.parametrize("name", stock.model_names("sequential", "context_aware"))
 def test_trains_and_reopens_with_the_same_scores(name):
-    scorer = fitted(name)
-    reopened = replace(model_config(name), seed=1).reopen(split(), ("train",), capture(scorer.model))
-    query = mixed_query(scorer)
-    scores = scorer.scores(query)
+    trained = fitted(name)
+    reopened = replace(model_config(name), seed=1).reopen(split(), ("train",), capture(trained.model))
+    query = mixed_query(trained)
+    scores = trained.scores(query)
     assert np.isfinite(scores[:, 1:]).all() and np.array_equal(scores, reopened.scores(query))
-    assert np.allclose(scorer.scores(query.take(np.array([1])))[0], scores[1], atol=1e-5)
+    assert np.allclose(trained.scores(query.take(np.array([1])))[0], scores[1], atol=1e-5)
     if name in FORMS:
         with torch.no_grad():
-            assert np.allclose(scores, scorer.model.full_sort_predict(scorer.model.query_inputs(query)), atol=1e-5)
+            assert np.allclose(scores, trained.model.full_sort_predict(trained.model.query_inputs(query)), atol=1e-5)
 
 
 @pytest.mark.parametrize("name", CAUSAL)
 def test_one_pass_gives_the_loss_of_a_pass_for_each_target(name):
-    scorer = fitted(name, MAX_ITEM_LIST_LENGTH=10, train_batch_size=1000)
+    trained = fitted(name, MAX_ITEM_LIST_LENGTH=10, train_batch_size=1000)
     losses = []
     for batches in (window_batches, prefix_batches):
-        (batch,) = batches(scorer.dataset.config, scorer.dataset, np.random.default_rng(0))
-        losses.append(scorer.model.calculate_loss(batch).item())
+        (batch,) = batches(trained.dataset.config, trained.dataset, np.random.default_rng(0))
+        losses.append(trained.model.calculate_loss(batch).item())
     assert losses[0] == pytest.approx(losses[1], rel=1e-5)
 
 
@@ -106,14 +106,14 @@ def test_each_epoch_reorders_events_that_share_a_time(every_position, ties, orde
 
 
 def test_bert4rec_reads_a_history_of_one_item_and_can_score_as_stock():
-    query = mixed_query(scorer := fitted("BERT4Rec"))
+    query = mixed_query(trained := fitted("BERT4Rec"))
     firsts = replace(query, history=query.history.between(np.arange(3), np.arange(1, 4)))
-    assert len(np.unique(scorer.scores(firsts), axis=0)) == 3
+    assert len(np.unique(trained.scores(firsts), axis=0)) == 3
 
-    scorer = fitted("BERT4Rec", keep_first_item=False)
+    trained = fitted("BERT4Rec", keep_first_item=False)
     with torch.no_grad():
-        stock_scores = stock.stock_class("BERT4Rec").full_sort_predict(scorer.model, scorer.model.query_inputs(query))
-    assert np.allclose(scorer.scores(query), stock_scores, atol=1e-6)
+        stock_scores = stock.stock_class("BERT4Rec").full_sort_predict(trained.model, trained.model.query_inputs(query))
+    assert np.allclose(trained.scores(query), stock_scores, atol=1e-6)
 
 
 def test_bert4rec_ends_when_a_history_holds_every_item():
@@ -124,10 +124,10 @@ def test_bert4rec_ends_when_a_history_holds_every_item():
 
 
 def test_a_context_aware_model_reads_features_and_nothing_of_the_interaction():
-    scorer = fitted("DeepFM")
-    batch = next(scorer.model.batches(np.random.default_rng(0)))
+    trained = fitted("DeepFM")
+    batch = next(trained.model.batches(np.random.default_rng(0)))
     assert set(batch.columns) == {"user_id", "user.interest", "item_id", "item.topic", "label"}
-    assert scorer.model.num_feature_field == 4 and batch["label"].mean() == 0.5
+    assert trained.model.num_feature_field == 4 and batch["label"].mean() == 0.5
     assert batch["item.topic"].tolist() == split().items.codes["topic"][batch["item_id"], 0].tolist()
 
 

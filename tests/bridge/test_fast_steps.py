@@ -18,8 +18,8 @@ EVENTS = clustered_events(users=12, items=16, per_user=6)
 )
 def test_the_loss_and_gradients_are_stock_recboles(name, batch_size):
     settings = {f"{name}.epochs": 1, f"{name}.train_batch_size": batch_size}
-    scorer = reopen(run(name, EVENTS, settings=settings).runs[0])
-    ours, dataset = scorer.model, scorer.dataset
+    trained = reopen(run(name, EVENTS, settings=settings).runs[0])
+    ours, dataset = trained.model, trained.dataset
     ours.mlp_type = torch.float32
     theirs = stock_class(name)(dataset.config, dataset).to(ours.device).eval()
     theirs.load_state_dict(ours.state_dict())
@@ -30,15 +30,15 @@ def test_the_loss_and_gradients_are_stock_recboles(name, batch_size):
     else:
         (loss := ours.calculate_loss(batch)).backward()
     assert torch.as_tensor(loss).item() == pytest.approx(expected.item(), rel=1e-5)
-    for own, stock in zip(ours.parameters(), theirs.parameters(), strict=True):
-        torch.testing.assert_close(own.grad.to_dense(), stock.grad)
+    for parameter, stock in zip(ours.parameters(), theirs.parameters(), strict=True):
+        torch.testing.assert_close(parameter.grad.to_dense(), stock.grad)
 
 
 def test_neumf_scores_all_items_as_it_scores_pairs():
-    scorer = reopen(run("NeuMF", EVENTS, settings={"NeuMF.epochs": 1, "NeuMF.learning_rate": 0.1}).runs[0])
-    users, items = torch.cartesian_prod(torch.arange(1, 13), torch.arange(17)).to(scorer.model.device).T
-    pairs = scorer.model.predict({"user_id": users, "item_id": items}).detach().cpu().view(12, 17)
-    assert np.allclose(scorer.scores(scorer.dataset.query(np.arange(1, 13))), pairs, atol=1e-6)
+    trained = reopen(run("NeuMF", EVENTS, settings={"NeuMF.epochs": 1, "NeuMF.learning_rate": 0.1}).runs[0])
+    users, items = torch.cartesian_prod(torch.arange(1, 13), torch.arange(17)).to(trained.model.device).T
+    pairs = trained.model.predict({"user_id": users, "item_id": items}).detach().cpu().view(12, 17)
+    assert np.allclose(trained.scores(trained.dataset.query(np.arange(1, 13))), pairs, atol=1e-6)
 
 
 def test_dropout_drops_its_share_and_keeps_the_mean():
@@ -58,7 +58,7 @@ def test_dropout_drops_its_share_and_keeps_the_mean():
         ("ALS", "embedding_size", 10**7),
         ("TwoTower", "history_size", 10**12),
         ("SASRec", "inner_size", 10**11),
-        ("NeuMF", "mlp_hidden_size", [10**6, 10**6]),
+        ("NeuMF", "mlp_hidden_size", [10**5, 10**6]),
         ("BPR", "train_neg_sample_args", {"sample_num": 10**13}),
     ],
 )

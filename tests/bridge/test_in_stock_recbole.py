@@ -37,8 +37,8 @@ import recsys_plugins
 recsys_plugins.register("{ROOT}/examples/plugins/pure_svd.py:PureSVD")
 from recbole.quick_start import run_recbole
 settings = dict(epochs=2, show_progress=False, metrics=["NDCG", "MRR", "ItemCoverage", "GiniIndex"])
-for name, own in [("TwoTower", {{}}), ("PureSVD", dict(embedding_size=3)), ("LightGCN", {{}})]:
-    print(run_recbole(name, "shop", config_dict=settings | own)["test_result"]["ndcg@10"])
+for name, extra in [("TwoTower", {{}}), ("PureSVD", dict(embedding_size=3)), ("LightGCN", {{}})]:
+    print(run_recbole(name, "shop", config_dict=settings | extra)["test_result"]["ndcg@10"])
 """
     outcome = python("-c", script)
     assert outcome.code == 0, outcome.stderr

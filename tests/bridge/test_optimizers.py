@@ -32,7 +32,7 @@ def test_sparse_gradients_end_where_dense_adam_does(name, decay):
             (table(rows) * torch.randn(3, 3)).sum().backward()
             optimizer.step()
             if sparse and step in (100, 399):
-                optimizer.settle()
+                optimizer.catch_up()
         return table.weight
 
     torchs = torch.optim.Adam if name == "adam" else torch.optim.AdamW

@@ -30,19 +30,19 @@ def test_runs_by_name_and_reopens_with_the_same_lists(name, caplog):
     assert results.failed == {}
     assert [record.message for record in caplog.records if record.name != logger.name] == []
     (saved,) = results.runs
-    stage, scorer = results.experiment.split.stage("test"), reopen(saved)
+    stage, trained = results.experiment.split.stage("test"), reopen(saved)
     lists = saved.lists("test")
-    again = scorer.lists(stage, stage.users, lists.items.shape[1])
+    again = trained.lists(stage, stage.users, lists.items.shape[1])
     assert np.array_equal(again.items, lists.items)
     assert ((lists.items[1:] > 0).sum(axis=1) == EVENTS["item_id"].nunique() - 5).all()
 
 
 @pytest.mark.parametrize("name", ["BPR", "EASE", "LINE", "LightGCN", "NGCF"])
 def test_mended_models_give_the_stock_scores(name):
-    scorer = reopen(run(name, EVENTS, settings=few_epochs(name, 1)).runs[0])
+    trained = reopen(run(name, EVENTS, settings=few_epochs(name, 1)).runs[0])
     users = np.arange(1, 13)
-    stock_scores = scorer.model.full_sort_predict({"user_id": torch.tensor(users)}).detach().view(12, -1)
-    assert np.allclose(scorer.scores(scorer.dataset.query(users)), stock_scores, atol=1e-6)
+    stock_scores = trained.model.full_sort_predict({"user_id": torch.tensor(users)}).detach().view(12, -1)
+    assert np.allclose(trained.scores(trained.dataset.query(users)), stock_scores, atol=1e-6)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -57,11 +57,11 @@ def test_mended_models_give_the_stock_scores(name):
 )
 def test_item_to_item_models_rank_as_stock_and_serve_a_history(name, settings, tmp_path):
     (saved,) = run(name, EVENTS, settings={f"{name}.{key}": value for key, value in settings.items()}).runs
-    scorer, users = reopen(saved), np.arange(1, 13)
-    theirs = get_model(name)(scorer.dataset.config, scorer.dataset).to(scorer.model.device)
-    theirs.load_state_dict(scorer.model.state_dict(), strict=False)
+    trained, users = reopen(saved), np.arange(1, 13)
+    theirs = get_model(name)(trained.dataset.config, trained.dataset).to(trained.model.device)
+    theirs.load_state_dict(trained.model.state_dict(), strict=False)
     expected = theirs.full_sort_predict({"user_id": torch.tensor(users)}).detach().cpu().view(12, -1)
-    for ours, stock_scores in zip(scorer.scores(scorer.dataset.query(users)), expected.numpy(), strict=True):
+    for ours, stock_scores in zip(trained.scores(trained.dataset.query(users)), expected.numpy(), strict=True):
         assert np.diff(stock_scores[np.argsort(ours)]).min() > -1e-3 * stock_scores.std()
     assert saved.record.capabilities.history
     check_serving(saved, tmp_path / "bundle")
@@ -69,24 +69,24 @@ def test_item_to_item_models_rank_as_stock_and_serve_a_history(name, settings, t
 
 def test_a_model_that_scores_pairs_is_asked_only_for_the_candidates():
     results = run("FM", EVENTS, settings={"FM.epochs": 1, "protocol.negatives": 3})
-    stage, scorer = results.experiment.split.stage("test"), reopen(results.runs[0])
-    lists, everything = results.runs[0].lists("test"), scorer.scores(scorer.stage_query(stage, stage.users))
+    stage, trained = results.experiment.split.stage("test"), reopen(results.runs[0])
+    lists, everything = results.runs[0].lists("test"), trained.scores(trained.stage_query(stage, stage.users))
     assert np.allclose(lists.scores[1:], np.take_along_axis(everything, lists.items[1:], axis=1))
 
-    asked, predict = [], scorer.model.predict
-    scorer.model.predict = lambda pairs: (asked.append(len(pairs)), predict(pairs))[1]
-    scorer.lists(stage, stage.users, 10)
+    asked, predict = [], trained.model.predict
+    trained.model.predict = lambda pairs: (asked.append(len(pairs)), predict(pairs))[1]
+    trained.lists(stage, stage.users, 10)
     assert sum(asked) == 12 * 4
 
 
 def test_a_sequential_target_follows_exactly_its_earlier_items():
     settings = {"NARM.epochs": 1, "NARM.MAX_ITEM_LIST_LENGTH": 2}
-    scorer = reopen(run("NARM", EVENTS, settings=settings).runs[0])
-    histories, targets = scorer.dataset.histories, 0
-    for batch in scorer.model.batches(np.random.default_rng(0)):
+    trained = reopen(run("NARM", EVENTS, settings=settings).runs[0])
+    histories, targets = trained.dataset.histories, 0
+    for batch in trained.model.batches(np.random.default_rng(0)):
         for row in range(len(batch)):
-            own = histories.take(batch["user_id"][[row]].numpy()).items.tolist()
-            before = own[: own.index(batch["item_id"][row])][-2:]
+            history = histories.take(batch["user_id"][[row]].numpy()).items.tolist()
+            before = history[: history.index(batch["item_id"][row])][-2:]
             assert batch["item_id_list"][row].tolist() == [*before, 0][:2]
             assert batch["item_length"][row] == len(before)
             targets += 1
@@ -94,10 +94,10 @@ def test_a_sequential_target_follows_exactly_its_earlier_items():
 
 
 def test_gcmc_ranks_by_what_it_learnt():
-    scorer = reopen(run("GCMC", EVENTS, settings={"GCMC.epochs": 1}).runs[0])
-    model, users, items = scorer.model, torch.full((16,), 3), torch.arange(1, 17)
+    trained = reopen(run("GCMC", EVENTS, settings={"GCMC.epochs": 1}).runs[0])
+    model, users, items = trained.model, torch.full((16,), 3), torch.arange(1, 17)
     chances = get_model("GCMC").forward(model, model.user_features, model.item_features, users, items).softmax(dim=1)
-    scores = torch.tensor(scorer.scores(scorer.dataset.query(np.array([3])))[0, 1:])
+    scores = torch.tensor(trained.scores(trained.dataset.query(np.array([3])))[0, 1:])
     assert torch.allclose(scores.sigmoid(), chances[:, 1], atol=1e-6)
 
 

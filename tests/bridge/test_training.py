@@ -55,8 +55,8 @@ def test_recboles_fit_drives_every_epoch(name, epochs, monkeypatch):
 
 
 def test_early_stopping_on_large_data_follows_a_fixed_sample_and_figures_cover_everyone(monkeypatch):
-    monkeypatch.setattr(training, "_VALIDATED_CELLS", 0)
-    monkeypatch.setattr(training, "_VALIDATED_USERS", 20)
+    monkeypatch.setattr(training, "_VALIDATED_PAIRS", 0)
+    monkeypatch.setattr(training, "_MIN_VALIDATED_USERS", 20)
     (saved,) = run("BPR", EVENTS, settings={"BPR.epochs": 3, "BPR.learning_rate": 0.05}).runs
     by_user = per_user(saved.lists("valid"), saved.experiment.split.stage("valid"), [10])["ndcg@10"]
     assert max(epoch["valid"] for epoch in saved.record.curve) == pytest.approx(by_user[:20].mean())
@@ -145,7 +145,7 @@ def test_models_that_cannot_serve_new_users_give_popularity():
 def test_negatives_are_exactly_the_unseen_items(seen, by_popularity):
     seen[:, 0] = False
     sampler, rng = NegativeSampler(sparse.csr_matrix(seen)), np.random.default_rng(0)
-    for user in np.flatnonzero(sampler.free):
+    for user in np.flatnonzero(sampler.unseen_counts):
         users = np.full(300, user)
         drawn = sampler.weighted(users, np.arange(7.0), rng) if by_popularity else sampler.uniform(users, rng)
         assert set(drawn) == set(np.flatnonzero(~seen[user])) - {0}

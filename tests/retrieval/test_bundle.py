@@ -81,9 +81,9 @@ class Branching(Mismatched):
 def assert_same(reply, answer):
     assert reply["source"] == answer.source and reply["unknown_items"] == answer.unknown_items
     assert ids(reply) == ids(answer.to_json())
-    for served, own in zip(reply["items"], answer.items, strict=True):
-        assert served["score"] == pytest.approx(own["score"], rel=1e-4, abs=1e-5)
-        assert (served["title"] or "", served.get("model")) == (own["title"], own.get("model"))
+    for served, expected in zip(reply["items"], answer.items, strict=True):
+        assert served["score"] == pytest.approx(expected["score"], rel=1e-4, abs=1e-5)
+        assert (served["title"] or "", served.get("model")) == (expected["title"], expected.get("model"))
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -19,11 +19,11 @@ def test_the_exported_index_gives_the_saved_test_lists(shop, model):
     assert report.users_checked == len(split.user_ids) and report.identical_lists >= report.users_checked - 1
     assert 0 < report.p50_ms <= report.p95_ms <= report.p99_ms
 
-    index, scorer, stage = faiss.read_index(report.path), reopen(saved), split.stage("test")
+    index, trained, stage = faiss.read_index(report.path), reopen(saved), split.stage("test")
     assert isinstance(index, faiss.IndexFlatIP) and index.ntotal == report.items == len(split.item_ids)
     ids = Ids.load(saved.path / "item_ids.parquet").index
     rows = index.search(
-        scorer.model.user_vectors(scorer.stage_query(stage, np.array([1]))).detach().numpy(), index.ntotal
+        trained.model.user_vectors(trained.stage_query(stage, np.array([1]))).detach().numpy(), index.ntotal
     )[1][0]
     seen = split.item_ids.text(stage.seen[1].indices)
     assert [id_ for id_ in ids[rows] if id_ not in seen][:10] == split.item_ids.text(saved.lists("test").items[1, :10])

@@ -116,5 +116,5 @@ def test_a_synthetic_catalogue_keeps_the_real_items_and_their_shape_without_clum
     assert grown.shape == (5001, 16) and np.array_equal(grown[:501], real)
     assert grown[501:].mean(axis=0) == pytest.approx(real.mean(axis=0), abs=0.15)
     assert grown[501:].std(axis=0) == pytest.approx(real.std(axis=0), rel=0.15)
-    real_gap, synthetic_gap = (np.median(faiss.knn(own, own, 2)[0][:, 1]) for own in (real, grown))
+    real_gap, synthetic_gap = (np.median(faiss.knn(vectors, vectors, 2)[0][:, 1]) for vectors in (real, grown))
     assert 0.3 * real_gap < synthetic_gap < real_gap

@@ -70,7 +70,7 @@ def test_until_an_export_is_whole_the_old_bundle_stays(shop, bundle, monkeypatch
         assert Bundle(bundle).manifest.model == "TwoTower" and not Path("new/bundle.json").exists()
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(exporting, "seal", interrupted)
+    monkeypatch.setattr(exporting, "write_manifest", interrupted)
     for target in (bundle, "new"):
         with pytest.raises(KeyboardInterrupt):
             export(shop.run("Pop"), target)

@@ -14,7 +14,7 @@ from tests.helpers import recsys
 from tests.retrieval.shop import HYBRID, ODD_ID, ids
 
 VALUES = {"brand": ["Acme", "Birch", "Cove"], "colours": ["red", "green", "blue"]}
-WHERE = st.fixed_dictionaries({}, optional={name: st.lists(st.sampled_from(own)) for name, own in VALUES.items()})
+WHERE = st.fixed_dictionaries({}, optional={name: st.lists(st.sampled_from(known)) for name, known in VALUES.items()})
 MAX_PER = st.fixed_dictionaries({}, optional=dict.fromkeys(VALUES, st.integers(1, 4)))
 
 
@@ -35,11 +35,11 @@ def values_of(shop, item, name):
 def walk(shop, ranked, k, where, max_per, unavailable=()):
     kept, counts = [], Counter()
     for item in ranked:
-        own = [(name, value) for name in max_per for value in values_of(shop, item, name)]
+        capped = [(name, value) for name in max_per for value in values_of(shop, item, name)]
         wanted = all(set(values_of(shop, item, name)) & set(values) for name, values in where.items())
-        if wanted and item not in unavailable and all(counts[value] < max_per[value[0]] for value in own):
+        if wanted and item not in unavailable and all(counts[value] < max_per[value[0]] for value in capped):
             kept.append(item)
-            counts.update(own)
+            counts.update(capped)
     return kept[:k]
 
 
@@ -89,8 +89,8 @@ def test_the_command_line_takes_the_same_rules(shop, bundle_of):
 @pytest.mark.parametrize("model", ["ALS", "CosineCF", "ItemKNN"])
 def test_new_events_are_added_to_a_users_stored_history(shop, bundle_of, model):
     bundle, rows = Bundle(bundle_of(model)), shop.split.rows("train", "valid", "test")
-    own = rows[rows["user"] == shop.split.user_ids.number("u1")]
-    stored = list(zip(shop.split.item_ids.text(own["item"]), own["rating"], strict=True))
+    past = rows[rows["user"] == shop.split.user_ids.number("u1")]
+    stored = list(zip(shop.split.item_ids.text(past["item"]), past["rating"], strict=True))
     assert ids(bundle.for_visitor(stored)) == ids(bundle.for_user("u1"))
     new = [(item, 5) for item in ids(bundle.for_user("u2", 4))]
     fresh = bundle.for_user("u1", history=new)
@@ -100,8 +100,8 @@ def test_new_events_are_added_to_a_users_stored_history(shop, bundle_of, model):
 
 def test_a_tower_knows_the_user_whose_events_it_is_given(shop, bundle_of):
     served = Bundle(bundle_of("TwoTower")).recommend("u1", history=["i3", "i9"])
-    own = Recommender(shop.run("TwoTower")).recommend("u1", history=["i3", "i9"])
-    assert served.to_frame()["score"].tolist() == pytest.approx(own.to_frame()["score"].tolist(), abs=1e-5)
+    live = Recommender(shop.run("TwoTower")).recommend("u1", history=["i3", "i9"])
+    assert served.to_frame()["score"].tolist() == pytest.approx(live.to_frame()["score"].tolist(), abs=1e-5)
 
 
 @pytest.mark.parametrize(

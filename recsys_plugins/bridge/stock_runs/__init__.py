@@ -1,1 +1,1 @@
-"""Our plugins inside stock RecBole, which then loads, splits and grades by its own rules."""
+"""Lets plugins run in unmodified RecBole, which then does the loading, the splitting and the evaluation."""

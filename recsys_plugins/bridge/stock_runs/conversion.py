@@ -1,4 +1,4 @@
-"""From stock RecBole's Config and Dataset to what a plugin is built from."""
+"""Convert the Config and Dataset that unmodified RecBole makes to those that a plugin's constructor expects."""
 
 from pathlib import Path
 from typing import Any
@@ -24,22 +24,22 @@ _SHARED_KEYS = ("USER_ID_FIELD", "ITEM_ID_FIELD", "RATING_FIELD", "TIME_FIELD", 
 
 
 def from_stock(model_class: type[Any], config: StockConfig, dataset: Dataset) -> tuple[Config, TrainingSet]:
-    """Our Config and TrainingSet. Users and items keep RecBole's numbers."""
-    ours = Config(model_class, _settings(model_class, config), config["seed"])
+    """Return a plugin's Config and TrainingSet for RecBole's `config` and `dataset`, keeping RecBole's id numbers."""
+    plugin_config = Config(model_class, _settings(model_class, config), config["seed"])
     for key in _SHARED_KEYS:
-        ours[key] = config[key]
+        plugin_config[key] = config[key]
     if isinstance(dataset.inter_feat, pd.DataFrame):
         raise UserError(
             f"{model_class.__name__} was given a dataset that is not split yet, and so holds the test rows. "
             "Call data_preparation(config, dataset) first, and pass train_data.dataset."
         )
-    # A dataset that was split still holds all rows.
+    # The whole dataset still holds all rows after it was split, so use the training part that the hook recorded.
     training = vars(dataset).get("training_part", dataset)
-    return ours, TrainingSet(ours, _split(config, training), ("train",))
+    return plugin_config, TrainingSet(plugin_config, _split(config, training), ("train",))
 
 
 def _settings(model_class: type[Any], config: StockConfig) -> Any:
-    """The plugin's own defaults hold for every key that the user left alone."""
+    """Return the plugin's settings: the values that the user gave to RecBole, and otherwise its defaults."""
     keys = {field.alias or name for name, field in model_class.Settings.model_fields.items()}
     given = {
         key: config[key]
@@ -52,16 +52,17 @@ def _settings(model_class: type[Any], config: StockConfig) -> Any:
 
 
 def _split(config: StockConfig, dataset: Dataset) -> Split:
+    """Return a split whose training part holds the rows of RecBole's `dataset`, and whose other parts are empty."""
     fields = {"user": dataset.uid_field, "item": dataset.iid_field}
     user_ids, item_ids = (Ids(pd.Index(dataset.field2id_token[f][1:].tolist(), dtype=object)) for f in fields.values())
     fields |= {"rating": config["RATING_FIELD"], "timestamp": dataset.time_field}
     rows = pd.DataFrame({name: dataset.inter_feat[f].numpy() for name, f in fields.items() if f in dataset.inter_feat})
     rows = rows.astype({name: np.int32 if name in ("user", "item") else np.float64 for name in rows})
     for name, field in fields.items():
-        if ends := vars(dataset).get("rescaled", {}).get(field):
+        if bounds := vars(dataset).get("rescaled", {}).get(field):
             # Rounding removes the noise of float32, which holds about seven digits of the range.
-            digits = 5 - int(np.log10(max(ends[1] - ends[0], 1e-9)))
-            rows[name] = (ends[0] + rows[name] * (ends[1] - ends[0])).round(max(digits, 0))
+            digits = 5 - int(np.log10(max(bounds[1] - bounds[0], 1e-9)))
+            rows[name] = (bounds[0] + rows[name] * (bounds[1] - bounds[0])).round(max(digits, 0))
     rows = rows.sort_values([name for name in ("user", "timestamp") if name in rows], kind="stable")
     rows = rows.drop_duplicates(["user", "item"], ignore_index=True)
 
@@ -78,7 +79,7 @@ def _split(config: StockConfig, dataset: Dataset) -> Split:
 
 
 def _features(dataset: Dataset, role: str, ids: Ids) -> FeatureTable:
-    """The columns that RecBole loaded, read from its file as they are read here, since its tensors lose the text."""
+    """Return the user or item features that RecBole loaded. They are read again, since its tensors lose the text."""
     if (loaded := getattr(dataset, f"{role}_feat")) is None:
         return FeatureTable().aligned(ids)
     path = Path(dataset.dataset_path, f"{dataset.dataset_name}.{role}")

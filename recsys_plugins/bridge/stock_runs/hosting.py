@@ -1,6 +1,6 @@
-"""Hooks by which stock RecBole finds a plugin by name, gives it its defaults, and trains it on its own batches.
+"""Hooks with which unmodified RecBole finds a plugin by name, uses its defaults and trains it on its batches.
 
-Models that are no plugins pass through every hook untouched.
+The hooks change nothing for other models.
 """
 
 import sys
@@ -17,17 +17,17 @@ from recbole.data.dataset import Dataset
 from recbole.trainer import Trainer as StockTrainer
 
 from recsys_plugins.bridge.config import stock_defaults
-from recsys_plugins.bridge.trainer import Scheduling, Trainer
+from recsys_plugins.bridge.trainer import Trainer
 
 _PACKAGE = "recbole.model.general_recommender"
 _TRAINER_KEYS = ("epochs", "eval_step", "stopping_step", "learner", "learning_rate", "weight_decay", "train_batch_size")
 
-# By a model's name in lower case: a function that gives its class. None if there is no such model.
+# Takes a model's name in lower case. Returns a function that loads its class, or None if there is no such model.
 FindModel = Callable[[str], Callable[[], type[Any]] | None]
 
 
 class _ModelModules(MetaPathFinder, Loader):
-    """RecBole's `get_model` imports a module that is named after the model. This supplies those of plugins."""
+    """An import hook that makes up a module for each plugin, as RecBole's `get_model` imports one by model name."""
 
     def __init__(self, find: FindModel) -> None:
         self.find = find
@@ -38,7 +38,7 @@ class _ModelModules(MetaPathFinder, Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         def model_class(name: str) -> type[Any]:
-            # Looked up on each use, so that a class that a notebook defines anew is found.
+            # The class is looked up on each use, because a notebook may have redefined it.
             if name.lower() != module.__name__.rpartition(".")[2] or not (load := self.find(name.lower())):
                 raise AttributeError(name)
             return load()
@@ -48,7 +48,12 @@ class _ModelModules(MetaPathFinder, Loader):
 
 @cache
 def host_plugins(find: FindModel, replaced: tuple[str, ...]) -> None:
-    """Install the hooks. A plugin stands in for RecBole's model of the same name only if that is in `replaced`."""
+    """Install the hooks in RecBole.
+
+    Args:
+        find: Looks a plugin up by its name.
+        replaced: The names of RecBole's models that give way to a plugin of the same name.
+    """
     import_module(_PACKAGE)
     finder = _ModelModules(find)
     sys.meta_path.append(finder)
@@ -57,30 +62,32 @@ def host_plugins(find: FindModel, replaced: tuple[str, ...]) -> None:
         module.__spec__ = ModuleSpec(module.__name__, finder)
         finder.exec_module(module)
         sys.modules[module.__name__] = module
-    _around(StockConfig, "_load_internal_config_dict", _load_defaults)
-    _around(Dataset, "_normalize", _normalize)
-    _around(Dataset, "build", _build)
-    _around(StockTrainer, "fit", _fit)
-    _around(import_module("recbole.quick_start.quick_start"), "get_flops", _count_flops)
+    _wrap_with_hook(StockConfig, "_load_internal_config_dict", _load_defaults)
+    _wrap_with_hook(Dataset, "_normalize", _normalize)
+    _wrap_with_hook(Dataset, "build", _build)
+    _wrap_with_hook(StockTrainer, "fit", _fit)
+    _wrap_with_hook(import_module("recbole.quick_start.quick_start"), "get_flops", _count_flops)
 
 
-def _around(owner: Any, name: str, hook: Callable[..., Any]) -> None:
+def _wrap_with_hook(owner: Any, name: str, hook: Callable[..., Any]) -> None:
+    """Replace the function `owner.name` with `hook`, which receives the original function as its first argument."""
     original = getattr(owner, name)
     setattr(owner, name, wraps(original)(lambda *arguments, **options: hook(original, *arguments, **options)))
 
 
 def _is_plugin(model: Any) -> bool:
-    return isinstance(model, Scheduling) and hasattr(model, "Settings")
+    return hasattr(model, "learning_rate_factor") and hasattr(model, "Settings")
 
 
 def _load_defaults(original: Any, config: StockConfig, name: str, model_class: Any, dataset: str) -> None:
+    """Add a plugin's training defaults, and the columns that it needs, to the defaults of RecBole's config."""
     original(config, name, model_class, dataset)
     if not _is_plugin(model_class):
         return
     defaults = config.internal_config_dict
-    own = {key: field.default for key, field in model_class.Settings.model_fields.items()}
-    defaults |= {key: own[key] for key in _TRAINER_KEYS if isinstance(own.get(key), int | float | str)}
-    defaults["train_neg_sample_args"] = None  # a plugin draws its own negatives
+    declared = {key: field.default for key, field in model_class.Settings.model_fields.items()}
+    defaults |= {key: declared[key] for key in _TRAINER_KEYS if isinstance(declared.get(key), int | float | str)}
+    defaults["train_neg_sample_args"] = None  # A plugin samples negatives itself.
 
     given = stock_defaults("dataset/sample") | config.external_config_dict
     if not given["unload_col"]:
@@ -90,16 +97,19 @@ def _load_defaults(original: Any, config: StockConfig, name: str, model_class: A
 
 
 def _normalize(original: Any, dataset: Dataset) -> None:
-    """RecBole may rescale ratings and times to 0..1, as it does for ML-100K. A plugin needs them on their own scale."""
+    """Record the original range of ratings and times that RecBole rescales to 0..1, so that plugins can undo that."""
     rows = dataset.inter_feat
     fields = [field for field in (dataset.config["RATING_FIELD"], dataset.time_field) if field in rows]
     before = {field: (rows[field].min(), rows[field].max()) for field in fields if rows[field].dtype.kind == "f"}
     original(dataset)
     rows = dataset.inter_feat
-    dataset.rescaled = {field: ends for field, ends in before.items() if ends != (rows[field].min(), rows[field].max())}
+    dataset.rescaled = {
+        field: bounds for field, bounds in before.items() if bounds != (rows[field].min(), rows[field].max())
+    }
 
 
 def _build(original: Any, dataset: Dataset) -> list[Dataset]:
+    """Record the training part of a dataset as RecBole splits it, so that a plugin is never given the other rows."""
     vars(dataset).pop("training_part", None)
     parts = original(dataset)
     dataset.training_part = parts[0]
@@ -107,15 +117,15 @@ def _build(original: Any, dataset: Dataset) -> list[Dataset]:
 
 
 def _fit(original: Any, trainer: StockTrainer, *arguments: Any, **options: Any) -> Any:
-    """RecBole's trainer validates, stops and saves. An epoch is the plugin's own, as it is here."""
+    """Run RecBole's `fit`, which validates, stops and saves, but train a plugin's epochs with our Trainer."""
     if _is_plugin(trainer.model) and not isinstance(trainer, Trainer):
         model = trainer.model
-        ours = Trainer(model.config, model)
-        trainer.epochs, trainer.eval_step = ours.epochs, min(trainer.eval_step, ours.epochs)
-        trainer._train_epoch = lambda _data, epoch, **_: ours.train_epoch(model.dataset, epoch)
+        plugin_trainer = Trainer(model.config, model)
+        trainer.epochs, trainer.eval_step = plugin_trainer.epochs, min(trainer.eval_step, plugin_trainer.epochs)
+        trainer._train_epoch = lambda _data, epoch, **_: plugin_trainer.train_epoch(model.dataset, epoch)
     return original(trainer, *arguments, **options)
 
 
 def _count_flops(original: Any, model: Any, *arguments: Any, **options: Any) -> Any:
-    """Counting asks the model for a score before it is fitted."""
+    """Skip RecBole's count of operations for a plugin, because it asks for scores before the model is fitted."""
     return 0 if _is_plugin(model) else original(model, *arguments, **options)

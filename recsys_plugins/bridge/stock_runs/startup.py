@@ -17,7 +17,7 @@ from recbole.utils import FeatureType
 
 
 class _ModuleWith:
-    """A library as one of RecBole's modules sees it, with a function replaced. Other code keeps the original."""
+    """A stand-in for a module in which some functions are replaced. The module itself is not changed."""
 
     def __init__(self, module: ModuleType, **replaced: Any) -> None:
         self.module = module
@@ -29,19 +29,23 @@ class _ModuleWith:
 
 @cache
 def fix_stock_recbole() -> None:
-    # It reads aliases that NumPy 2 removed. The bridge supplies those that RecBole goes on to use.
+    """Patch RecBole, once for each process, so that it runs with current versions of its dependencies."""
+    # This method reads aliases that NumPy 2 removed. `bridge/__init__.py` restores those that RecBole needs.
     Config.compatibility_settings = lambda self: None
     Dataset._remap, Dataset._fill_nan = _number_tokens, _fill_missing
     vars(import_module("recbole.data.dataset.dataset"))["pd"] = _ModuleWith(pd, read_csv=_read_atomic_file)
-    Collector.get_data_struct = _collected
+    Collector.get_data_struct = _take_collected
     # RecBole's checkpoints are pickles of its Config, which torch no longer loads unless asked to.
-    trusting = _ModuleWith(torch, load=partial(torch.load, weights_only=False))
+    torch_loading_pickles = _ModuleWith(torch, load=partial(torch.load, weights_only=False))
     for module in (import_module("recbole.trainer.trainer"), _import_quick_start()):
-        vars(module)["torch"] = trusting
+        vars(module)["torch"] = torch_loading_pickles
 
 
 def _import_quick_start() -> ModuleType:
-    """It imports Ray only to report to Ray Tune, and the Ray that RecBole pins needs `pkg_resources`."""
+    """Import RecBole's `quick_start` module, with a placeholder for Ray if Ray cannot be imported.
+
+    The module uses Ray only to report to Ray Tune, and the version of Ray that RecBole pins needs `pkg_resources`.
+    """
     if "ray" in sys.modules or (find_spec("ray") and find_spec("pkg_resources")):
         return import_module("recbole.quick_start.quick_start")
     sys.modules["ray"] = ModuleType("ray")
@@ -53,7 +57,7 @@ def _import_quick_start() -> ModuleType:
 
 
 def _read_atomic_file(*arguments: Any, **options: Any) -> pd.DataFrame:
-    """RecBole fills empty sequences in a way that pandas 3 ignores."""
+    """Read one of RecBole's data files, with "" for missing sequences. RecBole's code for that fails under pandas 3."""
     frame = pd.read_csv(*arguments, **options)
     return frame.fillna({name: "" for name in frame if name.endswith("_seq")})
 
@@ -68,18 +72,19 @@ def _number_tokens(self: Dataset, columns: list[tuple[pd.DataFrame, str, Feature
         return
     codes, vocabulary = pd.factorize(np.concatenate(tokens, dtype=object))
     names = np.array(["[PAD]", *vocabulary])
-    for (frame, field, kind), own in zip(columns, _cut(codes + 1, tokens), strict=True):
+    for (frame, field, kind), numbers in zip(columns, _split_like(codes + 1, tokens), strict=True):
         self.field2id_token.setdefault(field, names)
         self.field2token_id.setdefault(field, {name: number for number, name in enumerate(names)})
-        frame[field] = _cut(own, frame[field]) if kind == FeatureType.TOKEN_SEQ else own
+        frame[field] = _split_like(numbers, frame[field]) if kind == FeatureType.TOKEN_SEQ else numbers
 
 
-def _cut(values: np.ndarray, pieces: Any) -> list[np.ndarray]:
+def _split_like(values: np.ndarray, pieces: Any) -> list[np.ndarray]:
+    """Split `values` into arrays that have the lengths of `pieces`."""
     return np.split(values, np.cumsum([len(piece) for piece in pieces])[:-1])
 
 
 def _fill_missing(self: Dataset) -> None:
-    """Padding for a token, the mean for a number, and nothing for a sequence."""
+    """Fill missing values: a token with the padding 0, a number with the mean, and a sequence with an empty one."""
     for frame in (getattr(self, name) for name in self.feat_name_list):
         for field in frame:
             match self.field2type[field]:
@@ -92,11 +97,11 @@ def _fill_missing(self: Dataset) -> None:
                     frame[field] = [cell if np.ndim(cell) else empty for cell in frame[field]]
 
 
-def _collected(self: Collector) -> Any:
-    """RecBole takes all that it collected for tensors, but its counts of items are not."""
-    handed = type(self.data_struct)()
+def _take_collected(self: Collector) -> Any:
+    """Return what the collector gathered, and reset it. RecBole's version fails on entries that are not tensors."""
+    collected = type(self.data_struct)()
     for key, value in list(self.data_struct._data_dict.items()):
-        handed.set(key, value.cpu() if isinstance(value, torch.Tensor) else value)
+        collected.set(key, value.cpu() if isinstance(value, torch.Tensor) else value)
         if key.startswith("rec.") or key == "data.label":
             del self.data_struct[key]
-    return handed
+    return collected

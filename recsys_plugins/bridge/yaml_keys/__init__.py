@@ -1,1 +1,1 @@
-"""A RecBole user's YAML file, given to `--config`, as our dataset, protocol and model settings."""
+"""Translate a RecBole YAML file, given to `--config`, into our dataset, protocol and model settings."""

@@ -11,7 +11,7 @@ from recsys_plugins.data.reading.spec import ID_COLUMNS
 from recsys_plugins.errors import UserError
 from recsys_plugins.settings import as_list, nest
 
-# Each key's role here, and RecBole's default.
+# For each of RecBole's field keys, the column role that it sets here and its default in RecBole.
 _FIELDS = {
     "USER_ID_FIELD": ("user", "user_id"),
     "ITEM_ID_FIELD": ("item", "item_id"),
@@ -23,7 +23,7 @@ _EVERY_COUNT = "[0,inf)"
 
 
 class AtomicFiles:
-    """The headers of RecBole's files in a dataset's folder. For any other dataset, nothing is found."""
+    """Finds RecBole's "atomic" files, such as `NAME.inter`, in a dataset's folder. Other datasets have none."""
 
     def __init__(self, source: DatasetSource, separator: str, encoding: str) -> None:
         self.separator, self.encoding, self.folder = separator, encoding, None
@@ -32,13 +32,14 @@ class AtomicFiles:
             self.folder = named_folder(str(source)) if known else Path(source)
 
     def path(self, suffix: str) -> Path | None:
+        """Return the path of the file with this suffix, such as `inter` or `item`, or None if there is none."""
         if self.folder is None or not self.folder.is_dir():
             return None
         path = self.folder / f"{self.folder.resolve().name}.{suffix}"
         return path if path.is_file() else None
 
     def types(self, suffix: str) -> dict[str, str]:
-        """Each column's type, such as `token`, by its name."""
+        """Map each column of the file with this suffix to the type in its header, such as `token`."""
         if (path := self.path(suffix)) is None:
             return {}
         with path.open("rb") as file:
@@ -47,7 +48,10 @@ class AtomicFiles:
 
 
 def translate_data(keys: Translation, given: DatasetSource | None) -> DatasetSource:
-    """Take the dataset's keys, and return the dataset. One that the command names wins over the file's."""
+    """Translate the keys that describe the data, and return the dataset.
+
+    `given` is the dataset that the command names, if any. It takes precedence over the one in the YAML file.
+    """
     source = _source(keys, given)
     separator, encoding = keys.take("field_separator", "\t"), keys.take("encoding")
     files = AtomicFiles(source, separator, encoding or "utf-8")
@@ -55,16 +59,17 @@ def translate_data(keys: Translation, given: DatasetSource | None) -> DatasetSou
     if form := form | ({"encoding": encoding} if encoding else {}):
         keys.became("field_separator, encoding", {f"dataset.{name}": value for name, value in form.items()})
     inter = _given_split(keys, files)
-    loading = _Loading(keys)
-    fields = _columns(keys, loading, files.types(inter))
+    selection = _ColumnSelection(keys)
+    fields = _columns(keys, selection, files.types(inter))
     for role in ID_COLUMNS:
-        _features(keys, loading, files, role, fields[role], form)
+        _features(keys, selection, files, role, fields[role], form)
     keys.take("seq_separator")
     _rows(keys, files, source, inter)
     return source
 
 
 def _source(keys: Translation, given: DatasetSource | None) -> DatasetSource:
+    """Translate `dataset` and `data_path`, and return the dataset to load."""
     name, parent = keys.take("dataset"), keys.take("data_path")
     if given is not None and name is not None and str(name) != str(given):
         keys.became("dataset", {}, "not used, since the command names a dataset")
@@ -84,18 +89,15 @@ def _source(keys: Translation, given: DatasetSource | None) -> DatasetSource:
         if from_file and source != DEFAULT_DATASET:
             raise UserError(f"There is no folder {(folder / source).absolute()}, which data_path and dataset name.")
     if parent is not None:
-        keys.became("data_path", {}, f"not used, since it has no folder for the dataset{_named(source)}")
+        named = f" {source}" if isinstance(source, str | Path) else ""
+        keys.became("data_path", {}, f"not used, since it has no folder for the dataset{named}")
     if from_file:
         keys.became("dataset", {}, f"--dataset {source}")
     return source
 
 
-def _named(source: DatasetSource) -> str:
-    return f" {source}" if isinstance(source, str | Path) else ""
-
-
 def _given_split(keys: Translation, files: AtomicFiles) -> str:
-    """Take `benchmark_filename`, and return the suffix of the file that holds the training rows."""
+    """Translate `benchmark_filename`, and return the suffix of the file that holds the training rows."""
     if (names := keys.take("benchmark_filename")) is None:
         return "inter"
     paths = [files.path(f"{name}.inter") for name in as_list(names)]
@@ -104,13 +106,13 @@ def _given_split(keys: Translation, files: AtomicFiles) -> str:
         return "inter"
     parts = ("dataset.interactions", "dataset.valid", "dataset.test")
     keys.became("benchmark_filename", {part: str(path) for part, path in zip(parts, paths, strict=True)})
-    # RecBole filters no rows of a split that is given.
+    # RecBole ignores the row filters when the split is given as files.
     keys.idle += [key for key in _ROW_KEYS if keys.pending.pop(key, None) is not None]
     return f"{names[0]}.inter"
 
 
-class _Loading:
-    """Which columns `load_col`, `unload_col` and `unused_col` leave to the model."""
+class _ColumnSelection:
+    """The columns that RecBole would give a model, according to `load_col`, `unload_col` and `unused_col`."""
 
     def __init__(self, keys: Translation) -> None:
         taken = {key: keys.take(key) for key in ("load_col", "unload_col", "unused_col")}
@@ -123,52 +125,54 @@ class _Loading:
             keys.became(f"load_col: {', '.join(others)}", {}, "not read, since no model here uses those files")
 
     def has(self, file: str, column: str) -> bool:
+        """Return whether this column of `file`, which is `inter`, `user` or `item`, is selected."""
         listed = "*" if self.listed is None else self.listed.get(file) or []
         unloaded = any(column in as_list(columns.get(file)) for columns in self.left_out)
         return (listed == "*" or column in as_list(listed)) and not unloaded
 
 
-def _columns(keys: Translation, loading: _Loading, types: dict[str, str]) -> dict[str, str]:
-    """Take the field names and `threshold`. Returns RecBole's field for each role."""
+def _columns(keys: Translation, selection: _ColumnSelection, types: dict[str, str]) -> dict[str, str]:
+    """Translate the field names and `threshold`. Return RecBole's field name for each role, such as `user`."""
     fields = {}
     for key, (role, default) in _FIELDS.items():
         given = keys.take(key)
         fields[role] = name = str(given or default)
         # As in RecBole, a rating or time that the file lacks is no error.
-        if role not in ID_COLUMNS and (not loading.has("inter", name) or (types and name not in types)):
-            keys.became(loading.name or key, {f"dataset.columns.{role}": "none"})
+        if role not in ID_COLUMNS and (not selection.has("inter", name) or (types and name not in types)):
+            keys.became(selection.name or key, {f"dataset.columns.{role}": "none"})
         elif given is not None:
             keys.became(key, {f"dataset.columns.{role}": name})
         elif name in types:
             keys.settings[f"dataset.columns.{role}"] = name
     label = str(keys.take("LABEL_FIELD", "label"))
-    if loading.name:
-        keys.became(loading.name, {}, "the interactions' other columns are not used")
+    if selection.name:
+        keys.became(selection.name, {}, "the interactions' other columns are not used")
         keys.settings |= {f"dataset.columns.{role}": "none" for role in ("event", "basket", "label")}
-    if label in types and loading.has("inter", label):
+    if label in types and selection.has("inter", label):
         keys.became("LABEL_FIELD", {"dataset.columns.label": label})
 
     if (threshold := keys.take("threshold")) is not None:
         if isinstance(threshold, dict) and len(threshold) == 1:
             ((name, lowest),) = threshold.items()
             changes = {"dataset.columns.rating": name, "dataset.columns.label": "none", "protocol.min_rating": lowest}
-            keys.became("threshold", changes, "rows below it are no positives, so they are dropped")
+            keys.became("threshold", changes, "rows below it are not positives, so they are dropped")
         else:
             keys.refuse("threshold", "it must name one column, as in {rating: 4}")
     return fields
 
 
 def _features(
-    keys: Translation, loading: _Loading, files: AtomicFiles, role: str, id_field: str, form: dict[str, str]
+    keys: Translation, selection: _ColumnSelection, files: AtomicFiles, role: str, id_field: str, form: dict[str, str]
 ) -> None:
-    if not loading.name:
+    """Translate the selected columns of the user or item file, as `role` says, into feature settings."""
+    if not selection.name:
         return
     scope, types = f"dataset.{role}s", files.types(role)
-    loaded = {name: kind for name, kind in types.items() if name != id_field and loading.has(role, name)}
+    loaded = {name: kind for name, kind in types.items() if name != id_field and selection.has(role, name)}
     loaded = {name: kind for name, kind in loaded.items() if kind != "float_seq"}
     if not loaded:
-        if types or not (loading.listed is None or role in loading.listed):
-            keys.became(loading.name, {scope: None})
+        if types or not (selection.listed is None or role in selection.listed):
+            keys.became(selection.name, {scope: None})
         return
 
     def of_type(kind: str) -> list[str]:
@@ -181,20 +185,21 @@ def _features(
         "multi_valued": dict.fromkeys(of_type("token_seq"), keys.pending.get("seq_separator") or " "),
         "numeric": of_type("float"),
     }
-    keys.became(loading.name, {f"{scope}.{kind}": names for kind, names in columns.items() if names})
-    # Naming the columns keeps them as RecBole has them, where a known dataset's would be tidied.
+    keys.became(selection.name, {f"{scope}.{kind}": names for kind, names in columns.items() if names})
+    # With the columns named explicitly, they are read as RecBole reads them, without the cleaning of a known dataset.
     as_written = {"file": str(files.path(role)), "id": id_field, "header": True, "names": list(types), **form}
     keys.settings |= {f"{scope}.{name}": value for name, value in as_written.items()}
 
 
 def _rows(keys: Translation, files: AtomicFiles, source: DatasetSource, inter: str) -> None:
+    """Translate the keys that filter rows."""
     reading = nest(keys.settings).get("dataset", {})
     intervals, duplicates = keys.take("val_interval", {}), keys.take("rm_dup_inter")
     if not isinstance(intervals, dict):
         raise UserError("val_interval must give an interval for each column, as in val_interval: {rating: '[3,inf)'}.")
     for name, kept in intervals.items():
         if name not in files.types(inter) and any(name in files.types(role) for role in ID_COLUMNS):
-            keys.refuse(f"val_interval: {name}", "only the interactions' own columns can be filtered")
+            keys.refuse(f"val_interval: {name}", "only columns of the interactions file can be filtered")
         else:
             rule = {"one_of": list(map(str, kept))} if isinstance(kept, list) else {"within": kept}
             keys.became("val_interval", {f"dataset.filters.{name}": rule})
@@ -206,7 +211,7 @@ def _rows(keys: Translation, files: AtomicFiles, source: DatasetSource, inter: s
             counting = {"dataset.count_repeats": False} if duplicates else {}
             keys.became(key, {f"dataset.{role}_counts": interval, **counting})
 
-    # The rest changes the rows of some datasets only, so the data decides.
+    # The remaining keys have no equivalent here. They are refused only if they would change this dataset's rows.
     if duplicates == "first" and not intervals:
         keys.became("rm_dup_inter", {}, "the first row of each pair is kept, as always")
     elif duplicates is not None:

@@ -14,9 +14,10 @@ _LAST_ITEMS = {"split": {"LS": "valid_and_test"}, "order": "TO"}
 
 
 def translate_evaluation(keys: Translation, given: str | Path | None, sequential: bool) -> str | Path:
-    """Take the evaluation's keys, and return the protocol. One that the command names wins over `eval_args`.
+    """Translate the keys that describe the evaluation, and return the protocol.
 
-    Without `eval_args`, RecBole's default holds, which differs if the models are `sequential`.
+    `given` is the protocol that the command names, if any. It takes precedence over `eval_args`. With neither,
+    RecBole's default split is used, which depends on whether the models are `sequential`.
     """
     _metrics(keys)
     arguments, repeatable = keys.take("eval_args"), keys.take("repeatable")
@@ -35,7 +36,7 @@ def translate_evaluation(keys: Translation, given: str | Path | None, sequential
     if repeatable and arguments["order"] != "TO":
         keys.refuse("repeatable", "repeats are graded only where the split follows time")
     elif repeatable:
-        # Under seeded ties, all of a user's last instant would be held out, and not one row.
+        # RecBole holds out one row. With ties=seeded, all rows at a user's last timestamp would be held out.
         keys.became("repeatable", {"protocol.repeats": True, "protocol.ties": "file"})
     elif repeatable is not None:
         keys.idle.append("repeatable")
@@ -45,6 +46,7 @@ def translate_evaluation(keys: Translation, given: str | Path | None, sequential
 
 
 def _split(keys: Translation, arguments: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Return the protocol's name and the settings that reproduce the split in RecBole's `eval_args`."""
     by_user = str(arguments["group_by"]).lower() == "user"
     # Our protocol for random splits drops low ratings, which RecBole does only for `threshold`.
     all_ratings = {} if "protocol.min_rating" in keys.settings else {"protocol.min_rating": None}
@@ -71,6 +73,7 @@ def _split(keys: Translation, arguments: dict[str, Any]) -> tuple[str, dict[str,
 
 
 def _candidates(keys: Translation, mode: Any, one_target: bool) -> dict[str, Any]:
+    """Return the settings for RecBole's evaluation `mode`, which ranks either all items or sampled negatives."""
     modes = set(map(str, mode.values())) if isinstance(mode, dict) else {str(mode)}
     if modes == {"full"}:
         return {}
@@ -81,11 +84,12 @@ def _candidates(keys: Translation, mode: Any, one_target: bool) -> dict[str, Any
 
 
 def _metrics(keys: Translation) -> None:
+    """Translate `metrics`, `topk` and the keys of the validation metric."""
     metrics = [str(metric) for metric in as_list(keys.take("metrics", []))]
     if lacking := [metric for metric in metrics if metric.lower() not in {*METRICS, *_IN_COMPARE}]:
         keys.refuse(f"metrics: {', '.join(lacking)}", f"lists are graded by {', '.join(METRICS.values())}")
     elif metrics:
-        beyond = ". 'recsys compare' has those beyond accuracy" * any(m.lower() in _IN_COMPARE for m in metrics)
+        beyond = ". 'recsys compare' has those beyond accuracy" if _IN_COMPARE & set(map(str.lower, metrics)) else ""
         keys.became("metrics", {}, f"every run has {', '.join(METRICS.values())}{beyond}")
     if (cutoffs := keys.take("topk")) is not None:
         keys.became("topk", {"protocol.topk": as_list(cutoffs)})

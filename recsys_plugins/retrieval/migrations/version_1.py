@@ -1,4 +1,4 @@
-"""A bundle of format version 1, read as today's pipeline. Its files stay as they are."""
+"""Read a bundle of format version 1 as a current pipeline, without changing its files."""
 
 from pathlib import Path
 from typing import Any
@@ -29,10 +29,11 @@ from recsys_plugins.pipeline.similarity import MatrixSimilarity, Similarity, Vec
 from recsys_plugins.pipeline.snapshot import DataSnapshot
 
 _ARRAYS = "arrays.safetensors"
-_BASIS = "the model's own measure"  # version 1 did not record which
+_BASIS = "the model's own measure"  # Version 1 did not record how similarity was measured.
 
 
 def upgrade_manifest(old: dict[str, Any]) -> dict[str, Any]:
+    """Convert a manifest of version 1 to the current format."""
     members = [
         {key: member[key] for key in ("model", "run", "capabilities", "index", "recall")}
         | {"scorer": "vectors" if member["index"] else "stored lists"}
@@ -42,6 +43,7 @@ def upgrade_manifest(old: dict[str, Any]) -> dict[str, Any]:
 
 
 def load_pipeline(folder: Path, manifest: dict[str, Any]) -> Pipeline:
+    """Build the pipeline from the data folder and the unconverted manifest of a version 1 bundle."""
     snapshot = _snapshot(folder, [Feature(**feature) for feature in manifest["features"]])
     members = [_member(folder / f"member-{place}", info, snapshot) for place, info in enumerate(manifest["members"])]
     mixer = manifest["mixer"] and TypeAdapter[Mixer](Mixer).validate_python(manifest["mixer"]).pruned()
@@ -49,7 +51,7 @@ def load_pipeline(folder: Path, manifest: dict[str, Any]) -> Pipeline:
 
 
 def _snapshot(folder: Path, features: list[Feature]) -> DataSnapshot:
-    """Ratings and the features of users and items were not kept, so they count as missing."""
+    """Read the ids and histories. Version 1 stored no ratings or feature values, so those are marked as missing."""
     arrays, user_ids = load_file(folder / _ARRAYS), Ids.load(folder / "user_ids.parquet")
     items = arrays["histories.items"]
     return DataSnapshot(
