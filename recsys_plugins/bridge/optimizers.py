@@ -56,7 +56,7 @@ class Adam:
         if gradient.is_sparse and parameter.is_cpu and not decay_in_gradient:
             from recsys_plugins.bridge.row_adam import RowAdam  # imports numba
 
-            self.tables[parameter] = RowAdam(parameter)
+            self.tables[parameter] = RowAdam(parameter, BETA1, BETA2, EPSILON)
         else:
             steps = torch.zeros((), device=parameter.device)
             self.moments[parameter] = torch.zeros_like(parameter), torch.zeros_like(parameter), steps

@@ -4,8 +4,6 @@ import numba
 import numpy as np
 import torch
 
-from recsys_plugins.bridge.optimizers import BETA1, BETA2, EPSILON
-
 # After this many steps without a gradient, a row's momentum has fallen below float32's precision.
 _HORIZON = 160
 _TINY = float(np.finfo(np.float32).tiny)
@@ -19,26 +17,28 @@ class RowAdam:
     them, and so learns rare rows many times more slowly at the same learning rate.
     """
 
-    def __init__(self, table: torch.Tensor) -> None:
+    def __init__(self, table: torch.Tensor, beta1: float, beta2: float, epsilon: float) -> None:
         self.table = table.detach().numpy().reshape(len(table), -1)
         self.means, self.squares = np.zeros_like(self.table), np.zeros_like(self.table)
+        self.constants = beta1, beta2, epsilon
         self.steps, self.last_visits = 0, np.zeros(len(table), np.int64)
         # Both are indexed by step. `log_decays` holds the logarithm of the product of all decay factors up to that
         # step. `drifts` holds how far momentum has since moved a row whose last gradient came in that step.
         self.log_decays, self.drifts = np.zeros(_HORIZON), np.zeros(_HORIZON)
         # Most rows have missed only a few steps, so the first powers of the two betas are computed in advance.
-        self.powers = np.array([[BETA1], [BETA2]]) ** np.arange(_HORIZON)
-        self.fading = (BETA1 / np.sqrt(BETA2)) ** np.arange(_HORIZON, 0, -1)
+        self.powers = np.array([[beta1], [beta2]]) ** np.arange(_HORIZON)
+        self.fading = (beta1 / np.sqrt(beta2)) ** np.arange(_HORIZON, 0, -1)
 
     def step(self, gradient: torch.Tensor, lr: float, weight_decay: float) -> None:
         gradient = (gradient if gradient.is_sparse else gradient.to_sparse(1)).coalesce()
         rows, values = gradient.indices()[0].numpy(), gradient.values().numpy()
+        beta1, beta2, epsilon = self.constants
         step = self.steps + 1
-        correction = np.sqrt(1 - BETA2**step)
-        size = lr * correction / (1 - BETA1**step)
+        correction = np.sqrt(1 - beta2**step)
+        size = lr * correction / (1 - beta1**step)
         decay = max(1 - lr * weight_decay, _TINY)
         gradients = values.reshape(len(rows), self.table.shape[1])
-        _update_rows(rows, gradients, self._state(), (size, decay, BETA1, BETA2, EPSILON * correction))
+        _update_rows(rows, gradients, self._state(), (size, decay, beta1, beta2, epsilon * correction))
 
         if step == len(self.drifts):
             self.log_decays, self.drifts = np.pad(self.log_decays, (0, step)), np.pad(self.drifts, (0, step))
@@ -51,9 +51,10 @@ class RowAdam:
 
     def catch_up(self) -> None:
         """Apply the postponed updates of all rows."""
+        beta1, beta2, epsilon = self.constants
         rows, no_gradients = np.arange(len(self.table)), self.table[:0]
-        epsilon = EPSILON * np.sqrt(1 - BETA2**self.steps)
-        _update_rows(rows, no_gradients, self._state(), (0.0, 1.0, BETA1, BETA2, epsilon))
+        epsilon *= np.sqrt(1 - beta2**self.steps)
+        _update_rows(rows, no_gradients, self._state(), (0.0, 1.0, beta1, beta2, epsilon))
 
     def _state(self) -> tuple:
         by_row = self.table, self.means, self.squares, self.last_visits
