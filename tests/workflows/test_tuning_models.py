@@ -76,7 +76,7 @@ def test_changed_code_starts_a_new_search():
     code = Path(TOY.rpartition(":")[0]).read_text()
     Path("mine.py").write_text(code)
     first = tune("mine.py:Toy", 1, EVENTS)
-    Path("mine.py").write_text(code.replace("together + own.noise", "-together + own.noise"))
+    Path("mine.py").write_text(code.replace("together + settings.noise", "-together + settings.noise"))
     assert tune("mine.py:Toy", 1, EVENTS).best.valid != first.best.valid
 
 
