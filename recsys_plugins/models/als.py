@@ -15,7 +15,7 @@ from recsys_plugins.settings import Settings
 class ALSSettings(Settings):
     embedding_size: PositiveInt = Field(128, description="The dimensions of a user's or item's vector.")
     epochs: PositiveInt = Field(10, description="Rounds of solving for all users and then all items.")
-    # No fixed value of these two suits both dense and sparse data.
+    # No fixed values of `alpha` and `regularization` suit both dense and sparse data, so `fit` chooses them.
     alpha: float | None = Field(
         None, ge=1, description="The weight of an event, where a missing pair has 1. By default it follows the density."
     )
@@ -41,11 +41,11 @@ class ALS(FoldIn):
         users, items = (np.count_nonzero(matrix.getnnz(axis)) for axis in (1, 0))
         # In sparser data a missing pair is weaker evidence, so observed pairs weigh more.
         alpha = settings.alpha or np.clip(0.45 * np.sqrt(users * items / matrix.nnz), 2, 40)
-        # The largest singular value that chance alone would give. Weaker patterns are shrunk away.
+        # This is the largest singular value of a random matrix of this density. The penalty removes weaker patterns.
         noise = np.sqrt(matrix.nnz / users) + np.sqrt(matrix.nnz / items)
         regularization = settings.regularization or 0.9 * np.sqrt(alpha) * noise
         self.settings = settings.model_copy(update={"alpha": float(alpha), "regularization": float(regularization)})
-        # The library has threads of its own, which those of BLAS would slow down.
+        # `implicit` starts its own threads, which would compete with those of BLAS.
         with threadpool_limits(1, "blas"):
             solver = AlternatingLeastSquares(
                 factors=settings.embedding_size,

@@ -1,4 +1,4 @@
-"""Base classes of plugins."""
+"""The base classes from which plugins derive."""
 
 from abc import ABCMeta
 from collections.abc import Callable, Iterator, Sequence
@@ -28,50 +28,77 @@ from recsys_plugins.settings import Settings
 
 
 class Scoring:
-    """A model that scores queries, where RecBole's own can only be given user numbers.
+    """The base of models that score a `Query`, which holds users with their histories and features.
 
-    Write `score`, or `export`, from which it then follows.
+    RecBole's models can only be given user numbers. A subclass defines `score`, or defines `export`, from which `score`
+    is then derived.
 
     Attributes:
-        capabilities: What it can do. An instance may narrow them to what its settings and data allow.
-        notes: Optional. What a fit says about itself, shown under the results table.
+        capabilities: What the model can do. An instance may narrow this to what its settings and data allow.
+        notes: Optional remarks about the fit, which are shown under the results table.
     """
 
     capabilities: Capabilities = Capabilities()
     notes: list[str]
 
     def score(self, query: Query) -> torch.Tensor | np.ndarray:
-        """Scores of shape (len(query), n_items); higher is better. Seen items and column 0 are hidden later."""
+        """Score every item for each user of a query.
+
+        Args:
+            query: The users, with their histories and features.
+
+        Returns:
+            An array of shape (len(query), n_items), in which higher is better. The caller hides the items that a user
+            has seen, and column 0, which is padding.
+        """
         if (scorer := self.export()) is None:
             raise NotImplementedError(f"{type(self).__name__} needs a method `score` or `export`.")
         return scorer.scores(query)
 
     def export(self) -> Scorer | None:
-        """The trained model as one of `recsys_plugins.pipeline.scorers`, which must give the scores of `score`.
+        """Convert the trained model into a scorer that can be served without torch.
 
-        With None, a bundle stores each known user's list, and cannot serve visitors.
+        Returns:
+            A scorer from `recsys_plugins.pipeline.scorers`, which must give the same scores as `score`. If this is
+            None, a bundle stores each known user's list, and cannot serve visitors.
         """
         return None
 
     def contributions(self, query: Query, items: np.ndarray) -> Contributions | None:
-        """For explanations: the terms of one user's scores for the item numbers `items`, if a score is a sum."""
+        """Break one user's scores down into the terms that add up to them, for explanations.
+
+        Args:
+            query: A query of one user.
+            items: The numbers of the items to explain.
+
+        Returns:
+            What each item of the history, or each similar user, adds to each score; or None if a score is no such sum.
+        """
         return scorer.contributions(query, items) if export_is_current(self) and (scorer := self.export()) else None
 
     def similarity_measure(self) -> Similarity | None:
-        """One of `recsys_plugins.pipeline.similarity`, if the model has a measure of its own for similar items."""
+        """Say how the model measures the similarity of items.
+
+        Returns:
+            A measure from `recsys_plugins.pipeline.similarity`. If this is None, items are compared by their embeddings
+            or by their scores.
+        """
         return None
 
 
 class Embeddings(Scoring):
-    """A model whose score is one dot product, which FAISS can search. A bias is one more dimension.
+    """The base of models whose score is the dot product of a user's vector and an item's, which FAISS can search.
 
-    To serve visitors from a bundle, give it `feature_names` and a module `user_side`, which goes to ONNX. That has
-    `history_length` and `forward(user, history, *feature_codes)`, and returns what `user_vectors` does. `user` has the
-    shape (rows,), and `history` (rows, history_length), padded on the left with 0.
+    To include a bias, add a dimension to both vectors.
+
+    To serve visitors from a bundle, give the model the attributes `feature_names` and `user_side`. The latter is a
+    torch module, which is converted to ONNX. It has an attribute `history_length` and a method `forward(user, history,
+    *feature_codes)`, which returns the same vectors as `user_vectors`. There, `user` has the shape (rows,), and
+    `history` has the shape (rows, history_length) and is padded on the left with 0.
 
     Attributes:
-        embeddings_of: Completes "nearness in the model's embedding space of ...".
-        item_columns: The features that item vectors are made from, if the model says.
+        embeddings_of: What the vectors represent. It completes "nearness in the model's embedding space of ...".
+        item_columns: The feature columns from which item vectors are made, or None if the model does not say.
     """
 
     capabilities = Capabilities(embeddings=True)
@@ -79,11 +106,18 @@ class Embeddings(Scoring):
     item_columns: Sequence[str] | None = None
 
     def user_vectors(self, query: Query) -> torch.Tensor:
-        """Shape (len(query), dimensions)."""
+        """Compute a vector for each user of a query.
+
+        Args:
+            query: The users, with their histories and features.
+
+        Returns:
+            A tensor of shape (len(query), dimensions).
+        """
         raise NotImplementedError
 
     def item_vectors(self) -> torch.Tensor:
-        """Shape (n_items, dimensions), with one row for each item number."""
+        """Return the items' vectors, of shape (n_items, dimensions). Row `i` belongs to item number `i`."""
         raise NotImplementedError
 
     def score(self, query: Query) -> torch.Tensor:
@@ -96,24 +130,33 @@ class Embeddings(Scoring):
         return VectorScorer(ItemVectors(items), self.query_encoder() if current else Embeddings.query_encoder(self))
 
     def new_item_vectors(self, items: FeatureTable) -> torch.Tensor | None:
-        """Vectors for items that have no interaction at all, so that they can be served. Needs `new_items`.
+        """Compute vectors for items without any interaction, so that they can be served.
+
+        This is called only if the model declares the capability `new_items`.
 
         Args:
-            items: Their features, with the columns of `dataset.items`.
+            items: The features of the new items, with the same columns as `dataset.items`.
 
         Returns:
-            Shape (len(items.frame), dimensions), without a padding row; or None if the model cannot make them.
+            A tensor of shape (len(items.frame), dimensions), without a padding row; or None if the model cannot compute
+            it.
         """
         return None
 
     def query_encoder(self) -> Encoder:
-        """What gives the vectors of `user_vectors` in a pipeline."""
+        """Return the encoder that a pipeline uses in place of `user_vectors`. It must give the same vectors."""
         return TorchEncoder(self.user_vectors, getattr(self, "user_side", None), getattr(self, "feature_names", []))
 
 
 @dataclass(frozen=True, eq=False)
 class TorchEncoder(Encoder):
-    """Asks the model itself. For a bundle, `network` is turned into ONNX; without one it serves known users only."""
+    """An encoder that calls the torch model.
+
+    Attributes:
+        encode: The model's `user_vectors`.
+        network: The module that a bundle converts to ONNX. If it is None, the bundle serves known users only.
+        feature_names: The user features that `network` takes, in order.
+    """
 
     encode: Callable[[Query], torch.Tensor]
     network: Any
@@ -125,38 +168,67 @@ class TorchEncoder(Encoder):
 
 
 class Ratings(Scoring):
-    """A model that also predicts ratings, with uncertainty."""
+    """The base of models that also predict ratings, with their uncertainty."""
 
     def predict_ratings(
         self, query: Query, rows: np.ndarray, items: np.ndarray, level: float = INTERVAL_LEVEL
     ) -> dict[str, np.ndarray]:
-        """For each pair of a query row and an item: `rating`, and `low` and `high`, which hold `level` of ratings."""
+        """Predict the ratings of pairs of a user and an item.
+
+        Args:
+            query: The users, with their histories and features.
+            rows: For each pair, the row of its user in `query`.
+            items: For each pair, the number of its item.
+            level: The probability that a rating falls inside its interval, such as 0.9.
+
+        Returns:
+            The arrays `rating`, `low` and `high`, each with one entry for each pair. `low` and `high` are the ends of
+            the interval.
+        """
         raise NotImplementedError
 
     def explore(self, query: Query, k: int, factor: float, hidden: np.ndarray | None = None) -> dict[str, np.ndarray]:
-        """One user's list with a bonus for uncertainty: `item`, `score` and more columns.
+        """Make a list for one user that favours items whose rating is uncertain.
 
-        It leaves out the `hidden` items, which by default are the history.
+        Args:
+            query: A query of one user.
+            k: The length of the list.
+            factor: The weight of the uncertainty, which is added to the predicted rating.
+            hidden: The numbers of the items to leave out. By default, these are the items of the history.
+
+        Returns:
+            Equally long arrays, best item first: `item` (the numbers), `score`, and any others that describe the items.
         """
         raise NotImplementedError
 
 
-class _BuiltEitherWay(ABCMeta):
-    """A plugin's constructor is given our Config and TrainingSet, even if its caller is stock RecBole."""
+class _AcceptsStockArguments(ABCMeta):
+    """A metaclass that converts stock RecBole's config and dataset to ours before a plugin's constructor runs."""
 
     def __call__(cls: Any, config: Any, dataset: Any, *others: Any, **options: Any) -> Any:
         if isinstance(config, StockConfig) and not isinstance(config, Config):
-            from recsys_plugins.bridge.stock_runs.conversion import from_stock  # imports the file readers
+            # This is imported late, because it loads the file readers.
+            from recsys_plugins.bridge.stock_runs.conversion import from_stock
 
             config, dataset = from_stock(cls, config, dataset)
         return super().__call__(config, dataset, *others, **options)
 
 
-class Plugin(Scoring, GeneralRecommender, metaclass=_BuiltEitherWay):
-    """A RecBole model that learns by `calculate_loss` and gradient steps.
+class Plugin(Scoring, GeneralRecommender, metaclass=_AcceptsStockArguments):
+    """The base of plugins that learn by gradient steps on the loss that `calculate_loss` returns.
 
-    The constructor also runs when a saved model is opened, so it should only allocate. Parameters and buffers
-    are saved, and so are the arrays, sparse matrices and JSON values named in `other_parameter_name`.
+    The constructor also runs when a saved model is opened, so it should create the parameters and do no training.
+    Parameters and buffers are saved, and so are the arrays, sparse matrices and JSON values whose attributes are named
+    in `other_parameter_name`.
+
+    Args:
+        config: RecBole's configuration of the run.
+        dataset: The training rows, and the features of users and items.
+
+    Attributes:
+        Settings: The class that declares the model's settings and their defaults.
+        search_space: The ranges or choices that `recsys tune` tries for each setting.
+        settings: The values of the settings in this run.
     """
 
     Settings: ClassVar[type[Settings]] = TrainingSettings
@@ -170,33 +242,56 @@ class Plugin(Scoring, GeneralRecommender, metaclass=_BuiltEitherWay):
         self.dataset = dataset
 
     def batches(self, rng: np.random.Generator) -> Iterator[Interaction]:
-        """One epoch. By default, RecBole's pairwise or pointwise batches, as `input_type` says."""
+        """Make the training batches of one epoch.
+
+        Args:
+            rng: The seeded generator from which to draw all random numbers.
+
+        Returns:
+            The batches that `calculate_loss` is given. By default, they are RecBole's pairwise or pointwise batches, as
+            `input_type` says.
+        """
         return standard_batches(self.config, self.dataset, rng)
 
     def learning_rate_factor(self, progress: float) -> float:
-        """Scales the learning rate as `progress` goes from 0 to 1 over `epochs`."""
+        """Define the schedule of the learning rate. By default, the rate is constant.
+
+        Args:
+            progress: The share of the training that is done, from 0 at its start to 1 after `epochs` epochs.
+
+        Returns:
+            The factor by which the learning rate is multiplied.
+        """
         return 1.0
 
     def planned_epochs(self, settings: Any) -> int:
-        """Return how many epochs the model would train on its training set under these settings.
+        """Say for how long the model would train, so that `recsys auto` can plan its time.
 
-        Override this if the default of `epochs` depends on the data. `recsys auto` plans its time by it.
+        Override this if the default of `epochs` depends on the data.
+
+        Args:
+            settings: An instance of the model's `Settings`.
+
+        Returns:
+            The number of epochs on this training set under these settings.
         """
         return settings.epochs
 
     def full_sort_predict(self, interaction: Interaction) -> torch.Tensor:
+        """Return every item's score for the users in `interaction`, as one flat tensor. Stock RecBole calls this."""
         query = self.dataset.query(interaction[self.USER_ID].cpu().numpy())
-        # A copy, since RecBole writes its mask into the scores.
+        # The scores are copied, because RecBole writes its mask into them.
         return torch.as_tensor(self.score(query), device=self.device).to(torch.float32, copy=True).reshape(-1)
 
     def predict(self, interaction: Interaction) -> torch.Tensor:
+        """Return the score of each pair of a user and an item in `interaction`. Stock RecBole calls this."""
         users, rows = interaction[self.USER_ID].unique(return_inverse=True)
         scores = self.full_sort_predict(Interaction({self.USER_ID: users})).view(len(users), -1)
         return scores[rows, interaction[self.ITEM_ID]]
 
 
 class FittedPlugin(Plugin):
-    """A plugin with a method of its own: counting, a solver, a sampler. The trainer calls `fit` once."""
+    """The base of plugins that learn without gradient steps, such as by counting, by a solver or by a sampler."""
 
     Settings: ClassVar[type[Settings]] = Settings
     type = ModelType.TRADITIONAL
@@ -204,10 +299,14 @@ class FittedPlugin(Plugin):
 
     def __init__(self, config: Config, dataset: TrainingSet) -> None:
         super().__init__(config, dataset)
-        # RecBole's own trainer cannot take a model without parameters.
+        # RecBole's trainer refuses a model without parameters.
         self.placeholder = torch.nn.Parameter(torch.zeros(1))
 
     def fit(self) -> None:
+        """Learn from `self.dataset`. The trainer calls this once, and opening a saved model does not call it.
+
+        Name the attributes that hold the result in `other_parameter_name`, so that they are saved.
+        """
         raise NotImplementedError
 
     def calculate_loss(self, interaction: Interaction) -> torch.Tensor:
@@ -215,11 +314,15 @@ class FittedPlugin(Plugin):
 
 
 def defined_with(model: object, shortcut: str, original: str) -> bool:
-    """Whether the method `shortcut` can stand for `original`: no subclass has replaced the latter alone."""
+    """Return whether the method `shortcut` can be trusted to give the same result as the method `original`.
+
+    It cannot if a subclass has overridden `original` and has not also overridden `shortcut`.
+    """
     return shortcut in next(vars(cls) for cls in type(model).__mro__ if vars(cls).keys() & {shortcut, original})
 
 
 def export_is_current(model: Scoring) -> bool:
+    """Return whether `export` still matches `score`. It does not if a subclass has overridden only `score`."""
     return defined_with(model, "export", "score")
 
 
@@ -228,7 +331,7 @@ def as_array(values: torch.Tensor | np.ndarray) -> np.ndarray:
 
 
 def require_finite(vectors: np.ndarray) -> np.ndarray:
-    """FAISS would silently leave out an item whose vector is not."""
+    """Return the vectors, or raise an error if any is not finite, since FAISS would silently leave it out."""
     if not np.isfinite(vectors).all():
         raise UserError("The model has vectors that are not finite. If training diverged, lower its learning_rate.")
     return vectors

@@ -1,4 +1,4 @@
-"""Pop and Random, in place of RecBole's, whose figures change with the batch size."""
+"""Pop and Random. They replace RecBole's models of these names, whose figures change with the batch size."""
 
 from recsys_plugins.models.base import FittedPlugin
 from recsys_plugins.models.capabilities import Capabilities
@@ -7,7 +7,7 @@ from recsys_plugins.pipeline.scorers.baselines import Popularity, Shuffled
 
 class _Baseline(FittedPlugin):
     def fit(self) -> None:
-        """There is nothing to learn beyond what the training set knows."""
+        """Do nothing, because these models need only the counts and histories that the training set holds."""
 
 
 class Pop(_Baseline):

@@ -1,4 +1,4 @@
-"""BuyAgain: a user's own items, by how often and how lately they bought them."""
+"""BuyAgain, which ranks the items that a user has bought by how often and how recently they bought them."""
 
 from functools import cached_property
 from typing import ClassVar
@@ -14,9 +14,11 @@ from recsys_plugins.pipeline.scorers.repurchases import Repurchases
 from recsys_plugins.settings import Settings
 
 _DEFAULT_DAYS = {"half_life": 180.0, "popularity_half_life": 14.0}
-# An item's rebuy rate starts from this many purchases at the overall rate, so that a few do not decide it.
+# Each item's rebuy rate is smoothed with this many imaginary purchases at the overall rate, so that a few real ones do
+# not decide it.
 _PRIOR_PURCHASES = 20
-# In a small shop, one stranger's purchase would be a large share of the recent baskets, and outrank a habit.
+# The number of recent baskets is taken to be at least this. Otherwise, in a small shop, a single purchase by someone
+# else would make an item popular enough to outrank what the user buys regularly.
 _FEWEST_BASKETS = 100
 
 
@@ -72,7 +74,7 @@ class BuyAgain(FittedPlugin):
         return Repurchases(self._half_life("half_life"), weights, popularity, scale)
 
     def _relative_rebuy_rates(self) -> np.ndarray:
-        """By item number: the share of its purchases that were not the buyer's first, over that share for all items."""
+        """Return each item's rebuy rate divided by the overall rate. The rate is the share of repeat purchases."""
         purchases = self.dataset.popularity
         rebought = purchases - self.dataset.histories.matrix(self.n_items).getnnz(axis=0)
         if not (overall := rebought.sum() / purchases.sum()):

@@ -1,4 +1,4 @@
-"""What each model declares to `recsys auto`. This module imports no torch, so that `auto` can plan at once."""
+"""The models that `recsys auto` tries, and when. This module imports no torch, so that `auto` can plan quickly."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

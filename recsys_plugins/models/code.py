@@ -27,7 +27,7 @@ class SourceFile:
 
     @property
     def name(self) -> str:
-        """Its path below the folder that it is imported from, which is the same on every machine."""
+        """The file's path relative to the folder from which it is imported, which is the same on every machine."""
         packages = self.module.split(".")[: None if self.path.name == "__init__.py" else -1]
         return "/".join([*packages, self.path.name])
 
@@ -62,6 +62,7 @@ class Code:
         return any(file.path.stat().st_mtime > started for file in self.files if file.path.is_file())
 
     def is_on_disk(self) -> bool:
+        """Return whether every file still has the content that it had when the plugin was loaded."""
         return all(file.path.is_file() and file.path.read_bytes() == file.content for file in self.files)
 
 

@@ -1,4 +1,4 @@
-"""ContentBased: each user's own ridge regression on embeddings of the items' text."""
+"""ContentBased, which fits a ridge regression for each user on the embeddings of the items' text."""
 
 from typing import ClassVar
 
@@ -68,6 +68,7 @@ class ContentBased(FoldIn):
         texts, size = [*self.dataset.items.texts, *items.texts[1:]], self.item_factors.shape[1] - 1
         vectors = text_vectors(texts, self.settings.text_encoder)
         known, new = np.split(centred(vectors, size, vectors[: self.n_items]), [self.n_items])
-        # Main directions are fixed only up to a rotation, so these are turned to match the saved ones.
+        # Principal components are determined only up to a rotation, so the new ones are rotated to match the saved
+        # ones.
         rotation = orthogonal_procrustes(known, self.item_factors[:, :size])[0]
         return torch.from_numpy(np.pad(new @ rotation, ((0, 0), (0, 1))))

@@ -20,7 +20,7 @@ from recsys_plugins.pipeline.similarity import SHARED_USERS, InteractionSimilari
 from recsys_plugins.settings import Settings
 
 MAX_STORED_PAIRS = 200_000_000
-# With fewer multiplications than this, SciPy is done before the compiled search has loaded.
+# Below this many multiplications, SciPy finds the neighbours in less time than numba takes to load.
 _COMPILED_FROM = 100_000_000
 
 
@@ -51,7 +51,8 @@ class CosineCF(FittedPlugin):
         "strength": ["damped", "raw", "binary"],
     }
     other_parameter_name: ClassVar[list[str]] = ["item_weights"]
-    # Column i holds the similarities of item i's neighbours. The user form finds its neighbours when asked.
+    # Column i holds the similarities of item i's neighbours. This is None in the user form, which finds a user's
+    # neighbours when it is asked for scores.
     item_weights: sparse.csr_matrix | None = None
 
     def fit(self) -> None:
@@ -64,7 +65,8 @@ class CosineCF(FittedPlugin):
                 self.item_weights += self.settings.repeat_weight * sparse.eye(self.n_items, dtype=np.float32)
             limit = self.settings.max_user_events
             if limit and (cut := np.count_nonzero(self.dataset.histories.lengths > limit)):
-                self.notes = [f"similarities use only the latest {limit:,} events of {cut:,} user{'s' * int(cut > 1)}."]
+                users = "users" if cut > 1 else "user"
+                self.notes = [f"similarities use only the latest {limit:,} events of {cut:,} {users}."]
 
     def export(self) -> Scorer:
         return self._scorer
@@ -87,7 +89,8 @@ class CosineCF(FittedPlugin):
 
     @cached_property
     def _trained(self) -> sparse.csr_matrix:
-        # A user adds a pair for every two of their items, so one robot could cost more than everyone else.
+        # The work grows with the square of a user's number of events, so without this limit one robot could cost more
+        # than all other users.
         window = self.settings.max_user_events if self.settings.knn_method == "item" else None
         return self._weights.model_copy(update={"window": window}).matrix(self.dataset.histories, self.n_items)
 
@@ -99,9 +102,10 @@ class CosineCF(FittedPlugin):
 
 
 def nearest_items(items: Neighbours) -> sparse.csr_matrix:
-    """Column `i` holds the similarities of item `i`'s neighbours. Shape (item numbers, item numbers)."""
+    """Return a square matrix of items by items, whose column `i` holds the similarities of item `i`'s neighbours."""
     if items.k and np.square(items.columns.getnnz(axis=1), dtype=float).sum() > _COMPILED_FROM:
-        from recsys_plugins.models.item_neighbours import all_neighbours  # imports numba
+        # This is imported late, because numba is slow to load.
+        from recsys_plugins.models.item_neighbours import all_neighbours
 
         return all_neighbours(items, torch.get_num_threads()).T.tocsr()
     return sparse.vstack(list(items.blocks(items.rows, np.arange(items.rows.shape[0])))).T.tocsr()

@@ -1,4 +1,4 @@
-"""The base of models that learn item vectors alone, and find a user's vector from their history."""
+"""The base of models that learn only item vectors, and compute a user's vector from their history ("folding in")."""
 
 from functools import cached_property
 from typing import ClassVar
@@ -16,23 +16,30 @@ from recsys_plugins.pipeline.scorers.vectors import Encoder
 
 
 class FoldIn(Embeddings, FittedPlugin):
-    """A plugin whose `fit` finds item vectors and hands them to `use_factors`. `Ridge` does the rest."""
+    """The base of plugins whose `fit` finds item vectors and passes them to `use_factors`.
+
+    A user's vector is then the ridge regression of their history on the item vectors, so the model serves any history,
+    including a visitor's.
+    """
 
     capabilities = Capabilities(history=True, embeddings=True)
     other_parameter_name: ClassVar[list[str]] = ["item_factors", "gram", "confidence"]
 
     def use_factors(self, factors: np.ndarray, regularization: float, confidence: float = 1.0) -> None:
-        """End `fit` with this.
+        """Store the item vectors, and prepare the regression that gives users' vectors. Call this at the end of `fit`.
 
         Args:
-            factors: Item vectors, of shape (n_items, dimensions).
+            factors: The item vectors, of shape (n_items, dimensions).
             regularization: The ridge penalty on a user's vector.
-            confidence: The weight of an event of the history, where an item outside it has 1.
+            confidence: The weight in the regression of an event of the history. An item outside the history has the
+                weight 1.
         """
         popularity = self.dataset.popularity
-        # That nobody has chosen a new item says nothing about anyone's taste.
+        # Items without training rows are left out of the regression. That nobody has chosen them yet is no sign of
+        # dislike.
         trained = factors[popularity > 0].astype(np.float64)
-        # One more dimension orders the list by popularity when the factors say nothing about a history.
+        # An extra dimension with a tiny weight orders the list by popularity when the factors give all items the same
+        # score.
         last_resort = np.sqrt(LAST_RESORT) * (popularity + 1) / (popularity.max() + 1)
         self.item_factors = np.column_stack([factors, last_resort]).astype(np.float32)
         self.item_factors[0] = 0

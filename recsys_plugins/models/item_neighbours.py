@@ -1,4 +1,4 @@
-"""Every item's nearest neighbours at once, in a compiled loop that never holds more than one item's similarities."""
+"""Find every item's nearest neighbours in a compiled loop, which holds the similarities of one item at a time."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +12,10 @@ _LAST_NUMBER = 2**31 - 1
 
 
 def all_neighbours(neighbours: Neighbours, threads: int) -> sparse.csr_matrix:
-    """What `neighbours.blocks` gives for its own rows, several times faster. Its `k` must be set."""
+    """Return the similarities of each row to its `k` nearest rows. `neighbours.k` must not be None.
+
+    The result is that of `neighbours.blocks` for all rows, but it is found several times faster.
+    """
     assert neighbours.k is not None
     rows, columns, reach = neighbours.rows, neighbours.columns, neighbours.reach(neighbours.rows)
     offsets = np.concatenate([[0], np.cumsum(reach.clip(max=min(neighbours.k, rows.shape[0])))])
@@ -40,9 +43,14 @@ def _search(
     offsets: np.ndarray,
     keys: np.ndarray,
 ) -> None:
-    """Fill the stretch of `keys` of every `step`th row. The matrices are CSR arrays: offsets, indices and values.
+    """Find the neighbours of the rows `first`, `first + step` and so on, and write them into `keys`.
 
-    A key holds a positive similarity's bits above the reversed number, so the higher key is the better neighbour.
+    `rows` and `columns` are the matrix and its transpose, each as the CSR arrays of offsets, indices and values. Row
+    `r` writes to `keys[offsets[r] : offsets[r + 1]]`.
+
+    A key is one integer that stands for a neighbour. Its upper 32 bits are those of the positive similarity, and its
+    lower bits are `_LAST_NUMBER` minus the neighbour's number. So the higher key is the more similar neighbour, and a
+    tie goes to the lower number.
     """
     (row_offsets, row_columns, row_values), (column_offsets, column_rows, column_values) = rows, columns
     products = np.zeros(len(lengths), np.float32)
@@ -67,12 +75,13 @@ def _search(
 def _collect(
     others: np.ndarray, products: np.ndarray, lengths: np.ndarray, length: float, shrink: float, best: np.ndarray
 ) -> None:
-    """Offer `others` to `best`, a heap with its lowest key first, and clear their products."""
+    """Push the best of the rows `others` onto `best`, a min-heap of keys, and reset their dot products to zero."""
     floor = _floor(best)
     for other in others:
         product, divisor = products[other], length * lengths[other] + shrink
         products[other] = 0
-        if product <= floor * divisor:  # nearly all are, and this spares them the division
+        # Nearly all rows are too dissimilar to enter the heap, and this test rejects them without a division.
+        if product <= floor * divisor:
             continue
         key = np.int64(np.float32(product / divisor).view(np.int32)) << 32 | (_LAST_NUMBER - np.int64(other))
         if key > best[0]:
@@ -88,5 +97,5 @@ def _collect(
 
 @numba.njit(cache=True, nogil=True)
 def _floor(best: np.ndarray) -> np.float32:
-    """A similarity just below the lowest in the heap, or 0 while it has room."""
+    """Return a similarity just below the lowest in the heap, or 0 if the heap is not yet full."""
     return np.int32(best[0] >> 32).view(np.float32) * np.float32(0.999)

@@ -1,4 +1,4 @@
-"""Which items a trained model finds similar."""
+"""Measure which items a trained model finds similar."""
 
 import numpy as np
 

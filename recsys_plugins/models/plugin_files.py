@@ -9,13 +9,18 @@ from recsys_plugins.errors import UserError
 from recsys_plugins.models.code import Code
 from recsys_plugins.storage import fingerprint
 
-# Of one folder at a time, since two plugins may each have a module of the same name beside them.
+# This holds the plugins of one folder at a time, because two folders may have helper modules of the same name.
 _loaded: dict[Path, tuple[ModuleType, Code]] = {}
 _added_to_path: list[str] = []
 
 
 def load_file(path: Path, imported: ModuleType | None = None) -> tuple[ModuleType, Code]:
-    """The file's module and code. `imported` is its module, if the user has imported it already."""
+    """Return the module of a plugin's file, and its source code.
+
+    Args:
+        path: The file.
+        imported: The file's module, if the user has already imported it.
+    """
     if not path.is_file():
         raise UserError(f"The model file {path} does not exist.")
     if any(other.parent != path.parent or not code.is_on_disk() for other, (_, code) in _loaded.items()):
@@ -37,7 +42,8 @@ def _forget_loaded() -> None:
 def _import_from(folder: Path) -> None:
     """Let a plugin import the modules beside it. They come last, so that none hides a library."""
     for added in set(_added_to_path) & set(sys.path):
-        del sys.path[-1 - sys.path[::-1].index(added)]  # an earlier entry is the user's own
+        # Only the last entry is removed, because an earlier one for the same folder was added by the user.
+        del sys.path[-1 - sys.path[::-1].index(added)]
     _added_to_path[:] = [] if str(folder) in sys.path else [str(folder)]
     sys.path.extend(_added_to_path)
 
@@ -49,7 +55,7 @@ def _execute(path: Path) -> ModuleType:
     module = sys.modules[name] = util.module_from_spec(spec)
     invalidate_caches()
     try:
-        # Not by the loader, whose cache of compiled files misses an edit within the same second.
+        # Python's loader is not used, because its cache of compiled files misses an edit made within the same second.
         exec(compile(path.read_bytes(), path, "exec"), vars(module))
     except Exception as error:
         del sys.modules[name]

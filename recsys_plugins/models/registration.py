@@ -1,7 +1,6 @@
-"""`register`: plugins by name in stock RecBole."""
+"""Make plugins available by name in stock RecBole."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
 
 from recsys_plugins.bridge.stock_runs.hosting import host_plugins
@@ -9,7 +8,7 @@ from recsys_plugins.bridge.stock_runs.startup import fix_stock_recbole
 from recsys_plugins.models.base import Plugin
 from recsys_plugins.models.registry import find_model, plugin_names
 
-_GIVEN: dict[str, type[Any]] = {}
+_REGISTERED: dict[str, type[Any]] = {}
 
 
 def register(*models: str | type[Any]) -> None:
@@ -23,21 +22,18 @@ def register(*models: str | type[Any]) -> None:
     fix_stock_recbole()
     host_plugins(_find, replaced=("Pop", "Random"))
     for model in models:
-        model_class = _class_of(model) if isinstance(model, str) else model
-        _GIVEN[model_class.__name__.lower()] = model_class
+        model_class = find_model(model).model_class if isinstance(model, str) else model
+        _REGISTERED[model_class.__name__.lower()] = model_class
 
 
 def _find(name: str) -> Callable[[], type[Any]] | None:
-    if name in _GIVEN:
-        return lambda: _GIVEN[name]
+    """Return a function that loads the plugin with this lower-case name, or None if there is no such plugin."""
+    if name in _REGISTERED:
+        return lambda: _REGISTERED[name]
     if name in map(str.lower, plugin_names()):
-        return partial(_class_of, name)
+        return lambda: find_model(name).model_class
     defined = [model for model in _subclasses(Plugin) if model.__name__.lower() == name]
     return (lambda: defined[-1]) if defined else None
-
-
-def _class_of(source: str) -> type[Any]:
-    return find_model(source).model_class
 
 
 def _subclasses(base: type[Any]) -> Iterator[type[Any]]:

@@ -1,4 +1,4 @@
-"""From a name on the command line to a model's class and settings."""
+"""Find a model's class and settings from the name that a user gives."""
 
 import sys
 from collections.abc import Mapping
@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 from uuid import uuid4
 
+from recsys_plugins.bridge.stock_classes import stock_class
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.models.code import Code
@@ -40,11 +41,21 @@ BUILT_IN = {
 
 @dataclass(frozen=True)
 class ModelSpec:
+    """A model's class, and where it came from.
+
+    Attributes:
+        name: The name that results show.
+        source: The text with which `find_model` finds the model again.
+        model_class: The class that is trained.
+        code: The source files of an outside plugin, or None for our models and RecBole's.
+        token: A random text if the class may differ from `code`, as one in a notebook may, and otherwise empty. It
+            keeps saved results of an earlier version of the class from being reused for this one.
+    """
+
     name: str
-    source: str  # what `find_model` needs to find it again
+    source: str
     model_class: type[Any]
-    code: Code | None = None  # of an outside plugin
-    # Random if the class may differ from `code`, as in a notebook, so that no earlier result passes for one of its.
+    code: Code | None = None
     token: str = ""
 
     @property
@@ -67,7 +78,7 @@ class ModelSpec:
         return self.model_class.search_space
 
     def settings(self, overrides: Mapping[str, Any]) -> Settings:
-        """The defaults, then the `settings_file`, then `overrides`."""
+        """Return the validated settings. `overrides` take precedence over the settings file, and that over defaults."""
         file = self.settings_file()
         values = merge(read_yaml(file) if file else {}, overrides)
         for key in values:
@@ -79,7 +90,10 @@ class ModelSpec:
         return validate(self.schema, values, self.name)
 
     def settings_file(self) -> Path | None:
-        """`configs/models/<name>.yaml` in the working directory. Any letter case will do, and so will `.yml`."""
+        """Return the model's settings file in the working directory, or None if it has none.
+
+        The file is `configs/models/<name>.yaml`, in any letter case, and may also end in `.yml`.
+        """
         names = {f"{self.name.lower()}{suffix}" for suffix in (".yaml", ".yml")}
         files = sorted(file for file in MODEL_CONFIGS.glob("*") if file.name.lower() in names)
         if len(files) > 1:
@@ -87,31 +101,40 @@ class ModelSpec:
         return files[0] if files else None
 
 
-_given: dict[str, ModelSpec] = {}  # by source: the classes that no other process can import
+# This maps a source to its model, for the classes that no other process can import.
+_in_process_models: dict[str, ModelSpec] = {}
 
 
 def plugin_names() -> list[str]:
-    """Ours, and those that installed packages offer."""
+    """Return the names of the built-in plugins and of those that installed packages offer."""
     return list(dict.fromkeys([*BUILT_IN, *sorted(entry_points(group=ENTRY_POINT_GROUP).names)]))
 
 
 def model_names() -> list[str]:
+    """Return the names of all plugins, and then those of RecBole's models that run here."""
     return list(dict.fromkeys([*plugin_names(), *stock.model_names()]))
 
 
 def find_model(model: str | type[Any]) -> ModelSpec:
-    """A model by its name in any letter case, as `path/to/file.py:Class` or `package.module:Class`, or by its class."""
+    """Look up a model.
+
+    Args:
+        model: Its name in any letter case, `path/to/file.py:Class`, `package.module:Class`, or the class itself.
+
+    Returns:
+        The model's class, with its name and source.
+    """
     if not isinstance(model, str):
-        return _given_class(model)
+        return _from_class(model)
     place, _, class_name = model.rpartition(":")
     if place.endswith(".py"):
-        return _in_file(Path(place), class_name)
+        return _from_file(Path(place), class_name)
     if model.endswith(".py"):
         raise UserError(f"Name the class too, as in {model}:MyModel")
-    if place.startswith(_IN_PROCESS):
-        return _in_process(model, class_name)
+    if is_in_process(place):
+        return _from_this_process(model, class_name)
     if place:
-        return _in_package(class_name, model, EntryPoint(class_name, model, ENTRY_POINT_GROUP))
+        return _from_package(class_name, model, EntryPoint(class_name, model, ENTRY_POINT_GROUP))
     name = {name.lower(): name for name in model_names()}.get(model.lower())
     if name is None:
         stock.refuse_unsupported(model)
@@ -119,16 +142,16 @@ def find_model(model: str | type[Any]) -> ModelSpec:
     if name in BUILT_IN:
         return ModelSpec(name, name, getattr(import_module(f"recsys_plugins.models.{BUILT_IN[name]}"), name))
     if name in plugin_names():
-        return _in_package(name, name, entry_points(group=ENTRY_POINT_GROUP)[name])
-    return ModelSpec(name, name, stock.model_class(name))
+        return _from_package(name, name, entry_points(group=ENTRY_POINT_GROUP)[name])
+    return _checked(ModelSpec(name, name, stock_class(name)))
 
 
 def is_in_process(source: str) -> bool:
-    """Whether only this process has the model's class, as for one defined in a notebook or in the main script."""
+    """Return whether only this process has the model's class, as when a notebook or the main script defines it."""
     return source.startswith(_IN_PROCESS)
 
 
-def _given_class(model: type[Any]) -> ModelSpec:
+def _from_class(model: type[Any]) -> ModelSpec:
     if not isinstance(model, type):
         raise UserError(f"A model is given by its name or its class, but got a {type(model).__name__}.")
     name, module = model.__name__, sys.modules.get(model.__module__)
@@ -137,23 +160,23 @@ def _given_class(model: type[Any]) -> ModelSpec:
     file, token = getattr(module, "__file__", None), uuid4().hex[:12]
     if not file or model.__module__ == "__main__" or getattr(module, name, None) is not model:
         source = f"{_IN_PROCESS}{token}:{name}"
-        _given[source] = _checked(ModelSpec(name, source, model, Code(), token))
-        return _given[source]
+        _in_process_models[source] = _checked(ModelSpec(name, source, model, Code(), token))
+        return _in_process_models[source]
     in_package = "." in model.__module__ or Path(file).stem == "__init__"
-    spec = find_model(f"{model.__module__}:{name}") if in_package else _in_file(Path(file), name, module)
+    spec = find_model(f"{model.__module__}:{name}") if in_package else _from_file(Path(file), name, module)
     return replace(spec, token=token) if spec.code and spec.code.is_newer_than_process() else spec
 
 
-def _in_process(source: str, name: str) -> ModelSpec:
-    if source not in _given:
+def _from_this_process(source: str, name: str) -> ModelSpec:
+    if source not in _in_process_models:
         raise UserError(
             f"{name} was defined in a notebook or script, and only the process that ran it could open it. Its lists "
             f"can still be compared and mixed. Run it again here, or put the class in a file and run file.py:{name}."
         )
-    return _given[source]
+    return _in_process_models[source]
 
 
-def _in_file(path: Path, name: str, imported: ModuleType | None = None) -> ModelSpec:
+def _from_file(path: Path, name: str, imported: ModuleType | None = None) -> ModelSpec:
     path = path.expanduser().resolve()
     module, code = load_file(path, imported)
     classes = {key: value for key, value in vars(module).items() if isinstance(value, type)}
@@ -162,7 +185,7 @@ def _in_file(path: Path, name: str, imported: ModuleType | None = None) -> Model
     return _checked(ModelSpec(name, f"{path}:{name}", classes[name], code))
 
 
-def _in_package(name: str, source: str, entry_point: EntryPoint) -> ModelSpec:
+def _from_package(name: str, source: str, entry_point: EntryPoint) -> ModelSpec:
     try:
         model = entry_point.load()
     except Exception as error:
@@ -174,12 +197,13 @@ def _in_package(name: str, source: str, entry_point: EntryPoint) -> ModelSpec:
 
 @cache
 def _imported_code(module: str, model: type[Any]) -> Code:
-    """Read once for each class, since editing a module does not change what Python has imported."""
+    """Return a module's source files. They are read once for each class, since an edit does not change the class."""
     file = getattr(sys.modules[module], "__file__", None)
     return Code.of(module, Path(file).resolve()) if file else Code()
 
 
 def _checked(spec: ModelSpec) -> ModelSpec:
+    """Refuse a class that is not a model, and give a RecBole model its adapters."""
     if not stock.is_model(spec.model_class):
         raise UserError(
             f"{spec.name} is not a model. Derive it from recsys_plugins.models.base.Plugin "

@@ -1,4 +1,4 @@
-"""Settings that many models share, under RecBole's names, and the ranges that tuning searches."""
+"""The settings that many models share, under RecBole's names, and the ranges that tuning searches."""
 
 from typing import Annotated, Any, Literal
 
@@ -10,12 +10,17 @@ Probability = Annotated[float, Field(ge=0, lt=1)]
 
 
 class ClipSettings(Settings):
+    """The limit on the size of each step's gradients, which is passed to torch's `clip_grad_norm_`."""
+
     max_norm: PositiveFloat = Field(description="Gradients whose joint norm is larger are scaled down to this.")
     norm_type: PositiveFloat = Field(2, description="The order of that norm: 2 is the Euclidean.")
 
 
 class GradientSettings(Settings):
-    """What the trainer reads for a model that learns by gradient steps. The defaults are RecBole's."""
+    """The settings that the trainer reads for a model that learns by gradient steps. The defaults are RecBole's.
+
+    Derive a plugin's settings from this class if the plugin makes its batches itself.
+    """
 
     epochs: PositiveInt = Field(300, description="The most passes over the training rows.")
     train_batch_size: PositiveInt = Field(2048, description="Training rows in each gradient step.")
@@ -30,6 +35,8 @@ class GradientSettings(Settings):
 
 
 class NegativeSettings(Settings):
+    """How the standard batches draw negatives, which are items that the user has not interacted with."""
+
     distribution: Literal["uniform", "popularity"] = Field(
         "uniform", description="How negatives are drawn from the items that the user has no training row with."
     )
@@ -38,7 +45,7 @@ class NegativeSettings(Settings):
 
 
 class TrainingSettings(GradientSettings):
-    """Adds the sampled negatives of the standard batches."""
+    """The gradient settings and those of negative sampling. Derive from this if a plugin uses the standard batches."""
 
     train_neg_sample_args: NegativeSettings | None = Field(
         NegativeSettings(), description="The negatives that are drawn for training, or null for none."
@@ -46,12 +53,18 @@ class TrainingSettings(GradientSettings):
 
 
 class Range(Settings):
-    """Numbers to search. They are whole if both ends are."""
+    """A range of numbers that tuning searches. If both ends are integers, only integers are tried.
+
+    Attributes:
+        low: The smallest value.
+        high: The largest value.
+        log: Whether to search evenly on a log scale, as suits rates and penalties.
+    """
 
     low: int | float = Field(description="The smallest value.")
     high: int | float = Field(description="The largest value.")
     log: bool = Field(False, description="Search evenly on a log scale, as suits rates and penalties.")
 
 
-# For each setting, a range or a list of choices.
+# A search space maps the name of a setting to a range or to a list of choices.
 SearchSpace = dict[str, Range | list[Any]]

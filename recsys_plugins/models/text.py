@@ -1,4 +1,4 @@
-"""Texts as vectors, from a pretrained encoder. Each text is encoded once for each revision of an encoder."""
+"""Turn texts into vectors with a pretrained encoder. A cache keeps the vectors for each revision of an encoder."""
 
 import hashlib
 import os
@@ -20,7 +20,8 @@ from recsys_plugins.storage import fingerprint
 DEFAULT_ENCODER = "distilbert/distilbert-base-uncased"
 FORMAT_VERSION = 1
 
-_TEXTS_PER_COMMIT = 1024  # an interrupted run keeps what it has encoded
+# Vectors are written to the cache in chunks of this size, so that an interrupted run keeps what it has encoded.
+_TEXTS_PER_COMMIT = 1024
 _LOCK_SECONDS = 60
 
 
@@ -60,18 +61,20 @@ def text_vectors(texts: list[str], encoder: str) -> np.ndarray:
 
 
 def centred(vectors: np.ndarray, size: int, reference: np.ndarray | None = None) -> np.ndarray:
-    """The vectors less their mean, along their main directions, at unit length.
+    """Reduce text vectors to their principal components (PCA), and scale them to unit length.
 
-    Raw vectors all point much the same way, which hides what tells texts apart.
+    Raw vectors all point in much the same direction, which hides the differences between texts. Subtracting their mean
+    removes that direction.
 
     Args:
-        vectors: From `text_vectors`. Rows of zeros stay zero.
-        size: How many directions are kept.
-        reference: The vectors that give the mean and the directions, if not `vectors` themselves. With the training
-            items' vectors here, new items are placed among those.
+        vectors: The result of `text_vectors`. Rows of zeros stay zero.
+        size: The number of components to keep.
+        reference: The vectors from which the mean and the components are computed, by default `vectors`. Pass the
+            training items' vectors to place new items in the same space as those.
 
     Returns:
-        Shape (texts, size), whatever the encoder, so that a model can allocate its weights without it.
+        An array of shape (texts, size), whatever the encoder's width, so that a model can create its weights without
+        loading the encoder.
     """
     result, present = np.zeros((len(vectors), size), np.float32), vectors.any(axis=1)
     reference = vectors[present] if reference is None else reference[reference.any(axis=1)]
@@ -84,7 +87,7 @@ def centred(vectors: np.ndarray, size: int, reference: np.ndarray | None = None)
 
 
 def _identity(encoder: str) -> Any:
-    """What changes whenever the encoder's weights do, or None if the encoder is not on this machine."""
+    """Return a value that changes whenever the encoder's weights do, or None if the encoder is not on this machine."""
     folder = Path(encoder).expanduser()
     if not folder.is_dir():
         return _downloaded_revision(encoder)
@@ -93,13 +96,14 @@ def _identity(encoder: str) -> Any:
 
 
 def _downloaded_revision(encoder: str) -> tuple[str, str] | None:
-    """The name and the commit of the copy in the Hub's local cache. No network is used."""
+    """Return the encoder's name and commit in the Hub's local cache, or None if it is not there. This is offline."""
     from huggingface_hub import try_to_load_from_cache
 
     name, _, revision = encoder.partition("@")
-    # sentence-transformers takes its own models without their owner's name.
+    # sentence-transformers also accepts the names of its models without the prefix "sentence-transformers/".
     for repository, file in product([name, f"sentence-transformers/{name}"], ["config.json", "modules.json"]):
-        with suppress(ValueError):  # not a valid name
+        # A name that is not valid on the Hub raises ValueError.
+        with suppress(ValueError):
             path = try_to_load_from_cache(repository, file, os.getenv("SENTENCE_TRANSFORMERS_HOME"), revision or None)
             if isinstance(path, str):
                 return repository, Path(path).parent.name
@@ -125,7 +129,7 @@ def _load(encoder: str) -> Any:
     from sentence_transformers import SentenceTransformer
     from transformers.utils import logging
 
-    # Otherwise it reports at length that a language model's prediction head goes unused.
+    # Without this, transformers warns at length that a language model's prediction head is unused.
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     folder = Path(encoder).expanduser()
@@ -144,6 +148,6 @@ def _load(encoder: str) -> Any:
         ) from None
     tokenizer = model.tokenizer
     if getattr(tokenizer, "pad_token", "") is None:
-        # GPT-2 and its kin have no padding token. Pooling skips the padding, so any token will do.
+        # GPT-2 and similar models have no padding token. Pooling skips the padding, so any token will do.
         tokenizer.pad_token = tokenizer.eos_token or tokenizer.convert_ids_to_tokens(0)
     return model

@@ -58,8 +58,12 @@ class TrainedModel(Scorer):
         return self.capabilities.user_sources(all_users, self.dataset.histories.lengths > 0)
 
     def member(self, histories: Histories) -> Member:
-        """Return the model as a member of a pipeline that stores these `histories`. Evaluation asks it too."""
-        # Embeddings are multiplied where they are, so that validation after each epoch copies nothing from a GPU.
+        """Return the model as a member of a pipeline that stores these `histories`.
+
+        Evaluation gets its lists from this member too, so that it measures what is served.
+        """
+        # A model with embeddings is not exported here, so that validation after each epoch does not copy them from the
+        # GPU.
         scorer, dataset = self if self.capabilities.embeddings else self.exported or self, self.dataset
         # A model that is itself a kind of popularity needs no other as its fallback.
         fallback = scorer if isinstance(scorer, Popularity) else dataset.popular_items(dataset.fallback_half_life)
@@ -119,6 +123,7 @@ class TrainedModel(Scorer):
         return self.model.explore(query, k, factor, hidden)
 
     def _stock_scores(self, query: Query, wanted: np.ndarray) -> torch.Tensor:
+        """Score with the methods of a RecBole model: `full_sort_predict` if it has that, and otherwise `predict`."""
         if hasattr(self.model, "query_inputs"):  # Sequential models have this method.
             users = self.model.query_inputs(query)
         else:

@@ -18,7 +18,8 @@ from recsys_plugins.pipeline.scorers.neighbours import bounded_slices, keep_high
 from recsys_plugins.pipeline.similarity import MatrixSimilarity
 from recsys_plugins.settings import Settings
 
-_WINDOW_HALF_LIVES = 6.5  # by then an event weighs about 1%
+# The default window is this many half-lives long, after which an event has a weight of about 1%.
+_WINDOW_HALF_LIVES = 6.5
 _MAX_WINDOW = 200
 
 
@@ -51,7 +52,8 @@ class Transitions(FittedPlugin):
         "regularization": Range(low=10.0, high=3000.0, log=True),
     }
     other_parameter_name: ClassVar[list[str]] = ["item_weights"]
-    item_weights: sparse.csr_matrix  # row i holds what item i adds to the score of each item
+    # Row i holds what item i, when it is in a history, adds to the score of each item.
+    item_weights: sparse.csr_matrix
 
     def fit(self) -> None:
         grades = self.dataset.task.grades
@@ -60,7 +62,9 @@ class Transitions(FittedPlugin):
         window = self.settings.window or min(math.ceil(_WINDOW_HALF_LIVES * half_life), _MAX_WINDOW)
         self.settings = settings = self.settings.model_copy(update={"half_life": half_life, "window": window})
         orders = _tie_orders(self.dataset.histories, np.random.default_rng(self.config["seed"]))
-        examples = [_Examples(order, self._recency, self.n_items, grades in ("basket", "period")) for order in orders]
+        examples = [
+            _RegressionData(order, self._recency, self.n_items, grades in ("basket", "period")) for order in orders
+        ]
         joint = np.argsort(-self.dataset.popularity, kind="stable")[: settings.joint_items]
         self.item_weights = _solve(examples, joint, settings.regularization, settings.k)
 
@@ -77,9 +81,11 @@ class Transitions(FittedPlugin):
 
 
 def _tie_orders(histories: Histories, rng: np.random.Generator) -> list[Histories]:
-    """The histories to learn from. Events that share a time come in a new order and in its reverse.
+    """Return the versions of the histories to learn from, which differ in the order of events that share a time.
 
-    So neither of two such events leads to the other more than the other to it, and the split's order leaves no trace.
+    If that order is real, or no events share a time, there is one version. Otherwise there are two: a random order and
+    its reverse. Each of two simultaneous events then precedes the other equally often, and the arbitrary order of the
+    split has no effect.
     """
     starts = histories.instant_starts()
     if histories.ties_ordered or starts.all():
@@ -93,10 +99,11 @@ def _tie_orders(histories: Histories, rng: np.random.Generator) -> list[Historie
 
 
 @dataclass(frozen=True, eq=False)
-class _Examples:
-    """The regression's data: inputs X, the weighted events before each step, and targets Y, the step's items.
+class _RegressionData:
+    """The inputs X and the targets Y of the regression, each with a row for each step and a column for each item.
 
-    A step is an event, or with `by_basket` all of a user's events at one time. X is only ever built in blocks.
+    A step is one event or, with `by_basket`, all of a user's events at one time. Its row of Y marks its items, and its
+    row of X holds the events before it, weighted by recency. X is too large to hold, so it is built in blocks.
     """
 
     histories: Histories
@@ -105,7 +112,7 @@ class _Examples:
     by_basket: bool
 
     def gram(self, joint: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Of X.T @ X: the square block of the items `joint`, and the whole diagonal."""
+        """Return two parts of X.T @ X: the square block of the items `joint`, and the whole diagonal."""
         block, diagonal = np.zeros((len(joint), len(joint)), np.float32), np.zeros(self.n_items)
         steps = np.flatnonzero(self._ends == np.arange(len(self._ends)))
         for part in bounded_slices(self._ends[steps] - self._starts[steps]):
@@ -117,29 +124,30 @@ class _Examples:
         return block, diagonal
 
     def moments(self, targets: slice) -> sparse.csr_matrix:
-        """The rows `targets` of Y.T @ X."""
+        """Return the rows `targets` of Y.T @ X."""
         events = self._events_by_item[targets]
         sums = sparse.csr_matrix((events.data, np.arange(events.nnz), events.indptr), (events.shape[0], events.nnz))
         return sums @ self._inputs(events.indices)
 
     def input_sizes(self) -> np.ndarray:
-        """For each item, the entries of X that `moments` reads for it."""
+        """Return, for each item, how many entries of X `moments` reads for it."""
         return np.bincount(self.histories.items, self._ends - self._starts, self.n_items)
 
     def _inputs(self, events: np.ndarray) -> sparse.csr_matrix:
-        """The rows of X for these events."""
+        """Return the rows of X for these events."""
         before = replace(self.histories, times=None).between(self._starts[events], self._ends[events])
         weights = self.recency.values(before)
         return sparse.csr_matrix((weights, before.items, before.offsets), (len(events), self.n_items))
 
     @cached_property
     def _ends(self) -> np.ndarray:
-        """For each event, where its step begins, and so its input ends."""
+        """For each event, the index at which its input ends. This is the index of the first event of its step."""
         places = np.arange(len(self.histories.items))
         return np.maximum.accumulate(places * self.histories.instant_starts()) if self.by_basket else places
 
     @cached_property
     def _starts(self) -> np.ndarray:
+        """For each event, the index of the oldest event of its input."""
         return np.maximum(self.histories.offsets[self.histories.owners], self._ends - self.recency.window)
 
     @cached_property
@@ -150,34 +158,36 @@ class _Examples:
         return sparse.csr_matrix((ones, (self.histories.items, events)), (self.n_items, len(events)))
 
 
-def _solve(examples: list[_Examples], joint: np.ndarray, regularization: float, k: int) -> sparse.csr_matrix:
-    """The ridge regression's weights, with X.T @ X taken to be diagonal outside the items `joint`.
+def _solve(examples: list[_RegressionData], joint: np.ndarray, regularization: float, k: int) -> sparse.csr_matrix:
+    """Return the weights of the ridge regression, as a sparse matrix of input items by target items.
 
-    Little is lost by that: for a rare item, the penalty outweighs how often it occurs beside any other.
+    Outside the items `joint`, X.T @ X is approximated by its diagonal. Little is lost by that, because those items are
+    rare, so the penalty is far larger than their co-occurrences with any other item.
     """
     penalty = regularization * len(examples)
     grams, diagonals = zip(*(order.gram(joint) for order in examples), strict=True)
     gram, diagonal = np.sum(grams, axis=0), np.sum(diagonals, axis=0)
     gram[np.diag_indices(len(joint))] += penalty
     inverse = np.linalg.inv(gram)
-    alone = (1 / (diagonal + penalty)).astype(np.float32)
-    alone[joint] = 0
+    diagonal_inverse = (1 / (diagonal + penalty)).astype(np.float32)
+    diagonal_inverse[joint] = 0
     blocks = []
     for targets in bounded_slices(examples[0].input_sizes() + len(joint)):
         moments: sparse.csr_matrix = sum(order.moments(targets) for order in examples)
-        together = sparse.csr_matrix(moments[:, joint].toarray() @ inverse)
-        moments.data *= alone[moments.indices]
-        weights = moments + sparse.csr_matrix((together.data, joint[together.indices], together.indptr), moments.shape)
+        solved = sparse.csr_matrix(moments[:, joint].toarray() @ inverse)
+        moments.data *= diagonal_inverse[moments.indices]
+        weights = moments + sparse.csr_matrix((solved.data, joint[solved.indices], solved.indptr), moments.shape)
         blocks.append(_largest(weights, k))
     return sparse.vstack(blocks).T.tocsr()
 
 
 def _largest(weights: sparse.csr_matrix, k: int) -> sparse.csr_matrix:
-    """The k entries of each row that are furthest from zero."""
+    """Keep only the `k` entries of each row that are furthest from zero. This changes `weights`."""
     sizes = np.abs(weights.data)
     for row in np.flatnonzero(np.diff(weights.indptr) > k):
         span = slice(weights.indptr[row], weights.indptr[row + 1])
         keep_highest(sizes[span], weights.indices[span], k)
     weights.data[sizes == 0] = 0
     weights.eliminate_zeros()
-    return weights.copy()  # which lets go of the room that the dropped entries took
+    # Copying frees the memory of the dropped entries.
+    return weights.copy()

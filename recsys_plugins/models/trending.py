@@ -1,4 +1,4 @@
-"""Trending: popularity that fades with age."""
+"""Trending, which ranks items by a count of their events in which older events weigh less."""
 
 from functools import cached_property
 from typing import ClassVar

@@ -17,7 +17,7 @@ def fit(model, split, parts=("train",), **settings):
 
 
 def fit_on_all(model, rows, **settings):
-    """`rows` are (user, item, rating). Returns the scorer and the split, which holds the ids."""
+    """Fit a model on rows of (user, item, rating), and return it with the split, which holds the ids."""
     split = split_of(pd.DataFrame(rows, columns=["user_id", "item_id", "rating"]).astype({"rating": float}))
     return fit(model, split, PARTS, **settings), split
 

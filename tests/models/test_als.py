@@ -12,20 +12,20 @@ from tests.models.fitting import fit, valid_ndcg
 # Histories are shorter than 16 dimensions and longer than 3, which takes both ways of solving.
 @pytest.mark.parametrize(("size", "alpha"), [(3, 5), (16, 5), (16, 1)])
 def test_the_fold_in_is_a_weighted_ridge_regression(size, alpha):
-    scorer = fit("ALS", split_of(planted_data()), embedding_size=size, alpha=alpha, regularization=2)
-    query, factors = scorer.dataset.query(np.array([7])), scorer.item_vectors.numpy()[:, :size]
+    trained = fit("ALS", split_of(planted_data()), embedding_size=size, alpha=alpha, regularization=2)
+    query, factors = trained.dataset.query(np.array([7])), trained.item_vectors.numpy()[:, :size]
     chosen = query.history.matrix(len(factors)).toarray()[0]
     regression = Ridge(alpha=2, fit_intercept=False).fit(factors, chosen, sample_weight=np.where(chosen, alpha, 1))
-    np.testing.assert_allclose(scorer.scores(query)[0], regression.predict(factors), atol=1e-4)
+    np.testing.assert_allclose(trained.scores(query)[0], regression.predict(factors), atol=1e-4)
 
 
 def test_scores_are_those_of_the_library():
-    scorer = fit("ALS", split_of(planted_data()), embedding_size=8, alpha=3, regularization=2, epochs=5)
-    matrix = scorer.dataset.histories.matrix(scorer.dataset.item_num)
+    trained = fit("ALS", split_of(planted_data()), embedding_size=8, alpha=3, regularization=2, epochs=5)
+    matrix = trained.dataset.histories.matrix(trained.dataset.item_num)
     peer = AlternatingLeastSquares(factors=8, regularization=2, alpha=3, iterations=5, random_state=0)
     peer.fit(matrix, show_progress=False)
     expected = peer.item_factors @ peer.recalculate_user(7, matrix[[7]])
-    np.testing.assert_allclose(scorer.scores(scorer.dataset.query(np.array([7])))[0], expected, atol=1e-4)
+    np.testing.assert_allclose(trained.scores(trained.dataset.query(np.array([7])))[0], expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("alpha", [1, 3])

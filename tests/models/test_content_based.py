@@ -109,22 +109,22 @@ def test_centring_keeps_angles_and_zero_rows():
 
 def test_new_items_are_scored_by_a_ridge_on_the_trained_ones(tiny_encoder):
     split = split_of(planted_data(), "cold-items")
-    scorer = fit("ContentBased", split, text_encoder=tiny_encoder, embedding_size=8, regularization=2)
-    vectors, trained = centred(text_vectors(split.items.texts, tiny_encoder), 8), scorer.dataset.popularity > 0
-    query = scorer.dataset.query(np.array([3]))
+    trained = fit("ContentBased", split, text_encoder=tiny_encoder, embedding_size=8, regularization=2)
+    vectors, sold = centred(text_vectors(split.items.texts, tiny_encoder), 8), trained.dataset.popularity > 0
+    query = trained.dataset.query(np.array([3]))
     chosen = query.history.matrix(len(vectors)).toarray()[0]
-    regression = Ridge(alpha=2 * trained.sum() / 8, fit_intercept=False).fit(vectors[trained], chosen[trained])
-    np.testing.assert_allclose(scorer.scores(query)[0], regression.predict(vectors), atol=1e-5)
+    regression = Ridge(alpha=2 * sold.sum() / 8, fit_intercept=False).fit(vectors[sold], chosen[sold])
+    np.testing.assert_allclose(trained.scores(query)[0], regression.predict(vectors), atol=1e-5)
     assert valid_ndcg("ContentBased", split, text_encoder=tiny_encoder) > 1.5 * valid_ndcg("Random", split)
 
 
 def test_items_without_text(tiny_encoder):
     data = planted_data()
     split = split_of(with_titles(data, data.items.frame["title"].where(data.items.frame["topic"] != "music")))
-    scorer = fit("ContentBased", split, text_encoder=tiny_encoder)
-    assert f"{split.items.texts[1:].count('')} of {len(split.item_ids)} items have no text" in scorer.model.notes[0]
-    scores = scorer.scores(query_of(split, history=["i3"]))[0, 1:]
-    assert np.corrcoef(scores, scorer.dataset.popularity[1:])[0, 1] == pytest.approx(1, abs=1e-4)
+    trained = fit("ContentBased", split, text_encoder=tiny_encoder)
+    assert f"{split.items.texts[1:].count('')} of {len(split.item_ids)} items have no text" in trained.model.notes[0]
+    scores = trained.scores(query_of(split, history=["i3"]))[0, 1:]
+    assert np.corrcoef(scores, trained.dataset.popularity[1:])[0, 1] == pytest.approx(1, abs=1e-4)
 
 
 @pytest.mark.parametrize("data", [clustered_events(), with_titles(planted_data(), "music")])

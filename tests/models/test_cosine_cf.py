@@ -27,8 +27,8 @@ BY_HAND = [
 
 
 def score(user, item, **settings):
-    scorer, split = fit_on_all("CosineCF", BY_HAND, **settings)
-    return scorer.scores(query_of(split, user))[0, split.item_ids.numbers([item])[0]]
+    trained, split = fit_on_all("CosineCF", BY_HAND, **settings)
+    return trained.scores(query_of(split, user))[0, split.item_ids.numbers([item])[0]]
 
 
 def test_the_user_form_by_hand():
@@ -53,7 +53,7 @@ def test_agrees_with_scikit_learn(form, mean_centring, heavy_product, monkeypatc
     monkeypatch.setattr(item_matrix, "_HEAVY_PRODUCT", heavy_product)
     events = clustered_events()
     rows = events[["user_id", "item_id", "rating"]].to_numpy()
-    scorer, split = fit_on_all("CosineCF", rows, knn_method=form, mean_centring=mean_centring, **TEXTBOOK)
+    trained, split = fit_on_all("CosineCF", rows, knn_method=form, mean_centring=mean_centring, **TEXTBOOK)
     table = events.pivot(index="user_id", columns="item_id", values="rating")
     table = table.loc[split.user_ids.index, split.item_ids.index]
     ratings = table.sub(table.mean(axis=1) * mean_centring, axis=0).fillna(0).to_numpy()
@@ -63,14 +63,14 @@ def test_agrees_with_scikit_learn(form, mean_centring, heavy_product, monkeypatc
         expected = similarity @ ratings / np.abs(similarity).sum(axis=1, keepdims=True)
     else:
         expected = ratings @ similarity
-    scores = scorer.scores(scorer.dataset.query(np.arange(1, split.user_ids.size)))
+    scores = trained.scores(trained.dataset.query(np.arange(1, split.user_ids.size)))
     np.testing.assert_allclose(scores[:, 1:], expected, atol=1e-4)
 
 
 @given(arrays(np.float32, (7, 5), elements=st.integers(-1, 2)), st.integers(1, 8))
 def test_neighbours_are_the_k_most_similar_and_ties_go_to_the_lower_number(dense, k):
-    rows, own = sparse.csr_matrix(dense), np.arange(len(dense))
-    every, kept = (sparse.vstack(list(Neighbours(rows, n, 0).blocks(rows, own))).toarray() for n in (None, k))
+    rows, row_numbers = sparse.csr_matrix(dense), np.arange(len(dense))
+    every, kept = (sparse.vstack(list(Neighbours(rows, n, 0).blocks(rows, row_numbers))).toarray() for n in (None, k))
     expected = np.zeros_like(every)
     for row, similarities in enumerate(every):
         best = np.argsort(-similarities, kind="stable")[:k]
@@ -141,15 +141,15 @@ def test_with_repeats_an_item_counts_once_for_each_event(form):
 
 def test_an_item_without_neighbours_is_ordered_by_popularity():
     rows = [("loner", "odd", 1), *((f"u{n}", f"i{item}", 1) for n in range(6) for item in range(n + 1))]
-    scorer, split = fit_on_all("CosineCF", rows)
-    scores = scorer.scores(query_of(split, "loner"))[0]
+    trained, split = fit_on_all("CosineCF", rows)
+    scores = trained.scores(query_of(split, "loner"))[0]
     assert (np.diff(scores[split.item_ids.numbers([f"i{item}" for item in range(6)])]) < 0).all()
 
 
 @pytest.mark.parametrize("ratings", [[0, 0, 0], [-10, 3, np.nan], [np.nan] * 3])
 def test_by_default_every_interaction_counts(ratings):
-    scorer, split = fit_on_all("CosineCF", zip(["x", "x", "y"], ["a", "b", "a"], ratings, strict=True))
-    assert scorer.scores(query_of(split, "y"))[0, split.item_ids.numbers(["b"])[0]] > 1e-3
+    trained, split = fit_on_all("CosineCF", zip(["x", "x", "y"], ["a", "b", "a"], ratings, strict=True))
+    assert trained.scores(query_of(split, "y"))[0, split.item_ids.numbers(["b"])[0]] > 1e-3
 
 
 def test_play_counts_do_not_drown_the_signal():

@@ -164,8 +164,8 @@ def test_a_hybrid_names_the_member_behind_each_slot(opened):
     assert [item["model"] for item in items] == ["ALS", "ALS", "BPR", "ContentBased"]
     for place, item in enumerate(items):
         taken = [earlier["item_id"] for earlier in items[:place]]
-        own = next(o for o in opened[item["model"]].recommend("u5", explain=True).items if o["item_id"] not in taken)
-        assert (item["item_id"], item["explanation"]["text"]) == (own["item_id"], own["explanation"]["text"])
+        best = next(o for o in opened[item["model"]].recommend("u5", explain=True).items if o["item_id"] not in taken)
+        assert (item["item_id"], item["explanation"]["text"]) == (best["item_id"], best["explanation"]["text"])
 
 
 def test_a_hybrid_keeps_to_the_runs_that_it_mixed():

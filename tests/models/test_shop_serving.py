@@ -18,7 +18,7 @@ from tests.helpers import ROOT, purchases, recsys, split_of
 from tests.models.test_shop_models import run_of
 
 SHOP = purchases()
-OWN = set(SHOP.query("user_id == 'u1'")["item_id"])
+BOUGHT = set(SHOP.query("user_id == 'u1'")["item_id"])
 ORDERS = ROOT / "examples/shop/orders.yaml"
 
 
@@ -56,21 +56,21 @@ def test_a_list_can_be_held_to_new_or_to_known_items(shop, model):
     whole = ids(recommender.recommend("u1", k=100))
     assert set(whole) == set(SHOP["item_id"])
     for only in ("new", "known"):
-        expected = [item for item in whole if (item in OWN) == (only == "known")]
+        expected = [item for item in whole if (item in BOUGHT) == (only == "known")]
         assert ids(recommender.recommend("u1", k=100, only=only)) == expected
         assert recommender.recommend_all(k=5, only=only).query("user_id == 'u1'")["item_id"].tolist() == expected[:5]
 
 
 def test_the_api_and_the_command_line_take_times_and_only(shop, client):
-    first, second = sorted(set(SHOP["item_id"]) - OWN)[:2]
+    first, second = sorted(set(SHOP["item_id"]) - BOUGHT)[:2]
     for times, expected in [(["2024-03-01", "2029-03-01"], second), ([1867017600, "2024-03-01T09:00Z"], first)]:
         history = [{"item_id": item, "time": time} for item, time in zip((first, second), times, strict=True)]
         reply = client.post("/recommend", json={"user_id": "u1", "history": history, "only": "known", "k": 50}).json()
-        assert ids(reply)[0] == expected and set(ids(reply)) == OWN | {first, second}
+        assert ids(reply)[0] == expected and set(ids(reply)) == BOUGHT | {first, second}
         events = ["--history", f"{first},{second}", "--times", ",".join(map(str, times))]
         asked = ["--user", "u1", *events, "--only", "known", "-k", 50, "--experiment", shop.path, "--json"]
         assert ids(recsys("recommend", "BuyAgain", *asked).json) == ids(reply)
-    assert not OWN & set(ids(client.get("/recommend?user_id=u1&only=new").json()))
+    assert not BOUGHT & set(ids(client.get("/recommend?user_id=u1&only=new").json()))
 
 
 def test_an_item_counts_as_often_as_a_request_names_it(client):
@@ -92,7 +92,7 @@ def test_known_items_cannot_be_asked_of_a_model_without_repeats():
 def test_a_low_rating_does_not_hide_an_item_that_the_user_went_on_to_buy():
     events = pd.concat([SHOP.assign(rating=1.0), SHOP.assign(rating=3.0)])
     recommender = Recommender(run_of("BuyAgain", split_of(events, "next-basket", min_rating=2)))
-    assert set(ids(recommender.recommend("u1", k=100, only="known"))) == OWN
+    assert set(ids(recommender.recommend("u1", k=100, only="known"))) == BOUGHT
 
 
 def test_what_goes_well_with_a_basket_from_evaluation_to_the_api():
@@ -147,8 +147,10 @@ def test_a_model_that_reads_text_serves_a_product_without_sales_like_its_twin(wi
     for pipeline in (Recommender(Experiment(run.experiment.path).run("ContentBased")), Bundle("bundle").pipeline):
         listed = pipeline.recommend(history=["i4"], candidates=["i0", "twin"]).items
         assert len(listed) == 2 and listed[0]["score"] == pytest.approx(listed[1]["score"], abs=1e-4)
-        own, twins = (pipeline.recommend(history=[item], exclude=["i0", "twin"]) for item in ("i0", "twin"))
-        assert [item["score"] for item in twins.items] == pytest.approx([item["score"] for item in own.items], abs=1e-4)
+        sold, twins = (pipeline.recommend(history=[item], exclude=["i0", "twin"]) for item in ("i0", "twin"))
+        assert [item["score"] for item in twins.items] == pytest.approx(
+            [item["score"] for item in sold.items], abs=1e-4
+        )
         assert (twins.source, twins.unknown_items) == ("history", [])
         assert pipeline.similar("twin", candidates=["i0"]).items[0]["score"] == pytest.approx(1, abs=1e-4)
 

@@ -22,13 +22,13 @@ def regression_data(split, by_basket):
     """One row for each event or basket, by plain loops."""
     histories, inputs, targets = split.histories(*PARTS), [], []
     for user in range(len(histories)):
-        own = histories.take(np.array([user]))
-        steps = own.times if by_basket else np.arange(len(own.items))
+        events = histories.take(np.array([user]))
+        steps = events.times if by_basket else np.arange(len(events.items))
         for step in np.unique(steps):
             inputs.append(np.zeros(split.item_ids.size))
-            for age, item in enumerate(own.items[steps < step][::-1][:5]):
+            for age, item in enumerate(events.items[steps < step][::-1][:5]):
                 inputs[-1][item] += 0.5 ** (age / 2)
-            targets.append(np.bincount(own.items[steps == step], minlength=split.item_ids.size))
+            targets.append(np.bincount(events.items[steps == step], minlength=split.item_ids.size))
     return np.array(inputs), np.array(targets)
 
 
@@ -65,7 +65,7 @@ def test_the_order_of_tied_events_leaves_no_trace(protocol):
     train = split.parts["train"].sample(frac=1, random_state=0).sort_values(["user", "timestamp"], kind="stable")
     reordered = replace(split, parts=split.parts | {"train": train})
     assert (reordered.histories("train").items != split.histories("train").items).any()
-    first, second = (fit("Transitions", own).model.item_weights for own in (split, reordered))
+    first, second = (fit("Transitions", version).model.item_weights for version in (split, reordered))
     np.testing.assert_array_equal(first.toarray(), second.toarray())
 
 

@@ -52,7 +52,7 @@ VARIANTS = {
 
 
 @pytest.fixture(scope="module", params=VARIANTS)
-def scorer(request):
+def trained(request):
     settings = {"epochs": 1, "history_length": 20, "mixed_precision": False, "history_dropout_prob": 0}
     return fit(
         "TwoTower", split_of(clustered_events(users=10, items=60, per_user=40)), **settings | VARIANTS[request.param]
@@ -85,7 +85,7 @@ def epoch_of(model, seed=0):
 )
 def test_each_row_is_a_target_once_and_sees_only_what_its_protocol_allows(days, protocol, dropout):
     days = [*days, list(range(13))]
-    rows = [(f"u{user}", f"i{user}-{place}", day) for user, own in enumerate(days) for place, day in enumerate(own)]
+    rows = [(f"u{user}", f"i{user}-{place}", day) for user, when in enumerate(days) for place, day in enumerate(when)]
     split = split_of(pd.DataFrame(rows, columns=["user_id", "item_id", "timestamp"]), protocol)
     assume(len(split.parts["train"]) and len(split.parts["valid"]))
     model, train = untrained(split, history_dropout_prob=dropout), split.parts["train"]
@@ -93,12 +93,12 @@ def test_each_row_is_a_target_once_and_sees_only_what_its_protocol_allows(days, 
     found, day_of = epoch_of(model), dict(zip(train["item"], train["timestamp"], strict=True))
     assert sorted([user, item] for user, item, _ in found) == sorted(train[["user", "item"]].to_numpy().tolist())
     for user, item, history in found:
-        own = set(train["item"][train["user"] == user])
-        earlier = {other for other in own if day_of[other] < day_of[item]}
-        assert len(history) == len(set(history)) and set(history) <= own - {item}
+        user_items = set(train["item"][train["user"] == user])
+        earlier = {other for other in user_items if day_of[other] < day_of[item]}
+        assert len(history) == len(set(history)) and set(history) <= user_items - {item}
         if protocol != "ratio":
             assert [day_of[i] for i in [*history, item]] == sorted(day_of[i] for i in [*history, item])
-        since_first_visit = day_of[item] - min(map(day_of.get, own))
+        since_first_visit = day_of[item] - min(map(day_of.get, user_items))
         if protocol in ("next-basket", "time") and since_first_visit > (period or 0):
             assert set(history) <= earlier
         if protocol in ("loo", "next-basket") and not dropout:
@@ -111,8 +111,8 @@ def test_tied_events_come_in_a_new_order_each_epoch_unless_their_order_is_real(t
     assert (sorted(epoch_of(model, 0)) == sorted(epoch_of(model, 1))) == same
 
 
-def test_training_and_serving_read_a_history_alike(scorer):
-    model, compared = scorer.model, 0
+def test_training_and_serving_read_a_history_alike(trained):
+    model, compared = trained.model, 0
     for batch in model.batches(np.random.default_rng(0)):
         inputs = model.user_side.inputs(batch["user_id"], batch["history"], [], model.steps)
         in_training = model.user_side.head(inputs.flatten(0, 1)[batch["slot"]]).detach()
@@ -121,13 +121,13 @@ def test_training_and_serving_read_a_history_alike(scorer):
             # In training, attention reads no further back than its stretch.
             if model.settings.encoder == "pools" or len(history) <= slot % model.steps + 1:
                 query = Query(np.array([user]), Histories.single(np.array(history, int)), {})
-                assert torch.allclose(scorer.model.user_vectors(query)[0], vector, atol=1e-5)
+                assert torch.allclose(trained.model.user_vectors(query)[0], vector, atol=1e-5)
                 compared += 1
     assert compared > 50
 
 
-def test_neither_a_repeated_nor_a_seen_item_is_a_negative(scorer):
-    model = scorer.model
+def test_neither_a_repeated_nor_a_seen_item_is_a_negative(trained):
+    model = trained.model
     batch = next(model.batches(np.random.default_rng(0)))
     candidates, labels, log_chances = model._candidates(batch["item_id"])
     real = log_chances.isfinite()
@@ -152,16 +152,16 @@ def test_the_written_out_gradient_is_autograds():
         assert torch.allclose(our, their, atol=1e-6)
 
 
-def test_vectors_have_unit_length_and_order_matters(scorer):
-    query = scorer.dataset.query(np.arange(1, 4))
-    users = scorer.model.user_vectors(query)
-    for vectors in (users, scorer.item_vectors[1:]):
+def test_vectors_have_unit_length_and_order_matters(trained):
+    query = trained.dataset.query(np.arange(1, 4))
+    users = trained.model.user_vectors(query)
+    for vectors in (users, trained.item_vectors[1:]):
         assert vectors.shape[1] == 64
         assert torch.allclose(vectors.norm(dim=1), torch.ones(1), atol=1e-5)
     swapped = query.history.items.copy()
     swapped[[-1, -2]] = swapped[[-2, -1]]
     assert not torch.allclose(
-        scorer.model.user_vectors(replace(query, history=replace(query.history, items=swapped))), users
+        trained.model.user_vectors(replace(query, history=replace(query.history, items=swapped))), users
     )
 
 
@@ -191,7 +191,9 @@ def test_attention_learns_what_comes_next_and_is_served_alike():
 def test_a_large_sparse_catalogue_gets_one_wide_table_unless_settings_rule_it_out():
     rows = [(f"u{n // 8}", f"i{n % 2501}", n) for n in range(8000)]
     split = split_of(pd.DataFrame(rows, columns=["user_id", "item_id", "timestamp"]).sample(frac=0.9, random_state=0))
-    assert [table.weight.shape[1] for table in untrained(split).modules() if isinstance(table, layers.Table)] == [256]
+    assert [
+        table.weight.shape[1] for table in untrained(split).modules() if isinstance(table, layers.EmbeddingTable)
+    ] == [256]
     assert untrained(split, use_history=False).settings.use_ids
 
 
@@ -231,7 +233,7 @@ def test_updating_only_the_rows_that_were_read_learns_as_well(monkeypatch):
     monkeypatch.setattr(layers, "_LARGE_TABLE", 0)
     model = untrained(split)
     model.calculate_loss(next(model.batches(np.random.default_rng(0)))).backward()
-    assert all(table.weight.grad.is_sparse for table in model.modules() if isinstance(table, layers.Table))
+    assert all(table.weight.grad.is_sparse for table in model.modules() if isinstance(table, layers.EmbeddingTable))
     assert valid_ndcg("TwoTower", split, epochs=3) == pytest.approx(dense, rel=0.1)
 
 
@@ -243,8 +245,8 @@ def test_an_item_is_the_mean_of_its_tags_and_none_is_padded():
     assert len(model.item_bags[0].codes) == 2003 and "codes" not in vars(split.items)
     numbers = torch.tensor(split.item_ids.numbers(pd.Series(list(tags))))
     table, values = model.item_side.features.tables[0].weight, split.items.features[0].values
-    for mean, own in zip(model.item_side.features(numbers, model.item_bags)[0], tags.values(), strict=True):
-        rows = table[[values.index(tag) + 1 for tag in own.split("|")]] if own else 0 * table
+    for mean, text in zip(model.item_side.features(numbers, model.item_bags)[0], tags.values(), strict=True):
+        rows = table[[values.index(tag) + 1 for tag in text.split("|")]] if text else 0 * table
         assert torch.allclose(mean, rows.mean(dim=0), atol=1e-6)
 
 
@@ -271,27 +273,29 @@ def test_ranks_new_items_by_their_features():
 
 def test_the_tower_for_known_items_also_places_new_ones():
     split = split_of(described(clustered_events(users=150, items=60)))
-    scorer = fit("TwoTower", split, epochs=4)
-    assert scorer.capabilities.new_items and scorer.model.settings.use_item_ids
+    trained = fit("TwoTower", split, epochs=4)
+    assert trained.capabilities.new_items and trained.model.settings.use_item_ids
     unsold = FeatureTable(split.items.columns, pd.DataFrame({"kind": ["k0", "k1", "k2", "unheard of"]}))
     users = np.arange(1, split.user_ids.size)
-    scores = scorer.model.user_vectors(scorer.dataset.query(users)) @ scorer.model.new_item_vectors(unsold).detach().T
+    scores = (
+        trained.model.user_vectors(trained.dataset.query(users)) @ trained.model.new_item_vectors(unsold).detach().T
+    )
     clusters = [int(user[1:]) % 3 for user in split.user_ids.text(users)]
     assert np.mean(scores[:, :3].argmax(dim=1).numpy() == clusters) > 0.9
 
 
 def test_an_item_outside_the_catalogue_gets_the_vector_of_its_untrained_twin(tiny_encoder):
     split = split_of(planted_data(), "cold-items")
-    scorer = fit("TwoTower", split, epochs=1, text_encoder=tiny_encoder, text_size=8)
-    new = np.flatnonzero(scorer.dataset.popularity == 0)[1:]
+    trained = fit("TwoTower", split, epochs=1, text_encoder=tiny_encoder, text_size=8)
+    new = np.flatnonzero(trained.dataset.popularity == 0)[1:]
     twins = FeatureTable(split.items.columns, split.items.frame.iloc[new - 1])
-    assert torch.allclose(scorer.model.new_item_vectors(twins), scorer.item_vectors[new], atol=1e-4)
+    assert torch.allclose(trained.model.new_item_vectors(twins), trained.item_vectors[new], atol=1e-4)
 
 
 def test_reads_text_for_new_items_and_reopens_without_the_encoder(monkeypatch):
     results = run("TwoTower", ROOT / "examples" / "shop", "cold-items", {"TwoTower.epochs": 1})
     monkeypatch.setattr("recsys_plugins.models.two_tower.model.text_vectors", None)
-    scorer, stage = reopen(results.runs[0]), results.experiment.split.stage("test")
-    assert scorer.model.item_side.text[1:].any(dim=1).all()
+    trained, stage = reopen(results.runs[0]), results.experiment.split.stage("test")
+    assert trained.model.item_side.text[1:].any(dim=1).all()
     saved = results.runs[0].lists("test").items
-    assert np.array_equal(scorer.lists(stage, stage.users, saved.shape[1]).items, saved)
+    assert np.array_equal(trained.lists(stage, stage.users, saved.shape[1]).items, saved)

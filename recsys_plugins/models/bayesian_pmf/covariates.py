@@ -1,4 +1,4 @@
-"""What shifts a user's or item's prior: its features, and a summary of who chose what."""
+"""The covariates that shift the prior mean of a user or item: its features, its activity and its interactions."""
 
 import numpy as np
 from scipy import sparse
@@ -9,7 +9,7 @@ MAX_FEATURE_VALUES = 1000
 
 
 class FeatureDesign:
-    """Features as a design matrix, with a column for each of their commonest values.
+    """The encoding of features as a design matrix, which has a column for each of their commonest values.
 
     A value that only one user or item has is left out, since nothing could be learnt from it for another.
     """
@@ -20,11 +20,8 @@ class FeatureDesign:
         kept = sorted(sorted(shared, key=lambda value: -counts[value[0]][value[1]])[:MAX_FEATURE_VALUES])
         self.values = {name: np.array([code for owner, code in kept if owner == name]) for name in dict(kept)}
 
-    @property
-    def widths(self) -> list[int]:
-        return [len(values) for values in self.values.values()]
-
     def matrix(self, codes: Codes, n_rows: int) -> sparse.csr_matrix:
+        """Return the design matrix for these feature codes. Each feature's part of a row has length 1, or is zero."""
         blocks = [sparse.csr_matrix((n_rows, 0))]
         for name, values in self.values.items():
             rows, places = np.nonzero(np.isin(codes[name], values))
@@ -35,27 +32,34 @@ class FeatureDesign:
 
 
 class Covariates:
-    """One side's columns in groups, each with a learnt scale: a constant, each feature, activity and taste."""
+    """The covariates of the users, or of the items, in groups of columns that each have a learnt scale.
+
+    The groups are a constant, each feature, the log number of interactions (activity), and the interactions projected
+    onto `basis` (taste). `widths` holds the number of columns of each group.
+    """
 
     def __init__(self, design: FeatureDesign, counts: np.ndarray, basis: np.ndarray) -> None:
         self.design, self.basis = design, basis
         activity = np.log(counts[counts > 0])
         self.activity_range, self.mean_activity = (activity.min(), activity.max()), activity.mean()
-        self.widths = [1, *design.widths, *([1, basis.shape[1]] if basis.shape[1] else [])]
+        self.widths = [1, *map(len, design.values.values()), *([1, basis.shape[1]] if basis.shape[1] else [])]
 
     def matrix(self, codes: Codes, chosen: sparse.csr_matrix) -> sparse.csr_matrix:
+        """Return the covariates of rows that have these feature codes and this 0/1 matrix of interactions."""
         counts = chosen.getnnz(axis=1)
         blocks = [np.ones((len(counts), 1)), self.design.matrix(codes, len(counts))]
         if self.basis.shape[1]:
-            # Whoever has no rows yet is taken to be of average activity, and no trend is extrapolated.
+            # A row without interactions gets the average activity. Activity is clipped to the range that was seen in
+            # training.
             activity = np.clip(np.log(np.maximum(counts, 1)), *self.activity_range) - self.mean_activity
             blocks += [(activity * (counts > 0))[:, None], _unit_rows(chosen) @ self.basis]
         return sparse.hstack([sparse.csr_matrix(block) for block in blocks], "csr", np.float32)
 
 
 def taste_basis(chosen: sparse.csr_matrix, size: int, seed: int) -> np.ndarray:
-    """The main directions in which the rows' choices differ."""
-    from sklearn.utils.extmath import randomized_svd  # a server, which fits nothing, need not have it
+    """Return the `size` leading right singular vectors of the normalised interactions, as columns."""
+    # This is imported late, because a server fits nothing and need not have scikit-learn.
+    from sklearn.utils.extmath import randomized_svd
 
     if not size:
         return np.zeros((chosen.shape[1], 0), np.float32)

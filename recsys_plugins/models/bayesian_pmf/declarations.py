@@ -8,7 +8,7 @@ import pytensor.sparse
 import pytensor.tensor as pt
 from scipy import sparse
 
-from recsys_plugins.models.bayesian_pmf.problem import Problem, Side
+from recsys_plugins.models.bayesian_pmf.problem import RatedRows, RatingProblem
 from recsys_plugins.models.bayesian_pmf.settings import (
     EFFECT_PRIOR,
     EXPOSURE_PRIOR,
@@ -22,8 +22,12 @@ _CLASSIC_MEAN_PRIOR = (2, 0.5)
 _OVERDISPERSION_SD = 1.0
 
 
-def rating_model(problem: Problem, centred: bool, batch_size: int | None = None) -> pm.Model:
-    """Holds a variable for each entry of a `Draw`. Centred or not, the posterior is the same."""
+def rating_model(problem: RatingProblem, centred: bool, batch_size: int | None = None) -> pm.Model:
+    """Declare the rating model, with a variable for each entry of a `Draw`.
+
+    `centred` chooses the parametrisation, which does not change the posterior. With a `batch_size`, the likelihood is
+    estimated from minibatches.
+    """
     likelihood, name = problem.likelihood, problem.settings.likelihood
     data = (problem.sides["user"].index, problem.sides["item"].index, problem.observed)
     n_ratings = len(problem.observed)
@@ -59,7 +63,7 @@ def rating_model(problem: Problem, centred: bool, batch_size: int | None = None)
 
 
 def exposure_model(chosen: sparse.csr_matrix, size: int) -> pm.Model:
-    """Every cell of the 0/1 matrix is Poisson, with the dot product of Gamma factors as its rate."""
+    """Declare the exposure model: each cell of the 0/1 matrix is Poisson, at a dot product of Gamma factors."""
     user, item = chosen.nonzero()
     with pm.Model() as model:
         users = pm.Gamma("user", *EXPOSURE_PRIOR, shape=(chosen.shape[0], size))
@@ -70,7 +74,7 @@ def exposure_model(chosen: sparse.csr_matrix, size: int) -> pm.Model:
     return model
 
 
-def _hierarchical_rows(label: str, side: Side, width: int, centred: bool) -> Any:
+def _hierarchical_rows(label: str, side: RatedRows, width: int, centred: bool) -> Any:
     group = np.repeat(np.arange(len(side.widths)), side.widths)
     effect_precisions = pm.Gamma(f"{label}_effect_precisions", *EFFECT_PRIOR, shape=(len(side.widths), width))
     effects = _normal(f"{label}_effects", 0, effect_precisions[group] ** -0.5, (len(group), width), centred)
@@ -80,8 +84,8 @@ def _hierarchical_rows(label: str, side: Side, width: int, centred: bool) -> Any
     return _normal(f"{label}_rows", means, scales, (len(side), width), centred)
 
 
-def _classic_rows(label: str, side: Side, width: int, centred: bool) -> Any:
-    """A bias has variance 1/sqrt(count), and a newcomer's that of one rating."""
+def _classic_rows(label: str, side: RatedRows, width: int, centred: bool) -> Any:
+    """Declare the classic priors. A bias has variance 1/sqrt(number of ratings), and that of a new row has 1."""
     factor_scales = pt.ones(width) * pm.HalfCauchy(f"{label}_factor_scale", 1)
     scales = pm.Deterministic(f"{label}_scales", pt.where(np.arange(width) == 0, 1, factor_scales))
     pm.Deterministic(f"{label}_effects", 0 * scales[None])

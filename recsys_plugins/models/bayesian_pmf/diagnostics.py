@@ -1,21 +1,22 @@
-"""Whether a fit has converged. Factors rotate freely, so it is predictions that are watched."""
+"""Check whether a fit has converged. The checks use predictions, since factors are determined only up to a rotation."""
 
 import numpy as np
 
-from recsys_plugins.models.bayesian_pmf.problem import Draw, Problem, predictor
+from recsys_plugins.models.bayesian_pmf.problem import Draw, RatingProblem, predictor
 
 MAX_R_HAT = 1.1
 _PROBES = 200
 _MIN_LENGTH = 20
-# Among hundreds of estimates from one short chain, the very worst is mostly chance.
-_WORST_SHARE = 0.95
-_SETTLED_GAIN = 0.005  # nats for each row
+# This quantile of the R-hats is checked and not their maximum, which in a short chain is mostly due to chance.
+_R_HAT_QUANTILE = 0.95
+# ADVI has converged when its loss falls by less than this, in nats for each row.
+_ELBO_TOLERANCE = 0.005
 
 
 class Probes:
-    """A sample of the rated pairs."""
+    """A random sample of the rated pairs. Calling it with a draw returns that draw's predictions for them."""
 
-    def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
+    def __init__(self, problem: RatingProblem, rng: np.random.Generator) -> None:
         chosen = rng.choice(len(problem.observed), min(_PROBES, len(problem.observed)), replace=False)
         self.users, self.items = (side.index[chosen] for side in problem.sides.values())
 
@@ -24,7 +25,10 @@ class Probes:
 
 
 def split_r_hat(chain: np.ndarray) -> np.ndarray:
-    """For each column, how far the chain's halves disagree. This spares the default fit ArviZ's import."""
+    """Return each column's split R-hat, which is near 1 if the two halves of the chain agree.
+
+    ArviZ has this too, but importing it would slow down the default fit.
+    """
     length = len(chain) // 2
     halves = np.stack([chain[:length], chain[-length:]])
     within, between = halves.var(axis=1, ddof=1).mean(axis=0), halves.mean(axis=1).var(axis=0, ddof=1)
@@ -32,22 +36,25 @@ def split_r_hat(chain: np.ndarray) -> np.ndarray:
 
 
 def chain_failures(predictions: np.ndarray) -> list[str]:
-    """From draws by probes, the convergence checks that failed."""
+    """Return a message for each convergence check that predictions of shape (draws, probes) fail."""
     if len(predictions) < _MIN_LENGTH:
         return [f"{len(predictions)} draws are too few to check"]
     return r_hat_failures(split_r_hat(predictions))
 
 
 def r_hat_failures(r_hats: np.ndarray) -> list[str]:
-    r_hat = np.quantile(r_hats, _WORST_SHARE)
+    r_hat = np.quantile(r_hats, _R_HAT_QUANTILE)
     return [] if r_hat <= MAX_R_HAT else [f"R-hat of its predictions is {r_hat:.2f}, above {MAX_R_HAT}"]
 
 
 def bound_failures(losses: np.ndarray) -> list[str]:
-    """From ADVI's loss for each row at a steady learning rate: whether it still fell, by more than its noise."""
+    """Return a message if ADVI's loss was still falling by more than its noise, or had too few steps to tell.
+
+    `losses` holds the loss per row at each step, before the learning rate began to fall.
+    """
     length = len(losses) // 5
     if length < _MIN_LENGTH:
         return ["its steps are too few to check"]
     gains = losses[-2 * length : -length] - losses[-length:]
-    still_gaining = gains.mean() > _SETTLED_GAIN + 2 * gains.std() / np.sqrt(length)
+    still_gaining = gains.mean() > _ELBO_TOLERANCE + 2 * gains.std() / np.sqrt(length)
     return ["its evidence bound was still rising"] if still_gaining else []

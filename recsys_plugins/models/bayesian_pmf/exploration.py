@@ -1,4 +1,4 @@
-"""Lists that trade expected rating for what there is to learn."""
+"""Make lists that favour items with an uncertain rating, from which the model would learn most."""
 
 import numpy as np
 
@@ -8,14 +8,14 @@ from recsys_plugins.evaluation.ratings import INTERVAL_LEVEL
 from recsys_plugins.models.bayesian_pmf.posterior import RatingPosterior
 
 MAX_FACTOR = 1e6
-# The lookahead holds the draws of this many more items than it picks, whatever the catalogue's size.
+# Only the best `k` items and this many more are considered, so that memory does not grow with the catalogue.
 _SHORTLIST = 5000
 
 
 def explore(
     posterior: RatingPosterior, query: Query, items: np.ndarray, k: int, factor: float
 ) -> dict[str, np.ndarray]:
-    """One user's k best of `items` by expected rating plus `factor` times its posterior standard deviation."""
+    """Return one user's `k` best `items`, ranked by expected rating plus `factor` times its standard deviation."""
     if not 0 <= factor <= MAX_FACTOR:
         raise UserError(f"The factor for exploring must be between 0 and {MAX_FACTOR:,.0f}, such as 1.")
     likelihood, settings, user = posterior.likelihood, posterior.settings, posterior.users(query)
@@ -31,7 +31,7 @@ def explore(
     regrets = ratings.max(initial=-np.inf) - ratings
     factors = factor * (regrets >= settings.regret_threshold)
 
-    # Of ratings that the scale cuts to the same value, the one that was higher comes first.
+    # If two ratings are equal after clipping to the rating scale, the one that was higher before comes first.
     shortlist = np.lexsort((-means, -ratings - factors * spreads))[: k + _SHORTLIST]
     draws = np.empty((len(shortlist), user.shape[1]))
     for block in posterior.blocks(np.arange(len(shortlist))):
@@ -57,11 +57,20 @@ def pick_in_steps(
     k: int,
     lookahead: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The k rows with the highest rating + factor * uncertainty, and the uncertainty of each when it was picked.
+    """Pick the `k` items with the highest rating + factor * uncertainty, one after another.
 
-    `draws` is items by posterior draws of the expected rating, and `noise` the variance of a rating around it.
-    With `lookahead`, each pick counts as rated before the next. Its value is unknown, so no mean moves, but
-    under a Normal approximation the uncertainty that remains does not depend on the value.
+    Args:
+        draws: Posterior draws of the expected rating, of shape (items, draws).
+        ratings: Each item's predicted rating.
+        noise: For each item, the variance of a rating around its expectation.
+        factors: For each item, the weight of its uncertainty.
+        k: The number of items to pick.
+        lookahead: Whether each pick is treated as rated before the next is made. That lowers the uncertainty of similar
+            items, by an amount that under a Normal approximation does not depend on the unknown rating. Predicted
+            ratings do not change.
+
+    Returns:
+        The rows that were picked, and the uncertainty of each at the time when it was picked.
     """
     deviations = (draws - draws.mean(axis=1, keepdims=True)) / np.sqrt(draws.shape[1])
     picks, uncertainties = [], []
@@ -73,7 +82,7 @@ def pick_in_steps(
         picks.append(pick)
         uncertainties.append(uncertainty[pick])
         if lookahead:
-            # Potter's square-root form of the Kalman update.
+            # This is Potter's square-root form of the Kalman update.
             total = uncertainty[pick] ** 2 + noise[pick]
             gain = deviations @ deviations[pick] / (total + np.sqrt(total * noise[pick]))
             deviations -= np.outer(gain, deviations[pick])

@@ -1,4 +1,8 @@
-"""What people choose to look at: the Poisson factorisation of `declarations.exposure_model`, by coordinate ascent."""
+"""Fit the exposure model, which predicts which items a user interacts with, whatever their rating.
+
+It is the Poisson factorisation of `declarations.exposure_model`, fitted by coordinate ascent variational inference
+(CAVI).
+"""
 
 import numpy as np
 from scipy import sparse, special
@@ -9,13 +13,17 @@ from recsys_plugins.models.bayesian_pmf.settings import EXPOSURE_PRIOR, Bayesian
 _FOLD_IN_STEPS = 20
 _BLOCK_ROWS = 2**13
 _PROFILE_PRIOR_COUNT = 5
-_SETTLED = 0.005  # the last pass's change in the mean log rate of the chosen cells
+# The fit has converged if its last pass changed the mean log rate of the observed cells by less than this.
+_TOLERANCE = 0.005
 
 
 def fit_cavi(
     chosen: sparse.csr_matrix, settings: BayesianSettings, rng: np.random.Generator
 ) -> tuple[dict[str, np.ndarray], list[str]]:
-    """The item factors' posterior means, and the failed convergence checks. A pass costs only the non-zero cells."""
+    """Return the posterior's arithmetic and geometric means of the item factors, and the checks that failed.
+
+    `chosen` is the 0/1 matrix of users by items. The time of a pass is proportional to its non-zero cells.
+    """
     (shape, rate), size = EXPOSURE_PRIOR, settings.exposure_size
     user_shapes, item_shapes = (shape + rng.random((count, size), np.float32) for count in chosen.shape)
     user_rates: np.ndarray = np.full(size, rate, np.float32)
@@ -27,12 +35,12 @@ def fit_cavi(
         user_shapes, user_rates = shape + users * (ratios @ items), rate + item_shapes.sum(axis=0) / item_rates
         item_shapes, item_rates = shape + items * (ratios.T @ users), rate + user_shapes.sum(axis=0) / user_rates
         fits.append(-np.log(ratios.data).mean())
-    failures = ["its rates were still moving"] if abs(fits[-1] - fits[-2]) > _SETTLED else []
+    failures = ["its rates were still moving"] if abs(fits[-1] - fits[-2]) > _TOLERANCE else []
     return {"means": item_shapes / item_rates, "geometric_means": _geometric_means(item_shapes, item_rates)}, failures
 
 
 def fold_in(chosen: sparse.csr_matrix, fitted: dict[str, np.ndarray]) -> np.ndarray:
-    """The posterior mean of the factors of users with these histories, given the fitted item factors."""
+    """Return the posterior mean of the factors of users with these histories, given the fitted item factors."""
     (shape, rate), items = EXPOSURE_PRIOR, fitted["geometric_means"]
     shapes, rates = np.ones((chosen.shape[0], items.shape[1]), np.float32), rate + fitted["means"].sum(axis=0)
     for _ in range(_FOLD_IN_STEPS):
@@ -42,7 +50,7 @@ def fold_in(chosen: sparse.csr_matrix, fitted: dict[str, np.ndarray]) -> np.ndar
 
 
 def feature_profiles(features: sparse.csr_matrix, factors: np.ndarray) -> np.ndarray:
-    """For each feature value, its holders' mean share of each factor, relative to everyone's."""
+    """Return, for each feature value, how much more than average the rows with that value load on each factor."""
     shares = factors / factors.sum(axis=1, keepdims=True)
     holders = np.asarray(features.sum(axis=0)).T
     profiles = (features.T @ shares / shares.mean(axis=0) + _PROFILE_PRIOR_COUNT) / (holders + _PROFILE_PRIOR_COUNT)
@@ -50,7 +58,7 @@ def feature_profiles(features: sparse.csr_matrix, factors: np.ndarray) -> np.nda
 
 
 def tilt_by_features(factors: np.ndarray, features: sparse.csr_matrix, profiles: np.ndarray) -> np.ndarray:
-    """The factors of rows without interactions, tilted the way that their features point."""
+    """Shift the factors of rows without interactions towards the profiles of their features, keeping their sum."""
     tilted = factors * np.exp(features @ np.log(profiles) / np.sqrt(np.maximum(features.getnnz(axis=1), 1))[:, None])
     return tilted * (factors.sum(axis=1) / tilted.sum(axis=1))[:, None]
 
@@ -60,7 +68,7 @@ def _geometric_means(shapes: np.ndarray, rates: np.ndarray) -> np.ndarray:
 
 
 def _ratios(chosen: sparse.csr_matrix, users: np.ndarray, items: np.ndarray) -> sparse.csr_matrix:
-    """Each non-zero cell over its rate."""
+    """Return `chosen` with each non-zero cell divided by its Poisson rate."""
     owners = np.repeat(np.arange(len(users)), np.diff(chosen.indptr))
     rates = np.empty(chosen.nnz, np.float32)
     for start in range(0, chosen.nnz, _BLOCK_ROWS):

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from recsys_plugins.console import track
 from recsys_plugins.models.bayesian_pmf.diagnostics import Probes, chain_failures
-from recsys_plugins.models.bayesian_pmf.problem import Draw, DrawStore, Problem, Side
+from recsys_plugins.models.bayesian_pmf.problem import Draw, DrawStore, RatedRows, RatingProblem
 from recsys_plugins.models.bayesian_pmf.settings import (
     EFFECT_PRIOR,
     MEAN_PRIOR_SD,
@@ -21,13 +21,13 @@ _BURN_IN = 0.2
 _BLOCK_CELLS = 2**18
 
 
-def fit_gibbs(problem: Problem, rng: np.random.Generator) -> tuple[Draw, list[str]]:
-    """The kept draws, and the convergence checks that failed."""
+def fit_gibbs(problem: RatingProblem, rng: np.random.Generator) -> tuple[Draw, list[str]]:
+    """Run the sampler, and return the draws that are kept and the convergence checks that failed."""
     sweeps, n_ratings = problem.settings.length, len(problem.observed)
     burn_in = int(sweeps * _BURN_IN)
     store, probes, predictions = DrawStore(problem, sweeps - burn_in), Probes(problem, rng), []
-    users = _Rows(problem, problem.sides["user"], problem.sides["item"], rng)
-    items = _Rows(problem, problem.sides["item"], problem.sides["user"], rng)
+    users = _SideSampler(problem, problem.sides["user"], problem.sides["item"], rng)
+    items = _SideSampler(problem, problem.sides["item"], problem.sides["user"], rng)
     counts, everyone = np.bincount(problem.sides["user"].index), np.ones(len(items.rows))
     mean, precision, weights = 0.0, 1.0, np.ones(len(counts))
     for sweep in track(range(sweeps), "Sampling ratings"):
@@ -47,10 +47,10 @@ def fit_gibbs(problem: Problem, rng: np.random.Generator) -> tuple[Draw, list[st
     return store.arrays, chain_failures(np.array(predictions))
 
 
-class _Rows:
-    """One side's biases and factors, and the prior that they share."""
+class _SideSampler:
+    """The sampler's state for the users, or for the items: their biases and factors, and their shared prior."""
 
-    def __init__(self, problem: Problem, side: Side, other: Side, rng: np.random.Generator) -> None:
+    def __init__(self, problem: RatingProblem, side: RatedRows, other: RatedRows, rng: np.random.Generator) -> None:
         self.rng, width = rng, problem.width
         ratings = sparse.csr_matrix((problem.observed, (side.index, other.index)), (len(side), len(other)))
         step = max(_BLOCK_CELLS // width**2, 1)
@@ -70,9 +70,11 @@ class _Rows:
         return {f"{side}_rows": self.rows, f"{side}_effects": self.effects, f"{side}_scales": self.precisions**-0.5}
 
     def sample(self, others: np.ndarray, mean: float, weights: np.ndarray, other_weights: np.ndarray) -> np.ndarray:
-        """Draw every row given the other side. A rating's precision is the product of its two weights.
+        """Draw every row's bias and factors, given the rows `others` of the other side.
 
-        Returns each row's sums of residuals and of their squares, weighted by the other side.
+        The precision of a rating is the product of its row's entry in `weights` and the other row's entry in
+        `other_weights`. The result holds each row's sum of residuals and sum of squared residuals, both weighted by
+        `other_weights`.
         """
         width = others.shape[1]
         design = np.column_stack([np.ones(len(others)), others[:, 1:]])
@@ -98,7 +100,10 @@ class _Rows:
         return sums
 
     def sample_prior(self) -> None:
-        """Draw each group's effects, which are independent in the eigenbasis of its covariates, then the scales."""
+        """Draw the effects of each group of covariates, and then the precisions of the prior.
+
+        A group's effects are drawn in the eigenbasis of its Gram matrix, where they are independent.
+        """
         moments = self.covariates.T @ self.rows
         for number, (group, (values, vectors)) in enumerate(zip(self.groups, self.spectra, strict=True)):
             self.effects[group] = 0
@@ -112,10 +117,10 @@ class _Rows:
 
 
 def gaussian_draws(precision: np.ndarray, shift: np.ndarray, normals: np.ndarray) -> np.ndarray:
-    """Draws from N(precision⁻¹ shift, precision⁻¹), one for each place on the last axis. Overwrites `precision`.
+    """Draw from N(precision⁻¹ shift, precision⁻¹), once for each index of the last axis. This overwrites `precision`.
 
-    A Cholesky solve that runs across all the systems at once, since LAPACK spends most of its time on so small
-    a matrix in the call itself.
+    `normals` are the standard normal numbers to use. The Cholesky solve is written out to run across all systems at
+    once, because for such small matrices the overhead of calling LAPACK exceeds the work.
     """
     lower, values = precision, np.array(shift, order="C")
     for j in range(len(lower)):
@@ -131,6 +136,7 @@ def gaussian_draws(precision: np.ndarray, shift: np.ndarray, normals: np.ndarray
 def _precision(
     prior: tuple[float, float], count: np.ndarray | int, squares: np.ndarray | float, rng: np.random.Generator
 ) -> np.ndarray:
+    """Draw a precision from its Gamma posterior, given the number of residuals and their sum of squares."""
     return np.asarray(rng.gamma(prior[0] + count / 2, 1 / (prior[1] + squares / 2)))
 
 

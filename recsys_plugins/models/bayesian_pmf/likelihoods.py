@@ -1,4 +1,7 @@
-"""How a rating follows from the linear predictor. `noise` is the likelihood's own parameter, one for each draw."""
+"""The distributions of a rating, given its linear predictor.
+
+Throughout, `noise` is the distribution's dispersion parameter, with one value for each posterior draw.
+"""
 
 import numpy as np
 import scipy
@@ -10,7 +13,14 @@ _COUNT_STEPS = (1, 0.5, 0.25, 0.1)
 
 
 class Likelihood:
-    """Ratings are fitted in `unit`s from `origin`. `centre` and `spread` place them on the scale of the link."""
+    """The base of the distributions of a rating.
+
+    Attributes:
+        origin: What is subtracted from a rating before it is fitted.
+        unit: What the rating is then divided by.
+        centre: The typical value of the linear predictor.
+        spread: The standard deviation of the ratings on the scale of the linear predictor.
+    """
 
     origin = 0.0
     unit: float
@@ -21,18 +31,19 @@ class Likelihood:
         self.lowest, self.highest = float(ratings.min()), float(ratings.max())
 
     def observed(self, ratings: np.ndarray) -> np.ndarray:
-        """Ratings in the units that are fitted."""
+        """Convert ratings to the units in which they are fitted."""
         raise NotImplementedError
 
     def expected(self, predictor: np.ndarray) -> np.ndarray:
+        """Return the expected rating for each value of the linear predictor."""
         raise NotImplementedError
 
     def variance(self, expected: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        """Of a rating around its expectation."""
+        """Return the variance of a rating around its expectation."""
         raise NotImplementedError
 
     def as_normal(self, ratings: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """What each rating says about the predictor: a value, and its precision in each draw."""
+        """Approximate ratings as Normal observations of the predictor. Return values, and precisions by draw."""
         raise NotImplementedError
 
     def _quantile(self, mean: np.ndarray, variance: np.ndarray, share: float) -> np.ndarray:
@@ -42,7 +53,10 @@ class Likelihood:
         return np.clip(ratings, self.lowest, self.highest)
 
     def summarise(self, predictor: np.ndarray, noise: np.ndarray, level: float) -> dict[str, np.ndarray]:
-        """From pairs by draws, the mean and the central interval of a new rating, matched by moments."""
+        """Return each pair's mean rating and central interval, from predictors of shape (pairs, draws).
+
+        The interval is that of a distribution with the same mean and variance as the posterior predictive.
+        """
         expected = self.expected(predictor.astype(np.float64))
         mean = expected.mean(axis=1)
         variance = expected.var(axis=1) + self.variance(expected, noise).mean(axis=1)
@@ -53,7 +67,7 @@ class Likelihood:
 
 
 class Normal(Likelihood):
-    """Fits standardised ratings, so that the priors suit any scale. `noise` is their variance."""
+    """The Normal likelihood, whose `noise` is a variance. Ratings are standardised, so the priors suit any scale."""
 
     centre, spread = 0.0, 1.0
 
@@ -78,7 +92,11 @@ class Normal(Likelihood):
 
 
 class Counts(Likelihood):
-    """A log link. `noise` is the overdispersion, which is 0 for Poisson. Half stars are counted in halves."""
+    """The Poisson or negative binomial likelihood, with a log link.
+
+    `noise` is the overdispersion, which is 0 for Poisson. Fractional ratings are counted in their smallest step, such
+    as half stars.
+    """
 
     def __init__(self, ratings: np.ndarray) -> None:
         super().__init__(ratings)
@@ -98,7 +116,7 @@ class Counts(Likelihood):
         return np.rint(ratings / self.unit)
 
     def expected(self, predictor: np.ndarray) -> np.ndarray:
-        # One wild draw under a log link would otherwise decide the mean.
+        # The predictor is capped, because under a log link one extreme draw would otherwise dominate the mean.
         return self.unit * np.exp(np.minimum(predictor, np.log1p(2 * self.highest / self.unit)))
 
     def variance(self, expected: np.ndarray, noise: np.ndarray) -> np.ndarray:

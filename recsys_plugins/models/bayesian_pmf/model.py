@@ -1,4 +1,4 @@
-"""BayesianPMF: ratings with intervals, ranked together with what people choose to look at."""
+"""BayesianPMF, which predicts ratings with intervals, and ranks by them and by how likely an item is to be chosen."""
 
 import logging
 import warnings
@@ -55,9 +55,9 @@ class BayesianPMF(Ratings, FittedPlugin):
         self.notes: list[str] = []
 
     def fit(self) -> None:
-        if self.scorer.rated and self.settings.method != "gibbs":
+        if self.scorer.rated and self.settings.inference != "gibbs":
             _require_compiler(
-                self.settings.method, "the Gibbs sampler, with the default likelihood, preset and inference"
+                self.settings.inference, "the Gibbs sampler, with the default likelihood, preset and inference"
             )
         if self.settings.ranking != "rating" and self.settings.exposure_inference == "advi":
             _require_compiler("advi", "BayesianPMF.exposure_inference=cavi")
@@ -114,9 +114,11 @@ class BayesianPMF(Ratings, FittedPlugin):
 
 
 def _require_compiler(method: str, alternative: str) -> None:
-    """Without one, PyMC falls back on Python, and would run for hours."""
-    logging.getLogger("pytensor.configdefaults").setLevel(logging.ERROR)  # its own warning names no way out
-    warnings.filterwarnings("ignore", r"\s*ArviZ is undergoing", FutureWarning)  # printed daily by PyMC's import
+    """Raise an error if there is no C++ compiler, without which PyMC would run in plain Python for hours."""
+    # PyTensor's warning about a missing compiler is silenced, because the error below also gives the fix.
+    logging.getLogger("pytensor.configdefaults").setLevel(logging.ERROR)
+    # Importing PyMC would print this notice once a day.
+    warnings.filterwarnings("ignore", r"\s*ArviZ is undergoing", FutureWarning)
     import pytensor
 
     if not pytensor.config.cxx:

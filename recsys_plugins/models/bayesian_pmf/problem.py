@@ -1,4 +1,4 @@
-"""What every way of fitting the rating model is given, and what it gives back."""
+"""The input and the output that all methods of fitting the rating model share."""
 
 from dataclasses import dataclass
 
@@ -12,17 +12,24 @@ from recsys_plugins.models.bayesian_pmf.settings import BayesianSettings
 SIDES = ("user", "item")
 MIN_DRAWS = 4
 
-# `mean`, `noise` and each user's multiple of it, and for each side its `_rows` (a bias, then the factors), the
-# `_effects` of its covariates on their prior mean, and their prior `_scales`.
+# One posterior draw holds the global `mean`, the global `noise`, and each user's multiple of that, `user_noise`. For
+# users and for items it also holds `_rows` (a bias, then the factors), the `_effects` of the covariates on their prior
+# mean, and the standard deviations of their prior, `_scales`.
 Draw = dict[str, np.ndarray]
 DRAWN = ("mean", "noise", "user_noise", *(f"{side}_{part}" for side in SIDES for part in ("rows", "effects", "scales")))
 
 
 @dataclass(frozen=True, eq=False)
-class Side:
-    """The users, or the items, that have ratings. The others add nothing to the posterior."""
+class RatedRows:
+    """The users, or the items, that have ratings. The others add nothing to the posterior.
 
-    index: np.ndarray  # the row of each rating
+    Attributes:
+        index: For each rating, the row of its user or item.
+        covariates: The covariates of each row.
+        widths: The number of columns in each group of covariates.
+    """
+
+    index: np.ndarray
     covariates: sparse.csr_matrix
     widths: list[int]
 
@@ -31,8 +38,8 @@ class Side:
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
-    sides: dict[str, Side]
+class RatingProblem:
+    sides: dict[str, RatedRows]
     observed: np.ndarray
     likelihood: Likelihood
     settings: BayesianSettings
@@ -42,7 +49,7 @@ class Problem:
         return 1 + self.settings.embedding_size
 
     def affordable_draws(self) -> int:
-        """As many of the draws asked for as fit in the memory bound."""
+        """Return the number of draws to keep: the setting `draws`, or fewer if those exceed `draws_memory_mb`."""
         rows = sum(len(side) + side.covariates.shape[1] + 2 for side in self.sides.values())
         megabytes = (rows * self.width + len(self.sides["user"]) + 2) * np.float32().nbytes / 1e6
         if self.settings.draws_memory_mb < MIN_DRAWS * megabytes:
@@ -54,9 +61,9 @@ class Problem:
 
 
 class DrawStore:
-    """Keeps evenly spaced draws of the `offered` ones, with the draws' axis after the rows'."""
+    """A store that keeps an evenly spaced subset of the `offered` draws. Matrices become (rows, draws, columns)."""
 
-    def __init__(self, problem: Problem, offered: int) -> None:
+    def __init__(self, problem: RatingProblem, offered: int) -> None:
         self.size = min(problem.affordable_draws(), offered)
         self.slots = {(slot + 1) * offered // self.size - 1: slot for slot in range(self.size)}
         self.arrays: dict[str, np.ndarray] = {}
@@ -72,5 +79,5 @@ class DrawStore:
 
 
 def predictor(users: np.ndarray, items: np.ndarray) -> np.ndarray:
-    """Of paired rows, less the global mean."""
+    """Return both biases plus the dot product of the factors, for paired rows. The global mean is not included."""
     return users[..., 0] + items[..., 0] + np.einsum("...d,...d->...", users[..., 1:], items[..., 1:])

@@ -1,4 +1,4 @@
-"""Fits by PyMC itself: ADVI for any size of data, NUTS for small data."""
+"""Fit the models with PyMC: by ADVI for data of any size, or by NUTS for small data."""
 
 import logging
 import math
@@ -17,7 +17,7 @@ from recsys_plugins.console import logger, track
 from recsys_plugins.errors import UserError
 from recsys_plugins.models.bayesian_pmf.declarations import exposure_model, rating_model
 from recsys_plugins.models.bayesian_pmf.diagnostics import Probes, bound_failures, r_hat_failures
-from recsys_plugins.models.bayesian_pmf.problem import DRAWN, SIDES, Draw, DrawStore, Problem
+from recsys_plugins.models.bayesian_pmf.problem import DRAWN, SIDES, Draw, DrawStore, RatingProblem
 from recsys_plugins.models.bayesian_pmf.settings import START_SD, BayesianSettings
 
 MAX_NUTS_RATINGS = 5000
@@ -25,15 +25,15 @@ _CHAINS = 2
 _TARGET_ACCEPT = 0.9
 _MIN_EFFECTIVE_DRAWS = 100
 _MIN_STEPS_AN_EPOCH = 20
-# ADVI's learning rate falls to 0 after this share of its steps.
+# ADVI's learning rate is constant for this share of its steps, and then falls linearly to 0.
 _STEADY_SHARE = 0.7
 _EXPOSURE_DRAWS = 100
 
-Position = dict[str, np.ndarray]
+ParameterPoint = dict[str, np.ndarray]
 
 
-def fit_advi(problem: Problem, rng: np.random.Generator) -> tuple[Draw, list[str]]:
-    """Mean-field ADVI on minibatches: the kept draws, and the convergence checks that failed."""
+def fit_advi(problem: RatingProblem, rng: np.random.Generator) -> tuple[Draw, list[str]]:
+    """Fit by mean-field ADVI on minibatches. Return the draws that are kept and the convergence checks that failed."""
     settings, n_ratings = problem.settings, len(problem.observed)
     model = rating_model(problem, centred=True, batch_size=settings.train_batch_size)
     # Factors that all start at 0 would stay there.
@@ -49,7 +49,7 @@ def fit_advi(problem: Problem, rng: np.random.Generator) -> tuple[Draw, list[str
 def fit_exposure_advi(
     chosen: sparse.csr_matrix, settings: BayesianSettings, rng: np.random.Generator
 ) -> tuple[dict[str, np.ndarray], list[str]]:
-    """As `exposure.fit_cavi`, with log-normal posteriors in place of Gamma ones."""
+    """Return what `exposure.fit_cavi` does, but fitted by ADVI, whose posteriors are log-normal and not Gamma."""
     size, steps = settings.exposure_size, settings.exposure_epochs * _MIN_STEPS_AN_EPOCH
     model, level = exposure_model(chosen, size), math.sqrt(chosen.mean() / size)
     start = {name: level * rng.uniform(0.5, 1.5, (n, size)) for name, n in zip(SIDES, chosen.shape, strict=True)}
@@ -61,8 +61,8 @@ def fit_exposure_advi(
     return {"means": totals[0] / _EXPOSURE_DRAWS, "geometric_means": np.exp(totals[1] / _EXPOSURE_DRAWS)}, failures
 
 
-def fit_nuts(problem: Problem, rng: np.random.Generator) -> tuple[Draw, list[str]]:
-    """Each chain tunes for half of its length."""
+def fit_nuts(problem: RatingProblem, rng: np.random.Generator) -> tuple[Draw, list[str]]:
+    """Fit by NUTS, with the first half of each chain as warm-up. Return the kept draws and the checks that failed."""
     if len(problem.observed) > MAX_NUTS_RATINGS:
         raise UserError(
             f"NUTS is for up to {MAX_NUTS_RATINGS:,} ratings, and this data has {len(problem.observed):,}. "
@@ -106,9 +106,9 @@ def sample_nuts(model: pm.Model, names: tuple[str, ...], length: int, rng: np.ra
 
 
 def _advi(
-    model: pm.Model, start: Position, steps: int, learning_rate: float, n_rows: int, rng: np.random.Generator
-) -> tuple[Callable[[], Position], list[str]]:
-    """A function that draws from the fitted approximation, and the convergence checks that failed."""
+    model: pm.Model, start: ParameterPoint, steps: int, learning_rate: float, n_rows: int, rng: np.random.Generator
+) -> tuple[Callable[[], ParameterPoint], list[str]]:
+    """Run ADVI. Return a function that draws from the fitted approximation, and the convergence checks that failed."""
     spreads = {name: np.full(values.size, START_SD) for name, values in model.initial_point().items()}
     rate, losses = pytensor.shared(learning_rate), np.empty(steps)
     with _quietly(), model:
@@ -122,7 +122,7 @@ def _advi(
     approximation = advi.approx
     means, deviations = approximation.mean.eval(), approximation.std.eval()
 
-    def sample() -> Position:
+    def sample() -> ParameterPoint:
         flat = rng.normal(means, deviations)
         return {name: flat[place].reshape(shape) for name, place, shape, _ in approximation.ordering.values()}
 
@@ -131,8 +131,8 @@ def _advi(
     return sample, bound_failures(per_rating[: int(steps * _STEADY_SHARE)])
 
 
-def _evaluator(model: pm.Model, names: tuple[str, ...]) -> Callable[[Position], Draw]:
-    """From a point in PyMC's unconstrained space to the named variables."""
+def _evaluator(model: pm.Model, names: tuple[str, ...]) -> Callable[[ParameterPoint], Draw]:
+    """Return a function that computes the named variables at a point in PyMC's unconstrained space."""
     outputs = model.replace_rvs_by_values([model[name] for name in names])
     function = model.compile_fn(outputs, inputs=model.value_vars, on_unused_input="ignore")
     return lambda point: dict(zip(names, function(point), strict=True))
@@ -140,7 +140,7 @@ def _evaluator(model: pm.Model, names: tuple[str, ...]) -> Callable[[Position], 
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """PyMC's own log and warnings speak of its interface. What matters in them is reported as failed checks."""
+    """Silence PyMC's log and warnings, whose advice does not apply here. Our own checks report the problems."""
     disabled = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:

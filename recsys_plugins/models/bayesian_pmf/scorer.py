@@ -23,7 +23,7 @@ NO_RATINGS = "This needs ratings, and the training data has none. Name their col
 
 @dataclass(frozen=True, eq=False)
 class BayesianScorer(Scorer):
-    """The two models on their training rows, which the priors of new users and items are worked out from.
+    """The fitted rating and exposure models, with the training rows that give the priors of new users and items.
 
     Attributes:
         codes: The features of the sides "user" and "item", by number. Empty if they are not used.
@@ -73,7 +73,11 @@ class BayesianScorer(Scorer):
         return explore(self.posterior, query, np.setdiff1d(np.arange(1, self.n_items), hidden), k, factor)
 
     def _exposure_rates(self, query: Query) -> np.ndarray:
-        """Factors cannot describe an item with few users, so a share of the rate goes to the history's neighbours."""
+        """Return the exposure rates, of shape (users, n_items).
+
+        Factors describe an item with few users poorly. So `neighbour_share` of each user's total rate is moved to the
+        nearest neighbours of the items in their history.
+        """
         rates = self._exposure_users(query) @ self._exposure_items.T
         if not (share := self.settings.neighbour_share):
             return rates

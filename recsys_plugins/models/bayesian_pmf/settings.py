@@ -1,4 +1,4 @@
-"""BayesianPMF's settings, and the priors that its PyMC declaration and its own fits share."""
+"""BayesianPMF's settings, and the priors that the PyMC declarations and the faster fits share."""
 
 from typing import Any, Literal, Self
 
@@ -6,17 +6,19 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 
 from recsys_plugins.settings import Settings
 
-# Shape and rate of Gamma priors. The first three are on precisions, on the scale of the link.
+# Each pair is the shape and rate of a Gamma prior. The first three are priors on precisions, on the scale of the linear
+# predictor.
 NOISE_PRIOR = (1.0, 0.1)
 ROW_PRIOR = (1.0, 0.1)
 EFFECT_PRIOR = (1.0, 0.002)
-USER_NOISE_PRIOR = (5.0, 4.0)  # on a user's precision relative to everyone's; the mean of its inverse is 1
+# This is the prior on a user's precision relative to the global one. The mean of its inverse is 1.
+USER_NOISE_PRIOR = (5.0, 4.0)
 EXPOSURE_PRIOR = (0.3, 1.0)
 MEAN_PRIOR_SD = 1.0
 START_SD = 0.1
 
 _DEFAULT_EPOCHS = {"gibbs": 300, "advi": 200, "nuts": 1000}
-# With fewer ratings than this for each user and item, the priors' scales move slowly, so the chain is twice as long.
+# With fewer ratings than this for each user and item, the Gibbs chain mixes slowly, so it runs twice as long.
 _SPARSE_RATINGS = 10
 _CLASSIC = {"likelihood": "poisson", "embedding_size": 2, "use_features": False, "taste_size": 0}
 
@@ -83,16 +85,18 @@ class BayesianSettings(Settings):
         return self.likelihood == "normal" and self.preset == "hierarchical"
 
     @property
-    def method(self) -> str:
-        if self.inference == "auto":
-            return "gibbs" if self._conjugate else "advi"
-        return self.inference
-
-    @property
     def length(self) -> int:
-        return self.epochs or _DEFAULT_EPOCHS[self.method]
+        """The number of sweeps, passes or steps of the fit. It can be read once the settings are resolved."""
+        return self.epochs or _DEFAULT_EPOCHS[self.inference]
 
     def resolved(self, ratings_per_row: float) -> Self:
-        """With `inference` and `epochs` filled in, for data with this many ratings for each rated user and item."""
-        slow = self.method == "gibbs" and ratings_per_row < _SPARSE_RATINGS
-        return self.model_copy(update={"inference": self.method, "epochs": self.epochs or self.length * (1 + slow)})
+        """Return the settings with `inference` and `epochs` filled in.
+
+        Args:
+            ratings_per_row: The number of ratings, divided by the number of users and items that have any.
+        """
+        automatic = "gibbs" if self._conjugate else "advi"
+        inference = automatic if self.inference == "auto" else self.inference
+        factor = 2 if inference == "gibbs" and ratings_per_row < _SPARSE_RATINGS else 1
+        epochs = self.epochs or factor * _DEFAULT_EPOCHS[inference]
+        return self.model_copy(update={"inference": inference, "epochs": epochs})

@@ -1,1 +1,1 @@
-"""RecBole's own models: their names, settings and adapters."""
+"""The names, settings and adapters of the models that come with RecBole, which are called stock models here."""

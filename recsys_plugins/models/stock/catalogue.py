@@ -1,4 +1,4 @@
-"""RecBole's own models by name, and the adapters that fit them, and users' subclasses of them, to our runs."""
+"""Find RecBole's models by name, and adapt them, and users' subclasses of them, to run here."""
 
 from functools import cache
 from typing import Any
@@ -38,7 +38,7 @@ _REFUSED = {
 
 @cache
 def model_names(*families: str) -> list[str]:
-    """The models that run, of these families or of all."""
+    """Return the names of RecBole's models that run here, from these families or by default from all."""
     named = sorted(file.stem for file in (RECBOLE_FOLDER / "properties" / "model").glob("*.yaml"))
     return [
         name
@@ -49,7 +49,7 @@ def model_names(*families: str) -> list[str]:
 
 
 def refuse_unsupported(name: str) -> None:
-    """Give the reason if this is one of RecBole's models that does not run here."""
+    """Raise an error that gives the reason if `name` is one of RecBole's models that does not run here."""
     family = stock_families().get(name.lower(), "")
     if reason := _REFUSED.get(name.lower()) or _REFUSED_FAMILIES.get(family):
         raise UserError(
@@ -59,20 +59,14 @@ def refuse_unsupported(name: str) -> None:
 
 
 def is_model(model: Any) -> bool:
-    """Whether this is a class of a family that runs here."""
-    return isinstance(model, type) and issubclass(
-        model, GeneralRecommender | SequentialRecommender | ContextRecommender
-    )
-
-
-def model_class(name: str) -> type[Any]:
-    original: Any = stock_class(name)
-    return adapted(original)
+    """Return whether `model` is a class that derives from one of RecBole's base classes that are supported."""
+    bases = GeneralRecommender, SequentialRecommender, ContextRecommender
+    return isinstance(model, type) and issubclass(model, bases)
 
 
 @cache
 def adapted(model: Any) -> type[Any]:
-    """The class that is trained in place of a RecBole model. A plugin is returned as it is."""
+    """Return the subclass of a RecBole model that has our adapters, fixes and settings. A plugin is returned as is."""
     name = stock_name(model)
     if issubclass(model, Plugin):
         return model
@@ -92,28 +86,31 @@ def adapted(model: Any) -> type[Any]:
     elif issubclass(model, SequentialRecommender):
         adapters, members = _sequential_adapters(model, name), members | _sequential_members(model, name)
     elif is_stock(model):
-        from recsys_plugins.models.stock.general import ADAPTERS  # imports all of RecBole's general models
+        # This is imported late, because it loads all of RecBole's general models.
+        from recsys_plugins.models.stock.general import ADAPTERS
 
-        adapters = [ADAPTERS[name]] if name in ADAPTERS else []
+        adapters = ADAPTERS.get(name, [])
     return type(model.__name__, (*adapters, *bases), members)
 
 
 def _sequential_adapters(model: type[Any], name: str) -> list[type[Any]]:
-    """What rests on the stock code of a method is left out if the user has replaced that method."""
+    """Return the adapters of a sequential model, without any that rely on a method which the user has overridden."""
     adapters: list[type[Any]] = []
-    if name in FORMS and _keeps(model, name, "full_sort_predict"):
+    if name in FORMS and _inherits(model, name, "full_sort_predict"):
         adapters.append(SequentialVectors)
-    if name in CAUSAL and _keeps(model, name, "forward", "calculate_loss", "get_attention_mask", "gather_indexes"):
+    if name in CAUSAL and _inherits(model, name, "forward", "calculate_loss", "get_attention_mask", "gather_indexes"):
         adapters.append(EveryPosition)
     return [*adapters, Sequential]
 
 
 def _sequential_members(model: type[Any], name: str) -> dict[str, Any]:
-    # Some declare labels although their loss ranks all items. Those that really learn labels score only pairs.
+    """Return the class attributes that a sequential model's adapters need."""
+    # Some models declare pointwise input, with labels, although their loss ranks all items. Those that really learn
+    # from labels are recognised by having no `full_sort_predict`.
     scores_pairs = model.full_sort_predict is AbstractRecommender.full_sort_predict
     labelled = scores_pairs and getattr(model, "input_type", None) == InputType.POINTWISE
     return {"input_type": InputType.POINTWISE if labelled else InputType.PAIRWISE, "form": FORMS.get(name)}
 
 
-def _keeps(model: type[Any], name: str, *methods: str) -> bool:
+def _inherits(model: type[Any], name: str, *methods: str) -> bool:
     return all(getattr(model, method) is getattr(stock_class(name), method) for method in methods)

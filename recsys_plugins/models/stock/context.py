@@ -14,7 +14,7 @@ from recsys_plugins.bridge.loaders import require_negatives, standard_batches
 
 
 class ContextAware:
-    """Training rows have label 1 and sampled negatives label 0.
+    """An adapter that trains a context-aware model with label 1 for training rows and 0 for sampled negatives.
 
     The model sees the two ids and their features, and no column of the interaction, since a rating or a time is not
     known when recommending.
@@ -31,14 +31,14 @@ class ContextAware:
 
     def batches(self: Any, rng: np.random.Generator) -> Iterator[Interaction]:
         for batch in standard_batches(self.config, self.dataset, rng):
-            described = self._described(batch.to(self.device))
+            described = self._with_features(batch.to(self.device))
             described[self.LABEL] = batch[self.LABEL]
             yield described
 
     def predict(self, interaction: Interaction) -> torch.Tensor:
-        return super().predict(self._described(interaction))  # type: ignore[misc]
+        return super().predict(self._with_features(interaction))  # type: ignore[misc]
 
-    def _described(self: Any, pairs: Interaction) -> Interaction:
+    def _with_features(self: Any, pairs: Interaction) -> Interaction:
         numbers = pairs[self.dataset.uid_field], pairs[self.dataset.iid_field]
         sides = zip(self.side_fields, numbers, strict=True)
-        return Interaction({name: side[name].index_select(0, own) for side, own in sides for name in side})
+        return Interaction({name: side[name].index_select(0, rows) for side, rows in sides for name in side})

@@ -1,4 +1,4 @@
-"""Adapters of RecBole's general models: the same model, able to export itself or faster to train."""
+"""Adapters for RecBole's general models. They leave a model as it is, but let it be exported or train faster."""
 
 from typing import Any
 
@@ -11,8 +11,8 @@ from recsys_plugins.models.stock.fast_steps import FastBPR, FastLightGCN, FastNe
 from recsys_plugins.models.stock.item_to_item import ITEM_TO_ITEM
 
 
-class _Tables(Embeddings):
-    """Scores by the dot product of two embedding tables."""
+class _EmbeddingTables(Embeddings):
+    """An adapter for models whose score is the dot product of a row of each of two embedding tables."""
 
     item_columns = ()
     user_embedding: torch.nn.Embedding
@@ -26,7 +26,7 @@ class _Tables(Embeddings):
 
 
 class _Propagated(Embeddings):
-    """A graph model, whose embeddings are cached by its first prediction after training."""
+    """An adapter for graph models, which compute and cache their embeddings at the first prediction after training."""
 
     item_columns = ()
 
@@ -42,19 +42,12 @@ class _Propagated(Embeddings):
         return self.restore_user_e, self.restore_item_e
 
 
-class _BPR(FastBPR, _Tables):
-    pass
-
-
-class _LightGCN(FastLightGCN, _Propagated):
-    pass
-
-
-ADAPTERS: dict[str, type[Any]] = {
-    **ITEM_TO_ITEM,
-    "BPR": _BPR,
-    "LightGCN": _LightGCN,
-    "LINE": _Tables,
-    "NeuMF": FastNeuMF,
-    **dict.fromkeys(["DGCF", "NCL", "NGCF", "SGL", "SpectralCF"], _Propagated),
+# For each of RecBole's general models, the classes that are mixed in before it.
+ADAPTERS: dict[str, list[type[Any]]] = {
+    **{name: [adapter] for name, adapter in ITEM_TO_ITEM.items()},
+    "BPR": [FastBPR, _EmbeddingTables],
+    "LightGCN": [FastLightGCN, _Propagated],
+    "LINE": [_EmbeddingTables],
+    "NeuMF": [FastNeuMF],
+    **{name: [_Propagated] for name in ("DGCF", "NCL", "NGCF", "SGL", "SpectralCF")},
 }

@@ -1,4 +1,4 @@
-"""RecBole's models whose score is a sum over the user's items. Here they take any history, and export themselves."""
+"""Adapters for RecBole's models whose score is a sum over the user's items. They add any history, and export."""
 
 from typing import Any
 
@@ -26,13 +26,20 @@ from recsys_plugins.pipeline.similarity import SHARED_USERS, MatrixSimilarity, S
 # ItemKNN compares all items, or users, with each other, so its time grows with the square of their number.
 MAX_KNN_ROWS = 100_000
 
-_LEARNT = "the weight that the model learnt between them"
 
-
-class _ItemKNN(Solved, Scoring):
-    """Scores on demand, where the stock class stores every user-item score."""
+class _KNN(Solved, Scoring):
+    """The base of the nearest-neighbour models, which have an item form and a user form."""
 
     capabilities = Capabilities(history=True)
+
+    def load_other_parameter(self, saved: dict[str, Any]) -> None:
+        vars(self).update(saved)
+        # Only the item form exports itself and takes a history. The user form has fixed neighbours for each user.
+        self.capabilities = Capabilities(history=self.export() is not None)
+
+
+class _ItemKNN(_KNN):
+    """An adapter that computes scores when asked, whereas RecBole's class stores one for every user and item."""
 
     def __init__(self, config: Config, dataset: TrainingSet) -> None:
         GeneralRecommender.__init__(self, config, dataset)
@@ -45,11 +52,7 @@ class _ItemKNN(Solved, Scoring):
         self.interaction_matrix = dataset.inter_matrix(form="csr").astype(np.float32)
         similarity = itemknn.ComputeSimilarity(self.interaction_matrix, config["k"], config["shrink"], self.method)
         self.w = similarity.compute_similarity()[1].tocsr()
-        self._narrow_capabilities()
-
-    def load_other_parameter(self, saved: dict[str, Any]) -> None:
-        vars(self).update(saved)
-        self._narrow_capabilities()
+        self.load_other_parameter({})
 
     def export(self) -> Scorer | None:
         return ItemMatrixScorer(self.w) if self.method == "item" else None
@@ -66,46 +69,39 @@ class _ItemKNN(Solved, Scoring):
     def similarity_measure(self) -> Similarity | None:
         return MatrixSimilarity(SHARED_USERS, self.w.T.tocsr()) if self.method == "item" else None
 
-    def _narrow_capabilities(self) -> None:
-        """The user form finds its neighbours once, among the users that it is trained on."""
-        self.capabilities = Capabilities(history=self.method == "item")
 
+class _ItemMatrix(Solved, Scoring):
+    """An adapter for the models that learn a matrix of items by items, which they call `item_similarity`."""
 
-class _EASE(Solved, Scoring):
     capabilities = Capabilities(history=True)
-    item_similarity: np.ndarray
 
     def export(self) -> Scorer:
-        return ItemMatrixScorer(np.asarray(self.item_similarity))
+        return ItemMatrixScorer(self._matrix)
 
     def similarity_measure(self) -> Similarity:
-        return MatrixSimilarity(_LEARNT, np.asarray(self.item_similarity))
+        return MatrixSimilarity("the weight that the model learnt between them", self._matrix)
+
+    @property
+    def _matrix(self: Any) -> np.ndarray | sparse.csr_matrix:
+        if sparse.issparse(self.item_similarity):
+            self.item_similarity = self.item_similarity.tocsr()
+            return self.item_similarity
+        return np.asarray(self.item_similarity)
 
 
-class _ADMMSLIM(_EASE):
+class _ADMMSLIM(_ItemMatrix):
     def export(self: Any) -> Scorer:
-        matrix = np.asarray(self.item_similarity)
-        bias = self.item_means - self.item_means @ matrix if self.center_columns else None
-        return ItemMatrixScorer(matrix, bias=bias)
+        bias = self.item_means - self.item_means @ self._matrix if self.center_columns else None
+        return ItemMatrixScorer(self._matrix, bias=bias)
 
 
-class _SLIMElastic(Solved, Scoring):
-    capabilities = Capabilities(history=True)
-    item_similarity: sparse.spmatrix
+class _AsymKNN(_KNN):
+    """An adapter whose item form ranks as RecBole's does. It omits the user's factor and the power `q`.
 
-    def export(self) -> Scorer:
-        self.item_similarity = self.item_similarity.tocsr()
-        return ItemMatrixScorer(self.item_similarity)
+    Neither changes the order of a user's items.
+    """
 
-    def similarity_measure(self) -> Similarity:
-        return MatrixSimilarity(_LEARNT, self.item_similarity.tocsr())
-
-
-class _AsymKNN(Solved, Scoring):
-    """The item form ranks as the stock class does, without its factor for each user and its power `q`."""
-
-    capabilities = Capabilities(history=True)
-    # None if the model holds every user's scores instead, as the user form does.
+    # This is None if the model stores every user's scores instead, as the user form does.
     item_weights: sparse.csr_matrix | None = None
 
     def __init__(self: Any, config: Config, dataset: TrainingSet) -> None:
@@ -115,10 +111,6 @@ class _AsymKNN(Solved, Scoring):
             self.item_weights = (self.w @ sparse.diags(1 / (scales + 1e-6))).tocsr()
             del self.pred_mat
         self.load_other_parameter({})
-
-    def load_other_parameter(self, saved: dict[str, Any]) -> None:
-        vars(self).update(saved)
-        self.capabilities = Capabilities(history=self.item_weights is not None)
 
     def export(self) -> Scorer | None:
         return None if self.item_weights is None else ItemMatrixScorer(self.item_weights)
@@ -130,7 +122,7 @@ class _AsymKNN(Solved, Scoring):
 
 
 class _SummedHistory(Embeddings):
-    """An item-to-item matrix of low rank, held as its two factors."""
+    """The base of adapters whose user vector is a sum of one vector for each item of the history."""
 
     capabilities = Capabilities(history=True, embeddings=True)
     item_columns = ()
@@ -139,16 +131,16 @@ class _SummedHistory(Embeddings):
         return torch.tensor(self.query_encoder().vectors(query), device=self.device)
 
 
-class _InPieces:
-    """`split_to=0` scores all items at once, as 1 does, but warns and names an option of RecBole's command line."""
+class _WithoutSplitWarning:
+    """An adapter that changes `split_to=0` to 1. Both score all items at once, but RecBole warns about 0."""
 
     def __init__(self, config: Config, dataset: TrainingSet) -> None:
         config["split_to"] = config["split_to"] or 1
         super().__init__(config, dataset)  # type: ignore[call-arg]
 
 
-class _FISM(_InPieces, _SummedHistory):
-    """It leaves out the user's bias, which no ranking depends on."""
+class _FISM(_WithoutSplitWarning, _SummedHistory):
+    """An adapter that leaves out the user's bias, which does not change the order of a user's items."""
 
     def query_encoder(self: Any) -> Encoder:
         return HistorySum(as_array(self.item_src_embedding.weight), self.alpha)
@@ -158,19 +150,20 @@ class _FISM(_InPieces, _SummedHistory):
 
 
 class _NCEPLRec(Solved, _SummedHistory):
-    """Keeps the projection of items, which the stock constructor discards once it has made the users' vectors."""
+    """An adapter that keeps the matrix which turns a history into a user's vector. RecBole's class discards it."""
 
     projection: np.ndarray
 
     def __init__(self: Any, config: Config, dataset: TrainingSet) -> None:
         GeneralRecommender.__init__(self, config, dataset)
-        had = dataset.inter_matrix(form="csr").astype(np.float32)
-        rarity = np.log(self.n_users / had.getnnz(axis=0).clip(min=1) ** config["beta"]).clip(min=0)
+        interactions = dataset.inter_matrix(form="csr").astype(np.float32)
+        rarity = np.log(self.n_users / interactions.getnnz(axis=0).clip(min=1) ** config["beta"]).clip(min=0)
         options = {"power_iteration_normalizer": "QR", "random_state": config["seed"]}
-        _, strengths, directions = randomized_svd(had @ sparse.diags(rarity), config["rank"], **options)
+        _, strengths, directions = randomized_svd(interactions @ sparse.diags(rarity), config["rank"], **options)
         projection = directions.T * np.sqrt(strengths)
-        users = had @ projection
-        items = np.linalg.solve(users.T @ users + config["reg_weight"] * np.eye(len(strengths)), (had.T @ users).T)
+        users = interactions @ projection
+        gram = users.T @ users + config["reg_weight"] * np.eye(len(strengths))
+        items = np.linalg.solve(gram, (interactions.T @ users).T)
         self.projection = projection.astype(np.float32)
         self.item_embeddings = torch.tensor(items, dtype=torch.float32, device=self.device)
 
@@ -184,10 +177,10 @@ class _NCEPLRec(Solved, _SummedHistory):
 ITEM_TO_ITEM: dict[str, type[Any]] = {
     "ADMMSLIM": _ADMMSLIM,
     "AsymKNN": _AsymKNN,
-    "EASE": _EASE,
+    "EASE": _ItemMatrix,
     "FISM": _FISM,
     "ItemKNN": _ItemKNN,
-    "NAIS": _InPieces,
+    "NAIS": _WithoutSplitWarning,
     "NCEPLRec": _NCEPLRec,
-    "SLIMElastic": _SLIMElastic,
+    "SLIMElastic": _ItemMatrix,
 }

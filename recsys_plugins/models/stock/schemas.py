@@ -1,4 +1,4 @@
-"""Typed settings for a RecBole model, which declares none."""
+"""Build a typed settings class for a RecBole model, which does not declare its settings."""
 
 import ast
 import inspect
@@ -18,8 +18,8 @@ from recsys_plugins.settings import CommaList, Settings, parse_yaml
 # RecBole writes these defaults as whole numbers, but they need not be.
 _FRACTIONAL = {"w_max", "negative_weight", "resolution", "global_ratio", "spatial_ratio"}
 _SEQUENCE_LENGTH = "MAX_ITEM_LIST_LENGTH"
-_NOT_THE_MODELS = {"device", "seed", "model", *TrainingSettings.model_fields}
-# Keys that a stock model reads, and that its file of defaults leaves out.
+_SHARED_KEYS = {"device", "seed", "model", *TrainingSettings.model_fields}
+# Stock models read these keys, but their files of defaults leave them out.
 _UNLISTED = {
     "AutoInt": ["has_residual"],
     "DiffRec": ["norm"],
@@ -34,7 +34,7 @@ def _switch(description: str) -> tuple[type, Any]:
     return bool, Field(True, description=description)
 
 
-def _only(default: str, *others: str, description: str) -> tuple[Any, Any]:
+def _choice(default: str, *others: str, description: str) -> tuple[Any, Any]:
     return Literal[default, *others], Field(default, description=description)
 
 
@@ -44,15 +44,15 @@ _SELECTED_FEATURES = (
     Annotated[list[str], CommaList] | None,
     Field(None, description="The item features that the model reads. By default, all."),
 )
-# Settings that we add, or whose values we narrow.
-_OURS: dict[str, dict[str, Any]] = {
+# These are the settings that we add to a stock model, or for which we allow fewer values than RecBole.
+_ADDED_SETTINGS: dict[str, dict[str, Any]] = {
     "BERT4Rec": {"keep_first_item": _switch("If false, a history's first item is ignored, as it is in RecBole.")},
     "KD_DAGFM": {
-        # RecBole evaluates this text as Python.
-        "teacher": _only("CrossNet", "CIN", description="The teacher network."),
-        "phase": _only("teacher_training", description="The later phases need RecBole's pickled checkpoints."),
+        # RecBole passes this text to `eval`, so only these two names are allowed.
+        "teacher": _choice("CrossNet", "CIN", description="The teacher network."),
+        "phase": _choice("teacher_training", description="The later phases need RecBole's pickled checkpoints."),
     },
-    **{name: {"loss_type": _only("CE", description="The loss.")} for name in ("GRU4RecCPR", "SASRecCPR")},
+    **{name: {"loss_type": _choice("CE", description="The loss.")} for name in ("GRU4RecCPR", "SASRecCPR")},
     **{name: {"fast_steps": _FAST_STEPS} for name in ("BPR", "LightGCN", "NeuMF")},
     **{name: {"every_position": _EVERY_POSITION} for name in ("GRU4Rec", "SASRec")},
     **{
@@ -64,9 +64,12 @@ _OURS: dict[str, dict[str, Any]] = {
 
 @cache
 def settings_schema(model: type[Any]) -> type[Settings]:
-    """RecBole's defaults for the stock model that `model` is or derives from, and the keys that its own code reads."""
+    """Return the settings class of a stock model, or of a user's subclass of one.
+
+    It has the stock model's settings with RecBole's defaults, and every key that the subclass reads from `config`.
+    """
     name = stock_name(model)
-    unlisted = {*_UNLISTED.get(name, []), *_keys_read(model)} - _NOT_THE_MODELS
+    unlisted = {*_UNLISTED.get(name, []), *_keys_read(model)} - _SHARED_KEYS
     defaults = {key: stock_defaults("overall").get(key) for key in unlisted} | stock_defaults(f"model/{name}")
     if issubclass(model, SequentialRecommender):
         defaults[_SEQUENCE_LENGTH] = stock_defaults("dataset/sample")[_SEQUENCE_LENGTH]
@@ -81,14 +84,14 @@ def settings_schema(model: type[Any]) -> type[Settings]:
         for key, value in sorted(defaults.items())
     }
     # A subclass of a general model gets no adapter, and so none of an adapter's settings.
-    fields |= _OURS.get(name, {}) if is_stock(model) or not issubclass(model, GeneralRecommender) else {}
+    fields |= _ADDED_SETTINGS.get(name, {}) if is_stock(model) or not issubclass(model, GeneralRecommender) else {}
     # A user's subclass keeps the training settings, since its code may read them.
     solved = is_stock(model) and getattr(FIXES.get(name), "type", model.type) == ModelType.TRADITIONAL
     return create_model(f"{model.__name__}Settings", __base__=Settings if solved else TrainingSettings, **fields)
 
 
 def _keys_read(model: type[Any]) -> set[str]:
-    """The keys in `config["key"]` in a user's own classes. RecBole's field names are in capitals, and are left out."""
+    """Return the keys that a user's classes read as `config["key"]`, except RecBole's upper-case field names."""
     keys = set()
     for cls in model.__mro__:
         if cls.__module__.split(".")[0] in ("recbole", "recsys_plugins", "torch"):
@@ -105,6 +108,7 @@ def _keys_read(model: type[Any]) -> set[str]:
 
 
 def _type_of(key: str, default: Any) -> Any:
+    """Return the type of a setting, which is inferred from its name and its default."""
     if default is None:
         return Annotated[Any, BeforeValidator(lambda v: parse_yaml(v, key) if isinstance(v, str) else v)]
     if key in _FRACTIONAL or (type(default) is int and key.endswith(("_prob", "_weight"))):

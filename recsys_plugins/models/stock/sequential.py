@@ -1,4 +1,4 @@
-"""RecBole's sequential models on our split, with the users and the mask that all other models have."""
+"""Adapters that run RecBole's sequential models on our split, with the same users and hidden items as other models."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -18,12 +18,13 @@ from recsys_plugins.core.query import Query
 from recsys_plugins.errors import unknown
 from recsys_plugins.models.capabilities import Capabilities
 
-# At each place, these read only the items up to it, and then pick the last place's output by `gather_indexes`.
+# In these models, the output at a position depends only on the items up to it. They select the last position's output
+# with `gather_indexes`.
 CAUSAL = ("FDSA", "GRU4Rec", "GRU4RecF", "SASRec", "SASRecF")
 
 
 class Sequential:
-    """Trains on each user's items in order, and scores any history."""
+    """An adapter that trains a sequential model on each user's items in order, and lets it score any history."""
 
     capabilities = Capabilities(history=True)
 
@@ -33,7 +34,7 @@ class Sequential:
         items_field = dataset.iid_field + config["LIST_SUFFIX"]
         length = config["MAX_ITEM_LIST_LENGTH"]
         dataset.set_field_property(items_field, FeatureType.TOKEN_SEQ, FeatureSource.INTERACTION, length)
-        # A model with labels takes all features, and others those that they select.
+        # A model that learns from labels reads all features. Other models read those in `selected_features`.
         labelled = config["MODEL_INPUT_TYPE"] == InputType.POINTWISE
         fields = declare_features(dataset) if labelled or "selected_features" in config else {}
         if "selected_features" in config:
@@ -58,10 +59,10 @@ class Sequential:
                 yield batch
 
     def query_inputs(self: Any, query: Query) -> Interaction:
-        """What the stock `full_sort_predict` or `predict` needs to know of these users."""
+        """Return a query as the input of the stock model's `full_sort_predict` or `predict`."""
         inputs = items_before(self.config, query.history, np.arange(len(query)), query.history.lengths)
         inputs[self.USER_ID] = torch.tensor(query.users, dtype=torch.long)
-        # Some models work out their loss on the way to their scores, and so read a target or negatives.
+        # Some models compute their loss along with their scores, so they are given a dummy target and dummy negatives.
         inputs[self.ITEM_ID] = torch.zeros(len(query), dtype=torch.long)
         if self.negatives_field:
             inputs[self.negatives_field] = inputs[self.ITEM_SEQ]
@@ -69,7 +70,10 @@ class Sequential:
 
 
 class EveryPosition:
-    """A causal model learns from every place of a sequence in one pass, by the stock `forward` and loss."""
+    """An adapter that trains a causal model on every position of a sequence in one pass.
+
+    It uses the stock `forward` and loss, and overrides `gather_indexes` to select all target positions.
+    """
 
     target_places: torch.Tensor | None = None
 
@@ -97,6 +101,7 @@ class EveryPosition:
 
 
 def _selected(names: list[str] | None, fields: dict[str, str]) -> list[str]:
+    """Return RecBole's field names for the item features `names`, or for all item features if none are named."""
     for name in names or []:
         if name not in fields:
             raise unknown("item feature in selected_features", name, fields)

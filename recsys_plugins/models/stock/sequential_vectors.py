@@ -1,4 +1,4 @@
-"""The sequential models whose score is a dot product, split into a query encoder and item vectors for export."""
+"""Split the sequential models whose score is a dot product into a query encoder and item vectors, for export."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,55 +14,76 @@ from recsys_plugins.models.capabilities import Capabilities
 
 
 @dataclass(frozen=True)
-class Inputs:
-    user: Tensor  # shape (rows,)
-    items: Tensor  # shape (rows, length), padded on the right
-    lengths: Tensor  # shape (rows,)
-    latest: Tensor  # the same items, padded on the left
+class SequenceInputs:
+    """Users and their histories, in each of the layouts that RecBole's sequential models take.
+
+    Attributes:
+        user: The user numbers, of shape (rows,).
+        items: The histories, of shape (rows, length), padded on the right.
+        lengths: The number of items in each history, of shape (rows,).
+        latest: The same histories, padded on the left.
+    """
+
+    user: Tensor
+    items: Tensor
+    lengths: Tensor
+    latest: Tensor
 
 
 @dataclass(frozen=True)
-class Form:
-    """The two sides of the product in a model's `full_sort_predict`. The defaults suit most models."""
+class DotProduct:
+    """The two factors of the dot product in a model's `full_sort_predict`. The defaults suit most models.
 
-    query: Callable[[Any, Inputs], Tensor] = lambda model, given: model(given.items, given.lengths)
+    Attributes:
+        query: Computes the users' vectors from the model and its inputs.
+        items: Computes the items' vectors from the model.
+        portable: Whether `query` can be converted to ONNX. It cannot if the model's `forward` calls code outside torch,
+            loops over a tensor's values or reads `.data`.
+    """
+
+    query: Callable[[Any, SequenceInputs], Tensor] = lambda model, given: model(given.items, given.lengths)
     items: Callable[[Any], Tensor] = lambda model: model.item_embedding.weight
-    portable: bool = True  # false if `forward` leaves torch, loops over values or reads `.data`, which ONNX cannot hold
+    portable: bool = True
 
 
-def _masked_query(model: Any, given: Inputs) -> Tensor:
+def _masked_query(model: Any, given: SequenceInputs) -> Tensor:
+    """Return BERT4Rec's output at a mask token after each history, with a last dimension of 1 for the item bias."""
     items, places = model.with_mask(given.items, given.lengths)
     return functional.pad(model.gather_indexes(model(items), places), (0, 1), value=1.0)
 
 
-FORMS: dict[str, Form] = {
-    **dict.fromkeys(["FDSA", "GRU4Rec", "GRU4RecF", "LightSANs", "NARM", "SASRec", "SASRecF", "SINE", "STAMP"], Form()),
-    **dict.fromkeys(["FEARec", "GCSAN", "SRGNN"], Form(portable=False)),
-    "BERT4Rec": Form(
+FORMS: dict[str, DotProduct] = {
+    **dict.fromkeys(
+        ["FDSA", "GRU4Rec", "GRU4RecF", "LightSANs", "NARM", "SASRec", "SASRecF", "SINE", "STAMP"], DotProduct()
+    ),
+    **dict.fromkeys(["FEARec", "GCSAN", "SRGNN"], DotProduct(portable=False)),
+    "BERT4Rec": DotProduct(
         _masked_query, lambda model: torch.column_stack([model.item_embedding.weight[:-1], model.output_bias])
     ),
-    "Caser": Form(lambda model, given: model(given.user[:, None], given.items)),
-    "CORE": Form(
+    "Caser": DotProduct(lambda model, given: model(given.user[:, None], given.items)),
+    "CORE": DotProduct(
         lambda model, given: model(given.items),
         lambda model: functional.normalize(model.item_embedding.weight) / model.temperature,
     ),
-    "FOSSIL": Form(lambda model, given: model(given.items, given.lengths, given.user), portable=False),
-    "FPMC": Form(
+    "FOSSIL": DotProduct(lambda model, given: model(given.items, given.lengths, given.user), portable=False),
+    "FPMC": DotProduct(
         lambda model, given: torch.cat([model.UI_emb(given.user), model.LI_emb(given.latest[:, -1])], dim=1),
         lambda model: torch.column_stack([model.IU_emb.weight, model.IL_emb.weight]),
     ),
-    "HGN": Form(
+    "HGN": DotProduct(
         lambda model, given: model(given.items, given.user), lambda model: model.item_embedding_for_prediction.weight
     ),
-    "HRM": Form(lambda model, given: model(given.items, given.user, given.lengths), portable=False),
-    "NextItNet": Form(lambda model, given: model(given.items)),
-    "NPE": Form(lambda model, given: model(given.items, given.user), lambda model: model.item_embedding.weight.relu()),
-    "SHAN": Form(lambda model, given: model(given.latest, given.user), portable=False),
+    "HRM": DotProduct(lambda model, given: model(given.items, given.user, given.lengths), portable=False),
+    "NextItNet": DotProduct(lambda model, given: model(given.items)),
+    "NPE": DotProduct(
+        lambda model, given: model(given.items, given.user), lambda model: model.item_embedding.weight.relu()
+    ),
+    "SHAN": DotProduct(lambda model, given: model(given.latest, given.user), portable=False),
 }
 
 
 class _QueryEncoder(torch.nn.Module):
-    # The `forward` of a user's subclass was not written for ONNX, so a bundle does without it if it does not convert.
+    # A user's subclass may not convert to ONNX. If so, the export goes on without this encoder.
     optional = True
 
     def __init__(self, model: Any) -> None:
@@ -73,14 +94,14 @@ class _QueryEncoder(torch.nn.Module):
         lengths = (history > 0).sum(dim=1).clamp(min=1)
         steps = torch.arange(self.history_length, device=history.device)
         items = history.gather(1, (steps + self.history_length - lengths[:, None]) % self.history_length)
-        return self.model.form.query(self.model, Inputs(user, items, lengths, history))
+        return self.model.form.query(self.model, SequenceInputs(user, items, lengths, history))
 
 
 class SequentialVectors(Embeddings):
-    """Mixed in before `Sequential`, with the model's `form`."""
+    """An adapter that gives a sequential model the embeddings that `form` describes. It goes before `Sequential`."""
 
     capabilities = Capabilities(history=True, embeddings=True)
-    form: Form
+    form: DotProduct
 
     @property
     def user_side(self) -> torch.nn.Module | None:

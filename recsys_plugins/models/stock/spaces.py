@@ -1,4 +1,4 @@
-"""What `recsys tune` searches for RecBole's own models, which declare nothing."""
+"""The search spaces of RecBole's models for `recsys tune`. RecBole itself declares none."""
 
 from recsys_plugins.models.settings import Range, SearchSpace
 from recsys_plugins.settings import Settings
@@ -18,9 +18,10 @@ _AUTOENCODER: SearchSpace = {
     **_RATE,
     "latent_dimension": [32, 64, 128, 256],
     "dropout_prob": Range(low=0.1, high=0.8),
-    "train_batch_size": [64, 256, 1024],  # users, so RecBole's 2,048 is often all of them
+    # A batch here counts users, so RecBole's default of 2,048 is often all of them.
+    "train_batch_size": [64, 256, 1024],
 }
-_USUAL: SearchSpace = {
+_DEFAULT_SPACE: SearchSpace = {
     **_RATE,
     "dropout_prob": _DROPOUT,
     "hidden_dropout_prob": _DROPOUT,
@@ -46,7 +47,10 @@ _SPACES: dict[str, SearchSpace] = {
 
 
 def stock_space(name: str, schema: type[Settings]) -> SearchSpace:
-    """The stock model's own space. For one without, its learning rate and whichever usual settings it has."""
+    """Return the search space of a stock model, keeping only the settings that `schema` has.
+
+    A model without an entry in `_SPACES` searches its learning rate, dropout and weight decay.
+    """
     if not name:
         return {}
-    return {key: values for key, values in _SPACES.get(name, _USUAL).items() if key in schema.model_fields}
+    return {key: values for key, values in _SPACES.get(name, _DEFAULT_SPACE).items() if key in schema.model_fields}

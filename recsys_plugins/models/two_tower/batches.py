@@ -1,4 +1,8 @@
-"""Training batches of short stretches of histories. Neighbouring targets share the work of their history."""
+"""Make TwoTower's training batches.
+
+Each history is cut into stretches, which are short runs of consecutive targets. The targets of a stretch have nearly
+the same history, so it is encoded once for all of them.
+"""
 
 from collections.abc import Iterator
 
@@ -7,31 +11,32 @@ import torch
 from recbole.data.interaction import Interaction
 
 from recsys_plugins.core.histories import Histories
-from recsys_plugins.models.two_tower.defaults import Resolved
+from recsys_plugins.models.two_tower.defaults import ResolvedSettings
 from recsys_plugins.models.two_tower.targets import Targets
 
 _POOL_STEPS = 16
-# How far back a target's earlier items are kept from being its negatives.
-_REMEMBERED = 1024
+# The items among this many earlier events of a user are not used as negatives for that user's target.
+_MAX_MASKED_HISTORY = 1024
 _MIN_BATCHES = 64
 _MIN_BATCH_SIZE = 64
 
 
-def stretch_steps(settings: Resolved) -> int:
-    """The most targets in one stretch. Attention reads just its stretch, and learns from every place in it."""
+def stretch_steps(settings: ResolvedSettings) -> int:
+    """Return the most targets in one stretch. For attention, this is the number of items that it reads."""
     return min(settings.attention_length, settings.history_length) if settings.encoder == "attention" else _POOL_STEPS
 
 
 def stretch_batches(
-    histories: Histories, targets: Targets, settings: Resolved, rng: np.random.Generator
+    histories: Histories, targets: Targets, settings: ResolvedSettings, rng: np.random.Generator
 ) -> Iterator[Interaction]:
-    """One epoch, in which every row is a target once.
+    """Yield the batches of one epoch, in which every training row is a target once.
 
-    `user_id`, `anonymous` and `history` have a row for each stretch, and `item_id`, `weight` and `slot` one for each
-    target. A slot is `stretch * steps + step`. Step `s` sees all of its `history` but the last `steps - 1 - s` places.
+    In a batch, `user_id`, `anonymous` and `history` have a row for each stretch. `item_id`, `weight` and `slot` have a
+    row for each target. A target's `slot` is `stretch * steps + step`, where `step` is its position in its stretch. It
+    is predicted from that stretch's row of `history` without the last `steps - 1 - step` entries.
     """
     owners, items, ends, n_steps = histories.owners, targets.items, targets.history_ends, stretch_steps(settings)
-    # Stretches are cut at other places in each epoch.
+    # A random shift for each user cuts the stretches at different positions in each epoch.
     shifts = rng.integers(n_steps, size=len(histories))[owners] - histories.offsets[owners]
     steps, places = (ends + shifts) % n_steps, np.arange(len(items))
     origins = ends - steps
@@ -53,12 +58,12 @@ def stretch_batches(
         first, users = firsts[chosen], owners[firsts[chosen]]
         origin, end = origins[first], ends[first + sizes[chosen] - 1]
 
-        # Some stretches stand in for new users: no id, and a history that starts here or is missing.
+        # Some stretches imitate new users. They have no user id, and their history starts with the stretch or is empty.
         draws = rng.random(len(users))
         oldest = np.where(draws < settings.history_dropout_prob, ends[first], histories.offsets[users])
         oldest = np.where(draws < settings.history_dropout_prob / 3, end + 1, oldest)
 
-        reach = int(np.clip((origin - oldest).max(), 1, max(_REMEMBERED, settings.history_length)))
+        reach = int(np.clip((origin - oldest).max(), 1, max(_MAX_MASKED_HISTORY, settings.history_length)))
         history_at = origin[:, None] + np.arange(-reach, n_steps - 1)
         visible = (history_at >= oldest[:, None]) & (history_at < end[:, None])
         numbers = {

@@ -1,4 +1,4 @@
-"""The rules by which TwoTower's open settings follow the data and the protocol."""
+"""The rules that choose TwoTower's settings from the data and the protocol, where the user has not set them."""
 
 from typing import Any, Self
 
@@ -10,11 +10,12 @@ from recsys_plugins.models.two_tower.settings import TwoTowerSettings
 
 _SPARSE_ROWS_PER_ITEM = 20
 _SPARSE_MIN_ITEMS = 2000
-_ROWS_FOR_LONG_HORIZONS = 1_200_000  # over all epochs
+# Where baskets or periods are evaluated, the number of epochs is chosen to train on about this many rows in all.
+_ROW_BUDGET = 1_200_000
 
 
-class Resolved(TwoTowerSettings):
-    """The settings on one training set, with nothing left open."""
+class ResolvedSettings(TwoTowerSettings):
+    """TwoTower's settings for one training set, in which each setting that was None has been given a value."""
 
     embedding_size: int
     temperature: float
@@ -40,7 +41,7 @@ class Resolved(TwoTowerSettings):
 
     @classmethod
     def of(cls, settings: TwoTowerSettings, dataset: TrainingSet) -> Self:
-        """Keep what `settings` sets, and choose the rest for `dataset`."""
+        """Return `settings` with a value chosen from `dataset` for each setting that is None."""
         if settings.use_ids is False and not (settings.use_history or dataset.users.features):
             raise UserError("This data has no user features, so TwoTower needs use_ids or use_history.")
         if settings.encoder == "attention" and not dataset.ordered:
@@ -56,18 +57,19 @@ class Resolved(TwoTowerSettings):
         if not described and (settings.use_item_ids is False or settings.item_id_dropout_prob):
             raise UserError("Without item features or text, TwoTower needs use_item_ids, and no item_id_dropout_prob.")
 
-        defaults = _for_any_task(settings, dataset) | _for_the_task(dataset) | {"use_text": use_text}
+        defaults = _general_defaults(settings, dataset) | _task_defaults(dataset) | {"use_text": use_text}
         if described and settings.use_item_ids is not False:
-            # Where only new items are graded, the path without ids needs most of the practice.
+            # If only new items are evaluated, most training examples should show an item without its id.
             defaults["item_id_dropout_prob"] = 0.6 if dataset.ranks_new_items else 0.1
         if described and (dataset.ranks_new_items or settings.use_item_ids is False):
-            defaults |= {"dropout_prob": 0.4, "epochs": 6}  # or the tower learns each item's text by heart
+            # With less dropout or more epochs, the item tower would memorise each item's text.
+            defaults |= {"dropout_prob": 0.4, "epochs": 6}
         if settings.use_item_ids is False or not settings.use_history:
             defaults |= {"share_item_table": False, "use_ids": True}
         return cls.model_validate(defaults | settings.model_dump(exclude_none=True))
 
 
-def _for_any_task(settings: TwoTowerSettings, dataset: TrainingSet) -> dict[str, Any]:
+def _general_defaults(settings: TwoTowerSettings, dataset: TrainingSet) -> dict[str, Any]:
     rows, items = len(dataset), np.count_nonzero(dataset.popularity)
     rows_per_user = rows / np.count_nonzero(dataset.trained_users)
     return {
@@ -81,38 +83,41 @@ def _for_any_task(settings: TwoTowerSettings, dataset: TrainingSet) -> dict[str,
         "trend_weight": 0,
         "dropout_prob": 0.1,
         "item_id_dropout_prob": 0,
-        # Softer where little is known of each item, but one among very many must still be able to stand out.
+        # The temperature is higher when items have few rows each. It is capped for large catalogues, so that the
+        # softmax can still single out one item.
         "temperature": np.clip(1.15 * np.sqrt(items / rows), 0.05, np.clip(7 / np.sqrt(items), 0.1, 0.2)),
-        # An id can learn a few targets by heart, and the history would then go untrained.
+        # The embedding of a user with few rows can memorise their targets, and the history encoder would then learn
+        # nothing. So ids are hidden more often when users have few rows.
         "id_dropout_prob": np.clip(1 - rows_per_user / 200, 0.5, 0.95) if settings.use_history else 0,
     }
 
 
-def _for_the_task(dataset: TrainingSet) -> dict[str, Any]:
+def _task_defaults(dataset: TrainingSet) -> dict[str, Any]:
     task = dataset.task
     if dataset.ordered and task.grades == "event":
-        values = _for_the_next_event(dataset)
+        values = _next_event_defaults(dataset)
     else:
-        # A set of items hangs on the whole history and on popularity, and not on the latest few items.
+        # When a set of items is predicted, the whole history and popularity matter more than the latest few items.
         values = {"history_length": 400, "recent_windows": [], "popularity_prior": 0.3, "activity_power": 0.5}
     if task.grades in ("basket", "period"):
         # An id would learn the user's past, which says less about the weeks ahead than the history does.
-        values |= {"use_ids": False, "epochs": int(np.clip(round(_ROWS_FOR_LONG_HORIZONS / len(dataset)), 3, 6))}
+        values |= {"use_ids": False, "epochs": int(np.clip(round(_ROW_BUDGET / len(dataset)), 3, 6))}
     if task.period:
-        # With repeats, a user's own items must not be drowned out by what sells now.
+        # With repeats, the trend weighs less, so that current best sellers do not outrank what a user buys regularly.
         values |= {"horizon": task.period, "half_life": 2 * task.period, "trend_weight": 0.5 if task.repeats else 2}
     if task.repeats:
-        # With one table, an item in the history raises its own score, and more so the more often it is there.
+        # With one table for histories and items, an item scores higher the more often it occurs in the history.
         values |= {"share_item_table": True, "embedding_size": 128}
     return values
 
 
-def _for_the_next_event(dataset: TrainingSet) -> dict[str, Any]:
+def _next_event_defaults(dataset: TrainingSet) -> dict[str, Any]:
     values = {"history_length": 128, "recent_windows": [1, 2, 6, 24], "popularity_prior": 0, "activity_power": 0}
     items, lengths = np.count_nonzero(dataset.popularity), dataset.histories.lengths
     if items < _SPARSE_MIN_ITEMS or len(dataset) >= _SPARSE_ROWS_PER_ITEM * items:
         return values
-    # A few rows for each item cannot fill three tables. One wide table can keep which items met in a history.
+    # With few rows for each item, three embedding tables cannot be trained well. One wide table can still learn which
+    # items occur together.
     return values | {
         "share_item_table": True,
         "embedding_size": 256,

@@ -1,36 +1,43 @@
-"""Encoders of a history.
+"""The encoders that turn a history into vectors.
 
-Both take item numbers of shape (users, places), padded on the left with 0, and give shape (users, steps, width):
-what is known after each of the last `steps` places. Training asks for many steps at once, and a query for one.
+Both take item numbers of shape (users, places), padded on the left with 0, and return the shape (users, steps, width).
+This holds one vector for each of the last `steps` places, computed from the history up to that place. Training asks for
+many steps at once, and a query asks for one.
 """
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from recsys_plugins.models.two_tower.layers import GatedMLP, Table
+from recsys_plugins.models.two_tower.layers import EmbeddingTable, GatedMLP
 
 _MASKED = -1e4
 _HEADS = 2
-_AGE_BUCKETS = 12  # two for each doubling of an age
-# Adam moves every weight at about the same pace, which is too slow for a bias on logits.
-_BIAS_PACE = 5
-_OUTPUT_SCALE = 0.1  # brings a normalised state to the size of the user tower's other inputs
+# Attention groups distances into this many buckets, two for each doubling of the distance.
+_AGE_BUCKETS = 12
+# Adam changes all weights at about the same rate, which is too slow for a bias on logits. Scaling the bias speeds it
+# up.
+_BIAS_SCALE = 5
+# This scales the normalised output down to the size of the user tower's other inputs.
+_OUTPUT_SCALE = 0.1
 
 
 def _ages(history: Tensor, steps: int) -> Tensor:
-    """Shape (steps, places): how far each place lies before the step. It is negative for the step's future."""
+    """Return how far each place lies before each step, in the shape (steps, places). Later places are negative."""
     places = torch.arange(history.shape[1], device=history.device)
     return places[-steps:, None] - places
 
 
 class HistoryPools(nn.Module):
-    """The latest 1, 2, 6, ... items, each window summed and divided by the root of its count."""
+    """An encoder that sums the embeddings of the latest items, once for each window length, such as 1, 2 and 6.
+
+    Each sum is divided by the square root of its number of items.
+    """
 
     def __init__(self, n_items: int, windows: list[int], width: int) -> None:
         super().__init__()
         self.windows = windows
-        self.table = Table(n_items, width)
+        self.table = EmbeddingTable(n_items, width)
         self.width = width * len(windows)
 
     def forward(self, history: Tensor, steps: int) -> Tensor:
@@ -51,7 +58,7 @@ class HistoryAttention(nn.Module):
     def __init__(self, n_items: int, length: int, width: int, layers: int, dropout_prob: float) -> None:
         super().__init__()
         self.length, self.width = length, width
-        self.table = Table(n_items, width)
+        self.table = EmbeddingTable(n_items, width)
         self.first_norm, self.last_norm = nn.LayerNorm(width), nn.LayerNorm(width)
         self.dropout = nn.Dropout(dropout_prob)
         self.layers = nn.ModuleList(_AttentionLayer(width, dropout_prob) for _ in range(layers))
@@ -60,7 +67,7 @@ class HistoryAttention(nn.Module):
         history = history[:, -self.length :]
         age, present = _ages(history, history.shape[1]), history > 0
         buckets = (2 * torch.log2(age.clamp(min=0) + 1.001)).long().clamp(max=_AGE_BUCKETS - 1)
-        # Padding may look at itself, so that no row of the softmax is empty.
+        # A padding position may attend to itself, so that no row of the softmax is fully masked.
         mask = ((age < 0) | (~present[:, None] & (age != 0)))[:, None] * _MASKED
         states = self.dropout(self.first_norm(self.table.unmasked(history)))
         for number, layer in enumerate(self.layers, start=1):
@@ -77,16 +84,16 @@ class _AttentionLayer(nn.Module):
         self.projections, self.output = nn.Linear(width, 3 * width), nn.Linear(width, width)
         self.mlp = GatedMLP(width, 2 * width, width)
         self.dropout = nn.Dropout(dropout_prob)
-        # At first, each head prefers recent items to its own degree.
+        # Each head starts with a preference for recent items, of a different strength.
         self.age_bias = nn.Parameter(
-            -torch.arange(_AGE_BUCKETS)[:, None] * torch.linspace(0.1, 0.5, _HEADS) / _BIAS_PACE
+            -torch.arange(_AGE_BUCKETS)[:, None] * torch.linspace(0.1, 0.5, _HEADS) / _BIAS_SCALE
         )
 
     def forward(self, states: Tensor, wanted: slice, buckets: Tensor, mask: Tensor) -> Tensor:
-        """From states of shape (users, places, width) to those of the `wanted` places."""
+        """Return the new states of the `wanted` places, from states of shape (users, places, width)."""
         projected = self.projections(self.attention_norm(states))
         queries, keys, values = projected.unflatten(2, (3, _HEADS, -1)).permute(2, 0, 3, 1, 4)
-        bias = _BIAS_PACE * functional.embedding(buckets, self.age_bias).permute(2, 0, 1)
+        bias = _BIAS_SCALE * functional.embedding(buckets, self.age_bias).permute(2, 0, 1)
         logits = queries[:, :, wanted] @ keys.mT * keys.shape[-1] ** -0.5 + bias + mask
         attended = (logits.softmax(dim=-1) @ values).transpose(1, 2).flatten(2)
         states = states[:, wanted] + self.dropout(self.output(attended))

@@ -1,4 +1,4 @@
-"""The parts that both towers are made of."""
+"""The layers that the user tower and the item tower share."""
 
 import math
 from typing import Any
@@ -16,8 +16,8 @@ _MAX_FEATURE_WIDTH = 32
 _LARGE_TABLE = 2**20
 
 
-class Table(nn.Module):
-    """Embeddings whose row 0, for anything missing, reads as zero."""
+class EmbeddingTable(nn.Module):
+    """An embedding table that returns zeros for number 0, which stands for padding or for an unknown value."""
 
     def __init__(self, rows: int, width: int) -> None:
         super().__init__()
@@ -25,12 +25,13 @@ class Table(nn.Module):
         self.weight = nn.Parameter(torch.randn(rows, width) * _INITIAL_STD)
 
     def forward(self, numbers: Tensor) -> Tensor:
-        if torch.compiler.is_exporting():  # ONNX Runtime folds the zero row into the table
+        # In an export, row 0 is replaced by zeros. ONNX Runtime does that once, when it loads the model.
+        if torch.compiler.is_exporting():
             return functional.embedding(numbers, functional.pad(self.weight[1:], (0, 0, 1, 0)))
         return self.unmasked(numbers) * (numbers > 0).unsqueeze(-1).float()
 
     def unmasked(self, numbers: Tensor) -> Tensor:
-        """The rows as they are stored, for a caller that leaves out row 0 itself."""
+        """Look up rows without zeroing row 0. This is faster, and is for callers that mask the padding themselves."""
         if self.weight.is_cuda or torch.compiler.is_exporting():
             return functional.embedding(numbers, self.weight, padding_idx=0)
         if self.weight.numel() >= _LARGE_TABLE:
@@ -40,30 +41,30 @@ class Table(nn.Module):
 
 
 def feature_width(feature: Feature) -> int:
-    """Grows with the root of the vocabulary: 4 for eight age buckets, 8 for twenty occupations."""
+    """Return a feature's embedding size: the square root of its number of values, rounded up to a power of two."""
     return min(2 ** math.ceil(math.log2(feature.size) / 2), _MAX_FEATURE_WIDTH)
 
 
 class FeatureEmbeddings(nn.Module):
-    """A table for each feature. A user or item gets the mean embedding of its values."""
+    """An embedding table for each feature. A user or item with several values gets the mean of their embeddings."""
 
     def __init__(self, features: list[Feature]) -> None:
         super().__init__()
-        self.tables: Any = nn.ModuleList(Table(feature.size, feature_width(feature)) for feature in features)
+        self.tables: Any = nn.ModuleList(EmbeddingTable(feature.size, feature_width(feature)) for feature in features)
         self.width = sum(map(feature_width, features))
 
 
 class UserFeatures(FeatureEmbeddings):
     def forward(self, codes: list[Tensor]) -> list[Tensor]:
-        """From each feature's codes, of shape (users, values) and padded with 0, to shape (users, its width)."""
+        """Return each feature's embedding, of shape (users, width), from its zero-padded codes, (users, values)."""
         return [
-            table(own[:, 0]) if own.shape[1] == 1 else table(own).sum(1) / (own > 0).sum(1, keepdim=True).clamp(min=1)
-            for table, own in zip(self.tables, codes, strict=False)
+            table(ids[:, 0]) if ids.shape[1] == 1 else table(ids).sum(1) / (ids > 0).sum(1, keepdim=True).clamp(min=1)
+            for table, ids in zip(self.tables, codes, strict=False)
         ]
 
 
-class Bags:
-    """One feature's codes for all items, without padding: an item with thousands of tags costs the others nothing."""
+class FeatureBags:
+    """The codes of one feature for all items, without padding, so that one item with many tags wastes no memory."""
 
     def __init__(self, feature: Feature, items: FeatureTable, device: torch.device) -> None:
         rows, codes = feature.encode_unpadded(items.frame[feature.name])
@@ -71,18 +72,18 @@ class Bags:
         self.offsets, self.codes = torch.tensor(offsets, device=device), torch.tensor(codes[codes > 0], device=device)
 
     def take(self, items: Tensor) -> tuple[Tensor, Tensor]:
-        """The codes of these item numbers, one item after another, and how many each item has."""
+        """Return the codes of these items, one item after another, and the number of codes of each item."""
         counts = self.offsets[items + 1] - self.offsets[items]
         shifts = (self.offsets[items] - counts.cumsum(0) + counts).repeat_interleave(counts)
         return self.codes[torch.arange(len(shifts), device=items.device) + shifts], counts
 
 
 class ItemFeatures(FeatureEmbeddings):
-    def forward(self, items: Tensor, bags: list[Bags]) -> list[Tensor]:
-        """From item numbers to each feature's embedding, of shape (items, its width)."""
+    def forward(self, items: Tensor, bags: list[FeatureBags]) -> list[Tensor]:
+        """Return each feature's embedding for these item numbers, in the shape (items, width)."""
         means = []
-        for table, own in zip(self.tables, bags, strict=True):
-            codes, counts = own.take(items)
+        for table, bag in zip(self.tables, bags, strict=True):
+            codes, counts = bag.take(items)
             places = torch.arange(len(codes), device=items.device)
             sums = functional.embedding_bag(places, table.unmasked(codes), counts.cumsum(0) - counts, mode="sum")
             means.append(sums / counts.clamp(min=1)[:, None])

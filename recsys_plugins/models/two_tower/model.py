@@ -20,8 +20,8 @@ from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.models.settings import Range, SearchSpace
 from recsys_plugins.models.text import centred, text_vectors
 from recsys_plugins.models.two_tower.batches import stretch_batches, stretch_steps
-from recsys_plugins.models.two_tower.defaults import Resolved
-from recsys_plugins.models.two_tower.layers import Bags
+from recsys_plugins.models.two_tower.defaults import ResolvedSettings
+from recsys_plugins.models.two_tower.layers import FeatureBags
 from recsys_plugins.models.two_tower.loss import SampledSoftmax
 from recsys_plugins.models.two_tower.settings import TwoTowerSettings
 from recsys_plugins.models.two_tower.targets import draw_targets, recency
@@ -29,14 +29,15 @@ from recsys_plugins.models.two_tower.towers import ItemTower, UserTower
 
 _WARM_UP = 0.05
 _SHAPE_STEP = 64
-_TREND_HALF_LIFE = 0.25  # in horizons
+# This is the half-life of the trend, as a multiple of the setting `horizon`.
+_TREND_HALF_LIFE = 0.25
 
 
 class TwoTower(Embeddings, Plugin):
     """Neural retrieval from ids, features and history, trained by in-batch softmax."""
 
     Settings = TwoTowerSettings
-    settings: Resolved
+    settings: ResolvedSettings
     capabilities = Capabilities(history=True, features=True, new_items=True, embeddings=True)
     search_space: ClassVar[SearchSpace] = {
         "learning_rate": Range(low=0.001, high=0.03, log=True),
@@ -48,7 +49,7 @@ class TwoTower(Embeddings, Plugin):
 
     def __init__(self, config: Config, dataset: TrainingSet) -> None:
         super().__init__(config, dataset)
-        self.settings = settings = Resolved.of(config.settings, dataset)
+        self.settings = settings = ResolvedSettings.of(config.settings, dataset)
         config["epochs"] = settings.epochs
         user_features = dataset.users.features if settings.use_features else []
         self.item_features = dataset.items.features if settings.use_features else []
@@ -74,13 +75,17 @@ class TwoTower(Embeddings, Plugin):
         weights = (self._tensor(dataset.popularity) + 1) ** settings.popularity_power
         weights[0] = 0
         if settings.ranks_new_items:
-            weights *= self.trained_items  # new items must not be learnt as negatives
+            # Items without training rows are never drawn as negatives, or the model would learn to rank new items low.
+            weights *= self.trained_items
         self.sampling_shares = weights / weights.sum()
         self.steps = stretch_steps(settings)
         self.bfloat16 = settings.mixed_precision and has_bfloat16(self.device)
 
     def _popularity_prior(self) -> np.ndarray:
-        """Each item's weighted log count, with recent rows counting more. Row 0 stands for any new item."""
+        """Return each item's centred log count times `popularity_prior`. Entry 0 is the value for any new item.
+
+        If `half_life` is set, recent rows count more.
+        """
         weights = recency(self.dataset.histories, self.settings.half_life)
         counts = np.bincount(self.dataset.histories.items, weights / weights.mean(), self.n_items).astype(np.float32)
         log_counts = np.log(counts + 0.5)
@@ -89,7 +94,7 @@ class TwoTower(Embeddings, Plugin):
         return self.settings.popularity_prior * (log_counts - np.average(log_counts, weights=counts))
 
     def _trend(self) -> np.ndarray:
-        """What is added to the popularity dimension after training, for the items that are in demand at its end."""
+        """Return each item's bonus for recent demand, which is added to its popularity dimension after training."""
         settings = self.settings
         if not (settings.trend_weight and settings.horizon and settings.popularity_prior):
             return np.zeros(self.n_items, np.float32)
@@ -101,22 +106,23 @@ class TwoTower(Embeddings, Plugin):
 
     def batches(self, rng: np.random.Generator) -> Iterator[Interaction]:
         if self.settings.use_text and not self.item_side.text.any():
-            # Not in the constructor: the vectors are saved, so that a saved model opens without the encoder.
+            # The texts are encoded here and not in the constructor. Their vectors are saved with the model, so it can
+            # be opened without the text encoder.
             vectors = text_vectors(self.dataset.items.texts, self.settings.text_encoder)
             self.item_side.text.copy_(self._tensor(centred(vectors, self.settings.text_size)))
         targets = draw_targets(self.dataset, self.settings, rng)
         return stretch_batches(self.dataset.histories, targets, self.settings, rng)
 
     def planned_epochs(self, settings: TwoTowerSettings) -> int:
-        return Resolved.of(settings, self.dataset).epochs
+        return ResolvedSettings.of(settings, self.dataset).epochs
 
     def learning_rate_factor(self, progress: float) -> float:
-        """A short rise, and then a straight fall to the end of the last epoch."""
+        """Raise the learning rate during a short warm-up, and then lower it linearly until the last epoch ends."""
         return max(min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP)), 0.01)
 
     def calculate_loss(self, interaction: Interaction) -> Tensor:
         users, history, slots = interaction[self.USER_ID], interaction["history"], interaction["slot"]
-        candidates, labels, log_chances = self._candidates(interaction[self.ITEM_ID])
+        candidates, labels, log_q = self._candidates(interaction[self.ITEM_ID])
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
             features = [codes[users] for codes in self.user_codes]
             inputs = self.user_side.inputs(users * (1 - interaction["anonymous"]), history, features, self.steps)
@@ -127,25 +133,30 @@ class TwoTower(Embeddings, Plugin):
         hidden = self._already_seen(history, slots, candidates) if hides_seen else None
         dtype = torch.bfloat16 if self.bfloat16 else torch.float32
         queries = queries / self.settings.temperature
-        return SampledSoftmax.apply(
-            queries.to(dtype), items.to(dtype), log_chances, hidden, labels, interaction["weight"]
-        )
+        return SampledSoftmax.apply(queries.to(dtype), items.to(dtype), log_q, hidden, labels, interaction["weight"])
 
     def _candidates(self, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The batch's distinct items, so that none is its own negative; each target's column; and logQ."""
+        """Choose the items over which a batch's softmax runs.
+
+        Returns:
+            The distinct items among the targets and the sampled negatives, each target's index among them, and the log
+            probability of each item being among them (the logQ correction). Duplicates are merged, so that no item is a
+            negative for itself.
+        """
         count = self.settings.sampled_negatives
         sampled = torch.multinomial(self.sampling_shares, count, replacement=True) if count else targets[:0]
         candidates, columns = torch.cat([targets, sampled]).unique(return_inverse=True)
         draws = len(targets) * self.target_shares[candidates] + count * self.sampling_shares[candidates]
-        # The chance of being drawn at least once, since repeats were merged.
-        log_chances = torch.log(-torch.expm1(-draws)) * self.settings.logq
-        # The CPU's bfloat16 kernels are compiled for each shape, so shapes should repeat.
+        # Duplicates were merged, so the correction uses the probability of being drawn at least once.
+        log_q = torch.log(-torch.expm1(-draws)) * self.settings.logq
+        # The CPU's bfloat16 kernels are compiled anew for each shape, so the candidates are padded to one of a few
+        # lengths.
         padding = (0, -len(candidates) % _SHAPE_STEP)
-        log_chances = functional.pad(log_chances, padding, value=torch.inf)
-        return functional.pad(candidates, padding), columns[: len(targets)], log_chances
+        log_q = functional.pad(log_q, padding, value=torch.inf)
+        return functional.pad(candidates, padding), columns[: len(targets)], log_q
 
     def _already_seen(self, history: Tensor, slots: Tensor, candidates: Tensor) -> Tensor:
-        """Targets by candidates: whether the candidate is in the history before that target."""
+        """Return a mask of targets by candidates, which is true where the candidate is in the target's history."""
         column_of = history.new_full((self.n_items,), len(candidates))
         column_of[candidates] = torch.arange(len(candidates), device=self.device)
         steps = self.steps
@@ -156,17 +167,17 @@ class TwoTower(Embeddings, Plugin):
         return first_step[:, :-1].index_select(0, slots // steps) <= (slots % steps).to(dtype)[:, None]
 
     def user_vectors(self, query: Query) -> Tensor:
-        """Shape (users of `query`, embedding_size), at unit length."""
+        """Return the users' vectors, of shape (len(query), embedding_size) and of unit length."""
         length = int(np.clip(query.history.lengths.max(), 1, self.settings.history_length))
         features = (self._tensor(query.features[name]) for name in self.feature_names)
         return self.user_side(self._tensor(query.users).long(), self._tensor(query.history.latest(length)), *features)
 
     def item_vectors(self) -> Tensor:
-        """Shape (item numbers, embedding_size), at unit length."""
+        """Return the items' vectors, of shape (n_items, embedding_size) and of unit length."""
         return self._encode_items(torch.arange(self.n_items, device=self.device))
 
     def new_item_vectors(self, items: FeatureTable) -> Tensor | None:
-        """Vectors for items outside the catalogue, from their content. Shape (rows of `items`, embedding_size)."""
+        """Return a vector for each row of `items`, computed from its features and text alone."""
         if not self.capabilities.new_items:
             return None
         numbers = torch.arange(1, len(items.frame) + 1, device=self.device)
@@ -176,7 +187,8 @@ class TwoTower(Embeddings, Plugin):
     def _new_text(self, texts: list[str]) -> Tensor:
         encoder, size = self.settings.text_encoder, self.settings.text_size
         trained = text_vectors(self.dataset.items.texts, encoder)
-        # A direction's sign is arbitrary, and may have come out otherwise on the machine that trained.
+        # The sign of a principal component is arbitrary and may differ between machines, so it is matched to the saved
+        # vectors.
         signs = (self._tensor(centred(trained, size)) * self.item_side.text).sum(dim=0).sign()
         return self._tensor(centred(text_vectors(texts, encoder), size, trained)) * signs
 
@@ -189,13 +201,13 @@ class TwoTower(Embeddings, Plugin):
         return self._item_tower(known, self.item_side.features(items, self.item_bags), self.item_side.text[items])
 
     def _item_tower(self, known: Tensor, features: list[Tensor], text: Tensor) -> Tensor:
-        """`known` holds the item numbers, with 0 for an item that is treated as new."""
+        """Return the items' vectors. `known` holds their numbers, with 0 for an item that is treated as new."""
         table: Any = self.user_side.pools[0].table if self.settings.share_item_table else self.item_side.ids
         popularity = self.item_side.popularity[known] + (0 if self.training else self.trend[known])
         return self.item_side([table(known)] if table else [], features, text, popularity)
 
-    def _bags(self, items: FeatureTable) -> list[Bags]:
-        return [Bags(feature, items, self.device) for feature in self.item_features]
+    def _bags(self, items: FeatureTable) -> list[FeatureBags]:
+        return [FeatureBags(feature, items, self.device) for feature in self.item_features]
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, device=self.device)

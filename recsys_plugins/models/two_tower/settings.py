@@ -1,4 +1,4 @@
-"""TwoTower's settings. One that is None follows the data, by the rules in `defaults`."""
+"""TwoTower's settings. Those that are None are chosen from the data, by the rules in `defaults.py`."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -13,8 +13,8 @@ def _follows_data(description: str, **limits: Any) -> Any:
     return Field(None, description=f"{description} By default it follows the data.", **limits)
 
 
-def _shared(name: str, default: Any) -> Any:
-    """One of `GradientSettings`, with another default."""
+def _with_default(name: str, default: Any) -> Any:
+    """Return the field `name` of `GradientSettings` with another default."""
     return Field(default, description=GradientSettings.model_fields[name].description)
 
 
@@ -70,10 +70,10 @@ class TwoTowerSettings(GradientSettings):
     )
 
     epochs: PositiveInt | None = _follows_data("Passes over the training rows.")  # type: ignore[assignment]
-    train_batch_size: PositiveInt = _shared("train_batch_size", 1024)
-    learner: Literal["adam", "adamw", "sgd", "adagrad", "rmsprop"] = _shared("learner", "adamw")
-    learning_rate: PositiveFloat = _shared("learning_rate", 0.005)
-    weight_decay: NonNegativeFloat = _shared("weight_decay", 0.05)
+    train_batch_size: PositiveInt = _with_default("train_batch_size", 1024)
+    learner: Literal["adam", "adamw", "sgd", "adagrad", "rmsprop"] = _with_default("learner", "adamw")
+    learning_rate: PositiveFloat = _with_default("learning_rate", 0.005)
+    weight_decay: NonNegativeFloat = _with_default("weight_decay", 0.05)
     mixed_precision: bool = Field(True, description="Whether training uses bfloat16, where the hardware has it.")
 
     @model_validator(mode="after")

@@ -1,4 +1,4 @@
-"""What training predicts from what, so that it practises the question that the protocol asks."""
+"""Choose the history from which each training row is predicted, so that training resembles the evaluation."""
 
 from dataclasses import dataclass
 
@@ -6,9 +6,10 @@ import numpy as np
 
 from recsys_plugins.bridge.dataset import TrainingSet
 from recsys_plugins.core.histories import Histories
-from recsys_plugins.models.two_tower.defaults import Resolved
+from recsys_plugins.models.two_tower.defaults import ResolvedSettings
 
-_OLDEST_WEIGHT = 0.03  # old rows still say which items go together
+# Every row keeps at least this weight, because old rows still show which items go together.
+_OLDEST_WEIGHT = 0.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,33 +29,37 @@ class Targets:
 
 
 def recency(histories: Histories, half_life: float) -> np.ndarray:
-    """A weight for each event that halves with age, down to a floor. All ones if `half_life` is 0. Shape (events,)."""
+    """Return a weight for each event, which halves every `half_life` down to a floor. All are 1 if that is 0."""
     if not half_life or histories.times is None:
         return np.ones(len(histories.items), np.float32)
     return (0.5 ** (histories.ages(histories.times.max()) / half_life) + _OLDEST_WEIGHT).astype(np.float32)
 
 
-def draw_targets(dataset: TrainingSet, settings: Resolved, rng: np.random.Generator) -> Targets:
-    """The targets of one epoch."""
+def draw_targets(dataset: TrainingSet, settings: ResolvedSettings, rng: np.random.Generator) -> Targets:
+    """Draw the order, the histories and the weights of one epoch's targets."""
     histories = dataset.histories
     owners, ends = histories.owners, np.arange(len(dataset))
-    # Metrics count each user once, so the most active must not drown out the rest.
+    # Metrics count each user once, so the rows of very active users are given less weight.
     weights = recency(histories, settings.half_life) * histories.lengths[owners] ** -settings.activity_power
     if not dataset.ordered:
         # A target is predicted from a random part of the user's other items.
         order = np.argsort(owners + rng.random(len(owners)))
         return Targets(histories.items[order], ends, weights[order])
     if settings.horizon or dataset.task.grades == "basket":
-        ends = _ends_ahead(histories, settings.horizon, rng)
+        ends = _earlier_history_ends(histories, settings.horizon, rng)
     return Targets(histories.shuffled_ties(rng).items, ends, weights)
 
 
-def _ends_ahead(histories: Histories, horizon: float, rng: np.random.Generator) -> np.ndarray:
-    """End each target's history before its instant, and up to `horizon` earlier still. Shape (events,)."""
+def _earlier_history_ends(histories: Histories, horizon: float, rng: np.random.Generator) -> np.ndarray:
+    """Return the index at which each target's history ends, when a basket or a period is to be predicted.
+
+    The history excludes the events at the target's time, and those in a random span of up to `horizon` before it.
+    """
     owners, ages = histories.owners, histories.ages()
-    # One rising clock for all users, with room between them.
+    # All users' times are laid on one rising axis, with gaps between users, so that one binary search serves them all.
     clock = owners * 2 * (ages.max() + horizon + 1) - ages
     ends = np.searchsorted(clock, clock - horizon * rng.random(len(histories))[owners])
-    # Many users have just one visit. It would teach nothing about taste, so its events predict each other.
+    # Many users have only one visit, which would leave their targets with no history. Such a target is predicted from
+    # all the events before it, including those of the same visit.
     ends = np.where(ends > histories.offsets[owners], ends, np.arange(len(ends)))
     return np.maximum.accumulate(ends)

@@ -19,9 +19,9 @@ from tests.models.bayesian_pmf.planted import fitted, planted_events, with_parit
 SHORT_ADVI = {"ranking": "rating", "epochs": 60, "learning_rate": 0.05, "train_batch_size": 512}
 
 
-def all_pairs(scorer):
+def all_pairs(trained):
     """The draws of the predictor for every user and item, new ones among them."""
-    posterior, dataset = scorer.model.scorer.posterior, scorer.dataset
+    posterior, dataset = trained.model.scorer.posterior, trained.dataset
     users = posterior.users(dataset.query(np.arange(1, dataset.user_num)))
     return np.concatenate([posterior.predictor(user[None], np.arange(1, dataset.item_num)) for user in users])
 
@@ -34,7 +34,7 @@ def test_gibbs_has_the_posterior_that_nuts_finds():
     assert np.abs((ours.mean(axis=1) - theirs.mean(axis=1)) / theirs.std(axis=1)).mean() < 0.08
     assert ours.std(axis=1).mean() == pytest.approx(theirs.std(axis=1).mean(), rel=0.04)
     for name in ("noise", "user_noise", "user_scales", "item_scales"):
-        medians = [np.median(scorer.model.scorer.posterior.arrays[name]) for scorer in (gibbs, nuts)]
+        medians = [np.median(trained.model.scorer.posterior.arrays[name]) for trained in (gibbs, nuts)]
         assert medians[0] == pytest.approx(medians[1], rel=0.08), name
     assert not any("R-hat" in note for note in gibbs.model.notes + nuts.model.notes)
 

@@ -13,25 +13,25 @@ def split():
 
 
 @pytest.fixture(scope="module")
-def scorer(split):
+def trained(split):
     return fitted(split, epochs=100, ranking="rating")
 
 
-def explore(scorer, factor, k=10, **options):
-    return scorer.model.explore(scorer.dataset.query(np.array([1])), k, factor, **options)
+def explore(trained, factor, k=10, **options):
+    return trained.model.explore(trained.dataset.query(np.array([1])), k, factor, **options)
 
 
-def test_a_factor_of_0_lists_the_best_unseen_ratings(scorer):
-    query = scorer.dataset.query(np.array([1]))
-    unseen = [item for item in np.argsort(-scorer.scores(query)[0]) if item and item not in query.history.items]
-    found = explore(scorer, 0)
+def test_a_factor_of_0_lists_the_best_unseen_ratings(trained):
+    query = trained.dataset.query(np.array([1]))
+    unseen = [item for item in np.argsort(-trained.scores(query)[0]) if item and item not in query.history.items]
+    found = explore(trained, 0)
     assert found["item"].tolist() == unseen[:10]
     np.testing.assert_allclose(found["regret"], found["rating"][0] - found["rating"])
     assert not found["promoted"].any()
 
 
-def test_uncertainty_promotes_items(scorer):
-    plain, bold = explore(scorer, 0), explore(scorer, 10)
+def test_uncertainty_promotes_items(trained):
+    plain, bold = explore(trained, 0), explore(trained, 10)
     np.testing.assert_allclose(bold["score"], bold["rating"] + 10 * bold["uncertainty"])
     np.testing.assert_allclose(bold["regret"], plain["rating"][0] - bold["rating"], atol=1e-9)
     assert (np.diff(bold["score"]) <= 0).all()
@@ -45,15 +45,15 @@ def test_only_regret_past_the_threshold_earns_the_bonus(split):
     assert 0 < (found["regret"] >= 1).mean() < 1
 
 
-def test_hidden_items_are_left_out_even_if_none_remain(scorer):
-    assert sorted(explore(scorer, 1, hidden=np.arange(3, 61))["item"]) == [1, 2]
-    assert all(len(column) == 0 for column in explore(scorer, 1, hidden=np.arange(61)).values())
+def test_hidden_items_are_left_out_even_if_none_remain(trained):
+    assert sorted(explore(trained, 1, hidden=np.arange(3, 61))["item"]) == [1, 2]
+    assert all(len(column) == 0 for column in explore(trained, 1, hidden=np.arange(61)).values())
 
 
 @pytest.mark.parametrize("factor", [-1, np.nan, np.inf])
-def test_a_bad_factor_is_refused(scorer, factor):
+def test_a_bad_factor_is_refused(trained, factor):
     with pytest.raises(UserError, match="must be between 0"):
-        explore(scorer, factor)
+        explore(trained, factor)
 
 
 def test_the_lookahead_does_not_learn_one_thing_twice():

@@ -23,8 +23,8 @@ def job(model="BayesianPMF", seed=0, **settings):
     return plan_jobs([model], {f"{model}.{key}": value for key, value in settings.items()}, seed)[0]
 
 
-def predictions(scorer, query, items):
-    return scorer.model.predict_ratings(query, np.zeros(len(items), int), items)
+def predictions(trained, query, items):
+    return trained.model.predict_ratings(query, np.zeros(len(items), int), items)
 
 
 @pytest.fixture(scope="module")
@@ -33,16 +33,16 @@ def split():
 
 
 @pytest.fixture(scope="module")
-def scorer(split):
+def trained(split):
     return fitted(split)
 
 
-def test_planted_ratings_are_recovered_with_honest_intervals(split, scorer):
-    checks = RatingChecks(scorer, split)
+def test_planted_ratings_are_recovered_with_honest_intervals(split, trained):
+    checks = RatingChecks(trained, split)
     report = checks.report(("train",))
     assert checks.metrics("test")["rmse"] < 1.25 * NOISE < 0.8 * report.baseline_test["rmse"]
     assert all(abs(point.coverage - point.level) < 0.08 for point in report.calibration)
-    assert scorer.model.notes == []
+    assert trained.model.notes == []
 
 
 def test_movielens_ratings_and_ranking(ml100k_ratio):
@@ -82,21 +82,21 @@ def test_newcomers_are_ranked_by_their_kind(protocol):
     assert told > 1.5 * blind
 
 
-def test_a_new_user_s_ratings_give_the_posterior_of_a_trained_one(split, scorer):
-    known, items = scorer.dataset.query(np.array([1])), np.arange(1, split.item_ids.size)
+def test_a_new_user_s_ratings_give_the_posterior_of_a_trained_one(split, trained):
+    known, items = trained.dataset.query(np.array([1])), np.arange(1, split.item_ids.size)
     new = replace(known, users=np.array([0]))
     unrated = replace(new, history=Histories.single(known.history.items))
-    trained, folded, guessed = (predictions(scorer, query, items) for query in (known, new, unrated))
-    assert np.abs(folded["rating"] - trained["rating"]).mean() < 0.06
+    exact, folded, guessed = (predictions(trained, query, items) for query in (known, new, unrated))
+    assert np.abs(folded["rating"] - exact["rating"]).mean() < 0.06
     assert np.mean(folded["high"] - folded["low"]) < 0.8 * np.mean(guessed["high"] - guessed["low"])
 
 
-def test_blocks_change_no_prediction(split, scorer, monkeypatch):
-    query = scorer.dataset.query(np.array([5, 0, 3]))
+def test_blocks_change_no_prediction(split, trained, monkeypatch):
+    query = trained.dataset.query(np.array([5, 0, 3]))
     rows, items = np.array([2, 0, 1, 0, 2]), np.array([1, 2, 3, 4, 5])
-    together = scorer.model.predict_ratings(query, rows, items)
+    together = trained.model.predict_ratings(query, rows, items)
     monkeypatch.setattr(posterior, "_BLOCK_CELLS", 1)
-    for name, values in scorer.model.predict_ratings(query, rows, items).items():
+    for name, values in trained.model.predict_ratings(query, rows, items).items():
         np.testing.assert_allclose(values, together[name], rtol=1e-6)
 
 
@@ -106,10 +106,10 @@ def test_the_sampler_is_right_in_blocks(split, monkeypatch):
 
 
 def test_ranking_by_rating_alone_follows_the_predictions(split):
-    scorer = fitted(split, ranking="rating", epochs=30)
-    query, items = scorer.dataset.query(np.array([1])), np.arange(1, split.item_ids.size)
-    scores = scorer.model.scorer.posterior.likelihood.clip(scorer.scores(query)[0, items])
-    np.testing.assert_allclose(scores, predictions(scorer, query, items)["rating"], rtol=1e-5)
+    trained = fitted(split, ranking="rating", epochs=30)
+    query, items = trained.dataset.query(np.array([1])), np.arange(1, split.item_ids.size)
+    scores = trained.model.scorer.posterior.likelihood.clip(trained.scores(query)[0, items])
+    np.testing.assert_allclose(scores, predictions(trained, query, items)["rating"], rtol=1e-5)
 
 
 RATINGS = {
@@ -128,14 +128,14 @@ def test_a_ten_user_shop_with_any_scale(kind):
     events = clustered_events(users=10, items=12, per_user=6)
     events["rating"] = RATINGS[kind](events["rating"])
     split = split_of(events)
-    scorer, known = fitted(split, epochs=40), split.parts["train"]["rating"].astype(np.float32)
+    trained, known = fitted(split, epochs=40), split.parts["train"]["rating"].astype(np.float32)
     for user in (0, 1):
-        query = scorer.dataset.query(np.array([user]))
-        found = predictions(scorer, query, np.arange(1, split.item_ids.size))
+        query = trained.dataset.query(np.array([user]))
+        found = predictions(trained, query, np.arange(1, split.item_ids.size))
         ordered = np.broadcast_arrays(known.min(), found["low"], found["rating"], found["high"], known.max())
         assert (np.diff(ordered, axis=0) >= 0).all()
-        assert np.isfinite(scorer.model.score(query)).all()
-        assert np.isfinite(scorer.model.explore(query, 3, 1.0)["score"]).all()
+        assert np.isfinite(trained.model.score(query)).all()
+        assert np.isfinite(trained.model.explore(query, 3, 1.0)["score"]).all()
 
 
 def test_interactions_without_a_rating_are_not_fitted_as_ratings():
@@ -160,8 +160,8 @@ def test_one_huge_count_does_not_take_over_the_lists():
     events = clustered_events()
     events.loc[events["item_id"] == "i0", "rating"] = 1e9
     split = split_of(events)
-    scorer = fitted(split, epochs=40)
-    z_scores = scorer.model.scorer.posterior.z_scores(scorer.dataset.query(np.arange(1, 61)))
+    trained = fitted(split, epochs=40)
+    z_scores = trained.model.scorer.posterior.z_scores(trained.dataset.query(np.arange(1, 61)))
     assert z_scores.max() == 3
 
 
@@ -184,9 +184,9 @@ def test_draws_keep_to_the_memory_bound(split):
 def test_items_without_ratings_take_no_draws():
     unrated = pd.DataFrame({"user_id": [f"u{n % 60}" for n in range(3000)], "item_id": [f"x{n}" for n in range(3000)]})
     split = split_of(pd.concat([clustered_events().drop(columns="timestamp"), unrated], ignore_index=True))
-    scorer = fitted(split, epochs=30, draws_memory_mb=0.5, exposure_epochs=2, ranking="rating")
-    assert len(scorer.model.scorer.posterior.arrays["item_rows"]) <= 48
-    assert scorer.model.scorer.posterior._catalogue[1].nbytes <= 0.5e6
+    trained = fitted(split, epochs=30, draws_memory_mb=0.5, exposure_epochs=2, ranking="rating")
+    assert len(trained.model.scorer.posterior.arrays["item_rows"]) <= 48
+    assert trained.model.scorer.posterior._thinned_item_draws[1].nbytes <= 0.5e6
 
 
 def test_an_unconverged_fit_says_so_and_runs_to_its_full_length(split):
@@ -245,11 +245,11 @@ def test_a_share_of_the_rate_goes_to_the_history_s_neighbours():
     np.testing.assert_array_equal(mixed.model.score(no_history), plain.model.score(no_history))
 
 
-def test_it_reports_its_inference_and_epochs_and_samples_sparse_data_for_longer(scorer):
-    assert (scorer.model.settings.inference, scorer.model.settings.epochs) == ("gibbs", 300)
+def test_it_reports_its_inference_and_epochs_and_samples_sparse_data_for_longer(trained):
+    assert (trained.model.settings.inference, trained.model.settings.epochs) == ("gibbs", 300)
     asked = [{}, {"epochs": 40}, {"likelihood": "poisson"}]
     resolved = [BayesianSettings(**settings).resolved(ratings_per_row=4) for settings in asked]
-    assert [(own.inference, own.epochs) for own in resolved] == [("gibbs", 600), ("gibbs", 40), ("advi", 200)]
+    assert [(each.inference, each.epochs) for each in resolved] == [("gibbs", 600), ("gibbs", 40), ("advi", 200)]
 
 
 def test_the_default_fit_does_not_import_pymc():
