@@ -56,8 +56,8 @@ def _by_targets(subsets: dict[str, sparse.spmatrix]) -> list[Group]:
     """Make a group from each subset of the targets, with the users who have a target in it. Skip empty subsets."""
     groups = []
     for name, subset in subsets.items():
-        targets = subset.tocsr()
-        targets.eliminate_zeros()
+        # Comparing with 0 drops the zeros that masking left stored in the matrix.
+        targets = (subset > 0).tocsr()
         if len(users := np.flatnonzero(targets.getnnz(axis=1))):
             groups.append(Group(name, users, targets[users]))
     return groups

@@ -83,7 +83,8 @@ class Tuning(Settings):
 def choose_members(experiment: Experiment, models: str | Iterable[str] = ()) -> list[Run]:
     """Return the runs of the named models, or of all that can be mixed, with the strongest on validation first."""
     usable = [run for run in experiment.current().values() if run.record.valid and run.kind != "hybrid"]
-    members = {run.model: run for run in (map(experiment.run, as_list(models)) if models else usable)}
+    names: list[str] = as_list(models or ())
+    members = {run.model: run for run in (map(experiment.run, names) if names else usable)}
     require_mixable(members.values())
     if len(members) < 2:
         raise UserError(f"A hybrid needs two or more models, but has {', '.join(members) or 'none'}. Run or name more.")
