@@ -17,7 +17,7 @@ from recsys_plugins.models.base import Scoring, as_array, export_is_current
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.pipeline.filters import Eligible
 from recsys_plugins.pipeline.members import Member
-from recsys_plugins.pipeline.scorers.base import Columns, Contributions, Scorer
+from recsys_plugins.pipeline.scorers.base import Contributions, ItemColumns, Scorer
 from recsys_plugins.pipeline.scorers.baselines import Popularity
 
 _PAIRS_AT_ONCE = 1024
@@ -112,14 +112,14 @@ class TrainedModel(Scorer):
     def contributions(self, query: Query, items: np.ndarray) -> Contributions | None:
         return self.model.contributions(query, items) if isinstance(self.model, Scoring) else None
 
-    def details(self, query: Query, items: np.ndarray) -> Columns:
+    def details(self, query: Query, items: np.ndarray) -> ItemColumns:
         return self.model.predict_ratings(query, np.zeros(len(items), int), items) if self.capabilities.ratings else {}
 
     @property
     def can_explore(self) -> bool:
         return self.capabilities.uncertainty
 
-    def explore(self, query: Query, k: int, factor: float, hidden: np.ndarray) -> Columns:
+    def explore(self, query: Query, k: int, factor: float, hidden: np.ndarray) -> ItemColumns:
         return self.model.explore(query, k, factor, hidden)
 
     def _stock_scores(self, query: Query, wanted: np.ndarray) -> torch.Tensor:

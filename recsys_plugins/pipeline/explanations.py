@@ -8,7 +8,7 @@ import numpy as np
 from recsys_plugins.core.query import Query
 from recsys_plugins.pipeline.answers import Explanation, explanation
 from recsys_plugins.pipeline.members import Member
-from recsys_plugins.pipeline.scorers.base import Columns, Contributions
+from recsys_plugins.pipeline.scorers.base import Contributions, ItemColumns
 from recsys_plugins.pipeline.snapshot import DataSnapshot
 from recsys_plugins.pipeline.sources import Source
 
@@ -90,7 +90,7 @@ class Explainer:
         return dict(zip(("item_id", "title"), self.snapshot.labels[number], strict=True))
 
 
-def exploration_reasons(explored: Columns) -> list[Explanation]:
+def exploration_reasons(explored: ItemColumns) -> list[Explanation]:
     """Explain each item of an exploring list by its expected rating and its bonus for uncertainty."""
     pairs = zip(explored["rating"], explored["score"] - explored["rating"], strict=True)
     text = "An expected rating of {:.2f}, and a bonus of {:.2f} for uncertainty."

@@ -15,7 +15,7 @@ from recsys_plugins.models.bayesian_pmf.covariates import FeatureDesign
 from recsys_plugins.models.bayesian_pmf.exploration import explore
 from recsys_plugins.models.bayesian_pmf.posterior import RatingPosterior
 from recsys_plugins.models.bayesian_pmf.settings import BayesianSettings
-from recsys_plugins.pipeline.scorers.base import Columns, Scorer
+from recsys_plugins.pipeline.scorers.base import ItemColumns, Scorer
 from recsys_plugins.pipeline.scorers.item_matrix import dense_product
 
 NO_RATINGS = "This needs ratings, and the training data has none. Name their column with dataset.columns.rating"
@@ -62,14 +62,14 @@ class BayesianScorer(Scorer):
             scores += self.settings.rating_weight * self.posterior.z_scores(query)
         return scores
 
-    def details(self, query: Query, items: np.ndarray) -> Columns:
+    def details(self, query: Query, items: np.ndarray) -> ItemColumns:
         return self.posterior.predict(query, np.zeros(len(items), int), items, INTERVAL_LEVEL) if self.rated else {}
 
     @property
     def can_explore(self) -> bool:
         return self.rated
 
-    def explore(self, query: Query, k: int, factor: float, hidden: np.ndarray) -> Columns:
+    def explore(self, query: Query, k: int, factor: float, hidden: np.ndarray) -> ItemColumns:
         return explore(self.posterior, query, np.setdiff1d(np.arange(1, self.n_items), hidden), k, factor)
 
     def _exposure_rates(self, query: Query) -> np.ndarray:

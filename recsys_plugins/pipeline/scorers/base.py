@@ -15,7 +15,7 @@ from recsys_plugins.pipeline.filters import Eligible
 LAST_RESORT = 1e-12
 
 # Facts about the items of one user's list, as arrays of equal length under names such as "item" and "score".
-Columns = dict[str, np.ndarray]
+ItemColumns = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +101,7 @@ class Scorer:
         """
         return None
 
-    def details(self, query: Query, items: np.ndarray) -> Columns:
+    def details(self, query: Query, items: np.ndarray) -> ItemColumns:
         """Give further facts about listed items, such as their predicted ratings.
 
         Args:
@@ -118,7 +118,7 @@ class Scorer:
         """Whether the scorer estimates its uncertainty, and so supports `explore`."""
         return False
 
-    def explore(self, query: Query, k: int, factor: float, hidden: np.ndarray) -> Columns:
+    def explore(self, query: Query, k: int, factor: float, hidden: np.ndarray) -> ItemColumns:
         """Make a list that favours items about which the model is uncertain.
 
         Args:
