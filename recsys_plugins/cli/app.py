@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import wraps
 from inspect import Parameter, Signature, signature
 from pathlib import Path
@@ -89,9 +90,6 @@ SetOption = Annotated[
 ]
 SeedOption = Annotated[int, typer.Option("--seed", help=_SEED)]
 OutOption = Annotated[Path, typer.Option("--out", help="The folder that holds the experiments.")]
-ExperimentOption = Annotated[
-    Path | None, typer.Option("--experiment", help="An experiment's folder. By default, the one last run in --out.")
-]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document instead of tables.")]
 ModelArgument = Annotated[str, typer.Argument(help="A model's name, or path/to/file.py:Class.")]
 JobsOption = Annotated[int, typer.Option("--jobs", help="Train this many models at once, in separate processes.")]
@@ -141,11 +139,29 @@ TrainingOptions = Annotated[dict[str, Any], OptionGroup(_training_arguments)]
 ExecutionOptions = Annotated[dict[str, Any], OptionGroup(_execution_arguments)]
 
 
-def open_experiment(out: Path, experiment: Path | None, strict: bool = False, sweeps: bool = False) -> Experiment:
-    """Open the folder `experiment` or, if that is None, the latest experiment in `out`, and log its path.
+@dataclass(frozen=True)
+class ExperimentChoice:
+    """The options `--out` and `--experiment`, by which a command is told which saved experiment to use."""
 
-    `strict` and `sweeps` affect which experiment counts as the latest. See `Experiment.latest`.
-    """
-    opened = Experiment(experiment) if experiment else Experiment.latest(out, strict=strict, sweeps=sweeps)
-    logger.info(f"Experiment: {opened.path}")
-    return opened
+    out: OutOption = DEFAULT_OUT
+    experiment: Annotated[
+        Path | None, typer.Option(help="An experiment's folder. By default, the one last run in --out.")
+    ] = None
+
+    def open(self, strict: bool = False, sweeps: bool = False) -> Experiment:
+        """Open the named experiment, or else the latest one, and log its path.
+
+        `strict` and `sweeps` affect which experiment counts as the latest. See `Experiment.latest`.
+        """
+        opened = (
+            Experiment(self.experiment)
+            if self.experiment
+            else Experiment.latest(self.out, strict=strict, sweeps=sweeps)
+        )
+        logger.info(f"Experiment: {opened.path}")
+        return opened
+
+
+ExperimentOptions = Annotated[ExperimentChoice, OptionGroup(ExperimentChoice)]
+# The default of a parameter of that type, which lets it follow other optional parameters.
+LATEST = ExperimentChoice()

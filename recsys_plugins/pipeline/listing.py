@@ -74,6 +74,7 @@ class Slots:
         return cls(*arrays)
 
 
+# For a single member, the value of `Slots.fillers` that goes with each `Source`.
 _FILLER_OF_SOURCE = np.array([FALLBACK if source == Source.POPULARITY else 0 for source in Source])
 
 

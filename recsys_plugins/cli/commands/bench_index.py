@@ -5,13 +5,12 @@ from typing import Annotated
 import typer
 from pydantic import Field
 
-from recsys_plugins.cli.app import ExperimentOption, JsonOption, OutOption, app, open_experiment
+from recsys_plugins.cli.app import LATEST, ExperimentOptions, JsonOption, app
 from recsys_plugins.cli.output import print_json, print_line, print_table
 from recsys_plugins.console import logger
 from recsys_plugins.indexing.measurements import IndexBenchmark
 from recsys_plugins.retrieval.settings import DEFAULT_SIZES, MAX_SIZE, MIN_SIZE, TARGET_RECALL
 from recsys_plugins.settings import CommaList, Settings, validate
-from recsys_plugins.store.experiment import DEFAULT_OUT
 
 
 class _CatalogueSizes(Settings):
@@ -25,15 +24,14 @@ def bench_index(
     sizes: Annotated[
         str, typer.Option(metavar="N,N", help="Sizes of synthetic catalogues. 1000000 takes minutes.")
     ] = ",".join(map(str, DEFAULT_SIZES)),
-    out: OutOption = DEFAULT_OUT,
-    experiment: ExperimentOption = None,
+    saved: ExperimentOptions = LATEST,
     as_json: JsonOption = False,
 ) -> None:
     """Measure flat, IVF and HNSW indexes on a model's embeddings and on larger synthetic catalogues."""
     options = validate(_CatalogueSizes, {"sizes": sizes}, "bench-index")
     from recsys_plugins.indexing.benchmark import benchmark_indexes, embedding_run
 
-    run = embedding_run(open_experiment(out, experiment), model)
+    run = embedding_run(saved.open(), model)
     benchmark = benchmark_indexes(run, options.sizes)
     path, plot = benchmark.save(run)
     if as_json:

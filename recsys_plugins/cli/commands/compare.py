@@ -4,12 +4,11 @@ from typing import Annotated, Any
 
 import typer
 
-from recsys_plugins.cli.app import ExperimentOption, OutOption, TrackingUriOption, TrackOption, app, open_experiment
+from recsys_plugins.cli.app import LATEST, ExperimentOptions, TrackingUriOption, TrackOption, app
 from recsys_plugins.cli.formats import OutputOptions, print_tables
 from recsys_plugins.cli.output import print_line
 from recsys_plugins.execution.tracking import Tracker
 from recsys_plugins.report.tables import as_frames, comparison_tables
-from recsys_plugins.store.experiment import DEFAULT_OUT
 from recsys_plugins.workflows import comparing
 
 
@@ -23,13 +22,12 @@ def compare(
     k: Annotated[int | None, typer.Option("-k", help="The cut-off, at most the length of the saved lists.")] = None,
     *,
     output: OutputOptions,
-    out: OutOption = DEFAULT_OUT,
-    experiment: ExperimentOption = None,
+    saved: ExperimentOptions = LATEST,
     track: TrackOption = False,
     tracking_uri: TrackingUriOption = None,
 ) -> None:
     """Show saved results with intervals, and which differences are statistically significant."""
-    opened = open_experiment(out, experiment)
+    opened = saved.open()
     tracker = Tracker(tracking_uri or track, opened.path.parent)
     comparison = comparing.compare(opened, models or [], baseline, metric, k)
     tables = comparison_tables(comparison)

@@ -5,12 +5,11 @@ from typing import Annotated
 
 import typer
 
-from recsys_plugins.cli.app import ExperimentOption, JsonOption, OutOption, app, open_experiment
+from recsys_plugins.cli.app import LATEST, ExperimentOptions, JsonOption, app
 from recsys_plugins.cli.output import print_json, print_table
 from recsys_plugins.console import logger
 from recsys_plugins.retrieval.settings import DEFAULT_STORED_DEPTH, FLAT_UP_TO, MAX_K, IndexChoice
 from recsys_plugins.settings import parse_assignments
-from recsys_plugins.store.experiment import DEFAULT_OUT
 
 _INDEX_HELP = f"The kind of search index. auto picks flat for up to {FLAT_UP_TO:,} items, and ivf for more."
 
@@ -28,12 +27,11 @@ def export(
     assignments: Annotated[
         list[str] | None, typer.Option("--set", metavar="dataset.KEY=VALUE", help="Repeatable. How --dataset is read.")
     ] = None,
-    out: OutOption = DEFAULT_OUT,
-    experiment: ExperimentOption = None,
+    saved: ExperimentOptions = LATEST,
     as_json: JsonOption = False,
 ) -> None:
     """Write a saved model as a bundle, which 'recsys serve' loads without torch."""
-    run = open_experiment(out, experiment, strict=True).run(model)
+    run = saved.open(strict=True).run(model)
     from recsys_plugins.retrieval import export as exporting
 
     manifest = exporting.export(

@@ -6,14 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from recsys_plugins.cli.app import (
-    ExperimentOption,
+    LATEST,
+    ExperimentOptions,
     HybridConfigOption,
     JsonOption,
-    OutOption,
     TrackingUriOption,
     TrackOption,
     app,
-    open_experiment,
 )
 from recsys_plugins.cli.formats import print_results, print_tables
 from recsys_plugins.cli.output import print_json, print_line, print_table
@@ -23,7 +22,6 @@ from recsys_plugins.execution.tracking import Tracker
 from recsys_plugins.hybrid import running, tuning
 from recsys_plugins.report.commands import command
 from recsys_plugins.report.tables import as_frames, difference_text, hybrid_tables, metric_label
-from recsys_plugins.store.experiment import DEFAULT_OUT
 from recsys_plugins.store.hybrid_settings import DEFAULT_CONFIG, HybridSettings, require_overwritable
 
 if TYPE_CHECKING:
@@ -41,14 +39,13 @@ def tune_hybrid(
         bool, typer.Option("--keep-mix", help="Save the best mix even if it gains nothing when cross-fitted.")
     ] = False,
     config: HybridConfigOption = DEFAULT_CONFIG,
-    out: OutOption = DEFAULT_OUT,
-    experiment: ExperimentOption = None,
+    saved: ExperimentOptions = LATEST,
     track: TrackOption = False,
     tracking_uri: TrackingUriOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Choose a mix of saved models on validation."""
-    opened = open_experiment(out, experiment)
+    opened = saved.open()
     tracker = Tracker(tracking_uri or track, opened.path.parent)
     require_overwritable(config)
     tuned = tuning.tune(opened, models or [], method, trials, keep_mix=keep_mix)
@@ -76,14 +73,13 @@ def run_hybrid(
     shares: Annotated[
         str | None, typer.Option(metavar="MODEL=N,MODEL=N", help="Fixed shares, in place of the tuned mix.")
     ] = None,
-    out: OutOption = DEFAULT_OUT,
-    experiment: ExperimentOption = None,
+    saved: ExperimentOptions = LATEST,
     track: TrackOption = False,
     tracking_uri: TrackingUriOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Run the tuned mix once on test, beside its members, and time FAISS."""
-    opened = open_experiment(out, experiment)
+    opened = saved.open()
     tracker = Tracker(tracking_uri or track, opened.path.parent)
     if shares is None:
         results = running.run_hybrid(opened, HybridSettings.load(config))

@@ -5,11 +5,10 @@ from typing import Annotated
 
 import typer
 
-from recsys_plugins.cli.app import ExperimentOption, JsonOption, OutOption, app, open_experiment
+from recsys_plugins.cli.app import LATEST, ExperimentOptions, JsonOption, app
 from recsys_plugins.cli.formats import print_results
 from recsys_plugins.cli.output import print_json
 from recsys_plugins.settings import parse_assignments
-from recsys_plugins.store.experiment import DEFAULT_OUT
 from recsys_plugins.workflows import importing
 from recsys_plugins.workflows.running import Results
 
@@ -23,12 +22,11 @@ def import_lists(
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="How the tables are read, such as dataset.columns.score=NAME."),
     ] = None,
-    out: OutOption = DEFAULT_OUT,
-    experiment: ExperimentOption = None,
+    saved: ExperimentOptions = LATEST,
     as_json: JsonOption = False,
 ) -> None:
     """Check and save lists that another library made, to compare and mix them like any run."""
-    opened = open_experiment(out, experiment)
+    opened = saved.open()
     run = importing.import_lists(opened, name, test, valid, parse_assignments(assignments or []))
     if as_json:
         print_json(Results(opened, [run]).to_json())

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from recsys_plugins.cli.app import ExperimentOption, JsonOption, OutOption, app, open_experiment
+from recsys_plugins.cli.app import LATEST, ExperimentChoice, ExperimentOptions, JsonOption, app
 from recsys_plugins.cli.output import print_json, print_line, print_table
 from recsys_plugins.cli.rules import Texts, parse_list, parse_pairs, rule_options
 from recsys_plugins.console import logger
@@ -18,7 +18,7 @@ from recsys_plugins.retrieval.id_files import read_ids
 from recsys_plugins.retrieval.list_files import require_list_file, write_lists
 from recsys_plugins.retrieval.settings import MANIFEST
 from recsys_plugins.settings import DEFAULT_K
-from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment, experiments_in
+from recsys_plugins.store.experiment import Experiment, experiments_in
 from recsys_plugins.workflows.recommender import Recommender
 
 ModelOrBundle = Annotated[str, typer.Argument(help="A saved model or hybrid, or a bundle's folder.")]
@@ -54,15 +54,14 @@ def recommend(
     explore: Annotated[
         float | None, typer.Option(metavar="FACTOR", help="Rank by rating plus FACTOR times its uncertainty.")
     ] = None,
-    out: OutOption = DEFAULT_OUT,
-    experiment: ExperimentOption = None,
+    saved: ExperimentOptions = LATEST,
     as_json: JsonOption = False,
 ) -> None:
     """Recommend items to one user or visitor, or write many users' lists to a file."""
     events = _parse_history(history, ratings, times)
     features = parse_pairs("--feature", feature or [], "age=30") or None
     if not (everyone or users or to):
-        pipeline = _open_pipeline(model, out, experiment, unavailable)
+        pipeline = _open_pipeline(model, saved, unavailable)
         answer = pipeline.recommend(user, events, features, k, explain, explore, **rules)
         whom = "a visitor" if user is None else f"user {user}"
         return _print_answer(answer, f"{answer.model} for {whom}, from {answer.basis}", as_json)
@@ -72,7 +71,7 @@ def recommend(
     if user is not None or events or features or explain or explore is not None:
         raise UserError("--user, --history, --feature, --explain and --explore are for one list, not for a file.")
     require_list_file(to)
-    pipeline = _open_pipeline(model, out, experiment, unavailable)
+    pipeline = _open_pipeline(model, saved, unavailable)
     user_ids = read_ids(users, "user", pipeline.snapshot.user_ids) if users else None
     rows = write_lists(pipeline.blocks(user_ids, k, rules), pipeline.tables.schema, to)
     if as_json:
@@ -88,35 +87,34 @@ def similar(
     k: LengthOption = DEFAULT_K,
     rules: Annotated[ItemRules, rule_options(ItemRules)],
     unavailable: UnavailableOption = None,
-    out: OutOption = DEFAULT_OUT,
-    experiment: ExperimentOption = None,
+    saved: ExperimentOptions = LATEST,
     as_json: JsonOption = False,
 ) -> None:
     """List the items that a saved model finds most similar to one item."""
-    pipeline = _open_pipeline(model, out, experiment, unavailable)
+    pipeline = _open_pipeline(model, saved, unavailable)
     answer = pipeline.similar(item, k, **rules)
     title = pipeline.snapshot.titles[pipeline.snapshot.item(item)] or f"item {item}"
     _print_answer(answer, f"{answer.model}: similar to {title}, by {answer.basis}", as_json)
 
 
-def _open_pipeline(model: str, out: Path, experiment: Path | None, unavailable: Path | None) -> Pipeline:
+def _open_pipeline(model: str, saved: ExperimentChoice, unavailable: Path | None) -> Pipeline:
     """Open a bundle or a saved model, and tell it which items are unavailable."""
-    if _names_a_bundle(model, out, experiment):
+    if _names_a_bundle(model, saved):
         from recsys_plugins.retrieval.bundle import Bundle
 
         pipeline = Bundle(model).pipeline
     else:
-        pipeline = Recommender(open_experiment(out, experiment).run(model))
+        pipeline = Recommender(saved.open().run(model))
     if unavailable:
         pipeline.set_unavailable(read_ids(unavailable, "item", pipeline.snapshot.item_ids))
     return pipeline
 
 
-def _names_a_bundle(model: str, out: Path, experiment: Path | None) -> bool:
+def _names_a_bundle(model: str, saved: ExperimentChoice) -> bool:
     """Return whether `model` is a bundle's folder. A saved model of the same name wins, unless ./NAME is written."""
-    if experiment or not (Path(model) / MANIFEST).is_file():
+    if saved.experiment or not (Path(model) / MANIFEST).is_file():
         return False
-    return not experiments_in(out) or model.lower() not in map(str.lower, Experiment.latest(out).current())
+    return not experiments_in(saved.out) or model.lower() not in map(str.lower, Experiment.latest(saved.out).current())
 
 
 def _parse_history(history: Texts, ratings: Texts, times: Texts) -> list[Event] | None:
