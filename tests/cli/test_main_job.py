@@ -11,7 +11,7 @@ def test_the_three_scripts_on_ml100k(monkeypatch, capsys):
         """Run a script in this process, which has already paid for importing torch."""
         monkeypatch.setattr("sys.argv", [script, *arguments])
         with pytest.raises(SystemExit) as stop:
-            runpy.run_path(ROOT / script, run_name="__main__")
+            runpy.run_path(str(ROOT / script), run_name="__main__")
         return Outcome(stop.value.code, *capsys.readouterr())
 
     trained = run_here("run_model.py", "ItemKNN", "BPR", "TwoTower", "--set=BPR.epochs=2", "--set=TwoTower.epochs=2")
