@@ -46,7 +46,8 @@ def test_planted_ratings_are_recovered_with_honest_intervals(split, trained):
 
 
 def test_movielens_ratings_and_ranking(ml100k_ratio):
-    ours, neighbours = (train_and_validate(ml100k_ratio, job(name)).metrics for name in ("BayesianPMF", "ItemKNN"))
+    jobs = job(epochs=80, exposure_epochs=50), job("ItemKNN")
+    ours, neighbours = (train_and_validate(ml100k_ratio, each).metrics for each in jobs)
     assert ours["ndcg@10"] > 0.9 * neighbours["ndcg@10"]
     assert 0.87 < ours["interval_coverage"] < 0.93
 
