@@ -1,1 +1,1 @@
-"""`recsys auto`: from a file to the best bundle that a budget of minutes allows."""
+"""`recsys auto`: finds the best model for a dataset within a time budget, and exports it as a bundle."""

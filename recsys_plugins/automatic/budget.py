@@ -1,4 +1,4 @@
-"""The time that is left, and the steps that are done, also by an earlier command that was cut off."""
+"""Tracks the time that is left and the steps that are done, so that an interrupted `auto` can be resumed."""
 
 from pathlib import Path
 from time import monotonic
@@ -8,56 +8,63 @@ from pydantic import Field
 from recsys_plugins.settings import Settings
 from recsys_plugins.store.documents import read_document, write_document
 
-# Work is planned to end with the budget. The export and the report may go on, and all is over by this multiple of it.
-PROMISED = 1.25
-# The clock does not see the command start, and stopping takes a moment too.
-_GRACE = PROMISED - 0.05
-# A step that lacked time is tried again once it would get this many times as much.
-_WORTH_RETRYING = 1.5
+# Training and tuning end within the budget. The export and the report may run on, up to this multiple of the budget.
+MAX_OVERRUN = 1.25
+# The deadline is a little earlier, because Python's start is not timed and stopping a step also takes a moment.
+_DEADLINE = MAX_OVERRUN - 0.05
+# A step that ran out of time is tried again only if it would now get this many times as long.
+_RETRY_FACTOR = 1.5
 
 
-class Step(Settings):
-    seconds: float = Field(0, description="How long it took, over all attempts.")
-    allowed: float | None = Field(None, description="If more time would have changed it, the seconds that it had.")
-    problem: str | None = Field(None, description="Why it has no result.")
-    inputs: str = Field("", description="A digest of the runs that it worked on, if any.")
+class StepRecord(Settings):
+    """What became of one step, such as training or tuning a model. The field names are saved in the journal file."""
+
+    seconds: float = Field(0, description="How long the step took, summed over all attempts.")
+    allowed: float | None = Field(None, description="The step's time limit, if it needed more time than that.")
+    problem: str | None = Field(None, description="Why the step has no result, or None if it has one.")
+    inputs: str = Field("", description="A digest of the runs that the step worked on, if any.")
 
 
 class Budget:
-    """Its clock starts when it is made."""
+    """The time that `auto` may use, in `seconds`, and its record of `steps`. The clock starts when this is created."""
 
     def __init__(self, seconds: float) -> None:
         self.seconds, self._started, self._spent_before = seconds, monotonic(), 0.0
-        self.steps: dict[str, Step] = {}
+        self.steps: dict[str, StepRecord] = {}
 
     def resume(self, journal: Path) -> None:
-        """Keep the steps in this file from now on. The time of those that it already has is spent."""
+        """Load the steps of an earlier command from the file `journal`, if it exists, and save new steps there.
+
+        The time that the earlier steps took counts against the budget.
+        """
         self._journal = journal
         if journal.is_file():
-            self.steps = {name: Step(**step) for name, step in read_document(journal)["steps"].items()}
+            self.steps = {name: StepRecord(**step) for name, step in read_document(journal)["steps"].items()}
         self._spent_before = sum(step.seconds for step in self.steps.values())
 
     @property
     def elapsed(self) -> float:
-        """In this command alone."""
+        """The seconds since this command began, without the time of earlier commands."""
         return monotonic() - self._started
 
     @property
     def left(self) -> float:
+        """The seconds that remain for training and tuning. It is negative once the budget is exceeded."""
         return self.seconds - self._spent_before - self.elapsed
 
     @property
-    def left_with_grace(self) -> float:
-        return _GRACE * self.seconds - self.elapsed
+    def left_until_deadline(self) -> float:
+        """The seconds until this command must have ended, including its export and its report."""
+        return _DEADLINE * self.seconds - self.elapsed
 
-    def is_due(self, name: str, seconds: float, inputs: str) -> bool:
-        """Whether a step is new, or could now do better with these seconds than it did before."""
+    def should_run(self, name: str, seconds: float, inputs: str) -> bool:
+        """Return whether a step is new, has other `inputs`, or ran out of time and now gets many more `seconds`."""
         if (earlier := self.steps.get(name)) is None or earlier.inputs != inputs:
             return True
-        return earlier.allowed is not None and seconds > _WORTH_RETRYING * max(earlier.allowed, 0)
+        return earlier.allowed is not None and seconds > _RETRY_FACTOR * max(earlier.allowed, 0)
 
-    def record(self, name: str, step: Step, seconds: float) -> None:
-        """An attempt that took `seconds`. If it has no result, that of an earlier attempt stands."""
+    def record(self, name: str, step: StepRecord, seconds: float) -> None:
+        """Save an attempt that took `seconds`. A failed attempt does not discard the result of an earlier one."""
         earlier = self.steps.get(name, step)
         update = {"seconds": earlier.seconds + seconds, "problem": earlier.problem and step.problem}
         self.steps[name] = step.model_copy(update=update)

@@ -1,4 +1,4 @@
-"""What `auto` found, for programs and in plain words."""
+"""The result of `auto`, as an object for programs and as sentences for people."""
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from recsys_plugins.automatic.budget import PROMISED
+from recsys_plugins.automatic.budget import MAX_OVERRUN
 from recsys_plugins.evaluation.statistics import Difference
 from recsys_plugins.report.commands import command
 from recsys_plugins.report.tables import difference_text, metric_label
@@ -20,16 +20,19 @@ from recsys_plugins.workflows.running import Results
 
 @dataclass(frozen=True, eq=False, repr=False)
 class AutoResults:
-    """The outcome of `auto`.
+    """The result of `auto`.
 
     Attributes:
-        results: Each model's run, tuned where there was time, and then a mix of them if one gains.
-        skipped: The steps that lacked time, each with the reason.
-        comparison: Of those runs, with popularity as the baseline. Its verdict names the winner.
-        manifest: What the `bundle` holds.
-        report: The report's file, or None if it was not written.
-        commands: Shell lines that give the same result in an empty folder, without a clock.
-        seconds: How long this call took, beside its budget of `minutes`.
+        results: Each model's run, tuned if there was time. A hybrid's run comes last, if one beat its best member.
+        skipped: Maps each step that ran out of time to the reason. Steps that failed otherwise are in `results.failed`.
+        comparison: The comparison of those runs, with popularity as the baseline. Its verdict names the winner.
+        protocol_reason: A sentence that says which protocol was used, and why.
+        bundle: The folder to which the winner was exported.
+        manifest: The description of that bundle, which includes whether the winner was refitted on all rows.
+        report: The path of the HTML report, or None if it was not written.
+        commands: Shell commands that give the same result in an empty folder, without a time limit.
+        seconds: How long this call took.
+        minutes: The time budget that the call was given.
     """
 
     results: Results
@@ -48,18 +51,20 @@ class AutoResults:
 
     @property
     def winner(self) -> Run:
+        """The run that was exported. It was chosen on the validation set."""
         return self.comparison.winner.run
 
     @property
     def gain(self) -> Difference | None:
-        """Over popularity, on test. None if popularity is the winner."""
+        """The winner's difference from popularity on the test set, or None if popularity itself won."""
         return self.comparison.winner.difference
 
     def to_frame(self) -> pd.DataFrame:
-        """One row for each run, as `Run.row` gives it."""
+        """Return a table with one row for each run, which holds its validation and test metrics."""
         return self.results.to_frame()
 
     def to_json(self) -> dict[str, Any]:
+        """Return the document that `recsys auto --json` prints."""
         return self.results.to_json() | {
             "winner": self.winner.model,
             "gain": self.gain and asdict(self.gain) | {"significant": self.gain.significant},
@@ -74,10 +79,11 @@ class AutoResults:
         }
 
     def summary(self) -> list[str]:
-        """A few sentences: the winner, its gain over popularity, what it cannot do, and how to serve it."""
-        return [self.protocol_reason, *self._verdict(), *self._limits(), *self._unfinished(), *self._next_steps()]
+        """Return sentences on the winner, its gain over popularity, what it cannot do, and how to serve it."""
+        findings = [*self._verdict_sentences(), *self._limit_sentences(), *self._unfinished_sentences()]
+        return [self.protocol_reason, *findings, *self._next_step_sentences()]
 
-    def _verdict(self) -> Iterator[str]:
+    def _verdict_sentences(self) -> Iterator[str]:
         verdict, mixer = self.comparison.verdict, saved_members(self.winner)[0]
         yield f"The winner is {verdict.winner}{f' ({mixer.describe()})' if mixer else ''}: {verdict.reason}."
         figure = f"Its test {metric_label(verdict.metric)} is {verdict.test:.4f}"
@@ -85,21 +91,21 @@ class AutoResults:
         if gain := self.gain:
             yield f"{figure}. Its gain over popularity is {difference_text(gain)}."
             if gain.ci[0] > 0 and not gain.significant:
-                yield f"One of {len(gaps)} models may gain that much by luck. p allows for this; the interval does not."
+                yield f"One of {len(gaps)} models may gain that much by luck. p allows for this, unlike the interval."
         else:
             yield f"{figure}."
         if not any(gap.verdict == "better" for gap in gaps):
-            yield "Nothing clearly beats popularity, of the models that were run. The bestsellers may serve as well."
+            yield "Nothing clearly beats popularity among the models that were run, so bestsellers may do as well."
         elif gain is None or gain.verdict != "better":
             yield "It does not clearly beat popularity on test, though another model does."
         if verdict.better:
-            yield f"Clearly better on test, though not on validation: {', '.join(verdict.better)}."
+            yield f"These models did clearly better on test, but not on validation: {', '.join(verdict.better)}."
 
-    def _limits(self) -> Iterator[str]:
+    def _limit_sentences(self) -> Iterator[str]:
         served, split = [member.capabilities for member in self.manifest.members], self.results.experiment.split
         unable = {
-            "follow a visitor's history, so visitors get the popular items": not any(own.history for own in served),
-            "use a new user's features": not any(own.features for own in served),
+            "follow a visitor's history, so visitors get the popular items": not any(can.history for can in served),
+            "use a new user's features": not any(can.features for can in served),
             "recommend an item that nobody has had yet": not any(
                 run.record.capabilities.new_items for run in saved_members(self.winner)[1]
             ),
@@ -108,18 +114,18 @@ class AutoResults:
         if limits := [limit for limit, holds in unable.items() if holds]:
             yield f"It cannot {'; or '.join(limits)}."
 
-    def _unfinished(self) -> Iterator[str]:
+    def _unfinished_sentences(self) -> Iterator[str]:
         if self.skipped:
-            yield f"Left out for lack of time: {', '.join(self.skipped)}. Repeat with more --minutes to go on."
+            yield f"Left out for lack of time: {', '.join(self.skipped)}. To try these, repeat with more --minutes."
         for step, reason in self.results.failed.items():
             yield f"{step} failed: {reason}"
-        if self.seconds > PROMISED * 60 * self.minutes:
+        if self.seconds > MAX_OVERRUN * 60 * self.minutes:
             yield f"It took {self.seconds / 60:.1f} minutes: the budget was too short to read the data and export."
 
-    def _next_steps(self) -> Iterator[str]:
-        place = ["--experiment", self.results.experiment.path]
+    def _next_step_sentences(self) -> Iterator[str]:
+        where = ["--experiment", self.results.experiment.path]
         if not self.manifest.refit:
-            refit = command("export", self.winner.model, "--to", self.bundle, *place)
+            refit = command("export", self.winner.model, "--to", self.bundle, *where)
             yield f"There was no time to refit it, so the bundle has the evaluated weights. To refit it: {refit}"
-        yield f"The report is {self.report}." if self.report else f"To write the report: {command('report', *place)}"
+        yield f"The report is {self.report}." if self.report else f"To write the report: {command('report', *where)}"
         yield f"To serve it: {command('serve', self.bundle)}"

@@ -1,7 +1,6 @@
-"""From a dataset to a bundle, within a budget."""
+"""The function `auto`, which goes from a dataset to an exported bundle within a time budget."""
 
 from collections.abc import Mapping
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -42,39 +41,45 @@ def auto(
 ) -> AutoResults:
     """Run, tune and mix the models that suit a dataset, and export the best, as `recsys auto` does.
 
-    A call that was cut off goes on when it is repeated.
+    If a call is interrupted, repeating it resumes from the last finished step.
 
     Args:
-        dataset: A known name, a DataFrame, or the path of a table, a folder or a dataset YAML.
-        minutes: The budget, export included.
-        to: The bundle's folder.
-        protocol: A preset's name or a YAML file. By default, the one that is closest to live use.
-        settings: The keys of `--set`. A model's setting that is given here is not tuned.
-        seed: The models' seed.
+        dataset: The name of a known dataset, a DataFrame, or the path of a table, a folder or a dataset YAML.
+        minutes: The time budget, including the export. The call may take up to 1.25 times as long.
+        to: The folder to which the winner's bundle is written.
+        protocol: A preset's name or a YAML file. By default, the protocol closest to live use is chosen for the data.
+        settings: Settings with the keys of `--set`, such as `{"ALS.embedding_size": 64}`. A model's setting that is
+            given here is not tuned.
+        seed: The random seed of the models.
         out: The folder in which experiments are saved.
 
     Returns:
-        The runs, the `winner`, and a `summary` in plain words.
+        An `AutoResults` with every run, the `winner`, the bundle's path, and a `summary` in plain words.
+
+    Raises:
+        UserError: If the data or a setting is invalid, if `to` holds other files, or if the export fails.
     """
     if not 0 < minutes <= MAX_MINUTES:
         raise UserError(f"--minutes must be above 0 and at most {MAX_MINUTES:,}, such as 10 or 0.5.")
     budget, target, settings = Budget(minutes * 60), Path(to), dict(settings or {})
     require_room(target)
     mark_unfinished(out, dataset)
-    with closing(Worker(steps.PRELOADED)) as worker:
+    with Worker(steps.PRELOADED) as worker:
         experiment, models, reason = _prepare(dataset, protocol, settings, out)
-        schedule = Schedule(experiment, models, settings, seed, worker, budget)
-        schedule.work()
+        if isinstance(planned := worker.attempt(None, steps.plan, models, settings, seed), Failure):
+            raise UserError(planned.reason)
+        schedule = Schedule(experiment, planned, worker, budget)
+        schedule.run_steps()
         clear_unfinished(out)
 
         runs = schedule.runs()
         comparison = compare(experiment, runs, baseline=BASELINE)
         manifest = _export(comparison.winner.run, target, schedule)
-        commands = worker.call(None, steps.commands, experiment.path)
+        commands = worker.attempt(None, steps.commands, experiment.path)
         report = experiment.path / "report.html"
-        if failure := worker.call(budget.left_with_grace, steps.report, experiment.path, report):
+        if failure := worker.attempt(budget.left_until_deadline, steps.report, experiment.path, report):
             logger.info(f"The report was not written: {failure.reason}.")
-    shipping = command("export", comparison.winner.name, "--to", target, *["--no-refit"] * (not manifest.refit))
+    exporting = command("export", comparison.winner.name, "--to", target, *([] if manifest.refit else ["--no-refit"]))
     return AutoResults(
         results=Results(experiment, runs, schedule.problems(for_lack_of_time=False)),
         skipped=schedule.problems(for_lack_of_time=True),
@@ -83,7 +88,7 @@ def auto(
         bundle=target,
         manifest=manifest,
         report=None if failure else report,
-        commands=[] if isinstance(commands, Failure) else [*commands, shipping],
+        commands=[] if isinstance(commands, Failure) else [*commands, exporting],
         seconds=budget.elapsed,
         minutes=minutes,
     )
@@ -92,7 +97,7 @@ def auto(
 def _prepare(
     dataset: DatasetSource, protocol: str | Path | None, settings: dict[str, Any], out: Path | str
 ) -> tuple[Experiment, list[str], str]:
-    """The experiment, the models that suit it, and the reason for its protocol."""
+    """Load and split the data. Return the experiment, the models that suit it, and the reason for its protocol."""
     by_scope, reason = scopes(settings), f"Protocol {protocol}, as asked."
     data = load_data(dataset, by_scope.get("dataset", {}))
     if protocol is None:
@@ -106,16 +111,19 @@ def _prepare(
 
 
 def _export(winner: Run, target: Path, schedule: Schedule) -> Manifest:
-    """Refitted on all rows if that fits the time, and else with the weights that were evaluated."""
+    """Export the winner refitted on all rows or, if there is no time for that, with the weights that were evaluated."""
     worker, arguments = schedule.worker, (winner.experiment.path, winner.model, target)
-    needed, limit = refit_seconds(saved_members(winner)[1]), schedule.budget.left_with_grace - schedule.closing_seconds
-    # Stopping a refit costs a new start of the worker, so one that is quicker than that is never stopped.
-    quick = needed <= worker.start_seconds
+    needed, limit = (
+        refit_seconds(saved_members(winner)[1]),
+        schedule.budget.left_until_deadline - schedule.finishing_seconds,
+    )
+    # Stopping a refit means starting a new worker, so a refit that is quicker than that start gets no time limit.
+    quick = needed <= worker.preload_seconds
     outcome: Manifest | Failure | None = None
     if quick or needed <= limit:
-        outcome = worker.call(None if quick else limit, steps.export_run, *arguments, True)
+        outcome = worker.attempt(None if quick else limit, steps.export_run, *arguments, True)
     if outcome is None or (isinstance(outcome, Failure) and outcome.transient):
-        outcome = worker.call(None, steps.export_run, *arguments, False)
+        outcome = worker.attempt(None, steps.export_run, *arguments, False)
     if isinstance(outcome, Failure):
         raise UserError(f"{winner.model} won, but could not be exported: {outcome.reason} The runs are saved.")
     return outcome

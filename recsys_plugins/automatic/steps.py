@@ -1,4 +1,7 @@
-"""What the worker does. Each step is given an experiment's folder, and saves into it as the commands do."""
+"""The functions that `auto` runs in its worker process.
+
+Most take the `path` of an experiment's folder, and save their results there as the matching `recsys` command does.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -29,86 +32,91 @@ MAX_TRIALS = 24
 
 
 class _OutOfTime(Exception):
-    pass
+    """Ends a search when another trial would not finish in time."""
 
 
 def plan(models: Sequence[str], settings: Mapping[str, Any], seed: int) -> list[tuple[Job, SearchSpace]]:
+    """Return each model's job and its search space. Settings that the user gave are left out of the space."""
     return [(job, declared_space(job, pinned_keys(job, settings))) for job in plan_jobs(models, settings, seed)]
 
 
 def train(path: Path, job: Job, changes: Mapping[str, Any]) -> None:
-    _train(_opened(path), MultiSeedRun(job.with_settings(changes), [job.seed]))
+    """Train and test a model, with `changes` to its settings. Applying those imports torch, so it is done here."""
+    _train(_open_experiment(path), MultiSeedRun(job.with_settings(changes), [job.seed]))
 
 
-def time_an_epoch(path: Path, job: Job) -> tuple[float, int]:
+def time_one_epoch(path: Path, job: Job) -> tuple[float, int]:
     """Return the seconds of one epoch with its validation, and the number of epochs that the model would train."""
     from recsys_plugins.workflows.training import train_and_validate  # imports torch
 
-    split, started = _opened(path).split, monotonic()
+    split, started = _open_experiment(path).split, monotonic()
     trained = train_and_validate(split, job.with_settings({"epochs": 1})).trained
     return monotonic() - started, trained.model.planned_epochs(trained.model.Settings(**job.settings))
 
 
 def search(path: Path, job: Job, space: SearchSpace, seconds: float) -> bool:
-    """Add trials while the slowest so far would still fit into `seconds`. Returns whether the search is complete."""
-    experiment, deadline = _opened(path), monotonic() + seconds
-    model_search = _search(experiment, job, space)
+    """Run trials for as long as one more would finish within `seconds`. Return whether the search is complete."""
+    experiment, deadline = _open_experiment(path), monotonic() + seconds
+    model_search = _open_search(experiment, job, space)
 
     with Workers().start(experiment.split, 1) as execute, suppress(_OutOfTime):
 
-        def in_time(task: JobFunction, jobs: Sequence[Job]) -> Iterator[tuple[int, Any]]:
+        def execute_if_time_allows(task: JobFunction, jobs: Sequence[Job]) -> Iterator[tuple[int, Any]]:
             if jobs and monotonic() + max((trial.seconds for trial in model_search.trials), default=0) > deadline:
                 raise _OutOfTime
             return execute(task, jobs)
 
-        run_searches([model_search], in_time, Tracker(False, path.parent))
+        run_searches([model_search], execute_if_time_allows, Tracker(False, path.parent))
         return True
     return False
 
 
 def train_best_trial(path: Path, job: Job, space: SearchSpace) -> None:
-    """Unless that has the defaults, which have been tested already."""
-    model_search = _search(experiment := _opened(path), job, space)
+    """Train and test the search's best settings. Skip trial 1, since the default settings already have a run."""
+    model_search = _open_search(experiment := _open_experiment(path), job, space)
     if model_search.trials and model_search.best().number > 1:
         _train(experiment, model_search.winner([job.seed]))
 
 
 def tune_mix(path: Path, members: Sequence[str], method: Method) -> None:
-    tune(_opened(path), members, method)
+    tune(_open_experiment(path), members, method)
 
 
 def run_mix(path: Path, choice: HybridSettings) -> None:
-    run_hybrid(_opened(path), choice)
+    run_hybrid(_open_experiment(path), choice)
 
 
 def export_run(path: Path, model: str, target: Path, refit: bool) -> Manifest:
-    return export(_opened(path).run(model), target, refit)
+    return export(_open_experiment(path).run(model), target, refit)
 
 
 def commands(path: Path) -> list[str]:
+    """Return the shell commands that repeat the experiment."""
     from recsys_plugins.report.reproduction import repeating_commands
 
-    return repeating_commands(_opened(path))
+    return repeating_commands(_open_experiment(path))
 
 
 def report(path: Path, target: Path) -> None:
     from recsys_plugins.report.document import write_report
 
-    # The map's library takes a minute to compile.
-    write_report(_opened(path), target, item_map=False)
+    # The item map is left out, because UMAP takes a minute to compile.
+    write_report(_open_experiment(path), target, item_map=False)
 
 
 @lru_cache(maxsize=1)
-def _opened(path: Path) -> Experiment:
-    """Kept, so that its split is read once."""
+def _open_experiment(path: Path) -> Experiment:
+    """Open an experiment once for all steps, so that its split is not read again."""
     return Experiment(path)
 
 
-def _search(experiment: Experiment, job: Job, space: SearchSpace) -> ModelSearch:
+def _open_search(experiment: Experiment, job: Job, space: SearchSpace) -> ModelSearch:
+    """Return the model's search, with any trials that it has already saved."""
     return ModelSearch(experiment, job, space, MAX_TRIALS, None, batch=1)
 
 
 def _train(experiment: Experiment, training: MultiSeedRun) -> None:
+    """Train and save a run, unless an identical one exists. Raise `UserError` if the training fails."""
     training.reuse([run for name, run in experiment.current().items() if name == training.job.model])
     with Workers().start(experiment.split, 1) as execute:
         train_all([training], experiment, execute, Tracker(False, experiment.path.parent))

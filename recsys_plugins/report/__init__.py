@@ -1,1 +1,1 @@
-"""The HTML report and the Streamlit demo. Both read saved experiments and draw the same sections."""
+"""The tables of results, the HTML report and the Streamlit demo. All of them read saved experiments."""

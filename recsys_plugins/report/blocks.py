@@ -1,4 +1,4 @@
-"""What a section is made of. All text in a block is plain, and whoever draws it escapes it."""
+"""The blocks that a section consists of. They hold plain text, which the report and the demo escape when drawing."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,15 +10,17 @@ from recsys_plugins.report.tables import Table
 
 @dataclass(frozen=True, eq=False)
 class Chart:
+    """A Plotly figure with a title and a note. A `wide` chart fills a row, and other charts stand two to a row."""
+
     title: str
     figure: Figure
     note: str = ""
-    wide: bool = False  # otherwise two share a row
+    wide: bool = False
 
 
 @dataclass(frozen=True)
 class Commands:
-    """A sentence and the shell commands that it speaks of."""
+    """A sentence, followed by the shell commands that it introduces."""
 
     text: str
     lines: list[str]
@@ -26,11 +28,12 @@ class Commands:
 
 @dataclass(frozen=True)
 class Headline:
-    """What a reader should take away, and the command that acts on it."""
+    """The main conclusion of a report, and the command that acts on it."""
 
     text: str
     command: str = ""
 
 
+# A string is drawn as a paragraph.
 Block = str | Headline | Table | Chart | Commands
 Blocks = Iterator[Block]

@@ -1,4 +1,4 @@
-"""The report: one HTML file that needs nothing else."""
+"""Writes the report: a single HTML file that opens offline."""
 
 import json
 from collections.abc import Callable
@@ -20,7 +20,6 @@ from recsys_plugins.report.sections import (
     indexes,
     reproduction,
     results,
-    studies,
     training,
 )
 from recsys_plugins.report.sections import item_map as map_section
@@ -30,7 +29,7 @@ from recsys_plugins.store.experiment import Experiment
 
 SECTIONS: dict[str, Callable[[ExperimentView], Blocks]] = {
     "Results": results.blocks,
-    "Study": studies.blocks,
+    "Study": results.studies,
     "Data": data.blocks,
     "Learning curves": training.curves,
     "Sweeps": training.sweeps,
@@ -45,7 +44,16 @@ SECTIONS: dict[str, Callable[[ExperimentView], Blocks]] = {
 
 
 def write_report(experiment: Experiment, path: Path | str, item_map: bool = True) -> None:
-    """Write all that the experiment holds to an HTML file. Without `item_map`, that slow section is left for later."""
+    """Write all of an experiment's results to one HTML file, as `recsys report` does.
+
+    Args:
+        experiment: The experiment to report on.
+        path: The HTML file to write. An existing one is replaced.
+        item_map: Whether to include the map of item embeddings, which can take a minute to compute.
+
+    Raises:
+        UserError: If `path` is a folder, or names a file that is not HTML.
+    """
     path = Path(path)
     if path.is_dir() or (path.suffix.lower() not in (".html", ".htm") and (path.suffix or path.exists())):
         raise UserError(
@@ -55,9 +63,9 @@ def write_report(experiment: Experiment, path: Path | str, item_map: bool = True
     view = ExperimentView(experiment)
     makers = SECTIONS if item_map else SECTIONS | {"Item map": map_section.postponed}
     headline = results.headline(view)
-    # Entered first, so that a folder which cannot be made is found before the work.
+    # The file is opened first, so that a path that cannot be written fails before the slow sections are made.
     with atomic_file(path) as draft:
-        sections = {title: blocks for title, make in makers.items() if (blocks := _section(title, make(view)))}
+        sections = {title: blocks for title, make in makers.items() if (blocks := _collect(title, make(view)))}
         charts = [block for blocks in sections.values() for block in blocks if isinstance(block, Chart)]
         page = templates.get_template("report.html").render(
             view=view,
@@ -71,11 +79,11 @@ def write_report(experiment: Experiment, path: Path | str, item_map: bool = True
         draft.write_text(page, encoding="utf-8")
 
 
-def _section(title: str, made: Blocks) -> list[Block]:
-    """What stops a section, such as a missing library or a plugin's lost file, costs only the rest of it."""
+def _collect(title: str, section: Blocks) -> list[Block]:
+    """Return a section's blocks. If a `UserError` interrupts it, such as for a missing library, its message ends it."""
     blocks: list[Block] = []
     try:
-        for block in made:
+        for block in section:
             blocks.append(block)
     except UserError as mistake:
         logger.info(f"{title}: {mistake}")

@@ -14,4 +14,5 @@ templates.filters["kind"] = lambda block: type(block).__name__
 
 
 def render(template: str, macro: str, *arguments: Any) -> str:
+    """Call a Jinja macro of the file `template` with `arguments`, and return its HTML."""
     return str(getattr(templates.get_template(template).module, macro)(*arguments))

@@ -56,7 +56,7 @@ class Reproduction:
         self.runs = [run for run in self._saved if run.path in current or run.identity in mixed]
 
     def all_lines(self) -> list[str]:
-        cold = [Reproduction(sibling, cold_start_out(DEFAULT_OUT)) for sibling in self.view.cold_siblings]
+        cold = [Reproduction(sibling, cold_start_out(DEFAULT_OUT)) for sibling in self.view.cold_start_views]
         lines = [line for own in [*cold, self] for line in own._lines()]
         return [*lines, command("report", "--to", "report.html", *self._place)]
 

@@ -24,20 +24,21 @@ def study_table(study: StudyResults) -> Table:
         "study",
         f"Test {' or '.join(metrics) or 'figures'}, {seeds}",
         ["Model", *header],
-        [[model, *map(_text, row, study.datasets)] for model, row in zip(study.models, grid, strict=True)],
-        list(_caption(study)),
+        [[model, *map(_cell_text, row, study.datasets)] for model, row in zip(study.models, grid, strict=True)],
+        list(_notes(study)),
         bold={(r, c) for r, row in enumerate(grid) for c, cell in enumerate(row, start=1) if cell and cell.best},
     )
 
 
-def _text(cell: Cell | None, column: Column) -> str:
+def _cell_text(cell: Cell | None, column: Column) -> str:
+    """Return a model's mean test metric on a dataset, with its deviation and a mark if it is worse than the best."""
     if cell is None or column.metric is None:
         return "failed"
     sd, worse = cell.sd[column.metric], cell.p_value is not None and cell.p_value < _ALPHA
     return f"{cell.test[column.metric]:.4f}" + ("" if sd is None else f" ± {sd:.4f}") + (_WORSE if worse else "")
 
 
-def _caption(study: StudyResults) -> Iterator[str]:
+def _notes(study: StudyResults) -> Iterator[str]:
     yield (
         f"The best of each column is bold. {_WORSE} marks a model that is worse than it, by a paired t-test on each "
         f"user's mean over the seeds, with Holm's correction in the column, at p < {_ALPHA:.2f}."
@@ -47,7 +48,7 @@ def _caption(study: StudyResults) -> Iterator[str]:
     else:
         yield f"Each model was tuned on each dataset's validation set, with {study.trials} trials."
         if fixed := dict.fromkeys(cell.model for cell in study.results if not cell.trials):
-            yield f"With nothing to tune: {', '.join(fixed)}."
+            yield f"These models have no settings to tune: {', '.join(fixed)}."
         if short := [cell for cell in study.results if 0 < cell.trials < study.trials]:
             counts = ", ".join(f"{cell.model} on {cell.dataset} ({cell.trials})" for cell in short)
             yield f"Fewer trials were finished for {counts}."

@@ -53,10 +53,12 @@ class Table:
 
 
 def as_frames(tables: Sequence[Table]) -> dict[str, pd.DataFrame]:
+    """Return each table as a DataFrame, keyed by its name."""
     return {table.name: pd.DataFrame(table.rows, columns=table.header) for table in tables}
 
 
 def cell_text(value: Any) -> str:
+    """Return a cell's value as text: a float with four decimals, and None as an empty string."""
     if isinstance(value, float):
         return f"{value:.4f}"
     return "" if value is None else printable(str(value))
@@ -74,6 +76,7 @@ def metric_label(metric: str) -> str:
 
 
 def interval_text(interval: Interval, sign: str = "") -> str:
+    """Return an interval as "[0.1000, 0.2000]". With `sign="+"`, positive ends get a plus sign."""
     return "[{:{sign}.4f}, {:{sign}.4f}]".format(*interval, sign=sign)
 
 
@@ -83,6 +86,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def difference_text(difference: Difference) -> str:
+    """Return a difference with its relative size, its interval and its p-value, for use in a sentence."""
     mean, interval, p_value = _difference_cells(difference)
     relative = "" if difference.relative is None else f" ({difference.relative:+.1%})"
     return f"{mean}{relative}, {INTERVAL} {interval}, p {p_value}"
@@ -177,18 +181,17 @@ def run_tables(runs: Sequence[Run]) -> list[Table]:
 
 
 def _metric_columns(k: int) -> dict[str, str]:
+    """Map each metric's column heading to its key at the cut-off `k`, such as "NDCG" to "ndcg@10"."""
     return {label: f"{name}@{k}" for name, label in METRICS.items()}
 
 
 def ratings_tables(runs: Sequence[Run]) -> list[Table]:
     """Return the table of rating prediction in a list, which is empty if none of the runs predicts ratings."""
-    figures, report = [], None
-    for run in runs:
-        if run.record.ratings:
-            report = run.record.ratings
-            figures += [(run.model, "train", report.train), (run.model, "test", run.record.test)]
-    if report is None:
+    if not (reports := {run: run.record.ratings for run in runs if run.record.ratings}):
         return []
+    figures = []
+    for run, report in reports.items():
+        figures += [(run.model, "train", report.train), (run.model, "test", run.record.test)]
     # All runs of an experiment have the same baseline.
     figures += [("Biases only", "train", report.baseline_train), ("Biases only", "test", report.baseline_test)]
     rows = [[model, part, *map(metrics.get, RATING_METRICS)] for model, part, metrics in figures]
@@ -209,6 +212,7 @@ def seeds_table(runs: Sequence[Run], metric: str) -> Table:
 
 
 def sweep_table(sweep: Sweep) -> Table:
+    """Return the table of `recsys sweep`, with a row for each combination of values that has a run."""
     lead = sweep.experiment.split.protocol.lead_metric
     hit = f"hit@{sweep.experiment.split.protocol.lead_k}"
     rows = [
@@ -249,12 +253,10 @@ def trials_table(plan: Plan, trials: Sequence[Trial]) -> Table:
 
 
 def hybrid_tables(tuning: Tuning, lead: str) -> list[Table]:
-    """The tables of a hybrid's tuning. `lead` is the metric that it was tuned for, such as "recall@10"."""
+    """Return the tables of `recsys tune-hybrid`. `lead` is the metric that was tuned for, such as "recall@10"."""
     k, best = lead.partition("@")[2], tuning.tried[0]
-    gains = {
-        "Tuned": (best.valid, tuning.difference),
-        "Cross-fitted": (tuning.cross_fitted, tuning.cross_fitted_difference),
-    }
+    tuned = ["Tuned", best.valid[lead], *_difference_cells(tuning.difference)]
+    cross_fitted = ["Cross-fitted", tuning.cross_fitted[lead], *_difference_cells(tuning.cross_fitted_difference)]
     notes = [
         "The tuned figure is too high, because the mix was chosen on the same users. "
         "In the cross-fitted figure, each user gets a mix that was chosen on other users."
@@ -272,7 +274,7 @@ def hybrid_tables(tuning: Tuning, lead: str) -> list[Table]:
             "gain",
             f"Validation against the best member, {tuning.best_member} ({tuning.member_valid[lead]:.4f})",
             ["Mix", metric_label(lead), "Difference", INTERVAL, "p"],
-            [[name, valid[lead], *_difference_cells(gap)] for name, (valid, gap) in gains.items()],
+            [tuned, cross_fitted],
             notes,
         ),
         *_importance_tables(best.mixer),
@@ -280,14 +282,16 @@ def hybrid_tables(tuning: Tuning, lead: str) -> list[Table]:
 
 
 def _importance_tables(mixer: Mixer) -> list[Table]:
+    """Return the table of a boosted mixer's most important features in a list, which is empty for other mixers."""
     if mixer.method != "boosted" or mixer.ranker is None:
         return []
     largest = sorted(mixer.ranker.importances.items(), key=lambda pair: -pair[1])[:_FEATURES_SHOWN]
     rows = [[name, share] for name, share in largest if share]
-    note = "Each feature's share of what the trees gain over the members' plain agreement."
+    note = "Each feature's share of the trees' improvement over simply combining the members' ranks."
     return [Table("importances", "The features that matter most", ["Feature", "Share"], rows, [note])]
 
 
 def _difference_cells(difference: Difference) -> list[str]:
+    """Return a difference's mean, interval and p-value as text."""
     p_value = f"<{_SMALLEST_P}" if difference.p_value < _SMALLEST_P else f"{difference.p_value:.3f}"
     return [f"{difference.mean:+.4f}", interval_text(difference.ci, "+"), p_value]

@@ -1,6 +1,6 @@
-"""One experiment as the report and the demo read it. What several sections need is worked out once."""
+"""Reads an experiment for the report and the demo, and computes once what several sections need."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import pandas as pd
@@ -24,12 +24,17 @@ COLD_SPLITS = ("cold-users", "cold-items")
 
 
 class ExperimentView:
-    """What an experiment holds at one moment.
+    """A snapshot of an experiment's saved results.
 
     Attributes:
-        runs: Each model's current run, best on validation first.
-        metric: The protocol's lead metric, such as "ndcg@10", and `k` its cut-off.
-        colours: Each run's colour in every chart, by name.
+        runs: Each model's current run, with the best on validation first.
+        hybrids: Those of `runs` that are hybrids.
+        metric: The protocol's lead metric, such as "ndcg@10".
+        k: The cut-off of that metric.
+        colours: Maps each model's name to the colour that it has in every chart.
+        commands: Builds command lines that work on this experiment.
+        test_rows: Returns a run's top `k` for the evaluated test users, with one row for each listed item. The columns
+            are `user`, `item`, `rank`, `hit`, and the `model` that contributed the item.
     """
 
     def __init__(self, experiment: Experiment) -> None:
@@ -42,7 +47,7 @@ class ExperimentView:
         self.runs = [current[name] for name in best_first(current, figures)]
         self.hybrids = [run for run in self.runs if run.kind == "hybrid"]
         self.colours = colours(run.model for run in self.runs)
-        self._test_rows: dict[Path, pd.DataFrame] = {}
+        self.test_rows = cache(self._read_test_rows)
 
     @cached_property
     def comparison(self) -> Comparison:
@@ -50,32 +55,32 @@ class ExperimentView:
 
     @cached_property
     def tables(self) -> list[Table]:
-        """Those of `recsys compare`. The first is accuracy."""
+        """The tables of `recsys compare`, of which the first is the results table."""
         return comparison_tables(self.comparison)
 
     @cached_property
     def tunings(self) -> list[Tuning]:
-        """Of hybrids, oldest first."""
+        """The saved tunings of hybrids, oldest first."""
         return saved_tunings(self.experiment)
 
     @cached_property
     def newest_tunings(self) -> dict[str, Tuning]:
-        """By method."""
+        """The newest tuning of each mixing method, keyed by the method's name."""
         return {tuning.tried[0].mixer.method: tuning for tuning in self.tunings}
 
     @cached_property
     def sweeps(self) -> list[Sweep]:
-        """Those with a finished run, oldest first."""
+        """The sweeps that have at least one finished run, oldest first."""
         return [sweep for sweep in saved_sweeps(self.experiment) if any(point.run for point in sweep.points)]
 
     @cached_property
     def searches(self) -> list[SavedSearch]:
-        """Those with a trial that succeeded."""
-        return [own for own in saved_searches(self.experiment) if any(trial.error is None for trial in own.trials())]
+        """The searches of `recsys tune` that have at least one successful trial."""
+        return [s for s in saved_searches(self.experiment) if any(trial.error is None for trial in s.trials())]
 
     @cached_property
     def studies(self) -> list[StudyResults]:
-        """Those in which this experiment is a column."""
+        """The studies that include this experiment as one of their datasets."""
         return [
             study
             for study in saved_studies(self.experiment.path.parent)
@@ -83,39 +88,40 @@ class ExperimentView:
         ]
 
     @cached_property
-    def cold_siblings(self) -> list["ExperimentView"]:
+    def cold_start_views(self) -> list["ExperimentView"]:
         """The other experiments on the same data that test new users or new items."""
-        own, out = self.experiment.path, self.experiment.path.parent
+        this, out = self.experiment.path, self.experiment.path.parent
         paths = {path.name: path for path in [*experiments_in(out), *experiments_in(cold_start_out(out))]}
-        others = [path for name, path in paths.items() if name != own.name and _is_cold_on(path, self.split.info)]
+        others = [path for name, path in paths.items() if name != this.name and _is_cold_test_of(path, self.split.info)]
         return [ExperimentView(Experiment(path)) for path in others]
 
     def runs_with(self, capability: str) -> list[Run]:
-        """`capability` is a field of `Capabilities`, such as "embeddings"."""
+        """Return the runs whose model has a capability, which is a field of `Capabilities` such as "embeddings"."""
         return [run for run in self.runs if getattr(run.record.capabilities, capability)]
 
-    def absent(self, *models: str) -> list[str]:
+    def missing_models(self, *models: str) -> list[str]:
+        """Return those of `models` that have no run in this experiment."""
         return [model for model in models if all(run.record.model != model for run in self.runs)]
 
-    def adding(self, *models: str) -> list[str]:
-        """The command, if any, that runs those models which are absent. Running the others would replace them."""
-        return [self.commands.training("run", *absent)] if (absent := self.absent(*models)) else []
+    def commands_to_add(self, *models: str) -> list[str]:
+        """Return a list with the command that runs the missing ones of `models`, or an empty list if none is missing.
 
-    def test_rows(self, run: Run) -> pd.DataFrame:
-        """The graded slots of a run's test lists: `user`, `item`, `rank`, `hit`, and the `model` that filled each."""
-        if run.path not in self._test_rows:
-            stage = self.split.stage("test")
-            rows = read_rows(run.path / "test_topk.parquet", self.split.user_ids, self.split.item_ids)
-            rows = rows[(rows["rank"] <= self.k) & rows["user"].isin(stage.evaluated)]
-            pairs, targets = (
-                pd.MultiIndex.from_frame(own[["user", "item"]]) for own in (rows, self.split.rows("test"))
-            )
-            self._test_rows[run.path] = rows.assign(hit=pairs.isin(targets), model=rows.get("model", run.model))
-        return self._test_rows[run.path]
+        Models that already have a run are left out, because a new run would replace theirs.
+        """
+        return [self.commands.training("run", *missing)] if (missing := self.missing_models(*models)) else []
+
+    def _read_test_rows(self, run: Run) -> pd.DataFrame:
+        rows = read_rows(run.path / "test_topk.parquet", self.split.user_ids, self.split.item_ids)
+        rows = rows[(rows["rank"] <= self.k) & rows["user"].isin(self.split.stage("test").evaluated)]
+        listed, targets = (pd.MultiIndex.from_frame(df[["user", "item"]]) for df in (rows, self.split.rows("test")))
+        return rows.assign(hit=listed.isin(targets), model=rows.get("model", run.model))
 
 
-def _is_cold_on(path: Path, info: SplitInfo) -> bool:
-    """Names alone do not tell whether the data is the same: many files are called `events`."""
+def _is_cold_test_of(path: Path, info: SplitInfo) -> bool:
+    """Return whether the experiment at `path` has a cold-start split of the dataset that `info` describes.
+
+    The number of rows is compared as well as the name, because many datasets are simply called `events`.
+    """
     try:
         other = load_split_info(path / "split")
     except (UserError, OSError):

@@ -19,14 +19,7 @@ from recsys_plugins.evaluation.breakdowns import Group, by_activity, by_populari
 from recsys_plugins.evaluation.metrics import METRICS, mean_metrics, per_user
 from recsys_plugins.evaluation.statistics import Difference, Interval, bootstrap_interval, differences_from
 from recsys_plugins.store.experiment import Experiment, Run, summarise
-from recsys_plugins.workflows.verdicts import (
-    Verdict,
-    best_first,
-    choose_winner,
-    give_verdict,
-    identical_hybrids,
-    ranking_figure,
-)
+from recsys_plugins.workflows.verdicts import Verdict, best_first, choose_winner, identical_hybrids, ranking_figure
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,13 +155,13 @@ def compare(
     """
     split, stage = experiment.split, experiment.split.stage("test")
     metric, k = choose_metric(split.protocol, metric, k)
-    reference = _find(experiment, baseline) if baseline else None
-    chosen = [_find(experiment, model) for model in models] or list(experiment.current().values())
-    runs = _named([*chosen, reference] if reference else chosen)
+    reference = _find_run(experiment, baseline) if baseline else None
+    chosen = [_find_run(experiment, model) for model in models] or list(experiment.current().values())
+    runs = _by_name([*chosen, reference] if reference else chosen)
     if not runs:
         raise UserError(f"{experiment.path} has no runs yet. Add some: recsys run ItemKNN BPR")
 
-    valid = {name: _validation(run, k) for name, run in runs.items()}
+    valid = {name: _validation_metrics(run, k) for name, run in runs.items()}
     # Cross-fitted figures exist only for the protocol's cut-offs, and cannot be computed from the saved lists.
     all_cross_fitted = all(metric in run.cross_fitted for run in runs.values() if run.cross_fitted)
     ranked_by = metric if all_cross_fitted else split.protocol.lead_metric
@@ -189,7 +182,7 @@ def compare(
     winner, reason = choose_winner({name: runs[name] for name in order if name not in same_as}, figures, ranked_by)
     from_winner = differences_from(values[winner], {name: values[name] for name in order if name != winner})
     rivals = {name: difference for name, difference in from_winner.items() if name not in same_as}
-    verdict = give_verdict(winner, reason, metric, tests[winner][metric], rivals)
+    verdict = Verdict.from_differences(winner, reason, metric, tests[winner][metric], rivals)
 
     catalogue = Catalogue(split)
     groups: dict[str, list[Group]] = {"activity": by_activity(stage), "items": by_popularity(stage, catalogue.head)}
@@ -241,7 +234,8 @@ def choose_metric(protocol: Protocol, metric: str | None, k: int | None) -> tupl
     return f"{name}@{k}", k
 
 
-def _find(experiment: Experiment, model: str | Run) -> Run:
+def _find_run(experiment: Experiment, model: str | Run) -> Run:
+    """Return the experiment's run for a `Run`, the path of a run's folder, or a model's name."""
     if isinstance(model, Run):
         return experiment.open_run(model.path).named(model.model)
     if (Path(model) / "run.json").is_file():
@@ -249,14 +243,14 @@ def _find(experiment: Experiment, model: str | Run) -> Run:
     return experiment.run(model)
 
 
-def _named(runs: list[Run]) -> dict[str, Run]:
+def _by_name(runs: list[Run]) -> dict[str, Run]:
     """Key the runs by model name. If two runs have the same model, use their folder names instead."""
     distinct = {run.path: run for run in runs}.values()
     counts = Counter(run.model for run in distinct)
     return {run.model if counts[run.model] == 1 else run.path.name: run for run in distinct}
 
 
-def _validation(run: Run, k: int) -> dict[str, float]:
+def _validation_metrics(run: Run, k: int) -> dict[str, float]:
     """Return the run's saved validation metrics, and those at the cut-off `k` if it has not saved them."""
     split, saved = run.experiment.split, run.mean_metrics("valid")
     if not saved or k in split.protocol.topk:
@@ -266,11 +260,19 @@ def _validation(run: Run, k: int) -> dict[str, float]:
 
 
 def _mean_measures(seeds: Sequence[Mapping[str, float | None]]) -> dict[str, float | None]:
+    """Average each beyond-accuracy measure over the seeds for which it is defined."""
     defined = {name: [value for seed in seeds if (value := seed[name]) is not None] for name in seeds[0]}
     return {name: mean(values) if values else None for name, values in defined.items()}
 
 
 def _caveats(run: Run, short_lists: int, same_as: str | None) -> list[str]:
+    """Return notes on a run, each written to follow the run's name.
+
+    Args:
+        run: The run that the notes are about.
+        short_lists: The number of users for whom another run has a longer list.
+        same_as: The single model whose lists this hybrid repeats, if there is one.
+    """
     caveats = [f"is {same_as} alone."] if same_as else []
     if short_lists:
         caveats.append(f"has a shorter list than another model for {short_lists:,} users; an empty slot is a miss.")

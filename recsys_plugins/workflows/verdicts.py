@@ -35,6 +35,17 @@ class Verdict:
     tied: list[str]
     worse: list[str]
 
+    @classmethod
+    def from_differences(
+        cls, winner: str, reason: str, metric: str, test: float, differences: Mapping[str, Difference]
+    ) -> "Verdict":
+        """Sort the other models into better, tied and worse by their `differences` from the winner on the test set."""
+
+        def models(outcome: str) -> list[str]:
+            return [name for name, difference in differences.items() if difference.verdict == outcome]
+
+        return cls(winner, metric, test, reason, models("better"), models("unclear"), models("worse"))
+
     @property
     def clear(self) -> bool:
         """Whether there are other models, and the winner is significantly better than each on the test set."""
@@ -83,12 +94,12 @@ def best_first(runs: Mapping[str, Run], figures: Mapping[str, float | None]) -> 
     epochs before one that does.
     """
 
-    def key(name: str) -> tuple[float, bool, bool, bool, str]:
+    def sort_key(name: str) -> tuple[float, bool, bool, bool, str]:
         run, figure = runs[name], figures[name]
         loss = np.inf if figure is None else -round(figure, DECIMALS)
         return loss, run.record.capabilities.random_order, run.kind == "hybrid", bool(run.record.curve), name
 
-    return sorted(runs, key=key)
+    return sorted(runs, key=sort_key)
 
 
 def choose_winner(runs: Mapping[str, Run], figures: Mapping[str, float | None], metric: str) -> tuple[str, str]:
@@ -98,6 +109,7 @@ def choose_winner(runs: Mapping[str, Run], figures: Mapping[str, float | None], 
     best single model.
     """
     order = best_first(runs, figures)
+    # A model that lists items at random can lead by luck, but it is never the one to ship.
     candidates = [name for name in order if not runs[name].record.capabilities.random_order] or order
     leader = candidates[0]
     if len(order) == 1:
@@ -105,7 +117,7 @@ def choose_winner(runs: Mapping[str, Run], figures: Mapping[str, float | None], 
     if (figure := figures[leader]) is None:
         return leader, "it is first by name, since there are no validation lists to choose by"
     single = next((name for name in candidates if runs[name].kind != "hybrid" and runs[name].record.valid), leader)
-    if single != leader and _gain(runs[leader], figure, runs[single], metric).verdict != "better":
+    if single != leader and _hybrid_gain(runs[leader], figure, runs[single], metric).verdict != "better":
         return single, f"it is simpler than {leader}, whose lead on validation may be chance"
     if leader != order[0]:
         return leader, f"it is best on validation after {order[0]}, which leads by luck"
@@ -114,17 +126,12 @@ def choose_winner(runs: Mapping[str, Run], figures: Mapping[str, float | None], 
     return leader, "it is best on validation"
 
 
-def give_verdict(winner: str, reason: str, metric: str, test: float, differences: Mapping[str, Difference]) -> Verdict:
-    """Sort the other models into better, tied and worse by their `differences` from the winner on the test set."""
-    better, tied, worse = (
-        [name for name in differences if differences[name].verdict == outcome]
-        for outcome in ("better", "unclear", "worse")
-    )
-    return Verdict(winner, metric, test, reason, better, tied, worse)
+def _hybrid_gain(hybrid: Run, figure: float, single: Run, metric: str) -> Difference:
+    """Return the paired difference between a hybrid and a single model on the validation set.
 
-
-def _gain(hybrid: Run, figure: float, single: Run, metric: str) -> Difference:
-    """Test a hybrid against a single model on validation, after shifting the hybrid's mean to `figure`."""
+    The hybrid's values are first shifted so that their mean is `figure`, its cross-fitted metric. That removes the
+    advantage that it has from being tuned on these users.
+    """
     stage, k = hybrid.split.stage("valid"), int(metric.partition("@")[2])
     mixed, alone = (per_user(run.lists("valid"), stage, [k])[metric] for run in (hybrid, single))
     return paired_difference(mixed - mixed.mean() + figure, alone)

@@ -1,1 +1,1 @@
-"""The Streamlit demo. It writes nothing."""
+"""The Streamlit demo. It only reads saved experiments, and writes no files."""

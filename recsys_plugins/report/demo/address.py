@@ -1,17 +1,17 @@
-"""Choices that are kept in the page's address, so that a reload or a shared link shows the same."""
+"""Keeps the visitor's choices in the page's URL, so that a reload or a shared link shows the same page."""
 
-from functools import partial
 from typing import Any
 
 import streamlit as st
 
 
 def recall(name: str) -> str | None:
-    """From the address or, since Streamlit clears that on a change of page, from the visitor's session."""
+    """Return a choice from the URL, or from the session, because Streamlit clears the URL on a change of page."""
     return st.query_params.get(name) or st.session_state.get(f"address/{name}")
 
 
 def keep(name: str, value: str | None) -> None:
+    """Store a choice in both the URL and the session. An empty value removes it from the URL."""
     st.session_state[f"address/{name}"] = value
     if not value:
         st.query_params.pop(name, None)
@@ -20,10 +20,6 @@ def keep(name: str, value: str | None) -> None:
 
 
 def bind(name: str, value: str, key: str) -> dict[str, Any]:
-    """The arguments of a widget that shows `value`, and whose changes are kept under `name`."""
+    """Return the arguments for a widget with this `key` that shows `value` and stores its changes under `name`."""
     st.session_state[key] = value
-    return {"key": key, "on_change": partial(_keep_widget, name, key)}
-
-
-def _keep_widget(name: str, key: str) -> None:
-    keep(name, st.session_state[key])
+    return {"key": key, "on_change": lambda: keep(name, st.session_state[key])}

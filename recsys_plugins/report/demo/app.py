@@ -1,4 +1,4 @@
-"""The script that Streamlit runs at every click. Its arguments are --out and, if one was named, an experiment."""
+"""The script that Streamlit runs at every click. Its arguments are the --out folder and, optionally, an experiment."""
 
 import sys
 from pathlib import Path

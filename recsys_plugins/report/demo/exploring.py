@@ -1,4 +1,4 @@
-"""Predicted ratings with their intervals, and a bonus for what is uncertain."""
+"""The Uncertainty page: predicted ratings with their intervals, ranked with a bonus for uncertain items."""
 
 import streamlit as st
 
@@ -17,13 +17,13 @@ _TITLE_LETTERS = 50
 
 def uncertainty(view: DemoView) -> None:
     if not (runs := {run.model: run for run in view.runs_with("uncertainty")}):
-        widgets.draw(calibration.missing(view))
+        widgets.draw(calibration.missing_hint(view))
         return
-    which, who, how = st.columns([1, 1, 2], gap="medium")
-    run = runs[which.selectbox("Model", runs, **widgets.kept(view, "exploring model"))]
-    with who:
+    model_column, user_column, bonus = st.columns([1, 1, 2], gap="medium")
+    run = runs[model_column.selectbox("Model", runs, **widgets.persist(view, "exploring model"))]
+    with user_column:
         (user,) = view.split.user_ids.text([widgets.pick_user(view, view.split.stage("test").evaluated)])
-    factor = how.slider("Exploration factor", 0.0, _MAX_FACTOR, 0.0, 0.25, **widgets.kept(view, "exploration"))
+    factor = bonus.slider("Exploration factor", 0.0, _MAX_FACTOR, 0.0, 0.25, **widgets.persist(view, "exploration"))
     widgets.note(
         "Items are ranked by expected rating plus the factor times its uncertainty, a standard deviation. "
         "The model's usual list also weighs what people choose to look at, so it differs even at 0."
@@ -41,15 +41,9 @@ def uncertainty(view: DemoView) -> None:
         [PALETTE[1] if item["promoted"] else MAIN for item in items],
     )
     promoted = f"Orange items ({sum(item['promoted'] for item in items)}) are listed only because of the bonus."
-    columns = {
-        "rating": "Expected rating",
-        "low": "Low",
-        "high": "High",
-        "uncertainty": "Uncertainty",
-        "score": "Score",
-    }
+    columns = ("rating", "low", "high", "uncertainty", "score")
     rows = [[title, *(f"{item[name]:.2f}" for name in columns)] for title, item in zip(titles, items, strict=True)]
     widgets.draw(
         Chart(f"Expected ratings, with intervals for {INTERVAL_LEVEL:.0%} of ratings", figure, promoted, wide=True),
-        Table("explored", "The list", ["Item", *columns.values()], rows),
+        Table("explored", "The list", ["Item", "Expected rating", "Low", "High", "Uncertainty", "Score"], rows),
     )

@@ -1,6 +1,6 @@
-"""Lists of items, drawn side by side."""
+"""Draws lists of items side by side."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,39 +13,52 @@ from recsys_plugins.store.experiment import Run
 
 
 @dataclass(frozen=True)
-class Entry:
+class ListEntry:
+    """One item of a list, as the page shows it.
+
+    Attributes:
+        title: The item's title.
+        detail: A line of small text under the title, such as the reason for the recommendation.
+        hit: Whether the item was held out for this user.
+        repeat: Whether the user had the item before.
+        heading: The time of the basket that starts with this entry, if one does.
+    """
+
     title: str
     detail: str = ""
     hit: bool = False
-    repeat: bool = False  # the user had the item before
-    heading: str = ""  # of the basket that starts with this entry
+    repeat: bool = False
+    heading: str = ""
 
 
 @dataclass(frozen=True)
-class Listing:
+class ItemList:
+    """A column of the page: a title, a note under it, and the items."""
+
     title: str
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[ListEntry] = field(default_factory=list)
     note: str = ""
 
 
-def side_by_side(listings: Iterable[Listing]) -> None:
-    st.html(render("demo.html", "side_by_side", list(listings)))
+def side_by_side(lists: Iterable[ItemList]) -> None:
+    st.html(render("demo.html", "side_by_side", list(lists)))
 
 
-def listings(runs: Iterable[Run], make: Callable[[Run], Listing]) -> Iterator[Listing]:
-    """A model that cannot answer says why in its own column."""
-    for run in runs:
-        try:
-            yield make(run)
-        except UserError as mistake:
-            yield Listing(run.model, note=str(mistake))
+def answer_list(run: Run, ask: Callable[[Run], Answer], preposition: str, had: Collection[str] = ()) -> ItemList:
+    """Ask a run for a list, and return it as a column. If the model cannot answer, the column says why.
 
-
-def answer_listing(answer: Answer, preposition: str, had: Iterable[str] = ()) -> Listing:
-    """`preposition` stands before the answer's basis. `had` holds the ids of the items that are repeats."""
-    repeats = set(had)
-    entries = [Entry(title_of(item), _detail(item), repeat=item["item_id"] in repeats) for item in answer.items]
-    return Listing(answer.model, entries, " ".join([f"{preposition} {answer.basis}.", *answer.notes]))
+    Args:
+        run: The run to ask.
+        ask: Returns a run's answer.
+        preposition: The word before the answer's basis in the note, such as "From" in "From popularity alone".
+        had: The ids of the items to mark as repeats.
+    """
+    try:
+        answer = ask(run)
+    except UserError as mistake:
+        return ItemList(run.model, note=str(mistake))
+    entries = [ListEntry(title_of(item), _detail(item), repeat=item["item_id"] in had) for item in answer.items]
+    return ItemList(answer.model, entries, " ".join([f"{preposition} {answer.basis}.", *answer.notes]))
 
 
 def title_of(item: Mapping[str, Any]) -> str:
@@ -53,6 +66,7 @@ def title_of(item: Mapping[str, Any]) -> str:
 
 
 def _detail(item: Mapping[str, Any]) -> str:
+    """Return the reason for a recommended item, or the score of a similar item."""
     if "explanation" not in item:
         return f"Similarity {item['score']:.3g}"
     return (f"{item['model']}: " if "model" in item else "") + item["explanation"]["text"]

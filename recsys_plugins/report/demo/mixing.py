@@ -1,9 +1,11 @@
-"""Shares moved by hand. Only validation is shown, since a choice made on test would flatter itself."""
+"""The Hybrid page, on which a visitor sets each model's share of a mixed list.
+
+It shows only validation results, because choosing shares on the test set would make the test figure too high.
+"""
 
 import numpy as np
 import streamlit as st
 
-from recsys_plugins.core.lists import Lists
 from recsys_plugins.errors import UserError
 from recsys_plugins.hybrid.judging import Judge
 from recsys_plugins.hybrid.stages import stage_context
@@ -13,7 +15,7 @@ from recsys_plugins.pipeline.sources import Source
 from recsys_plugins.report.blocks import Commands
 from recsys_plugins.report.commands import shares_option
 from recsys_plugins.report.demo import widgets
-from recsys_plugins.report.demo.lists import Entry, Listing, side_by_side
+from recsys_plugins.report.demo.lists import ItemList, ListEntry, side_by_side
 from recsys_plugins.report.demo.view import DemoView
 from recsys_plugins.report.sections.hybrid import tuning_blocks
 from recsys_plugins.report.tables import Table, counted
@@ -24,7 +26,7 @@ def hybrid(view: DemoView) -> None:
     try:
         members = view.cached("mixable", lambda: choose_members(view.experiment, []))
     except UserError as mistake:
-        widgets.draw(Commands(str(mistake), view.adding("ItemKNN", "ALS")))
+        widgets.draw(Commands(str(mistake), view.commands_to_add("ItemKNN", "ALS")))
         return
     tuned = _tuned_shares(view, members)
     controls, outcome = st.columns([2, 3], gap="large")
@@ -32,25 +34,27 @@ def hybrid(view: DemoView) -> None:
         widgets.note("In each round, each model in turn adds this many items that are not yet in the list.")
         start = tuned.shares if tuned else {run.model: 1 for run in members}
         shares = {run.model: _slider(view, run.model, start.get(run.model, 0)) for run in members}
-    if any(shares.values()):
-        mixer = Shares(shares={model: share for model, share in shares.items() if share})
-        with outcome:
-            _show_mix(view, members, mixer, tuned)
-        with controls:
+        positive = {model: share for model, share in shares.items() if share}
+        if mixer := (Shares(shares=positive) if positive else None):
             line = view.commands.reading("run-hybrid", *shares_option(mixer))
             widgets.draw(Commands("To run these shares on test:", [line]))
-    else:
-        with outcome:
+    with outcome:
+        if mixer:
+            _show_mix(view, members, mixer, tuned)
+        else:
             widgets.draw("Give at least one model a share.")
     widgets.draw(*view.cached("tunings", lambda: list(tuning_blocks(view))))
 
 
 def _slider(view: DemoView, model: str, start: int) -> int:
-    # `start` is in the key, so that a new tuning moves the slider.
-    return st.slider(widgets.label(model), 0, view.k, start, **widgets.kept(view, f"share {model} from {start}"))
+    # The widget's key includes `start`, so that the slider moves when a new tuning changes the shares.
+    return st.slider(
+        widgets.escape_markdown(model), 0, view.k, start, **widgets.persist(view, f"share {model} from {start}")
+    )
 
 
 def _show_mix(view: DemoView, members: list[Run], mixer: Shares, tuned: Shares | None) -> None:
+    """Draw the validation score of the visitor's shares beside the tuned ones, and one user's mixed list."""
     if sum(mixer.shares.values()) > view.k:
         widgets.note(f"The list is full after {view.k} items, so the last shares go unused. Lower one above them.")
     judge = view.cached("judge", lambda: Judge(members, max(view.split.protocol.topk)))
@@ -67,25 +71,22 @@ def _show_mix(view: DemoView, members: list[Run], mixer: Shares, tuned: Shares |
 
 
 def _tuned_shares(view: DemoView, members: list[Run]) -> Shares | None:
-    """The newest shares that were tuned on runs which are still current."""
+    """Return the newest shares that were tuned on the members' current runs, or None if there are none."""
     current = {run.model: run.identity for run in members}.items()
     choices = (tuning.choice for tuning in reversed(view.tunings))
     return next((c.mixer for c in choices if isinstance(c.mixer, Shares) and c.runs.items() <= current), None)
 
 
-def _mixed_list(view: DemoView, mixer: Shares, members: list[Run], user: int) -> Listing:
-    def top(run: Run) -> Lists:
-        lists = run.lists("valid")
-        return lists.take(np.arange(len(lists.items)), view.k)
-
-    lists = view.cached("validation lists", lambda: {run.model: top(run) for run in members})
-    rows = mixer.mix({model: own.take(np.array([user])) for model, own in lists.items()}, view.k).frame()
+def _mixed_list(view: DemoView, mixer: Shares, members: list[Run], user: int) -> ItemList:
+    """Return one user's mixed validation list, with the model that each item came from."""
+    lists = view.cached("validation lists", lambda: {run.model: run.lists("valid").resized(view.k) for run in members})
+    rows = mixer.mix({model: lists[model].take(np.array([user])) for model in lists}, view.k).frame()
     stage = view.split.stage("valid")
     targets, had = stage.targets[user].indices, stage.had[user].indices
     sources = view.cached("validation sources", lambda: stage_context(members, "valid").sources)
-    fillers = {model: "popularity" if own[user] == Source.POPULARITY else model for model, own in sources.items()}
+    origins = {model: "popularity" if sources[model][user] == Source.POPULARITY else model for model in sources}
     entries = [
-        Entry(view.title(row.item), f"From {fillers[row.model]}", row.item in targets, row.item in had)
+        ListEntry(view.title(row.item), f"From {origins[row.model]}", row.item in targets, row.item in had)
         for row in rows.itertuples()
     ]
-    return Listing("The mixed list", entries, "A hit is an item held out for validation.")
+    return ItemList("The mixed list", entries, "A hit is an item held out for validation.")

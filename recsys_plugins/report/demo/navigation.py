@@ -1,4 +1,4 @@
-"""Choose an experiment and a page."""
+"""The frame around every page of the demo: the menu of pages and the menu of experiments."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -27,11 +27,11 @@ PAGES: dict[str, Callable[[DemoView], None]] = {
     "Results": overview.comparison,
     "Item map": overview.embedding_map,
 }
-_SECONDS_BETWEEN_LOOKS = 3
+_POLLING_SECONDS = 3
 
 
 def show(out: Path, first: Path | None = None) -> None:
-    """Draw the page that the address names. Without an experiment in it, `first` or else the one last run."""
+    """Draw the page that the URL names. If it names no experiment, show `first`, or else the one last run."""
     st.set_page_config("Recommenders", layout="wide")
     st.html(f"<style>{templates.get_template('demo.css').render()}</style>")
 
@@ -40,10 +40,10 @@ def show(out: Path, first: Path | None = None) -> None:
 
     paths = {title: title.lower().replace(" ", "-") for title in PAGES}
     home = next(iter(PAGES))
-    # Streamlit serves the first page at the root only, so a hidden twin answers to its name.
-    twin = st.Page(page(home), title=home, url_path=paths[home], visibility="hidden")
+    # Streamlit serves the first page only at the root URL, so a hidden copy serves it under its name as well.
+    copy = st.Page(page(home), title=home, url_path=paths[home], visibility="hidden")
     pages = [st.Page(page(title), title=title, url_path=path) for title, path in (paths | {home: "home"}).items()]
-    st.navigation([*pages, twin], position="top").run()
+    st.navigation([*pages, copy], position="top").run()
 
 
 def _show_page(title: str, out: Path, first: Path | None) -> None:
@@ -52,12 +52,12 @@ def _show_page(title: str, out: Path, first: Path | None) -> None:
         st.header("No experiment yet", anchor=False)
         line = command("run", "ItemKNN", "BPR", "TwoTower", *out_option(out))
         draw(Commands(f"There are no results in {out}. Run some models, and they appear here:", [line]))
-        _watch(out, None, _state(out, None))
+        _redraw_on_change(out, None, _state_on_disk(out, None))
         return
     by_name = {path.name: path for path in experiments}
     asked = address.recall("experiment") or (first and first.name)
     path = by_name.get(asked or "", next(iter(experiments)))
-    state = _state(out, path)
+    state = _state_on_disk(out, path)
     address.keep("experiment", path.name)
     address.keep("user", address.recall("user"))
 
@@ -68,33 +68,35 @@ def _show_page(title: str, out: Path, first: Path | None) -> None:
     menu.selectbox("Experiment", by_name, format_func=labels.__getitem__, label_visibility="collapsed", **bound)
     try:
         view = open_view(path, state[1])
-        replaced = f"There are no runs in {asked}, so this is another experiment. " * (asked not in (None, path.name))
-        note(replaced + view.split.describe())
+        notice = "" if asked in (None, path.name) else f"There are no runs in {asked}, so this is another experiment. "
+        note(notice + view.split.describe())
         PAGES[title](view)
     except FileNotFoundError as error:
         draw(f"{error.filename} is missing. Delete the rest of that run's folder, or run the model again.")
     except (UserError, OSError) as mistake:
         draw(str(mistake))
-    _watch(out, path, state)
+    _redraw_on_change(out, path, state)
 
 
-@st.fragment(run_every=_SECONDS_BETWEEN_LOOKS)
-def _watch(out: Path, experiment: Path | None, drawn: tuple[dict[Path, str], str]) -> None:
-    """Draw the page again once anything has been saved or deleted."""
-    if _state(out, experiment) != drawn:
+@st.fragment(run_every=_POLLING_SECONDS)
+def _redraw_on_change(out: Path, experiment: Path | None, drawn: tuple[dict[Path, str], str]) -> None:
+    """Redraw the page when the saved files differ from `drawn`, their state when the page was last drawn."""
+    if _state_on_disk(out, experiment) != drawn:
         st.rerun()
 
 
-def _state(out: Path, experiment: Path | None) -> tuple[dict[Path, str], str]:
+def _state_on_disk(out: Path, experiment: Path | None) -> tuple[dict[Path, str], str]:
+    """Return the list of experiments and a digest of the open experiment's files, to detect changes in either."""
     return _experiments(out), saved_state(experiment) if experiment else ""
 
 
 def _experiments(out: Path) -> dict[Path, str]:
+    """Map the folder of each experiment, including the cold-start ones, to the name of its newest run."""
     return experiments_in(out) | experiments_in(cold_start_out(out))
 
 
 def _labels(experiments: Mapping[Path, str]) -> dict[str, str]:
-    """By folder name. Where two would read alike, the folder tells them apart."""
+    """Map each experiment's folder name to its label in the menu. Equal labels get the folder name added."""
     labels = {path.name: _label(path, newest_run) for path, newest_run in experiments.items()}
     uses = Counter(labels.values())
     return {name: label if uses[label] == 1 else f"{label} · {name}" for name, label in labels.items()}
@@ -104,6 +106,6 @@ def _label(path: Path, newest_run: str) -> str:
     try:
         info = load_split_info(path / "split")
     except (UserError, OSError):
-        return path.name  # choosing it says what is wrong
+        return path.name  # The error is shown when the visitor chooses this experiment.
     size = f"{counted(info.summary.users, 'user')}, {counted(info.summary.items, 'item')}"
     return f"{info.dataset} · {info.protocol.name} · {size} · {time_of(newest_run).astimezone():%Y-%m-%d %H:%M}"

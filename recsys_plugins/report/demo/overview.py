@@ -1,4 +1,4 @@
-"""The pages that concern no user."""
+"""The Similar items, Results and Item map pages, none of which is about one user."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -6,65 +6,64 @@ from pathlib import Path
 import streamlit as st
 
 from recsys_plugins.errors import UserError
+from recsys_plugins.pipeline.answers import Answer
 from recsys_plugins.report.blocks import Commands
 from recsys_plugins.report.demo import widgets
-from recsys_plugins.report.demo.lists import Listing, answer_listing, listings, side_by_side
+from recsys_plugins.report.demo.lists import answer_list, side_by_side
 from recsys_plugins.report.demo.view import DemoView
 from recsys_plugins.report.map_layout import MapLayout, load_layout
-from recsys_plugins.report.sections import item_map, results, studies
+from recsys_plugins.report.sections import item_map, results
 from recsys_plugins.store.experiment import Run
 
 
 def similar_items(view: DemoView) -> None:
-    # A hybrid would only repeat a member.
-    able = [run for run in view.runs if run.kind == "model" and _knows_similar_items(view, run)]
-    if not able:
-        widgets.draw(Commands("No model here knows which items are alike. To add one:", view.adding("ALS")))
+    # Hybrids are left out, because their similar items would only repeat those of a member.
+    capable = [run for run in view.runs if run.kind == "model" and _has_similarity(view, run)]
+    if not capable:
+        widgets.draw(Commands("No model here can find similar items. To add one:", view.commands_to_add("ALS")))
         return
     items, models = st.columns([5, 1], vertical_alignment="bottom")
     with items:
-        chosen = st.selectbox("Item", widgets.item_menu(view, "search for similar"), **widgets.kept(view, "item"))
+        chosen = st.selectbox("Item", widgets.item_menu(view, "search for similar"), **widgets.persist(view, "item"))
     with models:
-        runs = widgets.pick_models(view, able)
+        runs = widgets.pick_models(view, capable)
     if chosen is None:
         widgets.draw("No item matches that search.")
         return
 
-    def alike(run: Run) -> Listing:
-        return answer_listing(view.recommender(run).similar(view.item_labels[chosen], view.k), "By")
+    def similar(run: Run) -> Answer:
+        return view.recommender(run).similar(view.item_labels[chosen], view.k)
 
-    side_by_side(listings(runs, alike))
-    if others := [run.model for run in view.runs if run not in able]:
-        widgets.note(f"Left out, since they have no measure of their own for how alike items are: {', '.join(others)}.")
+    side_by_side(answer_list(run, similar, "By") for run in runs)
+    if others := [run.model for run in view.runs if run not in capable]:
+        widgets.note(f"Left out, since they have no measure of similarity between items: {', '.join(others)}.")
 
 
-def _knows_similar_items(view: DemoView, run: Run) -> bool:
+def _has_similarity(view: DemoView, run: Run) -> bool:
     with suppress(UserError):
         return view.recommender(run).members[0].similarity is not None
-    return True  # a model that cannot be opened says why in its column
+    return True  # A model that cannot be opened is still listed, so that its column can show the error.
 
 
 def comparison(view: DemoView) -> None:
-    blocks = view.cached(
-        "results", lambda: [results.headline(view), *results.blocks(view), *studies.blocks(view)], "Comparing"
-    )
-    widgets.draw(*blocks)
+    blocks = view.cached("results", lambda: [*results.blocks(view), *results.studies(view)], "Comparing")
+    widgets.draw(results.headline(view), *blocks)
 
 
 def embedding_map(view: DemoView) -> None:
     if not (runs := {run.model: run for run in view.runs_with("embeddings")}):
-        widgets.draw(item_map.missing(view))
+        widgets.draw(item_map.missing_hint(view))
         return
     features = [*item_map.colour_features(view.split), None]
     names = [feature.name if feature else "(popularity)" for feature in features]
-    which, how = st.columns(2)
-    run = runs[which.selectbox("Model", runs, **widgets.kept(view, "mapped model"))]
-    name = how.selectbox("Colour by", names, **widgets.kept(view, "map colours"))
+    model_column, colour_column = st.columns(2)
+    run = runs[model_column.selectbox("Model", runs, **widgets.persist(view, "mapped model"))]
+    name = colour_column.selectbox("Colour by", names, **widgets.persist(view, "map colours"))
     layout = _layout(run, run.path)
     widgets.draw(view.cached((run.path, name), lambda: item_map.chart(run, layout, features[names.index(name)])))
 
 
 @st.cache_resource(show_spinner="Laying out the map. The first one takes up to a minute, since UMAP compiles.")
 def _layout(_run: Run, path: Path) -> MapLayout:
-    """Kept by the run's `path`, so that it outlasts the view."""
-    return load_layout(_run, keep=False)
+    """Return a run's map layout. It is cached by the run's `path`, so it survives when other runs are saved."""
+    return load_layout(_run, save=False)

@@ -1,4 +1,4 @@
-"""An experiment with its models open. Everything slow is done once, for all visitors."""
+"""Holds an experiment and its loaded models for the demo. Slow results are computed once and shared by all visitors."""
 
 from collections.abc import Callable, Hashable
 from functools import cached_property
@@ -19,85 +19,92 @@ from recsys_plugins.workflows.recommender import Recommender
 
 T = TypeVar("T")
 
-_EXPERIMENTS_KEPT = 3
-_MODELS_KEPT = 24
+_CACHED_EXPERIMENTS = 3
+_CACHED_MODELS = 24
 
 
 class DemoView(ExperimentView):
-    """Adds what only the demo needs: models that answer, and menus of users and items."""
+    """An `ExperimentView` that can also load the runs' models, explain their lists, and label items for menus."""
 
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)
-        self._made: dict[Hashable, Any] = {}
+        self._cache: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, RLock] = {}
 
-    def cached(self, key: Hashable, make: Callable[[], T], doing: str = "Loading") -> T:
-        """What `make` returns, worked out once for each `key` under a spinner that says `doing`."""
-        if key not in self._made:
-            with st.spinner(doing), self._locks.setdefault(key, RLock()):
-                if key not in self._made:
-                    self._made[key] = make()
-        return self._made[key]
-
-    @cached_property
-    def servable(self) -> list[Run]:
-        """The runs that can be asked for a new list, which imported ones cannot."""
-        return [run for run in self.runs if run.kind != "imported"]
+    def cached(self, key: Hashable, make: Callable[[], T], spinner_text: str = "Loading") -> T:
+        """Return the result of `make()`. It is computed only once for each `key`, while a spinner is shown."""
+        if key not in self._cache:
+            with st.spinner(spinner_text), self._locks.setdefault(key, RLock()):
+                if key not in self._cache:
+                    self._cache[key] = make()
+        return self._cache[key]
 
     def members(self, run: Run) -> dict[str, Run]:
-        """A hybrid's members, or the run itself."""
-        return self.cached(("members", run.path), lambda: {own.model: own for own in saved_members(run)[1]})
+        """Return a hybrid's members by name. For a single model, return only that run."""
+        return self.cached(("members", run.path), lambda: {member.model: member for member in saved_members(run)[1]})
 
     def recommender(self, run: Run) -> Recommender:
-        self.members(run)  # refuses a hybrid that has lost a member, even if it is still loaded
+        """Return the run's model, loaded and ready to make lists."""
+        self.members(run)  # This raises `UserError` if a member was deleted, even when the hybrid is still cached.
         return _recommender(run, run.path, run.model)
 
-    def reasons(self, run: Run, filler: str, user: int, items: np.ndarray) -> list[str]:
-        """Why `filler`, a member of the run or popularity, listed these items at test, from what was known then."""
-        asked = self.members(run).get(filler, run)
+    def reasons(self, run: Run, source: str, user: int, items: np.ndarray) -> list[str]:
+        """Return the reason for each of `items` in a user's test list, based on the history known at test time.
+
+        `source` names the model that contributed the items: the run itself, a member of a hybrid, or popularity.
+        """
+        asked = self.members(run).get(source, run)
         if asked.kind == "imported":
             return ["From lists made elsewhere."] * len(items)
         query = Query.of_users(np.array([user]), self.split.stage("test").history, self.split.users.codes)
-        return [explanation["text"] for explanation in self.recommender(asked).explain(query, items, filler)]
+        return [explanation["text"] for explanation in self.recommender(asked).explain(query, items, source)]
 
-    @cached_property
     def users_with_hits(self) -> np.ndarray:
-        return np.unique(np.concatenate([rows["user"][rows["hit"]] for rows in map(self.test_rows, self.runs)]))
+        """Return the numbers of the users for whom at least one model has a hit on the test set."""
+        hits = (rows["user"][rows["hit"]] for rows in map(self.test_rows, self.runs))
+        return self.cached("users with hits", lambda: np.unique(np.concatenate(list(hits))))
 
     @cached_property
     def item_labels(self) -> dict[str, str]:
-        """Id by label, most popular first and unsold last. A label holds the id, since titles repeat."""
+        """Maps each item's menu label to its id, with the most popular items first and unsold items last.
+
+        A label includes the id, because several items can have the same title.
+        """
         order = self.split.rows(*PARTS)["item"].value_counts().index.to_numpy()
         titles = dict(zip(self.split.item_ids.text(order), (self.split.items.titles[n] for n in order), strict=True))
         titles |= zip(self.split.unsold.frame.index, self.split.unsold.titles[1:], strict=True)
-        # A menu offers the shortest match first. With ids of one width, that is "Alien" and never "Aliens".
+        # A menu offers the shortest match first. Ids are padded to one width, so that "Alien" comes before "Aliens".
         width = max(map(len, titles))
         return {f"{title} · {id_:<{width}}" if title else id_: id_ for id_, title in titles.items()}
 
     def title(self, item: int) -> str:
+        """Return the title of the item with this number, or its id if it has no title."""
         return self.split.items.titles[item] or f"Item {self.split.item_ids.text([item])[0]}"
 
 
 def saved_state(experiment: Path) -> str:
-    """A digest that changes when a run, a seed, a hybrid's tuning or a study is saved or deleted."""
-    # Saved folders never change, so their names are enough. A study's file is replaced.
+    """Return a digest that changes when a run, a seed, a hybrid's tuning or a study is saved or deleted."""
+    # A saved folder never changes, so its name is enough. A study's file is overwritten, so its time is needed too.
     paths = [*experiment.glob("*/[!.]*"), *experiment.glob("seeds/*/[!.]*")]
     studies = {path.name: path.stat().st_mtime_ns for path in experiment.parent.glob("studies/*.json")}
     return fingerprint(sorted(map(str, paths)), studies)
 
 
-@st.cache_resource(max_entries=_EXPERIMENTS_KEPT, show_spinner="Opening the experiment")
+@st.cache_resource(max_entries=_CACHED_EXPERIMENTS, show_spinner="Opening the experiment")
 def open_view(path: Path, state: str) -> DemoView:
-    """A new view for each `saved_state`. The split and the loaded models carry over."""
+    """Return the view of an experiment, which is made anew whenever `state`, its `saved_state`, changes.
+
+    The split and the loaded models are cached separately, so a new view does not read them again.
+    """
     return DemoView(_experiment(path))
 
 
-@st.cache_resource(max_entries=_EXPERIMENTS_KEPT, show_spinner=False)
+@st.cache_resource(max_entries=_CACHED_EXPERIMENTS, show_spinner=False)
 def _experiment(path: Path) -> Experiment:
     return Experiment(path)
 
 
-@st.cache_resource(max_entries=_MODELS_KEPT, show_spinner="Loading a model")
+@st.cache_resource(max_entries=_CACHED_MODELS, show_spinner="Loading a model")
 def _recommender(_run: Run, path: Path, name: str) -> Recommender:
-    """Streamlit leaves `_run` out of the cache's key, for which the other arguments stand."""
+    """Load a run's model. Streamlit ignores `_run` when caching, so `path` and `name` identify the run."""
     return Recommender(_run)

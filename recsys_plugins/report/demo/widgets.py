@@ -1,4 +1,7 @@
-"""Parts of pages. Streamlit reads Markdown in most text, so users' text goes through HTML templates instead."""
+"""Widgets that several pages share.
+
+Streamlit interprets most text as Markdown, so text from the user's data is drawn through HTML templates instead.
+"""
 
 import re
 from collections.abc import Sequence
@@ -15,20 +18,22 @@ from recsys_plugins.report.demo.view import DemoView
 from recsys_plugins.report.rendering import render
 from recsys_plugins.store.experiment import Run
 
-# A menu searches its own entries in the browser. Past this many, the server has to.
+# The browser searches a menu of up to this many entries. With more, a separate box searches on the server.
 MENU_LENGTH = 5000
 
 
-def label(text: str) -> str:
-    """For a widget's label, which is Markdown."""
+def escape_markdown(text: str) -> str:
+    """Escape all punctuation, so that a widget's label is shown as typed instead of as Markdown."""
     return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", text)
 
 
 def note(text: str) -> None:
+    """Draw a paragraph of small text."""
     st.html(render("demo.html", "note", text))
 
 
 def draw(*blocks: Block) -> None:
+    """Draw blocks in order. Consecutive charts that are not `wide` share a row."""
     for narrow, group in groupby(blocks, lambda block: isinstance(block, Chart) and not block.wide):
         row = list(group)
         places: Sequence[Any] = st.columns(len(row)) if narrow else [st] * len(row)
@@ -40,19 +45,19 @@ def draw(*blocks: Block) -> None:
                 place.html(render("blocks.html", "block", block))
 
 
-def kept(view: DemoView, name: str) -> dict[str, Any]:
-    """The arguments of a widget whose value outlasts a visit to another page. Each experiment has its own value."""
+def persist(view: DemoView, name: str) -> dict[str, Any]:
+    """Return the arguments that make a widget keep its value across pages, separately for each experiment."""
     return {"key": f"{view.experiment.path.name}/{name}", "persist_state": "session"}
 
 
 def pick_models(view: DemoView, runs: Sequence[Run]) -> list[Run]:
-    """All but those that the visitor has unticked, so that a new run shows unasked."""
+    """Draw a checkbox for each run, and return the ticked runs. All start ticked, so a new run appears at once."""
     with st.popover("Models", width="stretch"):
-        return [run for run in runs if st.checkbox(label(run.model), True, **kept(view, f"show {run.model}"))]
+        return [r for r in runs if st.checkbox(escape_markdown(r.model), True, **persist(view, f"show {r.model}"))]
 
 
 def pick_user(view: DemoView, users: np.ndarray) -> int:
-    """The number of the user in the address, who may be anyone in the data, or else of the first of `users`."""
+    """Draw a menu of `users`, and return the chosen user's number. The URL may also name any other known user."""
     user_ids, asked = view.split.user_ids, address.recall("user")
     ids = sorted(user_ids.text(users[:MENU_LENGTH]), key=lambda id_: (len(id_), id_))
     chosen = asked if asked and user_ids.number(asked) else ids[0]
@@ -67,10 +72,12 @@ def pick_user(view: DemoView, users: np.ndarray) -> int:
 
 
 def item_menu(view: DemoView, name: str) -> list[str]:
-    """Labels to choose from, most popular first. A large catalogue gets a search box as well."""
+    """Return the item labels for a menu, most popular first. For a large catalogue, draw a box that filters them."""
     labels = view.item_labels
     if len(labels) <= MENU_LENGTH:
         return list(labels)
     hint = f"The menu below holds the {MENU_LENGTH:,} most popular that match"
-    words = st.text_input(f"Search all {len(labels):,} items", placeholder=hint, **kept(view, name)).casefold().split()
-    return list(islice((own for own in labels if all(word in own.casefold() for word in words)), MENU_LENGTH))
+    words = (
+        st.text_input(f"Search all {len(labels):,} items", placeholder=hint, **persist(view, name)).casefold().split()
+    )
+    return list(islice((text for text in labels if all(word in text.casefold() for word in words)), MENU_LENGTH))

@@ -1,1 +1,1 @@
-"""One module for each part of the report. Each yields blocks, which either view can draw."""
+"""One module for each section of the report. Each yields blocks, which both the report and the demo can draw."""

@@ -1,4 +1,4 @@
-"""What the data is like, and how it was split."""
+"""The report's section on the data: its size, its users' activity, its long tail, and its events or ratings."""
 
 import numpy as np
 from plotly.graph_objects import Figure
@@ -8,7 +8,7 @@ from recsys_plugins.data.profile_text import interaction_facts, row_counts
 from recsys_plugins.data.split import PARTS
 from recsys_plugins.evaluation.beyond_accuracy import HEAD_FRACTION
 from recsys_plugins.report.blocks import Blocks, Chart
-from recsys_plugins.report.charts import MAIN, new_figure, plain, wide_axis
+from recsys_plugins.report.charts import MAIN, log_or_linear_axis, new_figure, plain
 from recsys_plugins.report.tables import Table
 from recsys_plugins.report.view import ExperimentView
 
@@ -32,32 +32,30 @@ def blocks(view: ExperimentView) -> Blocks:
 
 
 def _activity(counts: np.ndarray) -> Figure:
-    """Each bar spans twice the range of the one before."""
+    """Return a histogram of each user's number of interactions, in the ranges 1, 2-3, 4-7 and so on."""
     users = np.bincount(np.log2(counts).astype(int))
     powers = range(int(np.flatnonzero(users)[0]), len(users))
     labels = [f"{2**power}-{2 ** (power + 1) - 1}" if power else "1" for power in powers]
-    figure = new_figure("Interactions of a user", "Users").update_xaxes(type="category")
-    return figure.add_bar(x=labels, y=users[powers.start :].tolist(), marker_color=MAIN)
+    return _bars("Interactions of a user", dict(zip(labels, users[powers.start :].tolist(), strict=True)), "Users")
 
 
 def _long_tail(counts: np.ndarray) -> Figure:
-    """`counts` holds each item's interactions, the highest first."""
+    """Return the curve of items' popularity. `counts` holds each item's number of interactions, highest first."""
     spacings = [space(1, len(counts), _CURVE_POINTS) for space in (np.geomspace, np.linspace)]
     ranks = np.unique(np.concatenate(spacings).round().astype(int))
-    figure = new_figure("Items, most popular first", "").update_yaxes(
-        wide_axis("Interactions", counts[[0, -1]].tolist())
-    )
+    figure = new_figure("Items, most popular first", "")
+    figure.update_yaxes(log_or_linear_axis("Interactions", counts[[0, -1]].tolist()))
     return figure.add_scatter(x=ranks.tolist(), y=counts[ranks - 1].tolist(), mode="lines", line_color=MAIN)
 
 
-def _bars(axis: str, counts: dict[str, int]) -> Figure:
-    figure = new_figure(axis, "Interactions").update_xaxes(type="category")
+def _bars(axis: str, counts: dict[str, int], unit: str = "Interactions") -> Figure:
+    figure = new_figure(axis, unit).update_xaxes(type="category")
     return figure.add_bar(x=list(map(plain, counts)), y=list(counts.values()), marker_color=MAIN)
 
 
-def _ratings(listed: dict[str, int], ratings: np.ndarray) -> Figure:
-    """`listed` is empty where there are too many values for a bar each."""
-    if listed:
-        return _bars("Rating", listed)
+def _ratings(counts_by_value: dict[str, int], ratings: np.ndarray) -> Figure:
+    """Return a bar for each rating value, or a histogram if `counts_by_value` is empty because there are too many."""
+    if counts_by_value:
+        return _bars("Rating", counts_by_value)
     figure, (counts, edges) = new_figure("Rating", "Interactions"), np.histogram(ratings, _BARS)
     return figure.add_bar(x=((edges[:-1] + edges[1:]) / 2).tolist(), y=counts.tolist(), marker_color=MAIN)
