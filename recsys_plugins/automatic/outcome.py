@@ -86,14 +86,11 @@ class AutoResults:
     def _verdict_sentences(self) -> Iterator[str]:
         verdict, mixer = self.comparison.verdict, saved_members(self.winner)[0]
         yield f"The winner is {verdict.winner}{f' ({mixer.describe()})' if mixer else ''}: {verdict.reason}."
-        figure = f"Its test {metric_label(verdict.metric)} is {verdict.test:.4f}"
+        figure, gain = f"Its test {metric_label(verdict.metric)} is {verdict.test:.4f}.", self.gain
+        yield f"{figure} Its gain over popularity is {difference_text(gain)}." if gain else figure
         gaps = [standing.difference for standing in self.comparison.standings if standing.difference]
-        if gain := self.gain:
-            yield f"{figure}. Its gain over popularity is {difference_text(gain)}."
-            if gain.ci[0] > 0 and not gain.significant:
-                yield f"One of {len(gaps)} models may gain that much by luck. p allows for this, unlike the interval."
-        else:
-            yield f"{figure}."
+        if gain and gain.ci[0] > 0 and not gain.significant:
+            yield f"One of {len(gaps)} models may gain that much by luck. p allows for this; the interval does not."
         if not any(gap.verdict == "better" for gap in gaps):
             yield "Nothing clearly beats popularity among the models that were run, so bestsellers may do as well."
         elif gain is None or gain.verdict != "better":
@@ -103,12 +100,11 @@ class AutoResults:
 
     def _limit_sentences(self) -> Iterator[str]:
         served, split = [member.capabilities for member in self.manifest.members], self.results.experiment.split
+        records = [run.record for run in saved_members(self.winner)[1]]
         unable = {
             "follow a visitor's history, so visitors get the popular items": not any(can.history for can in served),
             "use a new user's features": not any(can.features for can in served),
-            "recommend an item that nobody has had yet": not any(
-                run.record.capabilities.new_items for run in saved_members(self.winner)[1]
-            ),
+            "recommend an item that nobody has had yet": not any(r.capabilities.new_items for r in records),
             "recommend an item that the user already has": not split.protocol.repeats,
         }
         if limits := [limit for limit, holds in unable.items() if holds]:

@@ -119,10 +119,9 @@ def _export(winner: Run, target: Path, schedule: Schedule) -> Manifest:
     )
     # Stopping a refit means starting a new worker, so a refit that is quicker than that start gets no time limit.
     quick = needed <= worker.preload_seconds
-    outcome: Manifest | Failure | None = None
-    if quick or needed <= limit:
-        outcome = worker.attempt(None if quick else limit, steps.export_run, *arguments, True)
-    if outcome is None or (isinstance(outcome, Failure) and outcome.transient):
+    refit = quick or needed <= limit
+    outcome = worker.attempt(None if quick or not refit else limit, steps.export_run, *arguments, refit)
+    if refit and isinstance(outcome, Failure) and outcome.transient:
         outcome = worker.attempt(None, steps.export_run, *arguments, False)
     if isinstance(outcome, Failure):
         raise UserError(f"{winner.model} won, but could not be exported: {outcome.reason} The runs are saved.")

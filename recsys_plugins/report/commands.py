@@ -1,4 +1,4 @@
-"""Command lines that work on one experiment."""
+"""Builds the `recsys` command lines that the report and the demo show."""
 
 import json
 import shlex
@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from recsys_plugins.data.protocols import DEFAULT_PROTOCOL, PRESETS, load_protocol
-from recsys_plugins.pipeline.mixers.shares import Shares
 from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment
 from recsys_plugins.store.origin import load_origin
 
@@ -15,6 +14,7 @@ _COLD_START = "cold-start"
 
 
 def command(*words: object) -> str:
+    """Return a `recsys` command line with these arguments, quoted for a shell."""
     return shlex.join(["recsys", *map(str, words)])
 
 
@@ -30,20 +30,27 @@ def value_text(value: Any) -> str:
 
 
 def out_option(out: Path) -> list[str]:
-    return [] if out.resolve() == DEFAULT_OUT.resolve() else ["--out", from_here(out)]
-
-
-def shares_option(shares: Shares) -> list[str]:
-    return ["--shares", ",".join(f"{model}={share}" for model, share in shares.shares.items())]
+    """Return the `--out` option for a folder, or an empty list if it is the default folder."""
+    return [] if out.resolve() == DEFAULT_OUT.resolve() else ["--out", short_path(out)]
 
 
 def cold_start_out(out: Path) -> Path:
-    """Where the report has cold-start tests saved. In `out` itself, they would become the experiment last run."""
+    """Return the subfolder of `out` in which the report's commands save cold-start experiments.
+
+    If they were saved in `out` itself, later commands would open them, because the default experiment is the one that
+    was last run.
+    """
     return out if out.name == _COLD_START else out / _COLD_START
 
 
-class CommandLines:
-    """`dataset` and `protocol` are the options that lead to the experiment. `origin` is None if its data is unknown."""
+class CommandBuilder:
+    """Builds command lines for one experiment.
+
+    Attributes:
+        origin: The dataset and its settings as the user gave them, or None if the experiment did not record them.
+        dataset: The options that select the experiment's data.
+        protocol: The options that select the experiment's protocol.
+    """
 
     def __init__(self, experiment: Experiment) -> None:
         self.experiment, self.out = experiment, experiment.path.parent
@@ -52,28 +59,28 @@ class CommandLines:
         self.dataset = ["--dataset", dataset, *set_options("dataset", settings)]
         protocol = experiment.split.protocol
         preset = protocol.name if protocol.name in PRESETS else DEFAULT_PROTOCOL
-        changed = changes(protocol.model_dump(mode="json"), load_protocol(preset, {}).model_dump(mode="json"))
+        changed = differing(protocol.model_dump(mode="json"), load_protocol(preset, {}).model_dump(mode="json"))
         self.protocol = ["--protocol", preset, *set_options("protocol", changed)]
 
     def training(self, *words: object) -> str:
-        """A command that trains into this experiment."""
+        """Return a command, such as `run` or `tune`, with the options that make it train into this experiment."""
         return command(*words, *self.dataset, *self.protocol, *out_option(self.out))
 
     def cold_start(self, protocol: str, *models: str) -> str:
-        """A command that runs models on the same data under a cold protocol."""
+        """Return the command that runs `models` on the same data under a cold-start `protocol`."""
         return command("run", *models, *self.dataset, "--protocol", protocol, *out_option(cold_start_out(self.out)))
 
     def reading(self, *words: object) -> str:
-        """A command that works on this experiment's saved runs."""
-        return command(*words, "--experiment", from_here(self.experiment.path))
+        """Return a command, such as `export` or `report`, with the option that makes it open this experiment."""
+        return command(*words, "--experiment", short_path(self.experiment.path))
 
 
-def changes(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of `values` that `defaults` does not have."""
+def differing(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the entries of `values` that differ from `defaults` or are missing there."""
     return {key: value for key, value in values.items() if key not in defaults or value != defaults[key]}
 
 
-def from_here(path: Path) -> str:
-    """Relative, if it lies in the working directory."""
+def short_path(path: Path) -> str:
+    """Return a path relative to the working directory if it lies inside it, and otherwise as an absolute path."""
     path, here = path.resolve(), Path.cwd().resolve()
     return str(path.relative_to(here) if path.is_relative_to(here) else path)

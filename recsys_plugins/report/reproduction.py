@@ -1,4 +1,4 @@
-"""The commands that make an experiment's report again in an empty folder."""
+"""Builds the commands that repeat an experiment, and write its report again, in an empty folder."""
 
 import json
 import shlex
@@ -13,15 +13,7 @@ from recsys_plugins.hybrid.tuning import DEFAULT_TRIALS, Tuning, tuning_files
 from recsys_plugins.indexing.measurements import IndexBenchmark
 from recsys_plugins.models.settings import SearchSpace
 from recsys_plugins.pipeline.mixers.shares import Shares
-from recsys_plugins.report.commands import (
-    changes,
-    cold_start_out,
-    command,
-    out_option,
-    set_options,
-    shares_option,
-    value_text,
-)
+from recsys_plugins.report.commands import cold_start_out, command, differing, out_option, set_options, value_text
 from recsys_plugins.report.view import ExperimentView
 from recsys_plugins.retrieval.settings import MIN_SIZE
 from recsys_plugins.settings import merge, nest, validate
@@ -31,113 +23,118 @@ from recsys_plugins.store.records import HYBRID
 from recsys_plugins.store.trials import SavedSearch
 from recsys_plugins.workflows.sweeping import Sweep
 
-# The name of a run's folder or of a tuning's file, which starts with its time, and the commands that make it.
-Step = tuple[str, list[str]]
+# The name of a saved folder or file, and the commands that make it. Names start with their time, so they sort by age.
+DatedCommands = tuple[str, list[str]]
 
 
 def repeating_commands(experiment: Experiment) -> list[str]:
-    """Shell lines that repeat all that the experiment's report shows, and then write the report."""
+    """Return shell commands that repeat everything in the experiment's report, and then write the report."""
     return Reproduction(ExperimentView(experiment)).all_lines()
 
 
 class Reproduction:
-    """Commands that save into `out`. They spell out every setting, since an empty folder has no `configs/`."""
+    """Builds the commands that repeat an experiment and save it into `out`.
+
+    The commands give every changed setting explicitly, because an empty folder has no `configs/` to read them from.
+
+    Attributes:
+        runs: The runs that are repeated: each model's current one, and any older ones that a hybrid mixes.
+    """
 
     def __init__(self, view: ExperimentView, out: Path = DEFAULT_OUT) -> None:
         self.view, self._saved = view, view.experiment.runs()
-        self._data = [*view.commands.dataset, *view.commands.protocol, *out_option(out)]
-        # After a study, the experiment last run may be that of another of its datasets.
-        self._place = ["--experiment", out / view.experiment.path.name] if view.studies else out_option(out)
-        self._studied = {Path(cell.path).name: study.name for study in view.studies for cell in study.results}
-        self._tunings = self._shown_tunings()
-        choices = [own.choice for own in self._tunings.values()] + [_choice(run) for run in view.hybrids]
+        self._data_options = [*view.commands.dataset, *view.commands.protocol, *out_option(out)]
+        # After a study, the experiment that was last run may belong to another dataset, so this one has to be named.
+        self._where = ["--experiment", out / view.experiment.path.name] if view.studies else out_option(out)
+        self._study_of_run = {Path(cell.path).name: study.name for study in view.studies for cell in study.results}
+        self._tunings = self._tunings_to_repeat()
+        choices = [tuning.choice for tuning in self._tunings.values()] + [_hybrid_settings(run) for run in view.hybrids]
         mixed = {identity for choice in choices for identity in choice.runs.values()}
         current = {run.path for run in view.runs}
         self.runs = [run for run in self._saved if run.path in current or run.identity in mixed]
 
     def all_lines(self) -> list[str]:
+        """Return the commands for the cold-start experiments on the same data, for this one, and for the report."""
         cold = [Reproduction(sibling, cold_start_out(DEFAULT_OUT)) for sibling in self.view.cold_start_views]
-        lines = [line for own in [*cold, self] for line in own._lines()]
-        return [*lines, command("report", "--to", "report.html", *self._place)]
+        lines = [line for reproduction in [*cold, self] for line in reproduction._lines()]
+        return [*lines, command("report", "--to", "report.html", *self._where)]
 
     def _lines(self) -> Iterator[str]:
-        """In the order in which things were done, so that a hybrid meets the very runs that it mixed."""
-        for _, lines in sorted(self._steps(), key=lambda step: step[0]):
+        """Yield this experiment's commands in their original order, so that each hybrid mixes the same runs again."""
+        for _, lines in sorted(self._dated_commands(), key=lambda step: step[0]):
             yield from lines
         for run in self.view.runs_with("embeddings"):
             if benchmark := IndexBenchmark.load(run):
-                sizes = sorted({own.items for own in benchmark.measurements if own.synthetic}) or [MIN_SIZE]
-                yield command("bench-index", run.model, "--sizes", ",".join(map(str, sizes)), *self._place)
+                sizes = sorted({m.items for m in benchmark.measurements if m.synthetic}) or [MIN_SIZE]
+                yield command("bench-index", run.model, "--sizes", ",".join(map(str, sizes)), *self._where)
 
-    def _steps(self) -> Iterator[Step]:
-        view, made = self.view, set(self._studied)
+    def _dated_commands(self) -> Iterator[DatedCommands]:
+        """Yield the commands for each study, search, run, hybrid tuning and sweep, in no particular order."""
+        view, made = self.view, set(self._study_of_run)
         for study in view.studies:
-            first = min(
-                (run.path.name for run in self._saved if self._studied.get(run.path.name) == study.name), default=""
-            )
-            yield first, [command("study", f"{study.name}.yaml")]
+            names = [run.path.name for run in self._saved if self._study_of_run.get(run.path.name) == study.name]
+            yield min(names, default=""), [command("study", f"{study.name}.yaml")]
         for number, search in enumerate(view.searches, start=1):
-            winner = self._winner(search)
+            winner = self._best_run(search)
             name = winner.path.name if winner else ""
-            if name not in self._studied:
-                yield name, list(self._tune(search, winner, number))
+            if name not in self._study_of_run:
+                yield name, list(self._tune_commands(search, winner, number))
                 made.add(name)
         for run in self.runs:
             if run.path.name not in made:
-                yield run.path.name, [self._run(run)]
+                yield run.path.name, [self._run_command(run)]
         for name, tuning in self._tunings.items():
-            yield name, [self._tune_hybrid(name, tuning)]
+            yield name, [command("tune-hybrid", *tuning_options(tuning), *self._config_option(name), *self._where)]
         for sweep in view.sweeps:
-            yield sweep.path.name, [self._sweep(sweep)]
+            yield sweep.path.name, [self._sweep_command(sweep)]
 
-    def _shown_tunings(self) -> dict[str, Tuning]:
-        """By file name: each method's newest, and the last before each hybrid's run that chose its mix."""
+    def _tunings_to_repeat(self) -> dict[str, Tuning]:
+        """Return the tunings to repeat, by file name: each method's newest, and those that chose a hybrid run's mix."""
         view = self.view
         named = dict(zip((file.name for file in tuning_files(view.experiment)), view.tunings, strict=False))
         used = {_tuning_behind(run, named) for run in view.hybrids}
         newest = set(map(id, view.newest_tunings.values()))
         return {name: tuning for name, tuning in named.items() if name in used or id(tuning) in newest}
 
-    def _run(self, run: Run) -> str:
+    def _run_command(self, run: Run) -> str:
         if run.kind == "imported":
             return f"# {run.model!r} is lists made elsewhere. Add them with: recsys import-lists"
         if run.kind == "hybrid":
-            return self._run_hybrid(run)
-        seeds = [own.record.seed or 0 for own in run.seed_runs()]
-        return command("run", *self._job(run), *["--seeds", max(seeds) - seeds[0] + 1] * (len(seeds) > 1))
+            return self._hybrid_command(run)
+        seeds = [seed_run.record.seed or 0 for seed_run in run.seed_runs()]
+        options = ["--seeds", max(seeds) - seeds[0] + 1] if len(seeds) > 1 else []
+        return command("run", *model_options(run), *self._data_options, *options)
 
-    def _run_hybrid(self, run: Run) -> str:
-        mixer, tuning = _choice(run).mixer, _tuning_behind(run, self._tunings)
+    def _hybrid_command(self, run: Run) -> str:
+        mixer, tuning = _hybrid_settings(run).mixer, _tuning_behind(run, self._tunings)
         if isinstance(mixer, Shares) and (run.model != HYBRID or not tuning):
-            return command("run-hybrid", *shares_option(mixer), *self._place)
+            return command("run-hybrid", *shares_option(mixer), *self._where)
         if tuning:
-            return command("run-hybrid", *self._config(tuning), *self._place)
+            return command("run-hybrid", *self._config_option(tuning), *self._where)
         return f"# {run.model!r} comes from a settings file that was edited by hand: {mixer.describe()!r}"
 
-    def _tune_hybrid(self, name: str, tuning: Tuning) -> str:
-        return command("tune-hybrid", *tuning_options(tuning), *self._config(name), *self._place)
+    def _config_option(self, tuning: str) -> list[str]:
+        """Return a `--config` option with a separate file for this tuning, if several would overwrite the default."""
+        return ["--config", f"hybrid-{list(self._tunings).index(tuning) + 1}.yaml"] if len(self._tunings) > 1 else []
 
-    def _config(self, tuning: str) -> list[str]:
-        """Several tunings would overwrite one another in the default file."""
-        return ["--config", f"hybrid-{list(self._tunings).index(tuning) + 1}.yaml"] * (len(self._tunings) > 1)
-
-    def _winner(self, search: SavedSearch) -> Run | None:
-        """The newest run of the search's best settings. There is none if the search was cut short."""
+    def _best_run(self, search: SavedSearch) -> Run | None:
+        """Return the newest run with the search's best settings, or None if the search ended before making one."""
         plan = search.plan
         wanted = (plan.model, plan.seed, merge(plan.settings, nest(min(search.trials(), key=plan.loss).values)))
         tuned = (run for run in reversed(self._saved) if run.record.tuned)
         return next((run for run in tuned if (run.record.model, run.record.seed, run.record.settings) == wanted), None)
 
-    def _tune(self, search: SavedSearch, winner: Run | None, number: int) -> Iterator[str]:
+    def _tune_commands(self, search: SavedSearch, winner: Run | None, number: int) -> Iterator[str]:
+        """Yield the `recsys tune` command for a search, after the commands that write any files that it needs."""
         plan, files = search.plan, {}
-        namesakes = (run for run in [winner, *reversed(self._saved)] if run and run.record.model == plan.model)
-        source = next((run.record.source for run in namesakes if run.record.source), plan.model)
+        same_model = (run for run in [winner, *reversed(self._saved)] if run and run.record.model == plan.model)
+        source = next((run.record.source for run in same_model if run.record.source), plan.model)
         defaults, declared = _defaults_and_space(source)
-        # `--set` takes a setting out of the search. One that is searched from another start has to be in a file.
+        # `--set` fixes a setting, so that it is not searched. A searched setting's start value goes in a file instead.
         searched = {key.partition(".")[0] for key in plan.space}
-        changed = changes(plan.settings, defaults)
+        changed = differing(plan.settings, defaults)
         fixed = {key: value for key, value in changed.items() if key not in searched}
-        if start := changes(changed, fixed):
+        if start := differing(changed, fixed):
             files["--config"] = (f"start-{number}.yaml", start)
         if plan.space != {key: values for key, values in declared.items() if key not in fixed}:
             files["--space"] = (f"space-{number}.yaml", plan.model_dump(mode="json")["space"])
@@ -145,9 +142,11 @@ class Reproduction:
             yield f"printf %s {shlex.quote(json.dumps(content))} > {name}"
         options = ["--trials", len(search.trials()), "--metric", plan.metric, "--batch", plan.batch]
         options += [word for option, (name, _) in files.items() for word in (option, name)]
-        yield command("tune", source, *options, *self._data, "--seed", plan.seed, *set_options(plan.model, fixed))
+        yield command(
+            "tune", source, *options, *self._data_options, "--seed", plan.seed, *set_options(plan.model, fixed)
+        )
 
-    def _sweep(self, sweep: Sweep) -> str:
+    def _sweep_command(self, sweep: Sweep) -> str:
         rows = [tuple(map(value_text, point.values.values())) for point in sweep.points]
         columns: list[Sequence[str]] = list(zip(*rows, strict=True))
         distinct: list[Sequence[str]] = [list(dict.fromkeys(column)) for column in columns]
@@ -155,45 +154,49 @@ class Reproduction:
         over = zip(sweep.keys, distinct if grid else columns, strict=True)
         options = [word for key, values in over for word in ("--over", f"{key}={','.join(values)}")]
         finished = next(point.run for point in sweep.points if point.run)
-        return command("sweep", *self._job(finished, sweep.keys), *options, *["--together"] * (not grid))
-
-    def _job(self, run: Run, swept: Sequence[str] = ()) -> list[object]:
-        return [*model_options(run, swept), *self._data]
+        together = [] if grid else ["--together"]
+        return command("sweep", *model_options(finished, sweep.keys), *self._data_options, *options, *together)
 
 
 def model_options(run: Run, left_out: Sequence[str] = ()) -> list[object]:
-    """The model, its seed, and each setting that differs from its class's default."""
+    """Return the arguments that repeat a run: its model, its seed, and its changed settings except `left_out`."""
     record = run.record
-    # A run of format version 1 followed the data by other formulas, so its values are spelt out.
+    # Format version 1 derived some defaults from the data by other formulas, so such a run's values are given in full.
     settings = run.resolved_settings() if record.resolved is None else record.settings
-    changed = changes(settings, _defaults_and_space(record.source or record.model)[0])
+    changed = differing(settings, _defaults_and_space(record.source or record.model)[0])
     kept = {key: value for key, value in changed.items() if key not in left_out}
     return [record.source, "--seed", record.seed, *set_options(record.model, kept)]
 
 
+def shares_option(shares: Shares) -> list[str]:
+    """Return the `--shares` option of `recsys run-hybrid` that gives this mixer."""
+    return ["--shares", ",".join(f"{model}={share}" for model, share in shares.shares.items())]
+
+
 def tuning_options(tuning: Tuning) -> list[object]:
-    """The arguments of `recsys tune-hybrid` that gave this tuning."""
+    """Return the arguments of `recsys tune-hybrid` that repeat a tuning."""
     best = tuning.tried[0].mixer
     options: list[object] = [*tuning.choice.runs, "--method", best.method]
     options += ["--trials", tuning.trials] if tuning.trials not in (None, DEFAULT_TRIALS) else []
-    return options + ["--keep-mix"] * (
-        not tuning.mix_gains and tuning.choice.mixer == best and tuning.difference.mean > 0
-    )
+    was_forced = not tuning.mix_gains and tuning.choice.mixer == best and tuning.difference.mean > 0
+    return [*options, "--keep-mix"] if was_forced else options
 
 
-def _choice(hybrid: Run) -> HybridSettings:
+def _hybrid_settings(hybrid: Run) -> HybridSettings:
     return HybridSettings(**hybrid.record.settings)
 
 
 def _tuning_behind(hybrid: Run, tunings: Mapping[str, Tuning]) -> str | None:
-    choice = _choice(hybrid)
-    return max(
-        (name for name, own in tunings.items() if name < hybrid.path.name and own.choice == choice), default=None
-    )
+    """Return the file name of the last tuning before a hybrid's run that chose its mix, or None if none did."""
+    same_mix = [name for name, tuning in tunings.items() if tuning.choice == _hybrid_settings(hybrid)]
+    return max((name for name in same_mix if name < hybrid.path.name), default=None)
 
 
 def _defaults_and_space(source: str) -> tuple[dict[str, Any], SearchSpace]:
-    """The class's own, whatever `configs/models/` holds. Both are empty if the class cannot be found."""
+    """Return a model class's default settings and search space, ignoring `configs/models/`.
+
+    Both are empty if the class cannot be found.
+    """
     from recsys_plugins.models.registry import find_model  # imports torch
 
     with suppress(UserError):

@@ -10,8 +10,8 @@ from recsys_plugins.data.split import SplitInfo
 from recsys_plugins.errors import UserError
 from recsys_plugins.hybrid.tuning import Tuning, saved_tunings
 from recsys_plugins.report.charts import colours
-from recsys_plugins.report.commands import CommandLines, cold_start_out
-from recsys_plugins.report.tables import Table, comparison_tables, metric_label
+from recsys_plugins.report.commands import CommandBuilder, cold_start_out
+from recsys_plugins.report.tables import metric_label
 from recsys_plugins.store.experiment import Experiment, Run, experiments_in
 from recsys_plugins.store.split_files import load_split_info
 from recsys_plugins.store.studies import StudyResults, saved_studies
@@ -41,7 +41,7 @@ class ExperimentView:
         self.experiment, self.split = experiment, experiment.split
         self.k, self.metric = self.split.protocol.lead_k, self.split.protocol.lead_metric
         self.metric_label = metric_label(self.metric)
-        self.commands = CommandLines(experiment)
+        self.commands = CommandBuilder(experiment)
         current = experiment.current()
         figures = {name: ranking_figure(run, run.mean_metrics("valid"), self.metric) for name, run in current.items()}
         self.runs = [current[name] for name in best_first(current, figures)]
@@ -52,11 +52,6 @@ class ExperimentView:
     @cached_property
     def comparison(self) -> Comparison:
         return compare(self.experiment, self.runs)
-
-    @cached_property
-    def tables(self) -> list[Table]:
-        """The tables of `recsys compare`, of which the first is the results table."""
-        return comparison_tables(self.comparison)
 
     @cached_property
     def tunings(self) -> list[Tuning]:

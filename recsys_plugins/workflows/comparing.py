@@ -181,8 +181,9 @@ def compare(
     from_baseline = differences_from(values[base], {name: values[name] for name in order if name != base})
     winner, reason = choose_winner({name: runs[name] for name in order if name not in same_as}, figures, ranked_by)
     from_winner = differences_from(values[winner], {name: values[name] for name in order if name != winner})
-    rivals = {name: difference for name, difference in from_winner.items() if name not in same_as}
-    verdict = Verdict.from_differences(winner, reason, metric, tests[winner][metric], rivals)
+    rivals = {name: difference.verdict for name, difference in from_winner.items() if name not in same_as}
+    better, tied, worse = ([name for name in rivals if rivals[name] == kind] for kind in ("better", "unclear", "worse"))
+    verdict = Verdict(winner, metric, tests[winner][metric], reason, better, tied, worse)
 
     catalogue = Catalogue(split)
     groups: dict[str, list[Group]] = {"activity": by_activity(stage), "items": by_popularity(stage, catalogue.head)}

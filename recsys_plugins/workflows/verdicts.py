@@ -35,17 +35,6 @@ class Verdict:
     tied: list[str]
     worse: list[str]
 
-    @classmethod
-    def from_differences(
-        cls, winner: str, reason: str, metric: str, test: float, differences: Mapping[str, Difference]
-    ) -> "Verdict":
-        """Sort the other models into better, tied and worse by their `differences` from the winner on the test set."""
-
-        def models(outcome: str) -> list[str]:
-            return [name for name, difference in differences.items() if difference.verdict == outcome]
-
-        return cls(winner, metric, test, reason, models("better"), models("unclear"), models("worse"))
-
     @property
     def clear(self) -> bool:
         """Whether there are other models, and the winner is significantly better than each on the test set."""

@@ -2,6 +2,7 @@ import os
 import shlex
 import time
 from collections import Counter
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import pytest
 from recsys_plugins import Bundle, Experiment, auto
 from recsys_plugins.automatic import budget, running, schedule, steps
 from recsys_plugins.automatic.protocol import choose_protocol
-from recsys_plugins.automatic.worker import DIED, OVERRAN, Worker
+from recsys_plugins.automatic.worker import DIED, TIMED_OUT, Worker
 from recsys_plugins.data.dataset import Data
 from recsys_plugins.execution.tasks import Failure
 from tests.helpers import clustered_events, purchases, python, recsys
@@ -23,31 +24,28 @@ LEAD = "ndcg@10"
 class Machine:
     """A worker in this process, under a made-up clock. A step takes the seconds that `costs` gives it, or else one."""
 
-    start_seconds = 0
+    preload_seconds = 0
 
     def __init__(self):
         self.now, self.costs, self.done = 0, {}, []
 
-    def call(self, seconds, function, *arguments):
+    def attempt(self, seconds, function, *arguments):
         model = getattr(arguments[-2], "model", None) if function is steps.train else None
         name = "refit" if function is steps.export_run and arguments[-1] else model or function.__name__
         if (cost := self.costs.get(name, 1)) == "Ctrl-C":
             raise KeyboardInterrupt
         if seconds is not None and cost > seconds:
             self.now += max(seconds, 0)
-            return OVERRAN
+            return TIMED_OUT
         self.now += cost
         self.done.append(name)
         return function(*arguments)
-
-    def close(self):
-        pass
 
 
 @pytest.fixture
 def machine(monkeypatch):
     machine = Machine()
-    monkeypatch.setattr(running, "Worker", lambda modules: machine)
+    monkeypatch.setattr(running, "Worker", lambda modules: nullcontext(machine))
     monkeypatch.setattr(budget, "monotonic", lambda: machine.now)
     monkeypatch.setattr(steps, "MAX_TRIALS", 2)
     return machine
@@ -56,7 +54,7 @@ def machine(monkeypatch):
 @pytest.fixture
 def few_models(monkeypatch):
     monkeypatch.setattr(running, "suitable_models", lambda *_: ["Pop", "BuyAgain", "CosineCF"])
-    monkeypatch.setattr(schedule, "_MIXING", ["logistic"])
+    monkeypatch.setattr(schedule, "_MIXING_METHODS", ["logistic"])
     monkeypatch.setattr(steps, "report", lambda *_: None)
     monkeypatch.setattr(steps, "commands", lambda _: [])
 
@@ -70,7 +68,7 @@ def test_it_ships_the_winner_on_validation_and_its_commands_repeat_that(machine,
     assert not shown["failed"] and not shown["skipped"] and "repeats graded" in shown["protocol"]
     assert {"search", "tune_mix"} <= set(machine.done)
     winner = results[shown["winner"]]
-    assert winner["valid"][LEAD] >= max(own["valid"][LEAD] for name, own in results.items() if name != "MixedHybrid")
+    assert winner["valid"][LEAD] >= max(r["valid"][LEAD] for name, r in results.items() if name != "MixedHybrid")
     assert shown["gain"]["mean"] == pytest.approx(winner["test"][LEAD] - results["Pop"]["test"][LEAD])
     assert shown["gain"]["ci"][0] > 0 and shown["summary"][-1] == "To serve it: recsys serve best"
     bundle = Bundle("best")
@@ -115,7 +113,7 @@ def test_after_an_interruption_the_same_command_goes_on_with_the_time_that_is_le
 
 
 def test_a_runner_up_that_is_too_slow_to_refit_does_not_prevent_tuning(machine, few_models, monkeypatch):
-    monkeypatch.setattr(schedule, "_one_fit", lambda run: 1000 if run.model == "CosineCF" else 0.1)
+    monkeypatch.setattr(schedule, "_fit_seconds", lambda run: 1000 if run.model == "CosineCF" else 0.1)
     outcome = auto(purchases(), minutes=10)
     assert "search" in machine.done and "tuning BuyAgain" not in outcome.skipped
 
@@ -166,12 +164,12 @@ def test_mistakes_are_named_before_any_work(arguments, message):
 
 def test_a_worker_can_be_stopped_and_outlives_its_jobs():
     worker = Worker()
-    first = worker.call(None, os.getpid)
-    assert isinstance(worker.call(None, int, "x"), Failure) and worker.call(None, os.getpid) == first
-    assert worker.call(0.05, time.sleep, 600) == OVERRAN
+    first = worker.attempt(None, os.getpid)
+    assert isinstance(worker.attempt(None, int, "x"), Failure) and worker.attempt(None, os.getpid) == first
+    assert worker.attempt(0.05, time.sleep, 600) == TIMED_OUT
     with pytest.raises(ProcessLookupError):
         os.kill(first, 0)
-    assert worker.call(None, os._exit, 1) == DIED
+    assert worker.attempt(None, os._exit, 1) == DIED
     worker.close()
 
 
@@ -180,9 +178,9 @@ def test_a_killed_command_leaves_no_worker_behind():
 import os, signal, threading, time
 from recsys_plugins.automatic.worker import Worker
 worker = Worker()
-print(worker.call(None, os.getpid), flush=True)
+print(worker.attempt(None, os.getpid), flush=True)
 threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGKILL)).start()
-worker.call(None, time.sleep, 600)
+worker.attempt(None, time.sleep, 600)
 """
     # The worker holds the same standard output, so that ends only when both have.
     assert python("-c", script, timeout=300).stdout.strip().isdecimal()

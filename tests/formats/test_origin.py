@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from recsys_plugins import Experiment
-from recsys_plugins.report.commands import CommandLines
+from recsys_plugins.report.commands import CommandBuilder
 from recsys_plugins.store.origin import load_origin, save_origin
 from tests.helpers import clustered_events
 from tests.workflows.made_up import experiment_in
@@ -26,7 +26,7 @@ def test_a_saved_command_line_becomes_a_dataset_and_its_settings(version):
     assert load_origin(experiment) == ("shop", {})
     (experiment.path / "origin.json").write_text(json.dumps({"format_version": version, "options": OPTIONS}))
     assert load_origin(experiment) == ("orders.csv", SETTINGS)
-    assert CommandLines(experiment).dataset == OPTIONS
+    assert CommandBuilder(experiment).dataset == OPTIONS
 
 
 def test_the_first_origin_with_a_path_is_kept():
@@ -36,4 +36,4 @@ def test_the_first_origin_with_a_path_is_kept():
     save_origin(experiment, Path("orders.csv"), SETTINGS | {"items": Path("my items.csv")})
     save_origin(experiment, "copy.csv", {})
     assert load_origin(experiment) == ("orders.csv", SETTINGS)
-    assert CommandLines(experiment).dataset == OPTIONS
+    assert CommandBuilder(experiment).dataset == OPTIONS

@@ -1,6 +1,9 @@
 import shutil
+import warnings
+from importlib import import_module
 from urllib.parse import urlparse
 
+import numba
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -13,7 +16,15 @@ PATIENCE_MS = 60_000
 
 
 @pytest.fixture(scope="package")
-def shop(tmp_path_factory):
+def uncompiled_umap():
+    """Import UMAP without numba's compiler. Plain Python maps 48 items in a second, and compiling takes far longer."""
+    with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings(action="ignore"):
+        patch.setattr(numba.config, "DISABLE_JIT", True)
+        import_module("umap")
+
+
+@pytest.fixture(scope="package")
+def shop(tmp_path_factory, uncompiled_umap):
     """The experiment, with its report as `report.html`. This is the one place where UMAP runs."""
     folder = tmp_path_factory.mktemp("shop")
     fill(folder)

@@ -12,6 +12,7 @@ import pytest
 from recsys_plugins.report.blocks import Chart, Commands
 from recsys_plugins.report.document import SECTIONS
 from recsys_plugins.report.tables import Table
+from recsys_plugins.report.view import ExperimentView
 from recsys_plugins.store.experiment import Experiment
 from tests.helpers import ROOT
 from tests.report.looking import blocks_of
@@ -38,9 +39,10 @@ def commands_in(report, section):
 
 def findings(experiment):
     """Every chart's title, and every table but for its times."""
-    for section in [title for title in SECTIONS if title != "Reproduce"]:
-        yield [chart.title for chart in blocks_of(experiment, section, Chart)]
-        for table in blocks_of(experiment, section, Table):
+    view = ExperimentView(experiment)
+    for blocks in [list(make(view)) for title, make in SECTIONS.items() if title != "Reproduce"]:
+        yield [block.title for block in blocks if isinstance(block, Chart)]
+        for table in [block for block in blocks if isinstance(block, Table)]:
             kept = [place for place, name in enumerate(table.header) if name not in ("Seconds", "s/epoch")]
             yield table.title, [[row[place] for place in kept] for row in table.rows], table.notes
 
@@ -70,7 +72,7 @@ def test_following_the_hints_fills_sections_and_spoils_none():
     for section in ("Learning curves", "Rating intervals", "Index"):
         assert blocks_of(experiment, section, Commands) and not blocks_of(experiment, section, Chart)
     sections = ("Sweeps", "Hybrid", "Cold start")
-    follow([line for own in sections for hint in blocks_of(experiment, own, Commands) for line in hint.lines])
+    follow([line for title in sections for hint in blocks_of(experiment, title, Commands) for line in hint.lines])
     for section in sections:
         assert blocks_of(experiment, section, Chart) and not blocks_of(experiment, section, Commands)
     assert Experiment.latest("my runs").path == experiment.path and experiment.run("ALS").path == tuned

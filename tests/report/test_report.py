@@ -102,7 +102,7 @@ def test_overlap_and_hits_by_member(shop):
     hits = slots.merge(part(shop, "test"), on=["user_id", "item_id"])
     table = next(table for table in blocks_of(shop, "Hybrid", Table) if table.title.startswith(FIXED))
     assert len(hits) and [row[:3] for row in table.rows] == [
-        [model, *(str((own["model"] == model).sum()) for own in (slots, hits))] for model in ("ItemKNN", "BayesianPMF")
+        [model, *(str((df["model"] == model).sum()) for df in (slots, hits))] for model in ("ItemKNN", "BayesianPMF")
     ]
 
 
@@ -115,7 +115,7 @@ def test_score_against_shares_is_the_best_mix_at_each_share(shop):
 
 
 def test_the_map_keeps_the_planted_clusters_together(shop):
-    placed = map_layout.load_layout(shop.run("ALS"), keep=False)
+    placed = map_layout.load_layout(shop.run("ALS"), save=False)
     points, clusters = (
         np.array(placed.points),
         np.array([int(i[1:]) % 3 for i in shop.split.item_ids.text(placed.items)]),
@@ -127,9 +127,9 @@ def test_the_map_keeps_the_planted_clusters_together(shop):
 @pytest.mark.parametrize(("model", "sentence"), [("TwoTower", "'category' was an input"), ("ALS", "was not an input")])
 def test_the_map_is_bounded_and_says_whether_its_colours_were_an_input(shop, monkeypatch, model, sentence):
     monkeypatch.setattr(map_layout, "project", lambda vectors: vectors[:, :2])
-    monkeypatch.setattr(map_layout, "_path_of", lambda run: Path("nowhere.json"))
+    monkeypatch.setattr(map_layout, "_layout_path", lambda run: Path("nowhere.json"))
     monkeypatch.setattr(map_layout, "MAX_ITEMS", 20)
-    placed, (feature,) = map_layout.load_layout(shop.run(model), keep=False), item_map.colour_features(shop.split)
+    placed, (feature,) = map_layout.load_layout(shop.run(model), save=False), item_map.colour_features(shop.split)
     assert placed.popularity == part(shop, "train")["item_id"].value_counts().tolist()[:20]
     chart = item_map.chart(shop.run(model), placed, feature)
     assert sentence in chart.note and "the 20 most popular" in chart.note
@@ -181,8 +181,8 @@ def test_the_time_axis_has_numbers(tmp_path, page):
     files = [add_run(experiment, name, 1, 0).path / "run.json" for name in "AB"]
     page.set_content(f"<div id='plot' style='width: 400px'></div><script>{get_plotlyjs()}</script>")
     for seconds in [(0.11, 0.17), (2.1, 22), (0.03, 900)]:
-        for file, own in zip(files, seconds, strict=True):
-            file.write_text(json.dumps(json.loads(file.read_text()) | {"seconds": own}))
+        for file, duration in zip(files, seconds, strict=True):
+            file.write_text(json.dumps(json.loads(file.read_text()) | {"seconds": duration}))
         figure = next(chart.figure for chart in blocks_of(experiment, "Results", Chart) if "time" in chart.title)
         page.evaluate("figure => Plotly.newPlot('plot', JSON.parse(figure)).then(() => 0)", figure.to_json())
         assert 3 <= len(set(page.locator(".xtick").all_text_contents())) <= 10
@@ -207,12 +207,12 @@ def test_dates_repeats_the_boosted_hybrid_and_the_study(baskets, page):
 
 def test_cold_results_of_other_data_stay_out(tmp_path):
     add_run(experiment_in(tmp_path, users=80, protocol="cold-users"), "Other", 1, 0)
-    own = experiment_in(tmp_path, users=60)
-    add_run(own, "Imported", 1, 0)
-    assert not blocks_of(own, "Cold start", Chart)
+    experiment = experiment_in(tmp_path, users=60)
+    add_run(experiment, "Imported", 1, 0)
+    assert not blocks_of(experiment, "Cold start", Chart)
     add_run(experiment_in(tmp_path, users=60, protocol="cold-users"), "Same", 1, 0)
-    assert [table.rows[0][0] for table in blocks_of(own, "Cold start", Table)] == ["Same"]
-    assert succeed("report", "--experiment", own.path, "--to", "a/b.html", "--json").json["report"] == "a/b.html"
+    assert [table.rows[0][0] for table in blocks_of(experiment, "Cold start", Table)] == ["Same"]
+    assert succeed("report", "--experiment", experiment.path, "--to", "a/b.html", "--json").json["report"] == "a/b.html"
     assert "lists made elsewhere" in Path("a/b.html").read_text("utf-8")
 
 

@@ -13,10 +13,10 @@ from recsys_plugins.hybrid.tuning import choose_members
 from recsys_plugins.pipeline.mixers.shares import Shares
 from recsys_plugins.pipeline.sources import Source
 from recsys_plugins.report.blocks import Commands
-from recsys_plugins.report.commands import shares_option
 from recsys_plugins.report.demo import widgets
 from recsys_plugins.report.demo.lists import ItemList, ListEntry, side_by_side
 from recsys_plugins.report.demo.view import DemoView
+from recsys_plugins.report.reproduction import shares_option
 from recsys_plugins.report.sections.hybrid import tuning_blocks
 from recsys_plugins.report.tables import Table, counted
 from recsys_plugins.store.experiment import Run
@@ -33,9 +33,8 @@ def hybrid(view: DemoView) -> None:
     with controls:
         widgets.note("In each round, each model in turn adds this many items that are not yet in the list.")
         start = tuned.shares if tuned else {run.model: 1 for run in members}
-        shares = {run.model: _slider(view, run.model, start.get(run.model, 0)) for run in members}
-        positive = {model: share for model, share in shares.items() if share}
-        if mixer := (Shares(shares=positive) if positive else None):
+        shares = {run.model: share for run in members if (share := _slider(view, run.model, start.get(run.model, 0)))}
+        if mixer := (Shares(shares=shares) if shares else None):
             line = view.commands.reading("run-hybrid", *shares_option(mixer))
             widgets.draw(Commands("To run these shares on test:", [line]))
     with outcome:

@@ -2,6 +2,7 @@
 
 from recsys_plugins.report.blocks import Blocks, Commands
 from recsys_plugins.report.sections.results import accuracy_chart
+from recsys_plugins.report.tables import comparison_tables
 from recsys_plugins.report.view import COLD_SPLITS, ExperimentView
 
 # The title and the baseline model for each of `COLD_SPLITS`.
@@ -17,4 +18,4 @@ def blocks(view: ExperimentView) -> Blocks:
         for cold in tested:
             yield f"{title}: {cold.split.describe()} Its figures cannot be compared with those of another split."
             yield accuracy_chart(cold, title)
-            yield cold.tables[0]
+            yield comparison_tables(cold.comparison)[0]

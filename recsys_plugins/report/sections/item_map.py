@@ -30,13 +30,12 @@ def blocks(view: ExperimentView) -> Blocks:
     runs, feature = view.runs_with("embeddings"), next(iter(colour_features(view.split)), None)
     if not runs:
         yield missing_hint(view)
-    for run in runs:
-        if run is not runs[0] and run.record.capabilities.new_items:
-            continue
-        layout = load_layout(run, save=True)
-        yield chart(run, layout, feature)
-        if feature is None or _was_input(layout, feature) is False or run is not runs[0]:
-            return
+        return
+    layout = load_layout(runs[0], save=True)
+    yield chart(runs[0], layout, feature)
+    without_features = [run for run in runs[1:] if not run.record.capabilities.new_items]
+    if without_features and feature is not None and _was_input(layout, feature) is not False:
+        yield chart(without_features[0], load_layout(without_features[0], save=True), feature)
 
 
 def postponed(view: ExperimentView) -> Blocks:

@@ -1,4 +1,4 @@
-"""The data, commands and versions behind the figures."""
+"""The report's section on how to reproduce it: the files that are needed, the commands, and the library versions."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,7 +10,7 @@ from recsys_plugins.data.reading.folders import YAML_SUFFIXES
 from recsys_plugins.data.reading.spec import read_dataset_yaml
 from recsys_plugins.errors import UserError
 from recsys_plugins.report.blocks import Blocks, Commands
-from recsys_plugins.report.commands import from_here
+from recsys_plugins.report.commands import short_path
 from recsys_plugins.report.reproduction import Reproduction
 from recsys_plugins.report.tables import Table, counted
 from recsys_plugins.report.view import ExperimentView
@@ -21,11 +21,9 @@ def blocks(view: ExperimentView) -> Blocks:
     reproduction = Reproduction(view)
     runs = [*reproduction.runs, *(point.run for sweep in view.sweeps for point in sweep.points if point.run)]
     needs = [_data_needed(view), *_code_needed(runs)]
-    needs += [
-        [f"{study.name}.yaml", "The study, with the datasets and settings files that it reads."]
-        for study in view.studies
-    ]
-    note = "Start in an empty folder, and put each where its path says."
+    for study in view.studies:
+        needs.append([f"{study.name}.yaml", "The study, with the datasets and settings files that it reads."])
+    note = "Start in an empty folder, and put each of these files at the path that is shown."
     yield Table("needs", "What the commands need", ["", ""], needs, [note], left=2)
     text = (
         "These commands make every section again. Times and latencies will differ. "
@@ -37,11 +35,12 @@ def blocks(view: ExperimentView) -> Blocks:
     for run in runs:
         models_by_versions.setdefault(tuple(run.record.versions.items()), {})[run.model] = None
     libraries = list(dict.fromkeys(name for run in runs for name in run.record.versions))
-    rows = [[", ".join(models), *map(dict(own).get, libraries)] for own, models in models_by_versions.items()]
+    rows = [[", ".join(models), *map(dict(pairs).get, libraries)] for pairs, models in models_by_versions.items()]
     yield Table("versions", "Versions", ["Models", *libraries], rows)
 
 
 def _data_needed(view: ExperimentView) -> list[str]:
+    """Return the table row that names the dataset and says where to get it."""
     dataset, rows = view.commands.dataset[1], counted(view.split.info.summary.rows_read, "row")
     path = Path(dataset).expanduser()
     if view.commands.origin is None:
@@ -54,18 +53,20 @@ def _data_needed(view: ExperimentView) -> list[str]:
         dataset = str(DATASETS / dataset)
     elif not path.exists() and dataset.lower() in CHECKSUMS:
         return [dataset, f"The data, {rows}. It is downloaded from GroupLens."]
-    others = ", with any other file that --set dataset names" * (len(view.commands.dataset) > 2)
+    others = ", with any other file that --set dataset names" if len(view.commands.dataset) > 2 else ""
     return [dataset, f"The data, {rows}{others}."]
 
 
 def _files_named_in(description: Path) -> str:
-    # Reading announces the file's settings as if they applied, but a report rests on the stored split.
+    """Return the files that a dataset YAML refers to, as text for a sentence."""
+    # Reading the file logs its settings as if they were in use. That would mislead, as a report uses the saved split.
     with suppress(UserError, OSError), silenced():
-        return ", ".join(dict.fromkeys(map(from_here, _paths_in(read_dataset_yaml(description)))))
+        return ", ".join(dict.fromkeys(map(short_path, _paths_in(read_dataset_yaml(description)))))
     return "the files that it names"
 
 
 def _paths_in(value: object) -> Iterator[Path]:
+    """Yield every path within nested dictionaries and lists."""
     if isinstance(value, Path):
         yield value
     elif isinstance(value, dict | list):
@@ -74,7 +75,10 @@ def _paths_in(value: object) -> Iterator[Path]:
 
 
 def _code_needed(runs: list[Run]) -> Iterator[list[str]]:
-    """Of outside plugins. A run of format version 1 has no record of its code, but its source shows a file."""
+    """Yield a table row for each plugin that is not part of this package.
+
+    Such a run has a digest of its code. In format version 1 it has none, but its source has the form `file:Class`.
+    """
     records = (run.record for run in runs if run.record.code is not None or ":" in (run.record.source or ""))
     for source, model in {record.source or "": record.model for record in records}.items():
         yield [source, f"The code of {model}."]

@@ -17,9 +17,8 @@ from recsys_plugins.report.charts import (
 )
 from recsys_plugins.report.reproduction import model_options
 from recsys_plugins.report.study_table import study_table
-from recsys_plugins.report.tables import INTERVAL
+from recsys_plugins.report.tables import INTERVAL, comparison_tables
 from recsys_plugins.report.view import ExperimentView
-from recsys_plugins.store.hybrid_settings import HybridSettings
 from recsys_plugins.workflows.comparing import Standing
 
 _MEASURES_EXPLAINED = (
@@ -49,7 +48,7 @@ def blocks(view: ExperimentView) -> Blocks:
         return
     standings = view.comparison.standings
     yield accuracy_chart(view, f"Test {view.metric_label} with its {INTERVAL}")
-    for table in view.tables:
+    for table in comparison_tables(view.comparison):
         if table.name == "repeats":
             yield _repeats_chart(view)
         yield replace(table, notes=[*table.notes, _MEASURES_EXPLAINED]) if table.name == "beyond_accuracy" else table
@@ -110,7 +109,7 @@ def _total_seconds(view: ExperimentView, standing: Standing) -> float:
     if standing.run.kind != "hybrid":
         return record.seconds
     by_identity = {run.identity: run.record.seconds for run in view.experiment.runs()}
-    members = [by_identity.get(identity, 0) for identity in HybridSettings(**record.settings).runs.values()]
+    members = [by_identity.get(identity, 0) for identity in record.settings["runs"].values()]
     return record.seconds + sum(members) if all(members) else 0
 
 
