@@ -215,9 +215,8 @@ class Schedule:
             self._run_step(f"mixing by {method}", _MARGIN * self._spare_seconds(members), tuning, inputs)
         if choice := self._best_mix():
             testing = partial(self._in_worker, function=steps.run_mix, arguments=(choice,))
-            self._run_step(
-                _TESTING_MIX, self._spare_seconds(members), testing, fingerprint(choice.model_dump(mode="json"))
-            )
+            chosen_mix = fingerprint(choice.model_dump(mode="json"))
+            self._run_step(_TESTING_MIX, self._spare_seconds(members), testing, chosen_mix)
 
     def _best_mix(self) -> HybridSettings | None:
         """Return the hybrid with the highest cross-fitted metric, or None if none beats its best member."""

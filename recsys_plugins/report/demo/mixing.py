@@ -34,13 +34,15 @@ def hybrid(view: DemoView) -> None:
         widgets.note("In each round, each model in turn adds this many items that are not yet in the list.")
         start = tuned.shares if tuned else {run.model: 1 for run in members}
         shares = {run.model: share for run in members if (share := _slider(view, run.model, start.get(run.model, 0)))}
-        if mixer := (Shares(shares=shares) if shares else None):
+    if shares:
+        mixer = Shares(shares=shares)
+        with outcome:
+            _show_mix(view, members, mixer, tuned)
+        with controls:
             line = view.commands.reading("run-hybrid", *shares_option(mixer))
             widgets.draw(Commands("To run these shares on test:", [line]))
-    with outcome:
-        if mixer:
-            _show_mix(view, members, mixer, tuned)
-        else:
+    else:
+        with outcome:
             widgets.draw("Give at least one model a share.")
     widgets.draw(*view.cached("tunings", lambda: list(tuning_blocks(view))))
 
