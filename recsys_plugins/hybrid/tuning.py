@@ -11,7 +11,7 @@ from recsys_plugins.console import track
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.evaluation.metrics import DECIMALS, per_user
 from recsys_plugins.evaluation.statistics import Difference, paired_difference
-from recsys_plugins.hybrid.judging import DEFAULT_TRIALS, FOLDS, Judge
+from recsys_plugins.hybrid.validation import DEFAULT_TRIALS, FOLDS, MixEvaluator
 from recsys_plugins.pipeline.mixers import METHODS, Mixer
 from recsys_plugins.settings import Settings, as_list
 from recsys_plugins.store.documents import read_document, write_document
@@ -132,7 +132,7 @@ def tune(
     if not 1 <= trials <= MAX_JOBS:
         raise UserError(f"--trials must be from 1 to {MAX_JOBS:,}.")
     members, split, mixer_class = choose_members(experiment, models), experiment.split, METHODS[method]
-    evaluator = Judge(members, mixer_class.tuning_depth(split), trials)
+    evaluator = MixEvaluator(members, mixer_class.tuning_depth(split), trials)
 
     # The whole search is repeated without each fold, because even the mixers that it tries depend on the users.
     folds, rankings = [None, *range(FOLDS)], []

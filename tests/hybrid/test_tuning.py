@@ -10,10 +10,10 @@ import pytest
 from recsys_plugins import Experiment, compare
 from recsys_plugins.errors import UserError
 from recsys_plugins.evaluation.metrics import per_user
-from recsys_plugins.hybrid.judging import FOLDS, Judge
 from recsys_plugins.hybrid.running import run_hybrid
 from recsys_plugins.hybrid.stages import mix_saved
 from recsys_plugins.hybrid.tuning import choose_members, saved_tunings, tune
+from recsys_plugins.hybrid.validation import FOLDS, MixEvaluator
 from recsys_plugins.pipeline.mixers import METHODS, MIXERS, shares
 from recsys_plugins.store.hybrid_settings import DEFAULT_CONFIG, HybridSettings
 from tests.helpers import python, recsys
@@ -108,7 +108,7 @@ def test_members_without_any_hit_can_be_tuned(method):
 
 def test_the_cross_fitted_figure_equals_a_plain_calculation(experiment):
     tuning, stage = tune(experiment), experiment.split.stage("valid")
-    folds = Judge(choose_members(experiment), 10).folds
+    folds = MixEvaluator(choose_members(experiment), 10).folds
     lists = {name: run.lists("valid") for name, run in experiment.current().items()}
     values = np.array([per_user(trial.mixer.mix(lists, 10), stage, [10])[LEAD] for trial in tuning.tried])
     held = [values[values[:, folds != f].sum(axis=1).argmax(), folds == f] for f in range(FOLDS)]
@@ -119,7 +119,7 @@ def test_the_cross_fitted_figure_equals_a_plain_calculation(experiment):
 @pytest.mark.parametrize("method", ["fusion", "logistic", "boosted"])
 def test_a_fold_has_no_effect_on_the_mixers_that_are_tried_for_it(experiment, method):
     def proposals(scramble, left_out):
-        evaluator = Judge(choose_members(experiment), 30, TRIALS + 8)
+        evaluator = MixEvaluator(choose_members(experiment), 30, TRIALS + 8)
         if scramble:
             items, rows = evaluator.lists["Good"].items, evaluator.row_folds == 0
             items[rows] = items[rows, ::-1]

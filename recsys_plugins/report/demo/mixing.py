@@ -7,9 +7,9 @@ import numpy as np
 import streamlit as st
 
 from recsys_plugins.errors import UserError
-from recsys_plugins.hybrid.judging import Judge
 from recsys_plugins.hybrid.stages import stage_context
 from recsys_plugins.hybrid.tuning import choose_members
+from recsys_plugins.hybrid.validation import MixEvaluator
 from recsys_plugins.pipeline.mixers.shares import Shares
 from recsys_plugins.pipeline.sources import Source
 from recsys_plugins.report.blocks import Commands
@@ -58,9 +58,9 @@ def _show_mix(view: DemoView, members: list[Run], mixer: Shares, tuned: Shares |
     """Draw the validation score of the visitor's shares beside the tuned ones, and one user's mixed list."""
     if sum(mixer.shares.values()) > view.k:
         widgets.note(f"The list is full after {view.k} items, so the last shares go unused. Lower one above them.")
-    judge = view.cached("judge", lambda: Judge(members, max(view.split.protocol.topk)))
+    evaluator = view.cached("evaluator", lambda: MixEvaluator(members, max(view.split.protocol.topk)))
     mixes = {"Your shares": mixer} | ({f"Tuned: {tuned.describe()}": tuned} if tuned else {})
-    scores = {name: judge.metrics(mix)[view.metric] for name, mix in mixes.items()}
+    scores = {name: evaluator.metrics(mix)[view.metric] for name, mix in mixes.items()}
     for method, tuning in view.newest_tunings.items():
         if not isinstance(tuning.choice.mixer, Shares):
             scores[f"Tuned {method}, cross-fitted"] = tuning.cross_fitted[view.metric]

@@ -22,7 +22,7 @@ DEFAULT_TRIALS = 120
 _RANDOM_TRIALS = 20
 
 
-class Judge:
+class MixEvaluator:
     """Measures mixers on the members' validation lists, and reads nothing of the test set.
 
     It is also the `TuningData` of the mixers' classes, which describes most of its attributes.
