@@ -74,8 +74,8 @@ def figures(winner: Run, defaults: list[Run]) -> list[object]:
     name = winner.record.settings["mixer"]["method"] + " mix" if winner.kind == "hybrid" else winner.model
     return [
         split.info.dataset,
-        protocol.name + " with repeats" * protocol.repeats,
-        name + ", tuned" * winner.record.tuned,
+        protocol.name + (" with repeats" if protocol.repeats else ""),
+        name + (", tuned" if winner.record.tuned else ""),
         winner.record.test[lead],
         best.model,
         best.record.test[lead],

@@ -40,7 +40,7 @@ CANDIDATES = {
     "ALS": Candidate(),
     # EASE inverts a matrix of items by items. At 5,000 items, that takes about as long as a worker's start.
     "EASE": Candidate(least_cost=lambda n_items: (n_items / 5000) ** 3),
-    "ContentBased": Candidate(lambda split: split.protocol.split == "cold-items" and any(split.items.texts)),
+    "ContentBased": Candidate(lambda split: split.protocol.splitter.tests_new_items and any(split.items.texts)),
     "TwoTower": Candidate(scales_epochs=True),
 }
 BASELINE = next(model for model, candidate in CANDIDATES.items() if candidate.is_baseline)

@@ -105,7 +105,7 @@ def footnotes(runs: Sequence[Run]) -> Iterator[str]:
         falls, them = ("falls", "it") if len(names) == 1 else ("fall", "them")
         yield f"{', '.join(names)}: {falls} back to popularity for {counted(users, 'test user')} new to {them}."
     for run in runs:
-        record, cold_items = run.record, run.experiment.split.protocol.split == "cold-items"
+        record, cold_items = run.record, run.experiment.split.protocol.splitter.tests_new_items
         if cold_items and run.kind == "model" and not record.capabilities.new_items:
             yield f"{run.model}: knows nothing about new items, so its order is arbitrary."
         yield from (f"{run.model}: {note}" for note in record.notes)

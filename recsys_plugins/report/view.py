@@ -20,8 +20,6 @@ from recsys_plugins.workflows.comparing import Comparison, compare
 from recsys_plugins.workflows.sweeping import Sweep, saved_sweeps
 from recsys_plugins.workflows.verdicts import best_first, ranking_figure
 
-COLD_SPLITS = ("cold-users", "cold-items")
-
 
 class ExperimentView:
     """A snapshot of an experiment's saved results.
@@ -122,4 +120,4 @@ def _is_cold_test_of(path: Path, info: SplitInfo) -> bool:
     except (UserError, OSError):
         return False
     same = (other.dataset, other.summary.rows_read) == (info.dataset, info.summary.rows_read)
-    return same and other.protocol.split in COLD_SPLITS
+    return same and other.protocol.splitter.is_cold_start

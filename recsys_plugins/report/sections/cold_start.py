@@ -3,14 +3,14 @@
 from recsys_plugins.report.blocks import Blocks, Commands
 from recsys_plugins.report.sections.results import accuracy_chart
 from recsys_plugins.report.tables import comparison_tables
-from recsys_plugins.report.view import COLD_SPLITS, ExperimentView
+from recsys_plugins.report.view import ExperimentView
 
-# The title and the baseline model for each of `COLD_SPLITS`.
-_TITLES_AND_BASELINES = (("New users", "Pop"), ("New items", "Random"))
+# The title and the baseline model for each cold-start split.
+_TITLES_AND_BASELINES = {"cold-users": ("New users", "Pop"), "cold-items": ("New items", "Random")}
 
 
 def blocks(view: ExperimentView) -> Blocks:
-    for split, (title, baseline) in zip(COLD_SPLITS, _TITLES_AND_BASELINES, strict=True):
+    for split, (title, baseline) in _TITLES_AND_BASELINES.items():
         tested = [cold for cold in [view, *view.cold_start_views] if cold.split.protocol.split == split and cold.runs]
         if not tested:
             line = view.commands.cold_start(split, baseline, "TwoTower")
