@@ -91,7 +91,7 @@ def test_a_class_from_a_notebook_serves_in_its_process_only(monkeypatch, capsys)
     for thing in (results, results.runs[0], results.experiment, swept, tuned, compared):
         assert "Notebook" in repr(thing) and len(repr(thing)) < 300
 
-    monkeypatch.setattr(registry, "_given", {})  # as in a later process
+    monkeypatch.setattr(registry, "_in_process_models", {})  # as in a later process
     assert "put the class in a file" in recsys("recommend", "Notebook", "--user", "u1").stderr
 
 
