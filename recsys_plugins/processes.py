@@ -91,6 +91,7 @@ class ChildProcess:
         self._kill()
 
     def _start(self) -> None:
+        """Start the child process, with one pipe for calls and one by which it notices that this process has ended."""
         from joblib.externals.loky.backend import get_context
 
         context = get_context("loky")

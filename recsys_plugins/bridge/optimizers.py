@@ -31,6 +31,7 @@ class Adam:
 
     @torch.no_grad()
     def step(self) -> None:
+        """Take one Adam step. A table with sparse gradients updates only the rows that the batch used."""
         group, dense = self.param_groups[0], []
         for parameter in self.parameters:
             if (gradient := parameter.grad) is None:
@@ -51,6 +52,7 @@ class Adam:
             table.catch_up()
 
     def _create_state(self, parameter: torch.Tensor, gradient: torch.Tensor) -> None:
+        """Create a parameter's Adam state when it gets its first gradient, which shows whether that is sparse."""
         # Skipping rows gains nothing on a GPU. It is impossible if weight decay is added to every row's gradient.
         decay_in_gradient = self.param_groups[0]["weight_decay"] and not self.decoupled
         if gradient.is_sparse and parameter.is_cpu and not decay_in_gradient:

@@ -30,6 +30,7 @@ class RowAdam:
         self.fading = (beta1 / np.sqrt(beta2)) ** np.arange(_HORIZON, 0, -1)
 
     def step(self, gradient: torch.Tensor, lr: float, weight_decay: float) -> None:
+        """Take an Adam step on the rows that have a gradient, and record what the other rows will have to catch up."""
         gradient = (gradient if gradient.is_sparse else gradient.to_sparse(1)).coalesce()
         rows, values = gradient.indices()[0].numpy(), gradient.values().numpy()
         beta1, beta2, epsilon = self.constants

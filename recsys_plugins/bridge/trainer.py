@@ -150,6 +150,7 @@ class Trainer(StockTrainer):
         return standard_batches(self.config, dataset, self.rng), rows_per_epoch(self.config, dataset)
 
     def _step(self, batch: Interaction) -> torch.Tensor | float:
+        """Train on one batch, and return its loss."""
         self.optimizer.zero_grad()
         loss = self.model.set_gradients(batch) if self._model_sets_gradients else self._backward(batch)
         if self.config["clip_grad_norm"] or not isinstance(self.optimizer, Adam):

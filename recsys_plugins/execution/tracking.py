@@ -108,6 +108,7 @@ class Tracker:
         return MlflowClient(self._uri or f"sqlite:///{self._out / 'mlflow.db'}")
 
     def _experiment_id(self, experiment: Experiment) -> str:
+        """Return the id of the MLflow experiment that has our experiment's name, and create it if there is none."""
         # A deleted MLflow experiment accepts no runs, and its name cannot be used again, so the new one gets a number.
         name, numbers = experiment.path.name, count(2)
         while found := self._client.get_experiment_by_name(name):

@@ -37,6 +37,7 @@ class ALS(FoldIn):
     }
 
     def fit(self) -> None:
+        """Derive the settings that were left open from the data's density, and factorise the interaction matrix."""
         settings, matrix = self.settings, self.dataset.histories.counts(self.n_items)
         users, items = (np.count_nonzero(matrix.getnnz(axis)) for axis in (1, 0))
         # In sparser data a missing pair is weaker evidence, so observed pairs weigh more.

@@ -74,7 +74,7 @@ class Scoring:
         Returns:
             What each item of the history, or each similar user, adds to each score; or None if a score is no such sum.
         """
-        return scorer.contributions(query, items) if export_is_current(self) and (scorer := self.export()) else None
+        return scorer.contributions(query, items) if export_matches_score(self) and (scorer := self.export()) else None
 
     def similarity_measure(self) -> Similarity | None:
         """Say how the model measures the similarity of items.
@@ -126,8 +126,10 @@ class Embeddings(Scoring):
     def export(self) -> Scorer:
         with torch.no_grad():
             items = require_finite(np.ascontiguousarray(as_array(self.item_vectors()), np.float32))
-        current = defined_with(self, "query_encoder", "user_vectors")
-        return VectorScorer(ItemVectors(items), self.query_encoder() if current else Embeddings.query_encoder(self))
+        # An inherited `query_encoder` would not follow a subclass's new `user_vectors`, so the generic one is used.
+        encoder_is_valid = shortcut_is_valid(self, "query_encoder", "user_vectors")
+        encoder = self.query_encoder() if encoder_is_valid else Embeddings.query_encoder(self)
+        return VectorScorer(ItemVectors(items), encoder)
 
     def new_item_vectors(self, items: FeatureTable) -> torch.Tensor | None:
         """Compute vectors for items without any interaction, so that they can be served.
@@ -313,7 +315,7 @@ class FittedPlugin(Plugin):
         return self.placeholder.sum() * 0
 
 
-def defined_with(model: object, shortcut: str, original: str) -> bool:
+def shortcut_is_valid(model: object, shortcut: str, original: str) -> bool:
     """Return whether the method `shortcut` can be trusted to give the same result as the method `original`.
 
     It cannot if a subclass has overridden `original` and has not also overridden `shortcut`.
@@ -321,9 +323,9 @@ def defined_with(model: object, shortcut: str, original: str) -> bool:
     return shortcut in next(vars(cls) for cls in type(model).__mro__ if vars(cls).keys() & {shortcut, original})
 
 
-def export_is_current(model: Scoring) -> bool:
+def export_matches_score(model: Scoring) -> bool:
     """Return whether `export` still matches `score`. It does not if a subclass has overridden only `score`."""
-    return defined_with(model, "export", "score")
+    return shortcut_is_valid(model, "export", "score")
 
 
 def as_array(values: torch.Tensor | np.ndarray) -> np.ndarray:

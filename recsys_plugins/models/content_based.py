@@ -47,6 +47,7 @@ class ContentBased(FoldIn):
         self.item_columns = dataset.items.columns.text
 
     def fit(self) -> None:
+        """Encode each item's text, and use the centred vectors as the item factors."""
         vectors = text_vectors(self.dataset.items.texts, self.settings.text_encoder)
         factors = centred(vectors, min(self.settings.embedding_size, vectors.shape[1]))
         described = factors.any(axis=1)

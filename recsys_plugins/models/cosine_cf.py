@@ -56,6 +56,7 @@ class CosineCF(FittedPlugin):
     item_weights: sparse.csr_matrix | None = None
 
     def fit(self) -> None:
+        """Compute the similarities of items. The user-based method needs no fit, as it finds neighbours when asked."""
         unrated = np.isnan(self.dataset.histories.ratings).all()
         if self.settings.mean_centring and (unrated or not self._trained.count_nonzero()):
             raise UserError("CosineCF.mean_centring needs ratings that differ within a user. Turn it off.")

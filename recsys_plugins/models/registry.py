@@ -152,6 +152,7 @@ def is_in_process(source: str) -> bool:
 
 
 def _from_class(model: type[Any]) -> ModelSpec:
+    """Describe a model that is given as a class. One from a notebook or a script is usable in this process only."""
     if not isinstance(model, type):
         raise UserError(f"A model is given by its name or its class, but got a {type(model).__name__}.")
     name, module = model.__name__, sys.modules.get(model.__module__)

@@ -47,6 +47,7 @@ def serving_member(name: str, trained: TrainedModel, snapshot: DataSnapshot, uns
 
 
 def _new_vectors(name: str, trained: TrainedModel, unsold: FeatureTable) -> np.ndarray | None:
+    """Return vectors for the `unsold` items from their features, or None if the model cannot make them."""
     if not (isinstance(trained.model, Embeddings) and trained.capabilities.new_items):
         return None
     try:

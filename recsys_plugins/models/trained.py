@@ -13,7 +13,7 @@ from recsys_plugins.core.lists import Lists
 from recsys_plugins.core.query import Query
 from recsys_plugins.core.ranking import ItemSets, rows_at_once
 from recsys_plugins.data.split import Stage
-from recsys_plugins.models.base import Scoring, as_array, export_is_current
+from recsys_plugins.models.base import Scoring, as_array, export_matches_score
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.pipeline.filters import Eligible
 from recsys_plugins.pipeline.members import Member
@@ -39,13 +39,13 @@ class TrainedModel(Scorer):
         self.model, self.dataset = model, dataset
         declared: Capabilities = getattr(model, "capabilities", Capabilities())
         # If a plugin replaces `score`, its embeddings are no longer what ranks the items.
-        dot_product = declared.embeddings and export_is_current(model)
+        dot_product = declared.embeddings and export_matches_score(model)
         self.capabilities = declared.model_copy(update={"embeddings": dot_product})
 
     @cached_property
     def exported(self) -> Scorer | None:
         """The model as a scorer that needs no torch, if it has such a form that gives the same scores."""
-        return self.model.export() if isinstance(self.model, Scoring) and export_is_current(self.model) else None
+        return self.model.export() if isinstance(self.model, Scoring) and export_matches_score(self.model) else None
 
     @property
     def notes(self) -> list[str]:

@@ -56,6 +56,7 @@ class Transitions(FittedPlugin):
     item_weights: sparse.csr_matrix
 
     def fit(self) -> None:
+        """Fit the item-to-item weights by regressing each event on the recency-weighted events before it."""
         grades = self.dataset.task.grades
         # The very next event follows from the last few. A basket or a period reflects a longer past.
         half_life = self.settings.half_life or (3.0 if grades == "event" else 20.0)

@@ -61,7 +61,7 @@ def write_report(experiment: Experiment, path: Path | str, item_map: bool = True
             "For a PDF, print that from a browser."
         )
     view = ExperimentView(experiment)
-    makers = SECTIONS if item_map else SECTIONS | {"Item map": map_section.postponed}
+    makers = SECTIONS if item_map else SECTIONS | {"Item map": map_section.without_map}
     headline = results.headline(view)
     # The file is opened first, so that a path that cannot be written fails before the slow sections are made.
     with atomic_file(path) as draft:

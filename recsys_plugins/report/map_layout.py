@@ -58,6 +58,7 @@ def _layout_path(run: Run) -> Path:
 
 
 def _compute_layout(run: Run) -> MapLayout:
+    """Project the embeddings of a run's most popular items to two dimensions."""
     require_extra("demo", "umap")
     from recsys_plugins.models.item_similarity import unit_embeddings  # these import torch
     from recsys_plugins.workflows.saved_models import reopen

@@ -94,6 +94,7 @@ def save_pipeline(pipeline: Pipeline, folder: Path) -> None:
     names: dict[int, tuple[str, np.ndarray]] = {}
 
     def encode(value: Any, name: str) -> Any:
+        """Return the JSON form of `value`. Its arrays and files are stored under names that start with `name`."""
         if isinstance(value, np.ndarray):
             name = names.setdefault(id(value), (name, value))[0]
             plain = value.view(np.int64) if value.dtype.kind == "M" else value

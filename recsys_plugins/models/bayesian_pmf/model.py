@@ -55,6 +55,7 @@ class BayesianPMF(Ratings, FittedPlugin):
         self.notes: list[str] = []
 
     def fit(self) -> None:
+        """Fit the model of ratings if the data has ratings, and the model of exposure if the ranking uses it."""
         if self.scorer.rated and self.settings.inference != "gibbs":
             _require_compiler(
                 self.settings.inference, "the Gibbs sampler, with the default likelihood, preset and inference"
@@ -91,6 +92,12 @@ class BayesianPMF(Ratings, FittedPlugin):
         return {"exposure": self.scorer.exposure, "posterior": self.scorer.draws}
 
     def _fit_exposure(self, rng: np.random.Generator) -> None:
+        """Fit the exposure model, which predicts which items a user interacts with, however they then rate them.
+
+        This also stores what is needed to score a new user: the average user's factors, and a regression of the factors
+        on user features. If `neighbour_share` is above 0, part of the score comes from each item's nearest neighbours
+        by cosine, which helps on sparse data.
+        """
         users = np.flatnonzero(self.dataset.trained_users)
         chosen = self.dataset.histories.matrix(self.n_items)[users]
         if self.settings.exposure_inference == "advi":

@@ -89,6 +89,7 @@ def fit_nuts(problem: RatingProblem, rng: np.random.Generator) -> tuple[Draw, li
 
 
 def sample_nuts(model: pm.Model, names: tuple[str, ...], length: int, rng: np.random.Generator) -> Any:
+    """Return `length` draws a chain of the variables in `names`, after as many tuning steps."""
     logger.info("Sampling with NUTS.")
     with _quietly():
         return pm.sample(

@@ -25,6 +25,7 @@ class SampledSoftmax(torch.autograd.Function):
         labels: Tensor,
         weights: Tensor,
     ) -> Tensor:
+        """Return the weighted mean cross-entropy of `labels`. Pairs that are marked in `hidden` are not negatives."""
         logits = torch.addmm(-log_q.to(items.dtype), queries, items.T)
         if hidden is not None:
             logits.add_(hidden.view(torch.uint8).to(logits.dtype), alpha=_MASKED)

@@ -121,6 +121,7 @@ class TwoTower(Embeddings, Plugin):
         return max(min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP)), 0.01)
 
     def calculate_loss(self, interaction: Interaction) -> Tensor:
+        """Return the sampled softmax loss of a batch's targets, with the logQ correction for popular items."""
         users, history, slots = interaction[self.USER_ID], interaction["history"], interaction["slot"]
         candidates, labels, log_q = self._candidates(interaction[self.ITEM_ID])
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):

@@ -38,6 +38,7 @@ class Neighbours:
             yield self._block(queries[block], self_rows[block])
 
     def _block(self, queries: sparse.csr_matrix, self_rows: np.ndarray) -> sparse.csr_matrix:
+        """Return the shrunk cosines of each query to its k nearest rows, other than the query itself."""
         found = queries @ self.columns
         for row, length in enumerate(norm(queries, axis=1).tolist()):
             span = slice(found.indptr[row], found.indptr[row + 1])

@@ -38,7 +38,7 @@ def blocks(view: ExperimentView) -> Blocks:
         yield chart(without_features[0], load_layout(without_features[0], save=True), feature)
 
 
-def postponed(view: ExperimentView) -> Blocks:
+def without_map(view: ExperimentView) -> Blocks:
     """Yield the command that adds the map, for a report that is written without it."""
     text = "The map was left out to save time. To write this report with it:"
     yield Commands(text, [view.commands.reading("report")]) if view.runs_with("embeddings") else missing_hint(view)

@@ -52,6 +52,7 @@ def _als(settings: Document, split: Split, rows: pd.DataFrame) -> Document:
 
 
 def _two_tower(settings: Document, split: Split, rows: pd.DataFrame) -> Document:
+    """Return the values that release 0.1.0 derived from the data for the TwoTower settings that were left open."""
     users, items, pairs = rows["user"].nunique(), rows["item"].nunique(), len(rows)
     new_items, ordered = split.protocol.split == "cold-items", split.info.ordered
     use_text = new_items and any(split.items.texts) if settings["use_text"] is None else settings["use_text"]
@@ -71,6 +72,7 @@ def _two_tower(settings: Document, split: Split, rows: pd.DataFrame) -> Document
 
 
 def _bayesian_pmf(settings: Document, split: Split, rows: pd.DataFrame) -> Document:
+    """Return the inference method and the epochs that release 0.1.0 chose where they were left open."""
     inference = settings["inference"]
     if inference == "auto":
         inference = "gibbs" if (settings["likelihood"], settings["preset"]) == ("normal", "hierarchical") else "advi"
