@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from recsys_plugins.core.lists import Lists
+from recsys_plugins.data.names import header_names
 from recsys_plugins.data.reading.columns import choose_columns
 from recsys_plugins.data.reading.files import read_table
-from recsys_plugins.data.reading.names import header_names
 from recsys_plugins.data.reading.spec import ColumnRoles, FileFormat
 from recsys_plugins.data.reading.table import RawTable
 from recsys_plugins.data.reading.values import ids, numbers

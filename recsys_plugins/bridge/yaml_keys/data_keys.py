@@ -5,8 +5,8 @@ from typing import Any
 
 from recsys_plugins.bridge.yaml_keys.translation import Translation
 from recsys_plugins.data.loading import DEFAULT_DATASET, DatasetSource, load_data
+from recsys_plugins.data.names import TITLE_NAMES, plain
 from recsys_plugins.data.reading.downloads import named_folder
-from recsys_plugins.data.reading.names import TITLE_NAMES, plain
 from recsys_plugins.data.reading.spec import ID_COLUMNS
 from recsys_plugins.errors import UserError
 from recsys_plugins.settings import as_list, nest

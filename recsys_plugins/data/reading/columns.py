@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from shlex import quote
 
-from recsys_plugins.data.reading.names import COUNT_NAMES, USUAL_NAMES, plain
+from recsys_plugins.data.names import COUNT_NAMES, USUAL_NAMES, plain
 from recsys_plugins.data.reading.plausibility import misfit, refuse_matrix
 from recsys_plugins.data.reading.spec import ColumnRoles, DatasetSpec
 from recsys_plugins.data.reading.table import RawTable

@@ -1,8 +1,7 @@
-"""Read CSV and other delimited text. pandas parses it; this module finds the separator and explains failures."""
+"""Read CSV and other delimited text. pandas parses it, and this module explains its failures."""
 
 import csv
 import io
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -11,15 +10,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recsys_plugins.data.reading.grid import MAX_COLUMNS, SAMPLE_ROWS, find_layout, header_strength, shape, to_table
+from recsys_plugins.data.reading.grid import find_layout, shape, to_table
 from recsys_plugins.data.reading.spec import DEFAULT_ENCODING, FileFormat
 from recsys_plugins.data.reading.table import RawTable
+from recsys_plugins.data.separators import MAX_COLUMNS, SAMPLE_ROWS, STAND_IN, find_separator
 from recsys_plugins.errors import UserError
 
 _BLOCK_ROWS = 100_000  # Reading in blocks limits how many cells are Python strings at once.
-_SNIFFED_CHARACTERS = 1 << 17
-_SEPARATORS = ("\t", "::", ";", ",", "|")  # If several fit equally well, the first is chosen.
-_STAND_IN = "\x1f"  # Replaces a separator of several bytes, which the parsers do not take.
 
 csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
 
@@ -56,10 +53,13 @@ def read_delimited(path: Path, file_format: FileFormat, known: set[str], scope: 
     return to_table(str(path), cells, layout, file_format, scope)
 
 
-def read_text(path: Path, file_format: FileFormat, known: set[str], scope: str) -> tuple[bytes, FileFormat]:
+def read_text(
+    path: Path, file_format: FileFormat, known: set[str], scope: str, ragged: bool = False
+) -> tuple[bytes, FileFormat]:
     """Return the file's content in UTF-8, and its format with the separator filled in.
 
     The parsers take only a separator of one byte, so a longer one is replaced in both the content and the format.
+    `ragged` says that the lines are lists of items, which differ in length.
     """
     encoding = file_format.encoding or DEFAULT_ENCODING
     try:
@@ -77,10 +77,11 @@ def read_text(path: Path, file_format: FileFormat, known: set[str], scope: str) 
         ) from None
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error}.") from None
-    separator = file_format.separator or _find_separator(islice(io.BytesIO(data), SAMPLE_ROWS), known)
+    first_lines = map(bytes.decode, islice(io.BytesIO(data), SAMPLE_ROWS))
+    separator = file_format.separator or find_separator(first_lines, known, ragged)
     if len(separator.encode()) > 1:
-        change = {"separator": _STAND_IN, "quoted": file_format.quoted and len(separator) == 1}
-        return data.replace(separator.encode(), _STAND_IN.encode()), file_format.model_copy(update=change)
+        change = {"separator": STAND_IN, "quoted": file_format.quoted and len(separator) == 1}
+        return data.replace(separator.encode(), STAND_IN.encode()), file_format.model_copy(update=change)
     return data, file_format.model_copy(update={"separator": separator})
 
 
@@ -128,18 +129,3 @@ def _swallows_rows(row: list[str], separator: str) -> bool:
     """
     starts = [line.split(separator) for cell in row for line in cell.split("\n")[1:] if line.strip()]
     return bool(starts) and all(len(cells) > 1 and shape(cells[0]) == shape(row[0]) for cells in starts)
-
-
-def _find_separator(first_lines: Iterable[bytes], known: set[str]) -> str:
-    """Return the separator that reveals a header or, failing that, splits most lines into equally many values."""
-    lines = [line.decode()[:_SNIFFED_CHARACTERS] for line in first_lines if line.strip()]
-
-    def quality(separator: str) -> tuple[bool, int]:
-        rows = [next(csv.reader([line.replace(separator, _STAND_IN)], delimiter=_STAND_IN)) for line in lines]
-        rows = [row for row in rows if len(row) > 1]
-        alike = Counter(map(len, rows)).most_common(1)
-        return max(header_strength(rows, known), default=0) >= 2, alike[0][1] if alike else 0
-
-    best = max(_SEPARATORS, key=quality)
-    # Spaces also occur inside titles and dates, so a space is chosen only if no other separator fits.
-    return best if quality(best) >= (False, len(lines) / 2) or quality(" ") <= quality(best) else " "

@@ -9,11 +9,11 @@ from pandas.api.types import union_categoricals
 
 from recsys_plugins.console import logger
 from recsys_plugins.data.dataset import Data
+from recsys_plugins.data.names import header_names, untyped
 from recsys_plugins.data.reading import feedback
 from recsys_plugins.data.reading.columns import choose_columns, describe_choice
 from recsys_plugins.data.reading.files import matching_files, read_lists
 from recsys_plugins.data.reading.filters import active_core, failing_rows
-from recsys_plugins.data.reading.names import header_names, untyped
 from recsys_plugins.data.reading.plausibility import refuse_implausible
 from recsys_plugins.data.reading.publishers import open_table
 from recsys_plugins.data.reading.spec import ID_COLUMNS, ColumnRoles, DatasetSpec

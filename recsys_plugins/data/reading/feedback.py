@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from recsys_plugins.console import logger
-from recsys_plugins.data.reading.names import EVENT_SYNONYMS, plain
+from recsys_plugins.data.names import EVENT_SYNONYMS, plain
 from recsys_plugins.data.reading.spec import DEFAULT_EVENT_WEIGHTS, DatasetSpec
 from recsys_plugins.data.reading.table import RawTable
 from recsys_plugins.data.reading.values import categories, numbers

@@ -14,12 +14,13 @@ import pyarrow.dataset
 import pyarrow.json
 
 from recsys_plugins.console import logger
+from recsys_plugins.data.names import plain
 from recsys_plugins.data.reading.delimited import checked_rows, read_delimited, read_text
-from recsys_plugins.data.reading.grid import SAMPLE_ROWS, find_layout, header_strength, to_table
-from recsys_plugins.data.reading.names import plain
+from recsys_plugins.data.reading.grid import find_layout, to_table
 from recsys_plugins.data.reading.spec import DEFAULT_ENCODING, FileFormat
 from recsys_plugins.data.reading.table import RawTable, distinct_names
 from recsys_plugins.data.reading.values import as_text, cell_text
+from recsys_plugins.data.separators import SAMPLE_ROWS, header_strength
 from recsys_plugins.errors import UserError, unknown
 
 PARQUET_SUFFIXES = (".parquet", ".pq")

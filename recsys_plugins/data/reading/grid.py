@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 
 from recsys_plugins.console import logger
-from recsys_plugins.data.reading.names import plain
+from recsys_plugins.data.names import plain
 from recsys_plugins.data.reading.spec import FileFormat
 from recsys_plugins.data.reading.table import RawTable, distinct_names
+from recsys_plugins.data.separators import MAX_COLUMNS, SAMPLE_ROWS, header_strength
 from recsys_plugins.errors import UserError
 
-SAMPLE_ROWS = 100
-MAX_COLUMNS = 2_000
 _IF_LISTS = "If each line is a user and then their items, use --set dataset.layout=lists."
 
 
@@ -37,11 +36,6 @@ class Layout:
         fix = 'Remove the extra ones, or mark off a value that holds the separator as "a, b".'
         hint = f" {_IF_LISTS}" if len(self.names) == 2 or not self.header else ""
         return UserError(f"{problem} {fix}{hint}")
-
-
-def header_strength(rows: list[list[str]], known: set[str]) -> list[int]:
-    """Return the number of different known column names in each row."""
-    return [len(known.intersection(map(plain, row[:MAX_COLUMNS]))) for row in rows]
 
 
 def find_layout(name: str, first_rows: list[list[str]], file_format: FileFormat, known: set[str]) -> Layout:

@@ -9,8 +9,8 @@ from pathlib import Path
 import pandas as pd
 
 from recsys_plugins.data.features import FeatureColumns
+from recsys_plugins.data.names import plain
 from recsys_plugins.data.reading.files import read_table
-from recsys_plugins.data.reading.names import plain
 from recsys_plugins.data.reading.spec import FileFormat
 from recsys_plugins.data.reading.table import RawTable
 

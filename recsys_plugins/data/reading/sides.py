@@ -5,8 +5,8 @@ import pandas as pd
 
 from recsys_plugins.console import logger
 from recsys_plugins.data.features import FeatureColumns, FeatureTable
+from recsys_plugins.data.names import TITLE_NAMES, TOTAL_NAMES, header_names, plain, untyped
 from recsys_plugins.data.reading.columns import choose_columns, usual_columns
-from recsys_plugins.data.reading.names import TITLE_NAMES, TOTAL_NAMES, header_names, plain, untyped
 from recsys_plugins.data.reading.publishers import open_table
 from recsys_plugins.data.reading.spec import DatasetSpec, FileFormat, SideFile
 from recsys_plugins.data.reading.table import RawTable

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from recsys_plugins.data.features import FeatureColumns
-from recsys_plugins.data.reading.names import plain
+from recsys_plugins.data.names import plain
 from recsys_plugins.errors import UserError
 
 _SHOWN = 60  # A message shows at most this many columns, and this many characters of a name or cell.
