@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from recsys_plugins.core.histories import Histories
-from recsys_plugins.data.dates import as_dates
+from recsys_plugins.data.dates import UNITS_PER_SECOND, compact_format, epoch_unit
+from recsys_plugins.data.stray_times import LATE_GAP_DAYS, plain_day
 
 _MAX_RATING = float(np.finfo(np.float32).max)
 
@@ -30,38 +31,73 @@ def read_event(event: Any) -> tuple[Any, float, Any]:
     raise ValueError(f"{event!r} is no event. Give an item's id, or its id and a number, as in ('50', 4.5).")
 
 
-def event_times(given: list[Any], data_end: np.generic) -> np.ndarray:
+def event_times(given: list[Any], data_start: np.generic, data_end: np.generic) -> tuple[np.ndarray, list[Any]]:
     """Parse the times of a request's events.
+
+    A user's latest event counts as now, so one time from a wrong clock would make all their other events look old. A
+    long gap after the end of the data is therefore closed, by moving the events after it back.
 
     Args:
         given: Each event's time as the request gave it, or None.
+        data_start: The earliest time in the data.
         data_end: The latest time in the data. Its type decides whether times are dates or plain numbers.
 
     Returns:
-        A time for each event. Events without one are placed after all other events and after `data_end`, one unit of
-        time apart, so that they keep their order.
+        A time for each event, and those of the `given` times that were moved back. Events without a time are placed
+        after all other events and after `data_end`, one unit of time apart, so that they keep their order.
     """
-    read = _read_date if isinstance(data_end, np.datetime64) else _read_number
-    known = np.array([data_end, *(read(time) for time in given if time is not None)])
+    written = [time for time in given if time is not None]
+    day: Any
+    if isinstance(data_end, np.datetime64):
+        read, day = [_read_date(time, data_end) for time in written], np.timedelta64(1, "D")
+    else:
+        read, day = list(map(_read_number, written)), plain_day(float(data_end) - float(data_start)) or math.inf
+    parsed = np.array([data_end, *read])
+    known = _with_gaps_closed(parsed, LATE_GAP_DAYS * day)
     missing = np.array([time is None for time in given])
     times = known.max() + np.cumsum(missing)
     times[~missing] = known[1:]
-    return times
+    return times, [written[place - 1] for place in np.flatnonzero(known != parsed)]
 
 
-def _read_date(time: Any) -> np.datetime64:
-    """Read an ISO text, a date object or a Unix timestamp as a date. Raise a ValueError for anything else."""
+def _with_gaps_closed(times: np.ndarray, longest_gap: Any) -> np.ndarray:
+    """Shrink each gap after the first of the `times` that is longer than `longest_gap` to one unit of time."""
+    if times.max() - times[0] <= longest_gap:
+        return times
+    late = times >= times[0]
+    distinct, places = np.unique(times[late], return_inverse=True)
+    gaps = np.diff(distinct, prepend=times[0])
+    gaps[gaps > longest_gap] = 1
+    closed = times.copy()
+    closed[late] = (times[0] + np.cumsum(gaps))[places]
+    return closed
+
+
+def _read_date(time: Any, data_end: np.datetime64) -> np.datetime64:
+    """Read an ISO text, a date object or a number as a date. Raise a ValueError for anything else."""
     with suppress(ValueError, OverflowError):
         is_iso_text = isinstance(time, str) and not time.replace(".", "", 1).isdecimal()
         moment: Any = datetime.fromisoformat(time) if is_iso_text else time
         if not isinstance(moment, date | np.datetime64):
-            dates = as_dates(pd.Series([_read_number(moment)]))
-            moment = pd.NaT if dates is None else dates[0]
+            moment = _number_as_date(_read_number(moment), data_end)
         if not pd.isna(moment):
             # Converting to nanoseconds refuses a date outside their range, which is the narrowest of all units.
             # The date can then be combined with stored times of any unit.
             return pd.Timestamp(moment).as_unit("ns").to_datetime64().astype("datetime64[us]")
     raise ValueError(f"{time!r} is no time. Write it like 2011-12-01 or 2011-12-01T09:30:00Z, or as an epoch.")
+
+
+def _number_as_date(number: float, data_end: np.datetime64) -> np.datetime64 | None:
+    """Read a Unix time, or a date such as 202401010823. If it can be both, choose the one nearer to `data_end`."""
+    readings = []
+    if unit := epoch_unit(number):
+        readings.append(np.datetime64(round(number * (10**6 / UNITS_PER_SECOND[unit])), "us"))
+    if time_format := compact_format(number):
+        with suppress(ValueError):
+            readings.append(np.datetime64(datetime.strptime(str(int(number)), time_format)))
+    if len(readings) > 1:
+        readings.sort(key=lambda reading: abs(reading - data_end))
+    return readings[0] if readings else None
 
 
 def _read_number(time: Any) -> float:

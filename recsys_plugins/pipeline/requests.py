@@ -34,6 +34,7 @@ class RequestReader:
     Attributes:
         unknown_items: The item ids that the catalogue lacks. The dictionary serves as a set that keeps its order.
         unknown_features: For each feature, the values that the data lacks.
+        moved_times: The times in the history that were so far after the data that they were moved back.
         candidates: The item numbers of the rule `candidates`, once `eligible` has been called.
     """
 
@@ -41,6 +42,7 @@ class RequestReader:
         self.snapshot = snapshot
         self.unknown_items: dict[str, None] = {}
         self.unknown_features: dict[str, list[str]] = {}
+        self.moved_times: list[Any] = []
         self.candidates = self._low_rated = NO_ITEMS.indices
 
     def query(self, user: Id | None, history: Iterable[Event] | None, features: Mapping[str, Any] | None) -> Query:
@@ -107,10 +109,13 @@ class RequestReader:
         return caps
 
     def notes(self) -> list[str]:
-        """Return sentences that tell the user which ids and values of the request were unknown."""
+        """Return sentences that tell the user which ids, values and times of the request were not usable."""
         notes = [f"Not in the catalogue, so left out: {', '.join(self.unknown_items)}."] if self.unknown_items else []
         for name, values in self.unknown_features.items():
             notes.append(f"Not among the data's values of {name}, so left out: {', '.join(map(repr, values))}.")
+        if self.moved_times:
+            shown = ", ".join(map(str, self.moved_times[:3])) + (", ..." if len(self.moved_times) > 3 else "")
+            notes.append(f"Far later than the data, so taken to follow directly on the other events: {shown}.")
         return notes
 
     def _numbers(self, item_ids: Sequence[Id]) -> np.ndarray:
@@ -131,8 +136,9 @@ class RequestReader:
             if set(map(type, events)) != {str}:  # Plain ids are the usual case, and need no parsing.
                 events, ratings[:], given_times = map(list, zip(*map(read_event, events), strict=True))
             needs_times = len(stored.items) or given_times.count(None) < len(given_times)
-            if needs_times and (data_end := self.snapshot.last_time) is not None:
-                times = event_times(given_times, data_end)
+            data_start, data_end = self.snapshot.first_time, self.snapshot.last_time
+            if needs_times and data_start is not None and data_end is not None:
+                times, self.moved_times = event_times(given_times, data_start, data_end)
         except ValueError as mistake:
             raise RequestError("history", str(mistake)) from None
         items = self._numbers(events)

@@ -116,6 +116,11 @@ class DataSnapshot:
         return np.unique(items[items >= self.item_ids.size - self.n_unsold]).tolist() if self.n_unsold else []
 
     @cached_property
+    def first_time(self) -> np.generic | None:
+        """The time of the earliest event, or None if the data has no times."""
+        return None if self.histories.times is None else self.histories.times.min()
+
+    @cached_property
     def last_time(self) -> np.generic | None:
         """The time of the latest event, or None if the data has no times."""
         return None if self.histories.times is None else self.histories.times.max()

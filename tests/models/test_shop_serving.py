@@ -63,7 +63,7 @@ def test_a_list_can_be_held_to_new_or_to_known_items(shop, model):
 
 def test_the_api_and_the_command_line_take_times_and_only(shop, client):
     first, second = sorted(set(SHOP["item_id"]) - BOUGHT)[:2]
-    for times, expected in [(["2024-03-01", "2029-03-01"], second), ([1867017600, "2024-03-01T09:00Z"], first)]:
+    for times, expected in [(["2024-03-01", "2024-05-25"], second), ([1716595200, "2024-03-01T09:00Z"], first)]:
         history = [{"item_id": item, "time": time} for item, time in zip((first, second), times, strict=True)]
         reply = client.post("/recommend", json={"user_id": "u1", "history": history, "only": "known", "k": 50}).json()
         assert ids(reply)[0] == expected and set(ids(reply)) == BOUGHT | {first, second}
@@ -71,6 +71,14 @@ def test_the_api_and_the_command_line_take_times_and_only(shop, client):
         asked = ["--user", "u1", *events, "--only", "known", "-k", 50, "--experiment", shop.path, "--json"]
         assert ids(recsys("recommend", "BuyAgain", *asked).json) == ids(reply)
     assert not BOUGHT & set(ids(client.get("/recommend?user_id=u1&only=new").json()))
+
+
+@pytest.mark.parametrize("time", ["2042-03-05", 2277590400, 2277590400000, 204203050000])
+def test_a_time_far_in_the_future_does_not_make_a_users_history_old(shop, time):
+    recommender = Recommender(shop.run("BuyAgain"))
+    answer = recommender.recommend("u1", history=[{"item_id": "i1", "time": time}])
+    assert answer.to_frame().equals(recommender.recommend("u1", history=["i1"]).to_frame())
+    assert any(f"other events: {time}." in note for note in answer.notes)
 
 
 def test_an_item_counts_as_often_as_a_request_names_it(client):

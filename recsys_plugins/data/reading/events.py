@@ -11,6 +11,7 @@ from recsys_plugins.console import logger
 from recsys_plugins.data.dataset import Data
 from recsys_plugins.data.names import header_names, untyped
 from recsys_plugins.data.reading import feedback
+from recsys_plugins.data.reading.clocks import FileEvents, with_sound_times
 from recsys_plugins.data.reading.columns import choose_columns, describe_choice
 from recsys_plugins.data.reading.files import matching_files, read_lists
 from recsys_plugins.data.reading.filters import active_core, failing_rows
@@ -18,7 +19,7 @@ from recsys_plugins.data.reading.plausibility import refuse_implausible
 from recsys_plugins.data.reading.publishers import open_table
 from recsys_plugins.data.reading.spec import ID_COLUMNS, ColumnRoles, DatasetSpec
 from recsys_plugins.data.reading.table import RawTable
-from recsys_plugins.data.reading.times import times, unit
+from recsys_plugins.data.reading.times import times
 from recsys_plugins.data.reading.values import ids, without_unused
 from recsys_plugins.errors import UserError
 
@@ -43,7 +44,7 @@ def read_events(interactions: list[RawTable], spec: DatasetSpec) -> Data:
     held_out = {part: open_interactions(files, spec) for part in ("valid", "test") if (files := getattr(spec, part))}
     dropped: Counter[str] = Counter()
     parts = {part: _read_part(files, spec, dropped) for part, files in {"train": interactions, **held_out}.items()}
-    events = _concatenated(parts)
+    events = _concatenated(with_sound_times(parts, spec, dropped))
     if spec.layout == "lists":
         events["timestamp"] = events.groupby("user_id").cumcount() + 1
     elif "basket" in events and not spec.columns.is_given("basket") and 1 < len(events) == events["basket"].nunique():
@@ -99,14 +100,14 @@ def read_candidates(source: Path | pd.DataFrame, spec: DatasetSpec) -> pd.DataFr
     return pd.concat(found, ignore_index=True)
 
 
-def _read_part(files: list[RawTable], spec: DatasetSpec, dropped: Counter[str]) -> list[pd.DataFrame]:
-    """Return the events of each table of one part of the dataset.
+def _read_part(files: list[RawTable], spec: DatasetSpec, dropped: Counter[str]) -> list[FileEvents]:
+    """Return the name and the events of each table of one part of the dataset.
 
     Empty tables, such as the log of a quiet day, are skipped unless all are empty.
     """
     described: list[dict[str, str]] = []
     filled = [table for table in files if len(table.frame)] or files[:1]
-    pieces = [_read_file(table, spec, dropped, described) for table in filled]
+    pieces = [(table.name, _read_file(table, spec, dropped, described)) for table in filled]
     if len(files) > 1:
         logger.info(f"Read {len(files):,} files, from {files[0].name} to {files[-1].name}.")
     return pieces
@@ -199,11 +200,8 @@ def _concatenated(parts: dict[str, list[pd.DataFrame]]) -> pd.DataFrame:
     if len(pieces) == 1:
         return pieces[0]
     shared = [column for column in pieces[0] if all(column in rows for rows in pieces)]
-    units = sorted({unit(rows["timestamp"]) for rows in pieces if "timestamp" in rows})
-    if units and "timestamp" not in shared:
+    if "timestamp" not in shared and any("timestamp" in rows for rows in pieces):
         logger.info("Times are not used, since only some of the files have them.")
-    elif len(units) > 1:
-        raise UserError(f"The dataset's files write times differently: as {' and as '.join(units)}. Choose one way.")
     categorical = [column for column in shared if pieces[0][column].dtype == "category"]
     plain = ["rating", *set(shared).difference(categorical, ["rating"])]
     events = pd.concat([rows.filter(plain) for rows in pieces], ignore_index=True)

@@ -11,8 +11,9 @@ from recsys_plugins.data.dates import as_dates
 from recsys_plugins.data.reading.intervals import within
 from recsys_plugins.data.reading.spec import ID_COLUMNS, DatasetSpec, Filter
 from recsys_plugins.data.reading.table import RawTable
-from recsys_plugins.data.reading.times import times
+from recsys_plugins.data.reading.times import times, without_zone
 from recsys_plugins.data.reading.values import numbers, texts, values_as_text
+from recsys_plugins.data.stray_times import stray_times
 from recsys_plugins.errors import UserError
 
 
@@ -46,9 +47,15 @@ def failing_rows(table: RawTable, column: str, rule: Filter, spec: DatasetSpec) 
 def _dates(table: RawTable, column: str, spec: DatasetSpec) -> np.ndarray:
     """Return a column as dates. An empty cell becomes NaT, which fails no comparison with a bound."""
     cells = table.frame[column]
-    filled = (cells if cells.dtype.kind in "iufM" else values_as_text(table, column)).notna().to_numpy()
+    filled = (cells if cells.dtype.kind in "iufM" else values_as_text(table, column)).notna().to_numpy(copy=True)
     dates = np.full(len(filled), "NaT", "datetime64[us]")
     if (read := times(table.where(filled), column, spec)) is not None:
+        read = without_zone(read)
+        if read.dtype.kind != "M" and (stray := stray_times(read.to_numpy())).any():
+            # Stray numbers must not decide whether the others are dates. They are placed before or after all dates.
+            places, early = np.flatnonzero(filled)[stray], read[stray] < read[~stray].min()
+            dates[places], filled[places] = np.where(early, *np.array([date.min, date.max], dates.dtype)), False
+            read = read[~stray]
         if (read := as_dates(read)) is None:
             raise UserError(f"dataset.filters compares '{column}' with a date, but in {table.name} it holds no dates.")
         dates[filled] = read

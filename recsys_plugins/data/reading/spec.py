@@ -5,6 +5,7 @@ from datetime import UTC, date, datetime
 from math import isfinite
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias
+from zoneinfo import ZoneInfo
 
 import pandas as pd
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, PositiveInt, model_validator
@@ -57,6 +58,15 @@ def _known_encoding(encoding: str) -> str:
     return encoding
 
 
+def _known_zone(zone: str) -> str:
+    try:
+        ZoneInfo(zone)
+    except (KeyError, ValueError, OSError):
+        raise ValueError("must be the name of a time zone, such as Europe/Berlin, America/New_York or UTC") from None
+    return zone
+
+
+TimeZone = Annotated[str, AfterValidator(_known_zone)]
 Encoding = Annotated[str, AfterValidator(_known_encoding)]
 Separator = Annotated[str, Field(pattern="^.+$"), AfterValidator(lambda name: _SEPARATOR_NAMES.get(name, name))]
 TableSource = Annotated[Path | pd.DataFrame, PlainValidator(_path_or_frame)]
@@ -134,15 +144,18 @@ class DatasetSpec(FileFormat):
         "rows", description="`lists`: a line is a user, then their items in order."
     )
     columns: ColumnRoles = Field(ColumnRoles(), description="The column of each role, if its name is not recognised.")
+    time_zone: TimeZone | None = Field(None, description="The zone of the dates that name none, such as `Asia/Tokyo`.")
     date_order: Literal["dmy", "mdy", "ymd"] | None = Field(None, description="The order in dates such as 01/02/24.")
-    time_format: str | None = Field(None, description="How times are written, as a `strptime` format.")
+    time_format: str | None = Field(
+        None, description="How times are written: a `strptime` format, `excel` or `number`."
+    )
     unrated: float | None = Field(None, description="The rating that stands for none.")
     event_weights: dict[str, float] = Field({}, description="The rating that each kind of event becomes.")
     filters: dict[str, Filter] = Field({}, description="For each column, what it must hold.")
     min_rating: float | None = Field(None, description="Lower ratings are dropped.")
     min_user_interactions: PositiveInt = Field(1, description="Users with fewer different items are dropped.")
     min_item_interactions: PositiveInt = Field(1, description="Items with fewer different users are dropped.")
-    check_plausibility: bool = Field(True, description="Refuse all-different items, or users who have every item.")
+    check_plausibility: bool = Field(True, description="Drop stray times, and refuse data that is surely misread.")
     user_counts: Intervals | None = Field(None, description="Only users with so many rows are kept, as in `[5,100]`.")
     item_counts: Intervals | None = Field(None, description="Only items with so many rows are kept.")
     count_repeats: bool = Field(True, description="Whether those two count each row of a repeated pair, or only one.")
