@@ -17,6 +17,16 @@ import pyarrow.parquet as pq
 from recsys_plugins.storage import reading
 
 _ROWS_AT_ONCE = 2**18
+# No-break spaces become plain ones. Zero-width spaces, direction marks and byte order marks are removed.
+_INVISIBLE = str.maketrans("\u00a0\u2007\u202f", "   ", "\u200b\u200e\u200f\u2060\ufeff")
+
+
+def normal_spelling(text: str) -> str:
+    """Remove the differences between texts that look the same, such as those that come from copying a web page.
+
+    The result is in Unicode's form NFC, because macOS stores an accent as a separate character.
+    """
+    return text if text.isascii() else normalize("NFC", text.translate(_INVISIBLE))
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,9 +76,9 @@ class Ids:
     def number(self, id_: str) -> int:
         """Return the number of an id that a person typed, or 0 if it is unknown.
 
-        Unlike `numbers`, it also finds an id whose accents were typed as separate Unicode characters.
+        Unlike `numbers`, it also finds an id that differs from the stored one only as `normal_spelling` describes.
         """
-        return self.number_of.get(id_) or self.number_of.get(normalize("NFC", id_), 0)
+        return self.number_of.get(id_) or self.number_of.get(normal_spelling(id_), 0)
 
     @cached_property
     def number_of(self) -> dict[str, int]:

@@ -39,6 +39,7 @@ USUAL_NAMES: dict[str, list[set[str]]] = {
         _ids_of(_ITEMS) | _words("iid isbn isbn13 sku asin"),
         _words(_ITEMS) - _words("content stock") | _words("parentasin artistid"),
         _words("productname itemname movietitle booktitle title"),
+        _words("aid"),
     ],
     "rating": [
         _words("rating ratings bookrating userrating interactionscore stars starrating reviewscore"),
@@ -63,6 +64,7 @@ USUAL_NAMES: dict[str, list[set[str]]] = {
 COUNT_NAMES = _words("count counts plays playcount listens listencount clicks views quantity qty weight")
 TOTAL_NAMES = _words("total totals grandtotal sum")
 EVENT_SYNONYMS = {"addtocart": "cart", "transaction": "purchase"}
+EVENT_SYNONYMS |= {"clicks": "view", "carts": "cart", "orders": "purchase"}  # These are the names in OTTO's files.
 TITLE_NAMES = _words("title name productname itemname movietitle booktitle description")
 
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 from shlex import quote
 
-from recsys_plugins.data.names import COUNT_NAMES, USUAL_NAMES, plain
+from recsys_plugins.data.names import COUNT_NAMES, EVENT_SYNONYMS, USUAL_NAMES, plain
 from recsys_plugins.data.reading.plausibility import misfit, refuse_matrix
-from recsys_plugins.data.reading.spec import ColumnRoles, DatasetSpec
+from recsys_plugins.data.reading.spec import DEFAULT_EVENT_WEIGHTS, ColumnRoles, DatasetSpec
 from recsys_plugins.data.reading.table import RawTable
 from recsys_plugins.data.reading.values import looks_like, texts
 from recsys_plugins.errors import UserError
@@ -61,7 +61,7 @@ def describe_choice(table: RawTable, chosen: dict[str, str], spec: DatasetSpec) 
     message = f"{Path(table.name).name}: {roles}."
     if others := [name for name in table.names if name not in used]:
         message += f" Other columns: {', '.join(map(repr, others))}."
-    if spec.layout == "lists":
+    if spec.layout == "lists" and "time" not in chosen:
         message += " The order in a line is the user's order of events."
     elif "time" not in chosen:
         message += " No times: the order of rows counts only with protocol.ties=file."
@@ -109,6 +109,11 @@ def _guess_from_values(table: RawTable, role: str, chosen: dict[str, str]) -> li
     if role == "time" and set(_REQUIRED) <= set(chosen):
         dates = [name for name in free if looks_like(table, name, "date") and _is_event_date(table, name, chosen)]
         return dates if len(dates) == 1 else []
+    if role == "event":
+        # A column called `type` may as well hold types of products, so it counts only if it holds usual events.
+        usual = {*DEFAULT_EVENT_WEIGHTS, *EVENT_SYNONYMS}
+        typed = [name for name in free if plain(name) == "type"]
+        return [name for name in typed if set(map(plain, texts(table.sample, name).dropna())) & usual]
     return []
 
 

@@ -13,8 +13,10 @@ from recsys_plugins.data.names import header_names, untyped
 from recsys_plugins.data.reading import feedback
 from recsys_plugins.data.reading.clocks import FileEvents, with_sound_times
 from recsys_plugins.data.reading.columns import choose_columns, describe_choice
-from recsys_plugins.data.reading.files import matching_files, read_lists
+from recsys_plugins.data.reading.files import matching_files
 from recsys_plugins.data.reading.filters import active_core, failing_rows
+from recsys_plugins.data.reading.lists import read_baskets, read_lists
+from recsys_plugins.data.reading.nested import with_events_unpacked
 from recsys_plugins.data.reading.plausibility import refuse_implausible
 from recsys_plugins.data.reading.publishers import open_table
 from recsys_plugins.data.reading.spec import ID_COLUMNS, ColumnRoles, DatasetSpec
@@ -31,7 +33,13 @@ def open_interactions(sources: list[Path | pd.DataFrame], spec: DatasetSpec) -> 
     known = header_names([*spec.columns.model_dump().values(), *spec.filters])
     if spec.layout == "lists":
         return [read_lists(source, spec, known) for source in matching_files(sources)]
-    return [open_table(source, spec, known, "dataset") for source in matching_files(sources)]
+    if spec.layout == "baskets":
+        if spec.test or spec.candidates is not None:
+            raise UserError("Baskets without ids cannot be matched with a file of 'test' or 'candidates'. Remove it.")
+        return read_baskets(list(matching_files(sources)), spec, known)
+    return [
+        with_events_unpacked(open_table(source, spec, known, "dataset"), spec) for source in matching_files(sources)
+    ]
 
 
 def read_events(interactions: list[RawTable], spec: DatasetSpec) -> Data:
@@ -45,7 +53,8 @@ def read_events(interactions: list[RawTable], spec: DatasetSpec) -> Data:
     dropped: Counter[str] = Counter()
     parts = {part: _read_part(files, spec, dropped) for part, files in {"train": interactions, **held_out}.items()}
     events = _concatenated(with_sound_times(parts, spec, dropped))
-    if spec.layout == "lists":
+    times_are_positions = spec.layout == "lists" and "timestamp" not in events
+    if times_are_positions:
         events["timestamp"] = events.groupby("user_id").cumcount() + 1
     elif "basket" in events and not spec.columns.is_given("basket") and 1 < len(events) == events["basket"].nunique():
         logger.info("Baskets are not read, since every row has another id for one.")
@@ -81,7 +90,7 @@ def read_events(interactions: list[RawTable], spec: DatasetSpec) -> Data:
         low_rated=low_rated,
         rare_items=rare_items,
         event_weights=weights,
-        times_are_positions=spec.layout == "lists",
+        times_are_positions=times_are_positions,
     )
 
 

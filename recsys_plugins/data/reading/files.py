@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from glob import glob
 from pathlib import Path
 from typing import Any
@@ -10,16 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.dataset
-import pyarrow.json
 
 from recsys_plugins.console import logger
-from recsys_plugins.data.names import plain
-from recsys_plugins.data.reading.delimited import checked_rows, read_delimited, read_text
+from recsys_plugins.data.reading.arrow_files import read_json, read_parquet
+from recsys_plugins.data.reading.delimited import read_delimited
 from recsys_plugins.data.reading.grid import find_layout, to_table
-from recsys_plugins.data.reading.spec import DEFAULT_ENCODING, FileFormat
+from recsys_plugins.data.reading.spec import FileFormat
 from recsys_plugins.data.reading.table import RawTable, distinct_names
-from recsys_plugins.data.reading.values import as_text, cell_text
+from recsys_plugins.data.reading.values import cell_text
 from recsys_plugins.data.separators import SAMPLE_ROWS, header_strength
 from recsys_plugins.errors import UserError, unknown
 
@@ -32,7 +29,7 @@ _SHEET_DIGITS = 15  # A spreadsheet stores only this many digits of a number.
 
 
 def read_table(source: Path | pd.DataFrame, file_format: FileFormat, known: set[str], scope: str) -> RawTable:
-    """Read delimited text, a spreadsheet, Parquet, JSON Lines or a DataFrame.
+    """Read delimited text, a spreadsheet, Parquet, JSON or a DataFrame.
 
     Args:
         source: The path of the file, or the DataFrame.
@@ -45,7 +42,7 @@ def read_table(source: Path | pd.DataFrame, file_format: FileFormat, known: set[
     """
     if isinstance(source, pd.DataFrame):
         return _from_frame("The DataFrame", source, file_format, scope)
-    kind = _file_kind(source)
+    kind = file_kind(source)
     try:
         if kind == "text":
             return read_delimited(source, file_format, known, scope)
@@ -53,36 +50,12 @@ def read_table(source: Path | pd.DataFrame, file_format: FileFormat, known: set[
             return _read_sheet(source, file_format, known, scope)
         return _from_frame(
             str(source),
-            _read_parquet(source) if kind == "Parquet" else _read_json(source, file_format),
+            read_parquet(source) if kind == "Parquet" else read_json(source, file_format),
             file_format,
             scope,
         )
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise UserError(f"{source} cannot be read as {kind}: {error}") from None
-
-
-def read_lists(source: Path | pd.DataFrame, file_format: FileFormat, known: set[str]) -> RawTable:
-    """Read a file in which each line is a user followed by their items, as a table with one row for each item.
-
-    Each row is indexed by the number of the line that it came from.
-    """
-    if isinstance(source, Path) and _file_kind(source) == "text":
-        rows = checked_rows(source, *read_text(source, file_format, known, "dataset"), "dataset")
-        lines = pd.Series({number: row for number, row in enumerate(rows, start=1) if any(row)}, dtype=object)
-        if len(lines) and (plain(lines.iloc[0][0]) in known if file_format.header is None else file_format.header):
-            lines = lines.iloc[1:]
-        name, users, items = str(source), lines.str[0], lines.str[1:].explode()
-    else:
-        table = read_table(source, file_format, known, "dataset")
-        name, users = table.name, table.frame.iloc[:, 0]
-        items = table.frame.iloc[:, 1:].astype(object).stack().droplevel(1).explode()
-    items = as_text(items).dropna()
-    if items.index.is_unique:  # Each user has a single cell, so it must hold all their items.
-        items = as_text(items.str.split(r"[][,|'\s]+", regex=True).explode()).dropna()
-    if items.empty:
-        raise UserError(f"No line of {name} has a user and then items. Check dataset.layout and dataset.separator.")
-    frame = pd.DataFrame({"user": users.loc[items.index].array, "item": items.array}, items.index)
-    return RawTable(name, frame, "dataset")
 
 
 def matching_files(sources: list[Path | pd.DataFrame]) -> Iterator[Path | pd.DataFrame]:
@@ -119,7 +92,7 @@ def is_parquet(path: Path) -> bool:
     return all(re.fullmatch(part, name) for name in names) and any(path.rglob("*.parquet"))
 
 
-def _file_kind(path: Path) -> str:
+def file_kind(path: Path) -> str:
     """Return the kind of file at `path`, in the words that error messages use for it."""
     if not path.exists():
         raise UserError(f"There is no file {path}.")
@@ -133,12 +106,12 @@ def _file_kind(path: Path) -> str:
         return "a spreadsheet"
     try:
         with pa.input_stream(path) as file:
-            start = file.read(16)
+            start = file.read(64)
     except OSError as error:
         packed = " If it is not compressed, take the ending off its name." if path.suffix in COMPRESSED_SUFFIXES else ""
         raise UserError(f"{path} cannot be read: {error}.{packed}") from None
     is_json = {suffix.lower() for suffix in path.suffixes[-2:]} & {*JSON_SUFFIXES} or re.match(rb"\W*{\s*['\"]", start)
-    return "JSON Lines, one object on each line" if is_json else "text"
+    return "JSON" if is_json else "text"
 
 
 def _from_frame(name: str, frame: pd.DataFrame, file_format: FileFormat, scope: str) -> RawTable:
@@ -148,53 +121,6 @@ def _from_frame(name: str, frame: pd.DataFrame, file_format: FileFormat, scope: 
     names = [str(column) if header else "" for column in frame.columns]
     frame = frame.set_axis(distinct_names(names), axis=1).set_axis(pd.RangeIndex(1, len(frame) + 1))
     return RawTable(name, frame, scope, file_format.decimal, header)
-
-
-def _read_parquet(path: Path) -> pd.DataFrame:
-    """Read a Parquet file or a partitioned folder, one column at a time to save memory."""
-    if (path / "_delta_log").exists():
-        raise UserError(f"{path} is a Delta table, whose files may hold deleted rows. Export it as plain Parquet.")
-    plain_files = pa.dataset.dataset(path)
-    # Read text as categories, so that each id is stored once. Values in the names of partition folders, such as
-    # `user=007`, are read as text too, because they may be ids.
-    text = [field.name for field in plain_files.schema if field.type in (pa.string(), pa.large_string(), pa.binary())]
-    keys = re.findall(r"([^/=]+)=[^/]*/", "".join(plain_files.files[:1]).removeprefix(path.as_posix()))
-    codes = pa.dictionary(pa.int32(), pa.string())
-    in_folders = pa.schema((key, codes) for key in keys if key not in plain_files.schema.names)
-    files = pa.dataset.dataset(
-        path,
-        format=pa.dataset.ParquetFileFormat(dictionary_columns=text),
-        partitioning=pa.dataset.partitioning(in_folders, flavor="hive", dictionaries="infer"),
-    )
-    columns = {}
-    for name in files.schema.names:
-        # The batches are large because each one stores a separate dictionary of ids.
-        columns[name] = files.to_table([name], batch_size=1 << 24)[name]
-        if columns[name].type == pa.int64():
-            with suppress(pa.ArrowInvalid):  # This halves the memory, if the numbers fit.
-                columns[name] = columns[name].cast(pa.int32())
-        pa.default_memory_pool().release_unused()
-    return _to_frame(pa.table(columns, metadata=plain_files.schema.metadata))
-
-
-def _read_json(path: Path, file_format: FileFormat) -> pd.DataFrame:
-    """Read JSON Lines. The fields of a nested object become columns such as `user.id`."""
-    with pa.transcoding_input_stream(pa.input_stream(path), file_format.encoding or DEFAULT_ENCODING, "utf-8") as file:
-        table = pa.json.read_json(file, pa.json.ReadOptions(block_size=1 << 24))
-    table.validate(full=True)  # The parser does not check that the text is valid UTF-8.
-    return _to_frame(table.flatten())
-
-
-def _to_frame(table: pa.Table) -> pd.DataFrame:
-    """Convert an Arrow table to a DataFrame without changing any number."""
-    # Keep Arrow's types for integers and decimals. With NumPy's, a column of long ids with a missing value would be
-    # rounded to floats, and decimals would become Python objects.
-    exact = (pa.types.is_integer, pa.types.is_decimal)
-    return table.to_pandas(
-        types_mapper=lambda kind: pd.ArrowDtype(kind) if any(test(kind) for test in exact) else None,
-        date_as_object=False,
-        split_blocks=True,
-    )
 
 
 def _read_sheet(path: Path, file_format: FileFormat, known: set[str], scope: str) -> RawTable:

@@ -13,7 +13,10 @@ from recsys_plugins.data.reading.table import RawTable, distinct_names
 from recsys_plugins.data.separators import MAX_COLUMNS, SAMPLE_ROWS, header_strength
 from recsys_plugins.errors import UserError
 
-_IF_LISTS = "If each line is a user and then their items, use --set dataset.layout=lists."
+_IF_LISTS = (
+    "If each line is a user and then their items, use --set dataset.layout=lists, and if it is only the items of a "
+    "basket, --set dataset.layout=baskets."
+)
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class Layout:
         """Return the error for a `row` of the file `name` that has more `values` than the table has columns."""
         problem = f"{name}, row {row}: {values} values, but the table has {len(self.names)} columns."
         fix = 'Remove the extra ones, or mark off a value that holds the separator as "a, b".'
-        hint = f" {_IF_LISTS}" if len(self.names) == 2 or not self.header else ""
+        hint = f" {_IF_LISTS}" if len(self.names) <= 2 or not self.header else ""
         return UserError(f"{problem} {fix}{hint}")
 
 

@@ -140,15 +140,13 @@ class DatasetSpec(FileFormat):
     valid: TableSources | None = Field(None, description="The validation rows of a split made elsewhere.")
     test: TableSources | None = Field(None, description="The test rows of a split made elsewhere.")
     candidates: TableSource | None = Field(None, description="Fixed negatives for test.")
-    layout: Literal["rows", "lists"] = Field(
-        "rows", description="`lists`: a line is a user, then their items in order."
+    layout: Literal["rows", "lists", "baskets"] = Field(
+        "rows", description="`lists`: a line is a user, then their items in order. `baskets`: a line is only items."
     )
     columns: ColumnRoles = Field(ColumnRoles(), description="The column of each role, if its name is not recognised.")
     time_zone: TimeZone | None = Field(None, description="The zone of the dates that name none, such as `Asia/Tokyo`.")
     date_order: Literal["dmy", "mdy", "ymd"] | None = Field(None, description="The order in dates such as 01/02/24.")
-    time_format: str | None = Field(
-        None, description="How times are written: a `strptime` format, `excel` or `number`."
-    )
+    time_format: str | None = Field(None, description="A `strptime` format for the times, or `excel` or `number`.")
     unrated: float | None = Field(None, description="The rating that stands for none.")
     event_weights: dict[str, float] = Field({}, description="The rating that each kind of event becomes.")
     filters: dict[str, Filter] = Field({}, description="For each column, what it must hold.")

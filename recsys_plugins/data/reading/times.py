@@ -14,9 +14,7 @@ from recsys_plugins.data.reading.values import as_text, cast, numbers, values_as
 from recsys_plugins.data.stray_times import most_strays, typical_time
 from recsys_plugins.errors import UserError
 
-ZONE_FIX = (
-    "Name the zone of the times that have none, with --set dataset.time_zone=NAME (such as Europe/Berlin or UTC)."
-)
+ZONE_FIX = "Name the zone of the times without one: --set dataset.time_zone=NAME (such as Europe/Berlin or UTC)."
 
 _FIX = (
     "Correct it, describe the column with --set dataset.time_format=FORMAT (such as %d.%m.%Y), "
@@ -162,15 +160,13 @@ def _written_times(table: RawTable, column: str, spec: DatasetSpec) -> pd.Series
         """Expand a result for each distinct text to a result for each row."""
         return values.reindex(codes).set_axis(text.index)
 
-    if spec.time_format:
-        zoned = pd.Series("%z" in spec.time_format.lower() or spec.time_format.endswith("Z"), distinct.index)
-        zoned |= distinct.str.contains(_ZONE)
+    zoned = distinct.str.contains(_ZONE) | ("%z" in (spec.time_format or "").lower())
+    if spec.time_format not in _NUMBER_FORMATS:
         try:
             read = _in_utc(pd.to_datetime(distinct, format=spec.time_format, errors="coerce", utc=True))
         except ValueError as error:
             raise UserError(f"dataset.time_format: {error}.") from None
     else:
-        zoned = distinct.str.contains(_ZONE)
         readings = _dates_by_order(_with_plain_offsets(distinct) if zoned.any() else distinct, spec.date_order)
         read = max(readings.values(), key=pd.Series.count)
         possible = {order: other for order, other in readings.items() if other.notna().all()}

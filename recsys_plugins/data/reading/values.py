@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.api.types import is_float_dtype, is_numeric_dtype
 
+from recsys_plugins.core.ids import normal_spelling
 from recsys_plugins.data.reading.table import RawTable
 from recsys_plugins.errors import UserError
 
@@ -59,11 +60,10 @@ def as_text(cells: pd.Series) -> pd.Series:
 
 
 def composed(text: pd.Series) -> pd.Series:
-    """Normalise text to Unicode's form NFC.
-
-    macOS stores an accent as a separate character. Without this step, one word could count as two different values.
-    """
-    return text if text.dropna().str.isascii().all() else text.str.normalize("NFC")
+    """Apply `normal_spelling` to each value, so that one word cannot count as two different values."""
+    if text.dropna().str.isascii().all():
+        return text
+    return as_text(text.map(normal_spelling, na_action="ignore"))
 
 
 def cell_text(cell: object) -> str:
