@@ -41,7 +41,7 @@ def read_lists(source: Path | pd.DataFrame, spec: DatasetSpec, known: set[str]) 
             raise UserError(f"{table.name} has lists but no users. If each is a basket, use dataset.layout=baskets.")
         name, users, items = table.name, table.frame[first], _items_in(table, others)
     users = users.loc[items.index]
-    ids = as_text(users)
+    ids = as_text(users).drop_duplicates()
     if not ids.str.contains("[0-9]").any() and ids.isin(items).mean() > 0.5:
         logger.info(f"{name}: most users are also items. If its lines have no user, use --set dataset.layout=baskets.")
     return _as_table(name, users.array, items, "a user and then items")

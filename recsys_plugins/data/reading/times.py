@@ -149,9 +149,7 @@ def _refuse_unsortable_numbers(table: RawTable, column: str, read: pd.Series, sp
 def _written_times(table: RawTable, column: str, spec: DatasetSpec) -> pd.Series:
     """Parse a column of text as dates or, if most of its cells are numbers, as numbers."""
     text = values_as_text(table, column)
-    if spec.time_format in _NUMBER_FORMATS and (
-        spec.time_format or text.str.fullmatch(_NUMBER).sum() > text.count() / 2
-    ):
+    if spec.time_format in _NUMBER_FORMATS and text.str.fullmatch(_NUMBER).sum() > text.count() / 2:
         return _written_numbers(table, column, text)
     codes, uniques = pd.factorize(text)
     distinct = pd.Series(uniques, dtype="str")

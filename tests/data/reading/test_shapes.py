@@ -113,7 +113,7 @@ REFUSED = {
     "order lines": ("order_id,product_id\n1,36\n", "join the two on 'order_id' first"),
     "JSON array with a stray entry": ('[{"user": 1, "item": 2}, 3]', "entry 2 of its array is not an object"),
     "JSON array cut short": ('[{"user": 1, "item": 2},', "not valid JSON"),
-    "baskets": ("tea,jam,bread\nmilk\ntea,milk,eggs,jam\n", "dataset.layout=baskets"),
+    "baskets": ("tea,jam,bread\nmilk\njam,tea\ntea,milk\n", "dataset.layout=baskets"),
     "JSON in another encoding": (b'{"user": "\xe9", "item": 2}', "UTF8"),
     "rows' own ids": (EVENTS.assign(item_id=range(60)), "has a different item"),
     "every pair": (pd.DataFrame({"user": n // 10, "item": n % 10} for n in range(60)), "every one of the 10 items"),
