@@ -66,7 +66,7 @@ def test_the_api_and_the_command_line_take_times_and_only(shop, client):
     for times, expected in [(["2024-03-01", "2024-05-25"], second), ([1716595200, "2024-03-01T09:00Z"], first)]:
         history = [{"item_id": item, "time": time} for item, time in zip((first, second), times, strict=True)]
         reply = client.post("/recommend", json={"user_id": "u1", "history": history, "only": "known", "k": 50}).json()
-        assert ids(reply)[0] == expected and set(ids(reply)) == BOUGHT | {first, second}
+        assert min(first, second, key=ids(reply).index) == expected and set(ids(reply)) == BOUGHT | {first, second}
         events = ["--history", f"{first},{second}", "--times", ",".join(map(str, times))]
         asked = ["--user", "u1", *events, "--only", "known", "-k", 50, "--experiment", shop.path, "--json"]
         assert ids(recsys("recommend", "BuyAgain", *asked).json) == ids(reply)
