@@ -4,20 +4,27 @@ python benchmarks/serving.py latency BUNDLE
 python benchmarks/serving.py soak BUNDLE
 python benchmarks/serving.py workers BUNDLE
 python benchmarks/serving.py batch BUNDLE
+python benchmarks/serving.py log BUNDLE
+python benchmarks/serving.py reloads BUNDLE
+python benchmarks/serving.py holdups BUNDLE
 """
 
 import argparse
 import json
 import multiprocessing
+import os
 import re
+import shutil
 import subprocess
 import sys
 import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from urllib.parse import urlencode
 
 import faiss
@@ -32,8 +39,10 @@ from recsys_plugins.pipeline.filters import Eligible
 from recsys_plugins.pipeline.requests import RequestReader
 from recsys_plugins.retrieval.bundle import Bundle
 from recsys_plugins.retrieval.calibration import sample
-from recsys_plugins.serving import server
+from recsys_plugins.retrieval.settings import MANIFEST, MAX_K
+from recsys_plugins.serving import schemas, server
 from recsys_plugins.serving.api import create_app
+from recsys_plugins.serving.list_log import ListLog
 from recsys_plugins.serving.watching import WatchedBundle
 from recsys_plugins.settings import DEFAULT_K
 
@@ -42,11 +51,12 @@ SESSION = 20
 SOAK_STAGES = 5
 BATCH = 32
 WORKERS_START_SECONDS = 8
+RELOADS = 50
 
 
-def run_server(bundle, listener):
+def run_server(bundle, listener, log):
     if bundle:
-        app = create_app(WatchedBundle(bundle), local_names_only=True)
+        app = create_app(WatchedBundle(bundle), log=log and ListLog(log), local_names_only=True)
     else:
         app = FastAPI()
 
@@ -58,16 +68,28 @@ def run_server(bundle, listener):
 
 
 @contextmanager
-def started(bundle=None):
+def started(bundle=None, log=None):
     """A server in a process of its own. Yields a way to connect to it, and the process."""
     with listen(LOOPBACK, 0) as listener:
-        process = multiprocessing.get_context("spawn").Process(target=run_server, args=(bundle, listener))
+        process = multiprocessing.get_context("spawn").Process(target=run_server, args=(bundle, listener, log))
         process.start()
         try:
             yield partial(HTTPConnection, *listener.getsockname(), timeout=60), psutil.Process(process.pid)
         finally:
             process.terminate()
             process.join()
+
+
+@contextmanager
+def recsys_serve(*arguments):
+    """The command `recsys serve`. Yields a way to connect to it, and the process."""
+    command = [sys.executable, "-m", "recsys_plugins", "serve", *arguments, "--port", "0"]
+    with psutil.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            port = int(re.search(r":(\d+) ", process.stderr.readline())[1])
+            yield partial(HTTPConnection, LOOPBACK, port, timeout=120), process
+        finally:
+            process.terminate()
 
 
 def send(connection, request):
@@ -84,7 +106,7 @@ def get(path, **query):
 
 
 def post(path, **body):
-    return path, json.dumps(body).encode()
+    return path, json.dumps(body, separators=(",", ":")).encode()
 
 
 def real_users(bundle):
@@ -186,30 +208,108 @@ def workers(path, requests, clients):
     batch = post("/recommend/batch", requests=[{"history": items[-SESSION:]} for items in histories[:BATCH]])
 
     def client(count):
-        with closing(HTTPConnection(LOOPBACK, port, timeout=60)) as connection:
+        with closing(connect()) as connection:
             for _ in range(count):
                 send(connection, batch)
 
     print("| Workers | Lists a second | Relative | Memory, MB (PSS) |\n|--:|--:|--:|--:|")
     first = None
     for count in (1, 2):
-        command = [sys.executable, "-m", "recsys_plugins", "serve", path, "--port", "0", "--workers", str(count)]
-        with (
-            subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process,
-            ThreadPoolExecutor(clients) as pool,
-        ):
-            try:
-                port = int(re.search(r":(\d+) ", process.stderr.readline())[1])
-                time.sleep(WORKERS_START_SECONDS)
-                each, started = max(requests // BATCH // clients, 1), time.perf_counter()
-                list(pool.map(client, [each] * clients))
-                rate = each * clients * BATCH / (time.perf_counter() - started)
-                tree = [psutil.Process(process.pid), *psutil.Process(process.pid).children()]
-                memory = sum(worker.memory_full_info().pss for worker in tree)
-            finally:
-                process.terminate()
+        with recsys_serve(path, "--workers", str(count)) as (connect, process), ThreadPoolExecutor(clients) as pool:
+            time.sleep(WORKERS_START_SECONDS)
+            each, started = max(requests // BATCH // clients, 1), time.perf_counter()
+            list(pool.map(client, [each] * clients))
+            rate = each * clients * BATCH / (time.perf_counter() - started)
+            memory = sum(worker.memory_full_info().pss for worker in [process, *process.children()])
         first = first or rate
         print(f"| {count} | {rate:,.0f} | {rate / first:.2f} | {memory / 1e6:.0f} |")
+
+
+def log_cost(path, requests):
+    """Two servers take turns, one with a log. CPU time is compared, since other programs disturb it least."""
+    _, user_ids, histories = real_users(Bundle(path))
+    cases = {
+        "GET, known user": [get("/recommend", user_id=user_id) for user_id in user_ids],
+        f"POST, last {SESSION} items": [post("/recommend", history=items[-SESSION:]) for items in histories],
+        "Batch of 4 known users": [post("/recommend/batch", requests=[{"user_id": u}] * 4) for u in user_ids],
+    }
+    print("| Request | CPU ms without a log | CPU ms with it | Throughput lost |\n|---|--:|--:|--:|")
+    with TemporaryDirectory() as folder, started(path) as plain, started(path, Path(folder)) as logging:
+        for name, questions in cases.items():
+            seconds = []
+            for done in range(0, requests + TURN, TURN):
+                for connect, _ in (plain, logging):
+                    with closing(connect()) as connection:
+                        for number in range(done, done + TURN):
+                            send(connection, questions[number % len(questions)])
+                seconds.append([sum(process.cpu_times()[:2]) for _, process in (plain, logging)])
+            # The first turn only warms the servers up.
+            without, with_log = np.subtract(seconds[-1], seconds[0]) / (len(seconds) - 1) / TURN * 1000
+            print(f"| {name} | {without:.3f} | {with_log:.3f} | {1 - without / with_log:.1%} |")
+
+
+def reloads(path):
+    """A changed time on the manifest makes the server load the whole bundle again, as a new export does."""
+    _, user_ids, histories = real_users(Bundle(path))
+    print("| Reloads | Server's memory, MB |\n|--:|--:|")
+    with TemporaryDirectory() as folder, recsys_serve(shutil.copytree(path, f"{folder}/bundle")) as (connect, process):
+        for done in range(RELOADS + 1):
+            with closing(connect()) as connection:
+                send(connection, get("/recommend", user_id=user_ids[done]))
+                send(connection, post("/recommend", history=histories[done], explain=True))
+                with suppress(HTTPException):
+                    send(connection, get("/similar", item_id="no such item"))
+            if done % 10 == 0:
+                print(f"| {done} | {process.memory_info().rss / 1e6:.1f} |")
+            os.utime(f"{folder}/bundle/{MANIFEST}")
+            assert "Now serving" in process.stderr.readline()
+
+
+def largest_requests(snapshot):
+    """The requests within the documented limits that take longest to read or to answer."""
+    items = np.resize(snapshot.item_ids.index, schemas.MAX_ITEMS).tolist()
+    epochs = [{"item_id": item, "time": 1_700_000_000 + second} for second, item in enumerate(items)]
+    keys = dict.fromkeys(map(str, range(250_000)), 1)
+    largest = {
+        "20,000 epoch times": post("/recommend", history=epochs),
+        "20,000 events, 1,000 explained items": post("/recommend", history=items, k=MAX_K, explain=True),
+        "1,000 events, 1,000 explained items": post("/recommend", history=items[:1000], k=MAX_K, explain=True),
+        "Batch of 1,000 events each": post("/recommend/batch", requests=[{"history": items[:1000], "k": 100}] * 256),
+        "Batch of 1,000 items each": post("/recommend/batch", requests=[{"history": items[:5], "k": MAX_K}] * 256),
+        "4 MiB of numbers as ids": post("/recommend/batch", requests=[{"history": [1] * schemas.MAX_ITEMS}] * 100),
+        "4 MiB of invalid ids": post("/recommend/batch", requests=[{"history": [[]] * schemas.MAX_ITEMS}] * 68),
+        "250,000 unknown keys": post("/recommend", **keys),
+        "10,000 fields in a URL": ("/recommend?user_id=1&" + "&".join(list(keys)[:10_000]), None),
+    }
+    for feature in snapshot.item_features[:1]:
+        values = [(feature.separator or "x") * (schemas.MAX_TEXT - 5)] * schemas.MAX_VALUES
+        largest["4 MiB in where"] = post("/recommend", where={feature.name: values})
+        largest["max_per for 1,000 items"] = post("/recommend", history=items[:5], k=MAX_K, max_per={feature.name: 1})
+    return largest
+
+
+def holdups(path):
+    """While one large request is answered, another client keeps asking for a known user's list."""
+    snapshot = Bundle(path).pipeline.snapshot
+    ordinary = get("/recommend", user_id=snapshot.user_ids.index[0])
+
+    def send_alone(request):
+        with closing(connect()) as connection:
+            send(connection, request)
+
+    def cpu_seconds():
+        return sum(process.cpu_times()[:2])
+
+    print("| Request | Answered | Longest wait of another client, in the server's CPU seconds |\n|---|---|--:|")
+    with recsys_serve(path) as (connect, process), ThreadPoolExecutor(1) as pool:
+        send_alone(ordinary)
+        for name, request in largest_requests(snapshot).items():
+            large, waits = pool.submit(send_alone, request), []
+            while not (waits and large.done()):
+                before = cpu_seconds()
+                send_alone(ordinary)
+                waits.append(cpu_seconds() - before)
+            print(f"| {name} | {str(large.exception() or 200).split()[0]} | {max(waits):.2f} |")
 
 
 def batch(path):
@@ -236,14 +336,14 @@ def batch(path):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=["latency", "soak", "workers", "batch"])
+    parser.add_argument("what", choices=["latency", "soak", "workers", "batch", "log", "reloads", "holdups"])
     parser.add_argument("bundle")
-    parser.add_argument("--requests", type=int, default=20_000, help="for each row of latency, or in all")
+    parser.add_argument("--requests", type=int, default=20_000, help="for each row of latency and log, or in all")
     parser.add_argument("--clients", type=int, default=32, help="for soak and workers")
     arguments = parser.parse_args()
-    if arguments.what == "latency":
-        latency(arguments.bundle, arguments.requests)
-    elif arguments.what == "batch":
-        batch(arguments.bundle)
-    else:
+    if arguments.what in ("latency", "log"):
+        {"latency": latency, "log": log_cost}[arguments.what](arguments.bundle, arguments.requests)
+    elif arguments.what in ("soak", "workers"):
         {"soak": soak, "workers": workers}[arguments.what](arguments.bundle, arguments.requests, arguments.clients)
+    else:
+        {"batch": batch, "reloads": reloads, "holdups": holdups}[arguments.what](arguments.bundle)

@@ -7,7 +7,7 @@ Every message goes through the logger `recsys_plugins`. A program silences the m
 import logging
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from typing import TypeVar
 
 from rich.console import Console
@@ -23,7 +23,8 @@ class _ConsoleHandler(logging.Handler):
     """Prints through the progress bars' console, so that a message does not break a bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        _console.print(self.format(record), soft_wrap=True)
+        with suppress(OSError):  # A server must keep answering when its messages go to a full disk.
+            _console.print(self.format(record), soft_wrap=True)
 
 
 logger = logging.getLogger("recsys_plugins")

@@ -16,7 +16,7 @@ from recsys_plugins.settings import DEFAULT_K
 
 
 class ReplyDict(dict[str, Any]):
-    """A reply of the HTTP API as a dictionary, with `items`, `source`, `unknown_items` and `unknown_features`."""
+    """A reply of the HTTP API as a dictionary, without the `request_id` and the `bundle` that a server adds."""
 
     @classmethod
     def of(cls, answer: Answer) -> Self:
@@ -24,7 +24,7 @@ class ReplyDict(dict[str, Any]):
         for item in answer.items:
             item["title"] = item["title"] or None
         unknown = {"unknown_items": answer.unknown_items, "unknown_features": answer.unknown_features}
-        return cls(items=answer.items, source=answer.source, **unknown)
+        return cls(items=answer.items, source=answer.source, **unknown, notes=answer.notes)
 
     def to_frame(self) -> pd.DataFrame:
         """Return a table with a row for each item, and its `rank` from 1."""
@@ -48,7 +48,7 @@ class Bundle:
     Attributes:
         manifest: Describes the model and the data that it was trained on.
         pipeline: Makes the lists.
-        recommend: The method `Pipeline.recommend`, which returns an `Answer` with notes.
+        recommend: The method `Pipeline.recommend`, which returns an `Answer`.
         recommend_all: The method `Pipeline.recommend_all`, which returns many users' lists as a DataFrame.
         set_unavailable: The method `Pipeline.set_unavailable`, which keeps items out of every list.
     """
@@ -91,7 +91,7 @@ class Bundle:
             **rules: Restrictions on the list, such as `exclude=["50"]`, as for `recommend`.
 
         Returns:
-            A dictionary with `items`, `source`, `unknown_items` and `unknown_features`.
+            A dictionary with `items`, `source`, `unknown_items`, `unknown_features` and `notes`.
         """
         return ReplyDict.of(self.recommend(user_id, history, features, k, explain, explore, **rules))
 

@@ -1,11 +1,13 @@
 """The routes of the HTTP API.
 
-They run on the event loop, because making a list takes less time than handing the request to a thread would. For speed,
+An ordinary list is made on the event loop, because that takes less time than handing it to a thread would. For speed,
 replies are built as plain dictionaries. The classes in `schemas` only describe them, and a test checks that both agree.
 """
 
 import asyncio
 import json
+from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
 from typing import Annotated, Any
 
 from fastapi import FastAPI, Query, Request, Response, Security
@@ -16,88 +18,131 @@ from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic_core import to_json
 from starlette.exceptions import HTTPException
+from threadpoolctl import threadpool_limits
 
 from recsys_plugins.errors import UserError
 from recsys_plugins.pipeline.requests import RequestError
-from recsys_plugins.retrieval.bundle import Bundle, ReplyDict
-from recsys_plugins.serving import schemas
-from recsys_plugins.serving.docs import with_examples
-from recsys_plugins.serving.guard import DOCS_FILES, KEY_HEADER, Guard, Refused
+from recsys_plugins.retrieval.bundle import Bundle
+from recsys_plugins.serving import docs, schemas
+from recsys_plugins.serving.guard import BODY_SECONDS, DOCS_FILES, KEY_HEADER, Guard, Refused
+from recsys_plugins.serving.list_log import ListLog, LoggedList
 from recsys_plugins.serving.metrics import RequestTimer, ServerMetrics
+from recsys_plugins.serving.service import ServedList, Service
+from recsys_plugins.serving.traffic import TrafficSplit
 from recsys_plugins.serving.watching import WatchedBundle
+from recsys_plugins.settings import as_list
 
 _JSON = "application/json"
 _ERRORS_SHOWN = 10
-# Anyone can read /health, so these messages name no files. The exact cause is in the server's log.
-_RELOAD_PROBLEMS = {
-    "bundle": "The newest export is damaged, so the one before it is being served.",
-    "unavailable": "The file of unavailable items cannot be read, so its earlier content applies.",
+_REFUSALS = {
+    400: "The body is not JSON.",
+    401: "The API key is missing or wrong.",
+    403: "The server has no API key, and the request is not addressed to localhost.",
+    404: "The bundle lacks the item, or its model knows no similar items.",
+    408: f"The body did not arrive within {BODY_SECONDS} seconds.",
+    413: f"The body has more than {schemas.MAX_BODY_BYTES:,} bytes.",
+    422: "A field is unknown, or its value is invalid.",
 }
 
+# A request that exceeds one of these sizes may take long, and is answered in a thread.
+_QUICK_K = 100
+_QUICK_IDS = 1000
+_QUICK_WHERE_VALUES = 50
+_SLOW_REQUESTS_AT_ONCE = 4
 
-def create_app(watched: WatchedBundle, api_key: str | None = None, local_names_only: bool = False) -> FastAPI:
-    """Build the application that serves a bundle.
+
+def create_app(
+    *bundles: WatchedBundle,
+    split: TrafficSplit | None = None,
+    log: ListLog | None = None,
+    api_key: str | None = None,
+    local_names_only: bool = False,
+) -> FastAPI:
+    """Build the application that serves one or more bundles.
 
     Args:
-        watched: The bundle to serve.
+        *bundles: The bundles to serve. Without a split, the first one answers the requests that name no bundle.
+        split: Assigns users to bundles for an A/B test.
+        log: Where served lists are recorded, if anywhere.
         api_key: The key that clients must send, or None if they need none.
         local_names_only: Whether a server without a key refuses requests that are not addressed to localhost.
     """
-    refusals: dict[int | str, Any] = {"4XX": {"model": schemas.Refusal, "description": "The field at fault, and why."}}
-    app = FastAPIOffline(title="recsys", responses=refusals, redoc_url=None, static_url=DOCS_FILES)
+    app = FastAPIOffline(title="recsys", version=version("recsys-plugins"), redoc_url=None, static_url=DOCS_FILES)
     app.exception_handlers |= {RequestValidationError: _on_invalid_fields, Refused: _on_refusal}
     app.exception_handlers |= {400: _on_unreadable_body, 405: _on_wrong_method}
-    metrics = ServerMetrics(watched)
-    # This only adds a field for the key to the docs. `Guard` checks the key, before the body is read.
-    needs_key = [Security(APIKeyHeader(name=KEY_HEADER, auto_error=False))] if api_key else []
+    service = Service(bundles, split, log)
+    metrics = ServerMetrics(service)
+    # OpenMP's limit on threads applies only to the thread that sets it.
+    threads = ThreadPoolExecutor(_SLOW_REQUESTS_AT_ONCE, initializer=threadpool_limits, initargs=(1, "openmp"))
 
-    def list_for(bundle: Bundle, request: Any, *location: str | int) -> ReplyDict:
+    def guarded(*statuses: int) -> dict[str, Any]:
+        """Return the arguments of a route that needs the key, and that may also refuse with these statuses."""
+        responses = {s: {"model": schemas.Refusal, "description": _REFUSALS[s]} for s in sorted([401, 403, *statuses])}
+        # This only adds a field for the key to the docs. `Guard` checks the key, before the body is read.
+        key_field = [Security(APIKeyHeader(name=KEY_HEADER, auto_error=False))] if api_key else []
+        return {"responses": responses, "dependencies": key_field}
+
+    async def list_for(current: dict[str, Bundle], request: Any, *location: str | int) -> ServedList:
         """Answer one request. `location` says where its fields are in the HTTP request, for error messages."""
-        arguments = vars(request).copy()
+        fields = vars(request)
         try:
-            reply = ReplyDict.of(bundle.recommend(arguments.pop("user_id"), **arguments))
+            if _may_be_slow(fields):
+                return await asyncio.wrap_future(threads.submit(service.answer, current, fields))
+            return service.answer(current, fields)
         except RequestError as error:
             raise Refused(422, [*location, error.argument], str(error)) from None
-        metrics.lists[reply["source"]].inc()
-        return reply
 
-    @app.get("/recommend", response_model=schemas.Reply, dependencies=needs_key)
+    def record(lists: list[LoggedList]) -> None:
+        """Count and log lists that are about to be sent."""
+        for logged in lists:
+            metrics.bundle_lists[logged["bundle"]].inc()
+            if logged["similar_to"] is None:
+                metrics.lists[logged["source"]].inc()
+        if log and lists and not log.append(lists):
+            metrics.unlogged_lists.inc(len(lists))
+
+    async def reply_to(request: Any, location: str) -> Response:
+        served = await list_for(service.current_bundles(), request, location)
+        record([served.logged])
+        return _json_response(served.reply)
+
+    @app.get("/recommend", response_model=schemas.Reply, **guarded(422))
     async def recommend_to_user(query: Annotated[schemas.UserQuery, Query()]) -> Response:
         """Recommend items to a known user. Items that the user already has are left out, unless repeats are allowed."""
-        return _json_response(list_for(watched.bundle, query, "query"))
+        return await reply_to(query, "query")
 
-    @app.post("/recommend", response_model=schemas.Reply, dependencies=needs_key)
+    @app.post("/recommend", response_model=schemas.Reply, **guarded(400, 408, 413, 422))
     async def recommend(request: schemas.RecommendRequest) -> Response:
         """Recommend items for a history, for features, for a known user, or for several of these together."""
-        return _json_response(list_for(watched.bundle, request, "body"))
+        return await reply_to(request, "body")
 
-    @app.post("/recommend/batch", response_model=schemas.BatchReply, dependencies=needs_key)
+    @app.post("/recommend/batch", response_model=schemas.BatchReply, **guarded(400, 408, 413, 422))
     async def recommend_to_many(batch: schemas.BatchRequest) -> Response:
         """Answer several requests at once. The lists are in the order of the requests."""
-        bundle, results = watched.bundle, []
+        current, replies, lists = service.current_bundles(), [], []
+        # Other clients are served between the lists. Each is encoded here too, since encoding all at once takes long.
         for position, request in enumerate(batch.requests):
-            results.append(list_for(bundle, request, "body", "requests", position))
-            await asyncio.sleep(0)  # Other clients need not wait for the whole batch.
-        return _json_response({"results": results})
+            served = await list_for(current, request, "body", "requests", position)
+            replies.append(_encode(served.reply))
+            lists.append(served.logged)
+            await asyncio.sleep(0)
+        record(lists)
+        return Response(b'{"results":[%b]}' % b",".join(replies), media_type=_JSON)
 
-    @app.get("/similar", response_model=schemas.Reply, dependencies=needs_key)
+    @app.get("/similar", response_model=schemas.Reply, **guarded(404, 422))
     async def similar(query: Annotated[schemas.ItemQuery, Query()]) -> Response:
         """Find the items that are most similar to one item."""
         try:
-            return _json_response(watched.bundle.similar(**vars(query)))
-        except RequestError as error:
-            raise Refused(422, ["query", error.argument], str(error)) from None
+            return await reply_to(query, "query")
         except UserError as error:
             raise Refused(404, ["query", "item_id"], str(error)) from None
 
     @app.get("/health", response_model=schemas.Health)
     async def health() -> Response:
-        """Describe the bundle that is being served. This route needs no key."""
-        problems = [_RELOAD_PROBLEMS[part] for part in sorted(watched.unreadable)]
-        status = "degraded" if problems else "ok"
-        return _json_response({"status": status, "problems": problems, **watched.bundle.manifest.summary()})
+        """Describe the bundles that are being served. This route needs no key."""
+        return _json_response(service.health())
 
-    @app.get("/metrics", response_class=Response, dependencies=needs_key)
+    @app.get("/metrics", response_class=Response, **guarded())
     async def prometheus_metrics() -> Response:
         """Report the server's metrics in Prometheus's text format."""
         return Response(metrics.text(), media_type=CONTENT_TYPE_LATEST)
@@ -107,14 +152,30 @@ def create_app(watched: WatchedBundle, api_key: str | None = None, local_names_o
         return RedirectResponse("docs")
 
     schema = app.openapi()
-    app.openapi = lambda: with_examples(schema, watched.bundle.pipeline.snapshot)  # type: ignore[method-assign]
+    app.openapi = lambda: docs.for_bundles(schema, service.current_bundles())  # type: ignore[method-assign]
     app.add_middleware(Guard, api_key=api_key, local_names_only=local_names_only)
     app.add_middleware(RequestTimer, metrics=metrics, routes=set(schema["paths"]))
     return app
 
 
+def _may_be_slow(fields: dict[str, Any]) -> bool:
+    """Return whether a request could hold up other clients if it were answered on the event loop.
+
+    Explanations and `max_per` may ask the model again for each item of the history or of the list.
+    """
+    if fields.get("explain") or fields["max_per"] or fields["k"] > _QUICK_K:
+        return True
+    if fields["where"] and sum(len(as_list(values)) for values in fields["where"].values()) > _QUICK_WHERE_VALUES:
+        return True
+    return len(fields.get("history", ())) + len(fields["exclude"]) + len(fields["candidates"] or ()) > _QUICK_IDS
+
+
+def _encode(content: Any) -> bytes:
+    return to_json(content, inf_nan_mode="null")
+
+
 def _json_response(content: Any) -> Response:
-    return Response(to_json(content, inf_nan_mode="null"), media_type=_JSON)
+    return Response(_encode(content), media_type=_JSON)
 
 
 async def _on_invalid_fields(request: Request, error: RequestValidationError) -> Response:

@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from recsys_plugins.serving.schemas import MAX_BODY_BYTES
+from recsys_plugins.serving.schemas import MAX_BODY_BYTES, MAX_FIELDS_IN_URL
 
 KEY_HEADER = "X-API-Key"
 DOCS_FILES = "/docs-files"
@@ -37,17 +37,18 @@ class Refused(HTTPException):
 
 
 class Guard:
-    """Middleware that checks the API key, the host name, the size of the body and the time that it takes to arrive."""
+    """Middleware that checks the API key, the host name, the request's size, and the time that it takes to arrive."""
 
     def __init__(self, app: ASGIApp, api_key: str | None, local_names_only: bool) -> None:
         self.app, self.api_key, self.local_names_only = app, api_key, local_names_only
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refused = self._refusal(scope["path"], Headers(scope=scope)) if scope["type"] == "http" else None
+        refused = self._refusal(scope) if scope["type"] == "http" else None
         await (refused.response() if refused else self.app)(scope, _with_body_limits(receive), send)
 
-    def _refusal(self, path: str, headers: Headers) -> Refused | None:
-        """Return the error for a request whose key or host name is not accepted, or None if the request may go on."""
+    def _refusal(self, scope: Scope) -> Refused | None:
+        """Return the error for a request whose key, host name or URL is not accepted, or None if it may go on."""
+        path, headers = scope["path"], Headers(scope=scope)
         if path in _PUBLIC_PATHS or path.startswith(f"{DOCS_FILES}/"):
             return None
         if self.api_key is not None:
@@ -60,6 +61,9 @@ class Guard:
         elif self.local_names_only and not _is_local_name(headers.get("Host", "localhost")):
             reason = "Without an API key, this server answers only to localhost. Start it with RECSYS_API_KEY set."
             return Refused(403, ["header", "Host"], reason)
+        # The time that FastAPI takes to read a URL grows with the square of the number of its fields.
+        if scope["query_string"].count(b"&") >= MAX_FIELDS_IN_URL:
+            return Refused(422, ["query"], f"The URL has more than {MAX_FIELDS_IN_URL:,} fields. Use POST.")
         return None
 
 

@@ -11,7 +11,7 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from recsys_plugins.pipeline.sources import Source
-from recsys_plugins.serving.watching import WatchedBundle
+from recsys_plugins.serving.service import Service
 
 # This environment variable names the folder in which several workers keep their counts. prometheus_client reads it
 # when it is imported, so it must be set before a worker starts.
@@ -24,12 +24,14 @@ class ServerMetrics:
     """The counters and gauges that `/metrics` reports.
 
     Attributes:
-        lists: The counter of served lists for each source, such as "history".
+        lists: The counter of served lists for each source, such as "history". Lists of similar items have none.
+        bundle_lists: The counter of all served lists for each bundle.
+        unlogged_lists: The counter of the lists that could not be written to the log.
         seconds: Returns the histogram of response times for a route and an HTTP status.
     """
 
-    def __init__(self, watched: WatchedBundle) -> None:
-        self._watched, self._registry = watched, CollectorRegistry()
+    def __init__(self, service: Service) -> None:
+        self._watched, self._registry = list(service.watched.values()), CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
         registry: CollectorRegistry | None = self._registry
@@ -39,19 +41,22 @@ class ServerMetrics:
             registry = None
         lists = Counter("recsys_lists", "Lists served, by what they are based on.", ["source"], registry=registry)
         self.lists = {source.label: lists.labels(source.label) for source in Source}
+        by_bundle = Counter("recsys_bundle_lists", "Lists served, by bundle.", ["bundle"], registry=registry)
+        self.bundle_lists = {name: by_bundle.labels(name) for name in service.watched}
+        self.unlogged_lists = Counter("recsys_unlogged_lists", "Lists that the log could not take.", registry=registry)
         seconds = Histogram(
             "recsys_request_seconds", "Time to answer.", ["route", "status"], registry=registry, buckets=_BUCKET_SECONDS
         )
         self.seconds = cache(seconds.labels)
 
     def collect(self) -> list[GaugeMetricFamily]:
-        """Return the gauges that describe the served bundle. The registry calls this method for each report."""
+        """Return the gauges that describe the served bundles. The registry calls this method for each report."""
         meaning = "1 while the newest version of this part cannot be read, so that the previous version is served."
         failed = GaugeMetricFamily("recsys_reload_failed", meaning, labels=["part"])
         for part in ("bundle", "unavailable"):
-            failed.add_metric([part], part in self._watched.unreadable)
-        exported = datetime.fromisoformat(self._watched.bundle.manifest.exported).timestamp()
-        return [failed, GaugeMetricFamily("recsys_bundle_exported_seconds", "When the bundle was exported.", exported)]
+            failed.add_metric([part], any(part in watched.unreadable for watched in self._watched))
+        oldest = min(datetime.fromisoformat(watched.bundle.manifest.exported).timestamp() for watched in self._watched)
+        return [failed, GaugeMetricFamily("recsys_bundle_exported_seconds", "When the oldest export was made.", oldest)]
 
     def text(self) -> bytes:
         """Return all metrics in Prometheus's text format."""

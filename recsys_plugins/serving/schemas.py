@@ -3,7 +3,17 @@
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, NotRequired
 
-from pydantic import AfterValidator, BaseModel, Field, StrictFloat, WithJsonSchema, create_model, with_config
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    StrictFloat,
+    WithJsonSchema,
+    create_model,
+    model_validator,
+    with_config,
+)
 from typing_extensions import TypedDict
 
 from recsys_plugins.pipeline import rules
@@ -21,12 +31,24 @@ MAX_BODY_BYTES = 4 * 2**20
 # The limits in a URL are lower, because servers and proxies refuse a long one.
 MAX_VALUES_IN_URL = 200
 MAX_TEXT_IN_URL = 250
+MAX_FIELDS_IN_URL = 1000
 
 LimitedText = Annotated[str, Field(max_length=MAX_TEXT)]
 # Ids are text, but people write 50 for "50".
 TextOrNumber = Annotated[LimitedText, WithJsonSchema({"type": ["string", "number"], "maxLength": MAX_TEXT})]
 ListLength = Annotated[int, Field(ge=1, le=MAX_K, description="The most items to list.")]
 Explain = Annotated[bool, Field(description="Give the reason for each item.")]
+BundleName = Annotated[
+    LimitedText | None,
+    Field(description="The bundle to ask. By default, the user's arm of an A/B test, or the first."),
+]
+
+
+def _refuse_many_keys(value: Any) -> Any:
+    """Refuse a JSON object that has too many keys, before pydantic takes seconds to make an error for each."""
+    if type(value) is dict and len(value) > MAX_FEATURES:
+        raise ValueError(f"An object may have at most {MAX_FEATURES} keys, but this one has {len(value):,}")
+    return value
 
 
 def _values_by_feature(pairs: list[str]) -> dict[str, list[str]]:
@@ -45,8 +67,11 @@ def _count_by_feature(pairs: list[str]) -> dict[str, int | str]:
 
 # A union takes the first of its types that accepts the value.
 _FIRST_MATCH = Field(union_mode="left_to_right")
-_Ids = Annotated[list[TextOrNumber], Field(max_length=MAX_ITEMS)]
-_FeatureValues = Annotated[Annotated[list[TextOrNumber], Field(max_length=MAX_VALUES)] | TextOrNumber, _FIRST_MATCH]
+_FEW_KEYS = BeforeValidator(_refuse_many_keys)
+# With `fail_fast`, a long list is checked only up to its first mistake. Collecting a million errors would take seconds.
+_Ids = Annotated[list[TextOrNumber], Field(max_length=MAX_ITEMS, fail_fast=True)]
+_Values = Annotated[list[TextOrNumber], Field(max_length=MAX_VALUES, fail_fast=True)]
+_FeatureValues = Annotated[_Values | TextOrNumber, _FIRST_MATCH]
 _Count = Annotated[int, Field(ge=1, strict=True)]
 _UrlText = Annotated[str, Field(max_length=MAX_TEXT_IN_URL)]
 _UrlIds = Annotated[list[_UrlText], Field(max_length=MAX_VALUES_IN_URL)]
@@ -57,8 +82,8 @@ _FieldsByRuleType = dict[Any, tuple[Any, Any, str]]
 _IN_BODY: _FieldsByRuleType = {
     rules.ItemIds: (_Ids, [], ""),
     rules.ItemIds | None: (_Ids | None, None, ""),
-    rules.ValuesByFeature: (Annotated[dict[LimitedText, _FeatureValues], Field(max_length=MAX_FEATURES)], {}, ""),
-    rules.CountByFeature: (Annotated[dict[LimitedText, _Count], Field(max_length=MAX_FEATURES)], {}, ""),
+    rules.ValuesByFeature: (Annotated[dict[LimitedText, _FeatureValues], _FEW_KEYS], {}, ""),
+    rules.CountByFeature: (Annotated[dict[LimitedText, _Count], _FEW_KEYS], {}, ""),
     rules.Only | None: (rules.Only | None, None, ""),
 }
 _IN_URL: _FieldsByRuleType = _IN_BODY | {
@@ -83,12 +108,15 @@ class UserQuery(Settings):
     user_id: LimitedText = Field(description="A user in the bundle. An unknown user gets the most popular items.")
     k: ListLength = DEFAULT_K
     explain: Explain = False
+    bundle: BundleName = None
 
 
 @_with_rules(rules.ItemRules, _IN_URL)
 class ItemQuery(Settings):
     item_id: LimitedText = Field(description="An item in the bundle.")
     k: ListLength = DEFAULT_K
+    bundle: BundleName = None
+    user_id: LimitedText | None = Field(None, description="Who sees the list. Only the A/B test and the log use it.")
 
 
 @with_config(Settings.model_config)
@@ -103,23 +131,28 @@ class RatedEvent(TypedDict):
     time: NotRequired[TextOrNumber | None]
 
 
+class _Body(Settings):
+    _few_keys = model_validator(mode="before")(staticmethod(_refuse_many_keys))
+
+
 @_with_rules(rules.Rules, _IN_BODY)
-class RecommendRequest(Settings):
+class RecommendRequest(_Body):
     """Give a known user, a history, features, or several of them. With none, the most popular items are listed."""
 
     user_id: TextOrNumber | None = Field(None, description="A user in the bundle. An unknown one counts as a visitor.")
-    history: list[Annotated[TextOrNumber | RatedEvent, _FIRST_MATCH]] = Field(
-        [], max_length=MAX_ITEMS, description="Oldest first. With user_id, the events since the export."
+    history: list[Annotated[TextOrNumber | Annotated[RatedEvent, _FEW_KEYS], _FIRST_MATCH]] = Field(
+        [], max_length=MAX_ITEMS, fail_fast=True, description="Oldest first. With user_id, the events since the export."
     )
-    features: dict[LimitedText, TextOrNumber | None] = Field(
-        {}, max_length=MAX_FEATURES, description="Values of the users' features. An unseen one counts as missing."
+    features: Annotated[dict[LimitedText, TextOrNumber | None], _FEW_KEYS] = Field(
+        {}, description="Values of the users' features. An unseen one counts as missing."
     )
     k: ListLength = Field(DEFAULT_K, strict=True)
     explain: Explain = Field(False, strict=True)
+    bundle: BundleName = None
 
 
-class BatchRequest(Settings):
-    requests: list[RecommendRequest] = Field(max_length=MAX_BATCH)
+class BatchRequest(_Body):
+    requests: list[RecommendRequest] = Field(max_length=MAX_BATCH, fail_fast=True)
 
 
 class Item(BaseModel):
@@ -138,6 +171,9 @@ class Reply(BaseModel):
     source: Literal["model", "history", "features", "popularity"] = Field(description="What the list is based on.")
     unknown_items: list[str] = Field(description="Ids in the request that the model does not know. They are ignored.")
     unknown_features: dict[str, list[str]] = Field(description="Values in the request that the data lacks, by feature.")
+    notes: list[str] = Field(description="Sentences about the parts of the request that could not be met.")
+    request_id: str = Field(description="Identifies this list, here and in the server's log.")
+    bundle: str = Field(description="The name of the bundle that made the list.")
 
 
 class BatchReply(BaseModel):
@@ -152,9 +188,7 @@ class MemberHealth(BaseModel):
     sources: list[str] = Field(description="What the member's lists can be based on.")
 
 
-class Health(BaseModel):
-    status: Literal["ok", "degraded"]
-    problems: list[str] = Field(description="Why the status is 'degraded'. Requests are still answered.")
+class BundleHealth(BaseModel):
     model: str
     exported: str
     refit: bool
@@ -164,6 +198,15 @@ class Health(BaseModel):
     first_event: str | None
     last_event: str | None
     members: list[MemberHealth]
+
+
+class Health(BundleHealth):
+    """The fields from `model` to `members` describe the bundle that answers by default."""
+
+    status: Literal["ok", "degraded"]
+    problems: list[str] = Field(description="Why the status is 'degraded'. Requests are still answered.")
+    bundles: dict[str, BundleHealth] = Field(description="All bundles, by name.")
+    split: dict[str, float] | None = Field(description="Each bundle's share of the users, during an A/B test.")
 
 
 class FieldError(BaseModel):

@@ -1,11 +1,12 @@
 """Run the HTTP API on a port, in one process or in several worker processes."""
 
 import asyncio
-import gc
 import multiprocessing
 import os
 import signal
 import socket
+import sys
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,53 +20,98 @@ from uvicorn.protocols.http.auto import AutoHTTPProtocol
 from uvicorn.supervisors import Multiprocess
 
 from recsys_plugins.console import logger
-from recsys_plugins.errors import UserError
+from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.listening import Exposure, listen, url_of
 from recsys_plugins.serving.api import create_app
+from recsys_plugins.serving.list_log import ListLog
 from recsys_plugins.serving.metrics import SHARED_FOLDER_VARIABLE
-from recsys_plugins.serving.watching import WatchedBundle
+from recsys_plugins.serving.traffic import TrafficSplit
+from recsys_plugins.serving.watching import WatchedBundle, freeze_live_objects
 
 SHUTDOWN_SECONDS = 5
 SILENCE_SECONDS = 60
 # A worker that ignores the supervisor for this long is replaced. Uvicorn's 5 seconds may not suffice for the imports.
 _UNRESPONSIVE_SECONDS = 30
+# Workers count their metrics in memory-mapped files. On a full disk, writing to such a file kills the process.
+_MEMORY_FOLDER = "/dev/shm"
+# While a thread works on a slow request, the event loop waits this long for its turn, many times in each request.
+_THREAD_SWITCH_SECONDS = 0.0005
 
 
-def serve(
-    bundle: Path, host: str, port: int, api_key: str | None, exposure: Exposure, unavailable: Path | None, workers: int
-) -> None:
-    """Serve a bundle over HTTP until the process is told to stop. This is the command `recsys serve`.
+@dataclass(frozen=True)
+class ServerOptions:
+    """What a server serves, and to whom. Each worker process builds its application from these.
 
-    Args:
-        bundle: The bundle's folder. A new export to it is picked up while the server runs.
-        host: The address to listen on.
-        port: The port to listen on, or 0 for any free port.
-        api_key: The key that clients must send, or None if they need none.
-        exposure: Whether a server without a key may listen on an address that other machines can reach.
+    Attributes:
+        bundles: The folder of each bundle, by name. A new export to it is picked up while the server runs.
+        split: Assigns users to bundles for an A/B test.
+        log: The folder in which served lists are recorded, if any.
         unavailable: A file with the ids of items that no list may hold. It is read again whenever it changes.
+        api_key: The key that clients must send, or None if they need none.
         workers: The number of processes that answer requests.
     """
-    if exposure.open and not api_key:
-        api_key = None
+
+    bundles: dict[str, Path]
+    split: TrafficSplit | None = None
+    log: Path | None = None
+    unavailable: Path | None = None
+    api_key: str | None = None
+    workers: int = 1
+
+    def load(self) -> tuple[list[WatchedBundle], ListLog | None]:
+        """Load the bundles and open the log. Raise a `UserError` if one of them cannot be used."""
+        for name in self.split.shares if self.split else ():
+            if name not in self.bundles:
+                raise UserError(f"--split: {unknown('bundle', name, self.bundles)} Name a bundle as NAME=FOLDER.")
+        mapped = self.workers > 1
+        watched = [WatchedBundle(path, self.unavailable, mapped, name) for name, path in self.bundles.items()]
+        return watched, ListLog(self.log) if self.log else None
+
+
+def serve(options: ServerOptions, host: str, port: int, exposure: Exposure) -> None:
+    """Serve bundles over HTTP until the process is told to stop. This is the command `recsys serve`.
+
+    Args:
+        options: What to serve, and to whom.
+        host: The address to listen on.
+        port: The port to listen on, or 0 for any free port.
+        exposure: Whether a server without a key may listen on an address that other machines can reach.
+    """
+    if exposure.open and not options.api_key:
+        options = replace(options, api_key=None)
+    api_key = options.api_key
     if api_key is not None and not (api_key and all("!" <= character <= "~" for character in api_key)):
         raise UserError(
             "The API key must be one or more ASCII characters without spaces, or no header can carry it. "
             "To serve without one, unset RECSYS_API_KEY."
         )
-    watched = WatchedBundle(bundle, unavailable, mapped=workers > 1)
+    bundles, log = options.load()
     with listen(host, port) as listener:
         local_names_only = not api_key and exposure.local_names_only(listener, "Set RECSYS_API_KEY to ask for a key")
-        url = url_of(listener)
-        logger.info(f"Serving {watched.bundle.manifest.model} on {url} (docs at {url}/docs). Stop with Ctrl+C.")
-        if workers == 1:
-            watched.watch()
-            return run(create_app(watched, api_key, local_names_only), listener)
-        # Each worker loads the bundle itself. It was loaded here only to report a mistake before any of them starts.
-        del watched
-        start_worker = partial(_start_worker, bundle, unavailable, api_key, local_names_only)
-        with TemporaryDirectory(prefix="recsys-metrics-") as folder:
+        url, models = url_of(listener), ", ".join(f"{b.bundle.manifest.model} as '{b.name}'" for b in bundles)
+        logger.info(f"Serving {models} on {url} (docs at {url}/docs). Stop with Ctrl+C.")
+        if options.split and not log:
+            logger.warning("Without --log DIR, nothing is recorded for 'recsys ab-test'.")
+        if options.workers == 1:
+            return run(_start_app(options, local_names_only, bundles, log), listener)
+        # Each worker loads the bundles itself. They were loaded here only to report a mistake before any worker starts.
+        del bundles
+        start_worker = partial(_start_worker, options, local_names_only)
+        memory = _MEMORY_FOLDER if os.access(_MEMORY_FOLDER, os.W_OK) else None
+        with TemporaryDirectory(prefix="recsys-metrics-", dir=memory) as folder:
             os.environ[SHARED_FOLDER_VARIABLE] = folder
-            _Supervisor(_uvicorn_config(start_worker, workers), [listener]).run()
+            _Supervisor(_uvicorn_config(start_worker, options.workers), [listener]).run()
+
+
+def _start_app(
+    options: ServerOptions, local_names_only: bool, bundles: list[WatchedBundle], log: ListLog | None
+) -> ASGIApp:
+    """Start to watch the bundles for changes, and return the application that serves them."""
+    for watched in bundles:
+        watched.watch()
+    return create_app(
+        *bundles, split=options.split, log=log, api_key=options.api_key, local_names_only=local_names_only
+    )
 
 
 def run(app: ASGIApp, listener: socket.socket) -> None:
@@ -81,7 +127,7 @@ def _uvicorn_config(make_app: Any, workers: int) -> uvicorn.Config:
         workers=workers,
         http=_ClosesWhenSilent,
         log_level="warning",
-        access_log=False,  # The log would hold users' ids, and writing it takes as long as making the list.
+        access_log=False,  # It would hold users' ids unasked, and writing it takes as long as making the list.
         lifespan="off",
         ws="none",
         timeout_graceful_shutdown=SHUTDOWN_SECONDS,
@@ -91,8 +137,8 @@ def _uvicorn_config(make_app: Any, workers: int) -> uvicorn.Config:
 
 def _tune_process(app: ASGIApp) -> ASGIApp:
     """Prepare this process for many short requests, and return `app` unchanged."""
-    # The garbage collector would otherwise pause a request now and then, to inspect everything that was loaded.
-    gc.freeze()
+    freeze_live_objects()
+    sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
     threadpool_limits(1)
     return app
 
@@ -138,17 +184,16 @@ class _Supervisor(Multiprocess):
         super().keep_subprocess_alive()
 
 
-def _start_worker(bundle: Path, unavailable: Path | None, api_key: str | None, local_names_only: bool) -> ASGIApp:
-    """Load the bundle in a worker process, and return the worker's application."""
+def _start_worker(options: ServerOptions, local_names_only: bool) -> ASGIApp:
+    """Load the bundles in a worker process, and return the worker's application."""
     Thread(target=_stop_when_supervisor_ends, daemon=True).start()
     try:
-        watched = WatchedBundle(bundle, unavailable, mapped=True)
+        bundles, log = options.load()
     except UserError as mistake:
         logger.error(f"A worker could not start: {mistake}")
         # Exit at once. During Python's slow cleanup, the supervisor would take the worker for one that hangs.
         os._exit(1)
-    watched.watch()
-    return _tune_process(create_app(watched, api_key, local_names_only))
+    return _tune_process(_start_app(options, local_names_only, bundles, log))
 
 
 def _stop_when_supervisor_ends() -> None:

@@ -28,6 +28,7 @@ class WatchedBundle:
         path: The bundle's folder.
         unavailable: A file with the ids of items that no list may hold.
         mapped: Whether to memory-map the bundle's arrays, so that several processes share them.
+        name: What requests and replies call the bundle.
 
     Attributes:
         bundle: The newest bundle that could be loaded.
@@ -35,8 +36,10 @@ class WatchedBundle:
             stays in use.
     """
 
-    def __init__(self, path: Path | str, unavailable: Path | None = None, mapped: bool = False) -> None:
-        self._path, self._unavailable, self._mapped = Path(path), unavailable, mapped
+    def __init__(
+        self, path: Path | str, unavailable: Path | None = None, mapped: bool = False, name: str = "bundle"
+    ) -> None:
+        self.name, self._path, self._unavailable, self._mapped = name, Path(path), unavailable, mapped
         self.unreadable: frozenset[str] = frozenset()
         self._bundle_state = self._current_bundle_state()
         self.bundle = Bundle(path, mapped)
@@ -83,8 +86,8 @@ class WatchedBundle:
         bundle.set_unavailable(self._unavailable_ids)
         # The bundle is whole again, so only the manifest, which is the first file, needs watching from now on.
         self.bundle, self._bundle_state = bundle, self._bundle_state[:1]
-        gc.freeze()  # The garbage collector would otherwise pause requests to inspect the new bundle.
-        logger.info(f"Now serving {bundle.manifest.model}, exported {bundle.manifest.exported}.")
+        freeze_live_objects()
+        logger.info(f"Now serving {bundle.manifest.model} as '{self.name}', exported {bundle.manifest.exported}.")
 
     def _read_unavailable(self) -> None:
         if self._unavailable:
@@ -102,6 +105,16 @@ class WatchedBundle:
             with suppress(OSError):
                 files += sorted(self._path.glob("data-*/**/*.*"))
         return _file_states(*files)
+
+
+def freeze_live_objects() -> None:
+    """Keep the garbage collector from pausing requests, again and again, to inspect everything that is loaded.
+
+    Frozen garbage is never freed, and may refer to a replaced bundle. So all garbage is collected first.
+    """
+    gc.unfreeze()
+    gc.collect()
+    gc.freeze()
 
 
 def _file_states(*files: Path | None) -> FileStates:

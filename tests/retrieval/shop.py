@@ -64,5 +64,11 @@ def bundle_in(folder, model):
     return folder / "bundles" / model
 
 
+def as_in_python(reply):
+    """A server's reply without the two fields that only a server gives."""
+    assert reply["request_id"] and reply["bundle"]
+    return {key: value for key, value in reply.items() if key not in ("request_id", "bundle")}
+
+
 def ids(reply):
     return [item["item_id"] for item in reply["items"]]

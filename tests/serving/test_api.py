@@ -1,16 +1,20 @@
 import json
 import re
+import threading
+import tomllib
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
+from pydantic import ValidationError
 
 from recsys_plugins.retrieval.settings import MAX_K
 from recsys_plugins.serving import schemas
 from recsys_plugins.serving.api import create_app
 from recsys_plugins.serving.watching import WatchedBundle
-from tests.helpers import recsys
-from tests.retrieval.shop import HYBRID, ODD_ID, ODD_TITLE, ids
+from tests.helpers import ROOT, recsys
+from tests.retrieval.shop import HYBRID, ODD_ID, ODD_TITLE, as_in_python, ids
 
 JSON = {"Content-Type": "application/json"}
 
@@ -60,7 +64,8 @@ def test_replies_are_what_the_docs_describe(bundle_of, model):
 def test_a_batch_is_its_requests_in_order(client):
     requests = [{"user_id": "u2", "exclude": ["i2"]}, {"history": ["i9"], "candidates": ["i1", "i2", "i9"]}, {"k": 1}]
     results = client.post("/recommend/batch", json={"requests": requests}).json()["results"]
-    assert results == [client.post("/recommend", json=request).json() for request in requests]
+    alone = [client.post("/recommend", json=request).json() for request in requests]
+    assert list(map(as_in_python, results)) == list(map(as_in_python, alone))
     assert sorted(ids(results[1])) == ["i1", "i2"] and "i2" not in ids(results[0])
 
 
@@ -81,6 +86,7 @@ def test_odd_ids_and_titles_stay_text_and_numbers_count_as_ids(client):
         ("/recommend?user_id=u1&exlude=i1", 422, "query.exlude"),
         ("/recommend?user_id=u1&where=size:L", 422, "query.where"),
         ("/similar?item_id=i1&max_per=brand:none", 422, "query.max_per"),
+        pytest.param("/recommend?user_id=u1" + "&a" * schemas.MAX_FIELDS_IN_URL, 422, "query", id="many fields"),
         ("/similar?item_id=nothing", 404, "query.item_id"),
         ("/similar?item_id=%ff%00", 404, "query.item_id"),
     ],
@@ -115,6 +121,53 @@ def test_a_bad_body_names_its_field(client, case):
     body, field = BAD_BODIES[case]
     response = client.post("/recommend", content=body, headers=JSON)
     assert response.status_code in (400, 422) and fields(response)[0].startswith(field)
+
+
+MANY_KEYS = dict.fromkeys(map(str, range(1000)))
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        MANY_KEYS,
+        *({name: MANY_KEYS} for name in ("where", "max_per", "features")),
+        *({name: [None] * 1000} for name in ("history", "exclude", "candidates")),
+        {"history": [MANY_KEYS]},
+        {"where": {"brand": [None] * 1000}},
+    ],
+)
+def test_checking_a_body_stops_early_since_making_an_error_of_every_value_would_hold_up_others(request_):
+    with pytest.raises(ValidationError) as refused:
+        schemas.BatchRequest.model_validate({"requests": [request_] * 10})
+    assert refused.value.error_count() <= 2
+
+
+@pytest.mark.parametrize(
+    "slow",
+    [
+        {"explain": True},
+        {"max_per": {"brand": 1}},
+        {"k": MAX_K},
+        {"history": ["i1"] * 2000},
+        {"where": {"brand": ["Acme"] * 2000}},
+    ],
+)
+def test_a_slow_request_holds_up_no_other(served, client, monkeypatch, slow):
+    started, others_served, recommend = threading.Event(), threading.Event(), served.bundle.recommend
+
+    def wait_for_the_others(user, **arguments):
+        if user == "u1":
+            started.set()
+            assert others_served.wait(30)
+        return recommend(user, **arguments)
+
+    monkeypatch.setattr(served.bundle, "recommend", wait_for_the_others)
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(client.post, "/recommend", json={"user_id": "u1", **slow})
+        assert started.wait(30)
+        others = [client.get("/health"), client.post("/recommend", json={"user_id": "u2", **slow})]
+        others_served.set()
+        assert [response.status_code for response in (*others, waiting.result())] == [200] * 3
 
 
 def test_a_bad_batch_names_the_request(client):
@@ -189,10 +242,10 @@ def test_metrics_count_requests_and_sources_under_a_fixed_set_of_labels(served):
 def test_rules_and_new_events_reach_the_pipeline_from_every_route(served, client):
     rules = {"where": {"brand": ["Birch", "Cove"]}, "max_per": {"colours": 1}, "exclude": ["i2"]}
     query = "where=brand:Birch&where=brand:Cove&max_per=colours:1&exclude=i2"
-    assert client.get(f"/recommend?user_id=u1&{query}").json() == served.bundle.for_user("u1", **rules)
-    assert client.get(f"/similar?item_id=i1&{query}").json() == served.bundle.similar("i1", **rules)
+    assert as_in_python(client.get(f"/recommend?user_id=u1&{query}").json()) == served.bundle.for_user("u1", **rules)
+    assert as_in_python(client.get(f"/similar?item_id=i1&{query}").json()) == served.bundle.similar("i1", **rules)
     body = {"user_id": "u1", "history": ["i3", {"item_id": "i9", "rating": 2}], "explain": True, **rules}
-    reply = client.post("/recommend", json=body).json()
+    reply = as_in_python(client.post("/recommend", json=body).json())
     assert reply == served.bundle.for_user("u1", history=["i3", ("i9", 2)], explain=True, **rules)
     assert reply["items"][0]["explanation"]["kind"] == "removal"
 
@@ -213,3 +266,27 @@ def test_the_docs_need_no_network_and_their_examples_work_and_name_no_user(serve
         reply = client.post(path, json=bodies[name]["examples"][0], headers=key).json()
         first = reply.get("results", [reply])[0]
         assert (first["source"], first["unknown_items"]) == ("history", [])
+
+
+def test_the_docs_give_the_version_each_status_and_the_features(client):
+    document = client.get("/openapi.json").json()
+    assert document["info"]["version"] == tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    # Swagger UI calls a status undocumented unless its exact number is listed.
+    assert set(document["paths"]["/similar"]["get"]["responses"]) == {"200", "401", "403", "404", "422"}
+    assert {"400", "401", "413", "422"} <= set(document["paths"]["/recommend"]["post"]["responses"])
+    in_url = {field["name"]: field for field in document["paths"]["/recommend"]["get"]["parameters"]}
+    in_body = document["components"]["schemas"]["RecommendRequest"]["properties"]
+    for where in (in_url["where"], in_body["where"]):
+        assert "`brand` (such as `Acme`), `colours` (such as `blue`)" in where["description"]
+    assert "`country`, `tags`, `age`" in in_body["features"]["description"]
+
+
+def test_the_docs_give_an_example_of_similar_items_only_for_a_bundle_that_has_them(bundle_of, served):
+    def example(*bundles):
+        client = TestClient(create_app(*bundles))
+        route = client.get("/openapi.json").json()["paths"]["/similar"]["get"]
+        query = {field["name"]: field["example"] for field in route["parameters"] if "example" in field}
+        return client.get("/similar", params=query).json()["items"] if query else route["summary"]
+
+    bestsellers = WatchedBundle(bundle_of("Pop"), name="bestsellers")
+    assert example(bestsellers).startswith("Not offered") and len(example(bestsellers, served)) == 10

@@ -26,7 +26,7 @@ from recsys_plugins.retrieval.bundle import Bundle
 from recsys_plugins.retrieval.settings import MANIFEST
 from recsys_plugins.settings import read_yaml
 from tests.helpers import ROOT, python, recsys
-from tests.retrieval.shop import HYBRID
+from tests.retrieval.shop import HYBRID, as_in_python
 
 SLIM = [line for line in (ROOT / "requirements-serving.txt").read_text().splitlines() if not line.startswith("#")]
 # A None in sys.modules makes a module look as if it were not installed.
@@ -94,7 +94,7 @@ def test_clients_at_once_each_get_their_own_list(client, bundle_of):
     bundle, histories = Bundle(bundle_of("TwoTower")), [[f"i{number}", "i1"] for number in range(120)]
     with ThreadPoolExecutor(8) as pool:
         replies = list(pool.map(lambda items: client.post("/recommend", json={"history": items}).json(), histories))
-    assert replies == [bundle.for_visitor(history) for history in histories]
+    assert list(map(as_in_python, replies)) == [bundle.for_visitor(history) for history in histories]
 
 
 def test_by_default_a_foreign_host_name_is_refused(client):
@@ -128,25 +128,28 @@ def test_clients_that_stop_halfway_are_let_go(bundle_of):
             assert in_headers.recv(1) == b""
 
 
-def test_workers_take_up_a_new_export_add_up_their_metrics_and_exit_only_when_none_can_serve(shop, bundle_of):
+def test_workers_take_up_a_new_export_share_metrics_and_log_and_exit_only_when_none_can_serve(shop, bundle_of):
     folder = shutil.copytree(bundle_of("ALS"), Path("bundle").resolve())
-    with serving(folder, "--workers", "2") as client, ThreadPoolExecutor(3) as pool:
+    with serving(folder, "--workers", "2", "--log", Path("log").resolve()) as client, ThreadPoolExecutor(3) as pool:
         old, new = (Bundle(bundle_of(model)).for_user("u1") for model in ("ALS", "BPR"))
 
         def ask_until_it_is_new():
             """Each request has a connection of its dependency, so that both workers get some."""
             replies = []
             while replies[-20:] != [new] * 20 and len(replies) < 3000:
-                replies.append(client.get("/recommend?user_id=u1", headers={"Connection": "close"}).json())
+                reply = client.get("/recommend?user_id=u1", headers={"Connection": "close"}).json()
+                replies.append(as_in_python(reply))
                 time.sleep(0.02)
             return replies
 
-        assert client.get("/recommend?user_id=u1").json() == old
+        assert as_in_python(client.get("/recommend?user_id=u1").json()) == old
         asking = [pool.submit(ask_until_it_is_new) for _ in range(3)]
         export(shop.run("BPR"), folder, refit=False)
         replies = [reply for future in asking for reply in future.result()]
         assert replies[-1] == new and all(reply in (old, new) for reply in replies)
         assert f'recsys_lists_total{{source="model"}} {len(replies) + 1}.0' in client.get("/metrics").text
+        lines = [json.loads(line) for file in Path("log").iterdir() for line in file.read_text().splitlines()]
+        assert len({line["request_id"] for line in lines}) == len(lines) == len(replies) + 1
 
         # While the bundle is damaged, a dead worker's replacement cannot start, but the other worker keeps serving.
         server = client.server
@@ -156,9 +159,11 @@ def test_workers_take_up_a_new_export_add_up_their_metrics_and_exit_only_when_no
         first.kill()
         failures = (line for line in server.stderr if "A worker could not start" in line)
         assert next(failures) and next(failures)
-        assert client.get("/recommend?user_id=u1").json() == new
+        assert as_in_python(client.get("/recommend?user_id=u1").json()) == new
         second.kill()
         assert server.wait(120) == 1 and "no worker could start" in server.stderr.read()
+        with pytest.raises(httpx.ConnectError):
+            client.get("/health")
 
 
 def test_an_empty_key_in_the_environment_is_no_way_to_serve_without_one(bundle_of, monkeypatch):
@@ -192,7 +197,7 @@ def test_a_hybrid_is_served_with_a_key_from_the_environment_and_a_stalled_client
         assert client.post("/recommend", json={"history": ["i1"]}).status_code == 401
         reply = client.post("/recommend", json={"history": ["i1"]}, headers={"X-API-Key": "sesame"}).json()
     connection.close()
-    assert reply == Bundle(bundle_of(HYBRID)).for_visitor(["i1"])
+    assert as_in_python(reply) == Bundle(bundle_of(HYBRID)).for_visitor(["i1"])
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,9 @@
 """A running server takes up new exports and unavailable items, and survives damaged ones."""
 
+import gc
+import os
 import shutil
+import weakref
 from pathlib import Path
 
 import pytest
@@ -9,7 +12,7 @@ from fastapi.testclient import TestClient
 from recsys_plugins import export
 from recsys_plugins.serving.api import create_app
 from recsys_plugins.serving.watching import WatchedBundle
-from tests.retrieval.shop import ids
+from tests.retrieval.shop import HYBRID, as_in_python, ids
 
 
 @pytest.fixture
@@ -25,7 +28,7 @@ def settle(served):
 
 def test_a_damaged_export_leaves_the_old_one_serving_until_it_is_whole(shop, served):
     client = TestClient(create_app(served))
-    before = client.get("/recommend?user_id=u1").json()
+    before = as_in_python(client.get("/recommend?user_id=u1").json())
     export(shop.run("Pop"), "bundle")
     (arrays,) = Path("bundle").glob("data-*/arrays.safetensors")
     whole = arrays.read_bytes()
@@ -34,7 +37,7 @@ def test_a_damaged_export_leaves_the_old_one_serving_until_it_is_whole(shop, ser
     health = client.get("/health").json()
     assert (health["status"], health["model"]) == ("degraded", "ALS") and "damaged" in health["problems"][0]
     assert 'recsys_reload_failed{part="bundle"} 1.0' in client.get("/metrics").text
-    assert client.get("/recommend?user_id=u1").json() == before
+    assert as_in_python(client.get("/recommend?user_id=u1").json()) == before
 
     arrays.write_bytes(whole)
     settle(served)
@@ -63,3 +66,16 @@ def test_unavailable_items_leave_every_route_and_stay_out(shop, served):
     Path("gone.txt").touch()
     settle(served)
     assert gone <= set().union(*listed()) and client.get("/health").json()["status"] == "ok"
+
+
+def test_a_reload_frees_the_old_bundle_even_if_frozen_garbage_refers_to_it(bundle_of):
+    served = WatchedBundle(shutil.copytree(bundle_of(HYBRID), "bundle"))
+    old = [weakref.ref(part) for part in (served.bundle.pipeline, served.bundle.pipeline.snapshot.histories.items)]
+    # The traceback of a refused request is such a cycle.
+    cycle = [served.bundle]
+    cycle.append(cycle)
+    gc.freeze()
+    del cycle
+    os.utime("bundle/bundle.json", (1, 1))
+    served.refresh()
+    assert [part() for part in old] == [None, None]
