@@ -86,7 +86,15 @@ def read_json(path: Path, file_format: FileFormat) -> pd.DataFrame:
         with opened() if lines is None else pa.BufferReader(lines) as file:
             return pa.json.read_json(file, _JSON_BLOCKS, pa.json.ParseOptions(explicit_schema=schema))
 
-    table = parsed(None)
+    try:
+        table = parsed(None)
+    except pa.ArrowInvalid as error:
+        if not re.search("changed from (number to string|string to number)", str(error)):
+            raise
+        # Ids such as 71053 and "85123A" share a column, which Arrow accepts only if all are text.
+        with opened() if lines is None else pa.BufferReader(lines) as file:
+            lines = _numbers_as_text(file.read(), path)
+        table = parsed(None)
     # Arrow parses dates by itself, and forgets which had a time zone. So a file with dates is read again, as text.
     if (schema := pa.schema(_dates_as_text(pa.struct(table.schema)))) != table.schema:
         del table
@@ -107,6 +115,18 @@ def _array_as_lines(content: bytes, path: Path) -> bytes:
         example = '{"user_id": "u1", "item_id": "i1"}'
         raise UserError(f"{path}: entry {odd} of its array is not an object. Write each row like {example}.")
     return "\n".join(map(json.dumps, rows)).encode()
+
+
+def _numbers_as_text(lines: bytes, path: Path) -> bytes:
+    """Rewrite JSON Lines with each number in quotes, digit for digit."""
+    rewritten = []
+    for number, line in enumerate(lines.splitlines(), start=1):
+        try:
+            if line.strip():
+                rewritten.append(json.dumps(json.loads(line, parse_int=str, parse_float=str, parse_constant=str)))
+        except json.JSONDecodeError as error:
+            raise UserError(f"{path}, line {number} is not valid JSON: {error.msg}.") from None
+    return "\n".join(rewritten).encode()
 
 
 def _dates_as_text(kind: pa.DataType) -> pa.DataType:

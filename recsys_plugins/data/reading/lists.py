@@ -16,6 +16,7 @@ from recsys_plugins.data.reading.nested import list_columns, unpacked, with_even
 from recsys_plugins.data.reading.spec import DatasetSpec
 from recsys_plugins.data.reading.table import RawTable
 from recsys_plugins.data.reading.values import as_text
+from recsys_plugins.data.separators import SAMPLE_ROWS
 from recsys_plugins.errors import UserError
 
 _INNER_SEPARATORS = ("|", ";", ",")
@@ -69,9 +70,23 @@ def _text_lines(path: Path, spec: DatasetSpec, known: set[str]) -> pd.Series:
     """Return the values on each line of a text file, indexed by the line's number. A header is left out."""
     rows = checked_rows(path, *read_text(path, spec, known, "dataset", ragged=True), "dataset")
     lines = pd.Series({number: row for number, row in enumerate(rows, start=1) if any(row)}, dtype=object)
+    if above := _lines_above(lines):
+        logger.info(f"{path}: the lists start in row {lines.index[above]}. What stands above them is not read.")
+        lines = lines.iloc[above:]
     if len(lines) and (_is_header(lines.iloc[0], spec, known) if spec.header is None else spec.header):
         return lines.iloc[1:]
     return lines
+
+
+def _lines_above(lines: pd.Series) -> int:
+    """Count the lines above the first list: Excel's `sep=;`, comments, or a title that an empty line sets apart."""
+    first = lines.head(SAMPLE_ROWS)
+    notes = first.map(lambda cells: re.match(r"sep=|#(?: |$)", cells[0]) is not None).to_numpy(bool)
+    if notes.any() and not notes.all():
+        return int(notes.argmin())
+    # If other empty lines follow, they are more likely empty baskets.
+    before_empty_lines = np.flatnonzero(np.diff(first.index) > 1).tolist()
+    return int(before_empty_lines == [0] and len(first) > 2 and not any(first.iloc[0][1:]))
 
 
 def _is_header(cells: list[str], spec: DatasetSpec, known: set[str]) -> bool:

@@ -103,7 +103,7 @@ def _dates_in_numbers(table: RawTable, column: str, read: pd.Series, spec: Datas
         return dates.dt.as_unit("us")
     if sample.between(*_USUAL_SERIALS).mean() >= _MOST:
         example = f"{typical:g} is {_serial_dates(pd.Series([typical]))[0]:%Y-%m-%d}"
-        if "date" in plain(column).replace("update", ""):
+        if "date" in plain(column).replace("update", "") or _fractions_are_times_of_day(sample):
             logger.info(
                 f"{table.name}: '{column}' is read as a spreadsheet's dates, in which {example}. To keep the numbers: "
                 "--set dataset.time_format=number"
@@ -115,6 +115,12 @@ def _dates_in_numbers(table: RawTable, column: str, read: pd.Series, spec: Datas
         )
     _refuse_unsortable_numbers(table, column, read, spec)
     return read
+
+
+def _fractions_are_times_of_day(days: pd.Series) -> bool:
+    """Return whether numbers have long fractions that are whole seconds of a day, as 45292.3493055556 has."""
+    seconds = days * 86_400
+    return bool((days != days.round(3)).any() and ((seconds - seconds.round()).abs() < 0.001).all())
 
 
 def _serial_dates(days: pd.Series) -> pd.Series:

@@ -49,6 +49,9 @@ def test_a_space_after_the_user_and_commas_between_the_items(rows):
     [
         "green tea,jam\nmilk\n\njam,milk\n",
         "Item 1;Item 2\ngreen tea;jam\nmilk;\njam;milk\n",
+        "sep=;\ngreen tea;jam\nmilk\njam;milk\n",
+        "# Exported: 2024-02-25\ngreen tea,jam\nmilk\njam,milk\n",
+        "Baskets in March\n\ngreen tea,jam\nmilk\njam,milk\n",
         'items\n"green tea,jam"\nmilk\n"jam,milk"\n',
         pd.DataFrame({"items": [["green tea", "jam"], ["milk"], [], ["jam", "milk"]]}),
     ],
@@ -99,6 +102,12 @@ def test_a_json_array(write, rows, start):
     events = [{"user": {"id": LONG_ID}, "item": "007", "ts": "2024-03-10T10:00:00+01:00"}, {"item": "7"}]
     content = start + json.dumps(events, indent=2)
     assert rows(write("a.json", content)) == [[str(LONG_ID), "007", datetime(2024, 3, 10, 9)]]
+
+
+@pytest.mark.parametrize("dump", [json.dumps, lambda events: "\n".join(map(json.dumps, events))])
+def test_json_ids_may_be_numbers_in_some_rows_and_text_in_others(write, rows, dump):
+    events = [{"user": LONG_ID, "item": 71053, "stars": 4.5}, {"user": 2, "item": "85123A", "stars": 3}]
+    assert rows(write("a.json", dump(events))) == [[str(LONG_ID), "71053", 4.5], ["2", "85123A", 3]]
 
 
 @pytest.mark.parametrize("days", [(1, 2), (2, 1)])

@@ -93,6 +93,7 @@ def test_a_spreadsheets_day_numbers(load, capsys):
     assert load(log(serials)).events["timestamp"].tolist() == serials
     assert "dataset.time_format=excel" in capsys.readouterr().err
     assert load(log(serials), time_format="excel").events["timestamp"].tolist() == dates
+    assert load(log([45292.3493055556])).events["timestamp"].tolist() == [datetime(2024, 1, 1, 8, 23)]
 
 
 @pytest.mark.parametrize(
