@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from shlex import quote
 from typing import Any
 
 import numpy as np
 
 from recsys_plugins.data.dataset import Data
+from recsys_plugins.data.event_kinds import purchase_events
 from recsys_plugins.data.protocols import DEFAULT_PROTOCOL, load_protocol
 from recsys_plugins.data.split import STAGES, Split
 from recsys_plugins.data.splitting.making import make_split
@@ -55,6 +57,22 @@ def choose_protocol(data: Data, overrides: Mapping[str, Any]) -> ChosenProtocol:
         return ChosenProtocol(name, False, f"Protocol {name}: {why}.")
     repeated = f"{share:.0%} of the held-out events are of an item that their user had before"
     return ChosenProtocol(name, True, f"Protocol {name} with repeats: {why}, and {repeated}.")
+
+
+def graded_events(split: Split) -> str:
+    """Return sentences on which events are graded and how to change that, if the data has purchases among others."""
+    kinds, targets = split.info.event_kinds, split.protocol.target_events
+    if targets:
+        return (
+            f"Only {' and '.join(targets)} events are graded, and all events are evidence. To grade every event, "
+            "leave out protocol.target_events."
+        )
+    if not 0 < len(purchases := purchase_events(kinds)) < len(kinds):
+        return ""
+    return (
+        f"Every kind of event is graded ({', '.join(kinds)}). To grade only purchases, with the others as evidence, "
+        f"add --set {quote('protocol.target_events=' + ','.join(purchases))}."
+    )
 
 
 def _returning_users(split: Split) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 from recsys_plugins.automatic import steps
 from recsys_plugins.automatic.budget import Budget
 from recsys_plugins.automatic.outcome import AutoResults
-from recsys_plugins.automatic.protocol import choose_protocol
+from recsys_plugins.automatic.protocol import choose_protocol, graded_events
 from recsys_plugins.automatic.schedule import Schedule, refit_seconds
 from recsys_plugins.automatic.worker import Worker
 from recsys_plugins.console import logger
@@ -106,6 +106,9 @@ def _prepare(
         settings = settings | {"protocol.repeats": True} if chosen.repeats else settings
     logger.info(reason)
     experiment = prepare_experiment(dataset, protocol, settings, out, data)
+    if graded := graded_events(experiment.split):
+        logger.info(graded)
+        reason += f" {graded}"
     comparable_times = "timestamp" in data.events and not data.times_are_positions
     return experiment, suitable_models(experiment.split, comparable_times), reason
 

@@ -13,16 +13,19 @@ class Data:
 
     Attributes:
         name: What tables and folders call the dataset.
-        events: The interactions in the order of the files. A pair of user and item may occur more than once. The
+        events: The positive interactions in the order of the files. A pair of user and item may occur again. The
             columns `user_id` and `item_id` hold text, which may be categorical. The optional columns are `rating`
             (floats, NaN for none), `timestamp` (numbers or dates, never missing), `basket` (categorical text, which may
             be missing) and, if the user supplied the split, `part` ("train", "valid" or "test").
+            `event` is the kind of event, as categorical text. `quantity` and `price` are floats, NaN for none.
         users: The features of the users.
         items: The features of the items, which may include items without any event.
         candidates: The `user_id` and `item_id` of fixed negatives for the test set, if the user supplied them.
         dropped: For each reason, the number of rows that were read but left out of `events`.
         caveat: A sentence that is shown with every figure from this data.
         low_rated: The rows that `dataset.min_rating` dropped. Their items are never recommended to their users.
+        retractions: The returns and dislikes, with the ids, `timestamp` and `part` that `events` has. `returned` is the
+            number of units that came back, or NaN for a dislike. `position` is the place among the `events`.
         rare_items: The ids of the items that were dropped for having too few interactions. They are recorded so that
             they are not mistaken for new items without any sales.
         event_weights: The weight of each kind of event, if the ratings are such weights.
@@ -41,3 +44,4 @@ class Data:
     rare_items: list[str] = field(default_factory=list)
     event_weights: dict[str, float] = field(default_factory=dict)
     times_are_positions: bool = False
+    retractions: pd.DataFrame | None = None

@@ -33,6 +33,7 @@ USUAL_NAMES: dict[str, list[set[str]]] = {
     "user": [
         _ids_of(_USERS) | {"uid"},
         _words(_USERS) | _words("username customername accountid"),
+        _ids_of("household") | {"household"},
         _words("sessionid session"),
     ],
     "item": [
@@ -60,12 +61,22 @@ USUAL_NAMES: dict[str, list[set[str]]] = {
         _ids_of("basket invoice order receipt") | _words("basket invoice receipt"),
         _ids_of("transaction cart bill ticket checkout"),
     ],
+    "quantity": [
+        {"quantity"},
+        {"qty"},
+        {f"{thing}{word}" for thing in ("order", "item", "product", "lineitem") for word in ("quantity", "qty")},
+        _words("quantityordered qtyordered quantitysold unitssold units"),
+    ],
+    "price": [{"unitprice"}, {"price"}, _words("itemprice productprice lineitemprice priceeach salesprice")],
 }
 COUNT_NAMES = _words("count counts plays playcount listens listencount clicks views quantity qty weight")
 TOTAL_NAMES = _words("total totals grandtotal sum")
-EVENT_SYNONYMS = {"addtocart": "cart", "transaction": "purchase"}
-EVENT_SYNONYMS |= {"clicks": "view", "carts": "cart", "orders": "purchase"}  # These are the names in OTTO's files.
 TITLE_NAMES = _words("title name productname itemname movietitle booktitle description")
+# In a table of interactions, these may hold the item's title. They are in the order of preference.
+LINE_TITLE_NAMES = [
+    *("productname", "itemname", "lineitemname", "producttitle", "itemtitle", "movietitle", "booktitle", "title"),
+    *("productdescription", "itemdescription", "description", "product", "item", "name"),
+]
 
 
 def header_names(named: Iterable[str | None]) -> set[str]:

@@ -65,6 +65,8 @@ def _order_ties(positions: np.ndarray, instants: np.ndarray, rows: pd.DataFrame,
     if "part" in rows:
         # In a split that the user supplied, held-out rows come after training rows of the same time.
         keys.insert(1, tied_rows["part"].to_numpy())
+    if "target" in rows:
+        keys.insert(0, tied_rows["target"].to_numpy())
     if "rating" in rows:
         # Only the first of a pair's rows is kept later, so the one with the highest rating goes first.
         keys.insert(0, -tied_rows["rating"].to_numpy())

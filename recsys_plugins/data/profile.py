@@ -15,9 +15,11 @@ def profile(split: Split) -> dict[str, Any]:
     summary = split.info.summary
 
     def column(name: str) -> pd.Series:
-        return pd.concat([rows[name] for rows in split.parts.values()], ignore_index=True)
+        tables = [split.rows(*PARTS)] if split.protocol.target_events else split.parts.values()
+        return pd.concat([rows[name] for rows in tables], ignore_index=True)
 
-    pairs = split.histories(*PARTS).matrix(split.item_ids.size).nnz if split.protocol.repeats else summary.interactions
+    every_event = split.protocol.keeps_every_event
+    pairs = split.histories(*PARTS).matrix(split.item_ids.size).nnz if every_event else summary.interactions
     rated, timed = (name in split.parts["train"] for name in ("rating", "timestamp"))
     ends = column("timestamp").agg(["min", "max"]).to_frame() if timed else None
     return {

@@ -10,6 +10,8 @@ def row_counts(facts: dict[str, Any]) -> Iterator[tuple[str, int]]:
     yield from ((f"dropped: {reason}", rows) for reason, rows in facts["dropped"].items())
     yield "kept", facts["interactions"]
     yield from ((f"  {part}", rows) for part, rows in facts["parts"].items())
+    if ungraded := facts["interactions"] - sum(facts["parts"].values()):
+        yield "  held out as evidence only", ungraded
 
 
 def interaction_facts(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:

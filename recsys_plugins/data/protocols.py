@@ -73,10 +73,10 @@ class Protocol(SplitSettings):
                 if changed and key not in self.splitter.special_settings:
                     raise ValueError(f"{key} belongs to {where_allowed}")
         self.splitter.check_settings()
-        if self.repeats and not self.splitter.holds_out_latest:
+        if self.keeps_every_event and not self.splitter.holds_out_latest:
             raise ValueError(
-                "repeats needs a split that follows time, or later events would give a target away. "
-                "Use the next-basket, time or loo protocol"
+                f"{'repeats' if self.repeats else 'target_events'} needs a split that follows time, or later events "
+                "would give a target away. Use the next-basket, time or loo protocol"
             )
         return self
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 import pandas as pd
@@ -27,7 +27,7 @@ class Summary(Settings):
 
     Attributes:
         rows_read: The rows in the dataset's files, which is `interactions` plus all dropped rows.
-        interactions: The rows in all parts of the split.
+        interactions: The rows in all parts of the split, and the held-out rows that are only evidence.
         users: The number of users with at least one of those rows.
         items: The number of items with at least one of those rows.
         dropped: For each reason, the number of rows that were left out.
@@ -53,6 +53,7 @@ class SplitInfo(Settings):
         ungraded_share: Among the events from the start of the test part on, the share that was dropped because the user
             had the item before. None if the split is not `ordered`.
         event_weights: The weight of each kind of event, if the ratings are such weights.
+        event_kinds: The names of the kinds of event that the rows have.
         fallback_half_life: The half-life of the popularity that is recommended to new users. With None, old events
             count as much as recent ones.
     """
@@ -65,6 +66,7 @@ class SplitInfo(Settings):
     ordered: bool
     ungraded_share: float | None = None
     event_weights: dict[str, float] = {}
+    event_kinds: list[str] = []
     fallback_half_life: float | None = None
 
 
@@ -80,8 +82,7 @@ class Stage:
         targets: The held-out items, which a good list should hold.
         history: The histories that are given to a model that takes one.
         had: The items that each user interacted with before this stage.
-        seen: The items that must not be listed. These are `had`, or none if the protocol allows repeats. Under
-            `protocol.exclude_self`, they include the item that has the user's id.
+        seen: The items that must not be listed, which `Split.seen` describes.
         candidates: Under sampled ranking, the only items that each user's list may hold. Otherwise None.
         pool: A mask of the only items that may be listed to anyone, or None for the whole catalogue.
     """
@@ -116,7 +117,16 @@ class Split:
         negatives: For each stage, the `user` and `item` of the sampled negatives. Empty under full ranking.
         low_rated: The pairs that `min_rating` dropped. Evaluation ignores them, but they are never recommended.
         unsold: The features of the items without any event. They can be recommended, but are not evaluated.
+        known_after: For "valid" and "test", all rows as they stand at the end of that part, each with the number of its
+            `part`. An entry exists only if these are not simply the rows of the parts so far: a rating was raised, a
+            purchase was returned, or some events are not graded. `rows` and `histories` take it into account.
+        hidden_after: For "train", "valid" and "test", further pairs that are not listed from the end of that part on:
+            dislikes and, under `protocol.target_events` without repeats, the pairs that have had a target event.
+        line_values: If the data has prices: for "valid" and "test", the `user`, `item` and `value` of each line of a
+            graded kind from that part's time, repeats included. The value is price times the quantity not returned.
     """
+
+    TABLES_BY_PART: ClassVar = ("known_after", "hidden_after", "line_values")
 
     info: SplitInfo
     user_ids: Ids
@@ -127,6 +137,9 @@ class Split:
     negatives: dict[str, pd.DataFrame]
     low_rated: pd.DataFrame
     unsold: FeatureTable = field(default_factory=FeatureTable)
+    known_after: dict[str, pd.DataFrame] = field(default_factory=dict)
+    hidden_after: dict[str, pd.DataFrame] = field(default_factory=dict)
+    line_values: dict[str, pd.DataFrame] = field(default_factory=dict)
     _histories: dict[tuple[str, ...], Histories] = field(default_factory=dict, init=False, repr=False)
     _stages: dict[StageName, Stage] = field(default_factory=dict, init=False, repr=False)
 
@@ -143,10 +156,12 @@ class Split:
     def rows(self, *parts: str) -> pd.DataFrame:
         """Return the rows of one or more parts as one table, sorted by user and oldest first.
 
+        With "train" among the parts, these are all rows as they stand at the end of the last one.
+
         Args:
             *parts: Names such as "train" and "valid". A part that this split does not have is skipped.
         """
-        frames = [self.parts[part] for part in PARTS if part in parts and part in self.parts]
+        frames = self._tables(parts)
         if len(frames) == 1:
             return frames[0]
         rows = pd.concat(frames, ignore_index=True)
@@ -164,16 +179,23 @@ class Split:
         """
         present = tuple(part for part in PARTS if part in parts and part in self.parts)
         if present not in self._histories:
-            histories = self._joined([self._histories_of(part) for part in present])
+            histories = self._joined([self._histories_of(rows) for rows in self._tables(present)])
             for array in (histories.items, histories.ratings, histories.times):
                 if array is not None:
                     array.flags.writeable = False
             self._histories[present] = histories
         return self._histories[present]
 
-    def _histories_of(self, part: str) -> Histories:
-        """Return the histories of a single part, with times as dates where they stand for dates."""
-        rows = self.parts[part]
+    def _tables(self, parts: tuple[str, ...]) -> list[pd.DataFrame]:
+        """Return the tables that together hold the rows of these parts, the earliest first."""
+        present = [part for part in PARTS if part in parts and part in self.parts]
+        if "train" not in present or (known := self.known_after.get(present[-1])) is None:
+            return [self.parts[part] for part in present]
+        wanted = known["part"].isin([PARTS.index(part) for part in present])
+        return [(known if wanted.all() else known[wanted].reset_index(drop=True)).drop(columns="part")]
+
+    def _histories_of(self, rows: pd.DataFrame) -> Histories:
+        """Return the histories of a single table, with times as dates where they stand for dates."""
         if "timestamp" in rows:
             rows = rows.assign(timestamp=self.calendar(rows["timestamp"]))
         return Histories.of_users(rows, self.user_ids.size, self.protocol.ties == "file")
@@ -252,7 +274,7 @@ class Split:
 
     def _build_stage(self, name: StageName) -> Stage:
         """Compute what `stage` returns."""
-        earlier = self.histories("train", "known", "valid") if name == "test" else self.histories("train", "known")
+        earlier = self._histories_before(name)
         history = earlier if self.valid_in_history else self.histories("train", "known")
         targets = self._matrix(self.parts[name])
         candidates = targets + self._matrix(self.negatives[name]) if self.negatives else None
@@ -260,10 +282,30 @@ class Split:
         users = np.unique(self.parts[name]["user"]) if only_evaluated else np.arange(1, self.user_ids.size)
         pool = targets.getnnz(axis=0) > 0 if self.protocol.splitter.tests_new_items else None
         had = earlier.matrix(self.item_ids.size)
-        seen = sparse.csr_matrix(had.shape, dtype=had.dtype) if self.protocol.repeats else had
-        return Stage(name, users, targets, history, had, self.with_self_pairs(seen), candidates, pool)
+        return Stage(name, users, targets, history, had, self.seen(name, had), candidates, pool)
 
-    def with_self_pairs(self, matrix: sparse.csr_matrix) -> sparse.csr_matrix:
+    def _histories_before(self, name: StageName) -> Histories:
+        return self.histories("train", "known", "valid") if name == "test" else self.histories("train", "known")
+
+    def seen(self, name: StageName, had: sparse.csr_matrix | None = None) -> sparse.csr_matrix:
+        """Return a matrix of users by items that marks what must not be listed at a stage.
+
+        These are the user's earlier items, unless histories keep every event; the pairs in `hidden_after`; and, under
+        `protocol.exclude_self`, the item that has the user's id.
+
+        Args:
+            name: "valid" or "test".
+            had: The matrix of the users' earlier items, if the caller has it already.
+        """
+        if self.protocol.keeps_every_event:
+            seen = sparse.csr_matrix((self.user_ids.size, self.item_ids.size), dtype=np.float32)
+        else:
+            seen = self._histories_before(name).matrix(self.item_ids.size) if had is None else had
+        if (hidden := self.hidden_after.get("valid" if name == "test" else "train")) is not None:
+            seen = seen.maximum(self._matrix(hidden))
+        return self._with_self_pairs(seen)
+
+    def _with_self_pairs(self, matrix: sparse.csr_matrix) -> sparse.csr_matrix:
         """Under `protocol.exclude_self`, add to a matrix of users by items each pair that shares an id."""
         if not self.protocol.exclude_self:
             return matrix
@@ -291,6 +333,8 @@ class Split:
         elif splitter.holds_out_baskets:
             facts.append(f"last {'basket' if protocol.hold_out == 'last-basket' else 'instant'} held out")
         facts += [f"{key.replace('_', ' ')} {cut}" for key, cut in protocol.cuts.items()]
+        if protocol.target_events:
+            facts.append(f"only {' and '.join(protocol.target_events)} events graded")
         if protocol.repeats:
             facts.append("repeats graded")
         if protocol.exclude_self:

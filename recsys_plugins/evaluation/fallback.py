@@ -41,7 +41,7 @@ def _lead_metric(split: Split, users: np.ndarray, scores: np.ndarray) -> np.ndar
     valid = Histories.of_users(split.parts["valid"], split.user_ids.size)
     values, step = [], rows_at_once(n_items)
     for block in np.split(users, range(step, len(users), step)):
-        seen = None if protocol.repeats else split.histories("train").take(block).matrix(n_items)
+        seen = None if protocol.keeps_every_event else split.histories("train").take(block).matrix(n_items)
         lists = rank(np.broadcast_to(scores, (len(block), n_items)), protocol.lead_k, seen)
         hits = find_hits(lists.items, valid.take(block).matrix(n_items), protocol.lead_k)
         values.append(user_metrics(*hits)[protocol.lead_metric])

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from recsys_plugins.core.trends import in_time_unit
+from recsys_plugins.data.event_kinds import purchase_events
 from recsys_plugins.models.base import FittedPlugin
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.models.settings import Range, SearchSpace
@@ -71,7 +72,8 @@ class BuyAgain(FittedPlugin):
         # This scale turns an item's count into the share of recent baskets that hold it.
         scale = self.settings.popularity_weight / max(float(popularity.counts.sum()) / basket_size, _FEWEST_BASKETS)
         weights = (self._relative_rebuy_rates() ** self.settings.rebuy_power).astype(np.float32)
-        return Repurchases(self._half_life("half_life"), weights, popularity, scale)
+        only_purchases = purchase_events(self.dataset.event_kinds) == self.dataset.event_kinds
+        return Repurchases(self._half_life("half_life"), weights, popularity, scale, only_purchases)
 
     def _relative_rebuy_rates(self) -> np.ndarray:
         """Return each item's rebuy rate divided by the overall rate. The rate is the share of repeat purchases."""

@@ -11,13 +11,16 @@ import pandas as pd
 
 from recsys_plugins.core.histories import Histories
 from recsys_plugins.data.dates import UNITS_PER_SECOND, compact_format, epoch_unit
+from recsys_plugins.data.event_kinds import NON_POSITIVE_WEIGHTS, named_events
 from recsys_plugins.data.stray_times import LATE_GAP_DAYS, plain_day
+from recsys_plugins.errors import unknown
 
+DISLIKE = -math.inf
 _MAX_RATING = float(np.finfo(np.float32).max)
 
 
-def read_event(event: Any) -> tuple[Any, float, Any]:
-    """Return an event's item id, its rating (NaN if it has none) and its unparsed time (None if it has none).
+def read_event(event: Any) -> tuple[Any, float, Any, Any]:
+    """Return an event's item id, its rating (NaN for none), its unparsed time and its kind (both None for none).
 
     The event is an id, a pair of an id and a rating, or a mapping. Anything else raises a ValueError.
     """
@@ -27,7 +30,7 @@ def read_event(event: Any) -> tuple[Any, float, Any]:
         else:
             (item_id, rating), time = event if isinstance(event, tuple | list | np.ndarray) else (event, None), None
         if not abs(rating := math.nan if rating is None else float(rating)) > _MAX_RATING:
-            return item_id, rating, time
+            return item_id, rating, time, event.get("event") if isinstance(event, Mapping) else None
     raise ValueError(f"{event!r} is no event. Give an item's id, or its id and a number, as in ('50', 4.5).")
 
 
@@ -106,6 +109,32 @@ def _read_number(time: Any) -> float:
         if math.isfinite(number := float(time)):
             return number
     raise ValueError(f"{time!r} is no time here: this data's times are plain numbers.")
+
+
+def weights_of_kinds(kinds: list[Any], event_kinds: list[str], event_weights: Mapping[str, float]) -> np.ndarray:
+    """Return the weight of each of a request's kinds of event, or NaN where there is no kind or it has no weight.
+
+    Args:
+        kinds: Each event's kind as the request gave it, or None. A kind that the data lacks raises a ValueError.
+        event_kinds: The data's kinds of event. Data without any is taken to hold purchases.
+        event_weights: Their weights, if they have any.
+    """
+    weights = NON_POSITIVE_WEIGHTS | dict.fromkeys(event_kinds or ["purchase"], math.nan) | dict(event_weights)
+    found = {}
+    for kind in {str(kind) for kind in kinds if kind is not None}:
+        # The data's own names come last in `weights`, and are preferred to the default ones.
+        if not (names := [kind] if kind in weights else named_events(kind, weights)):
+            raise ValueError(str(unknown("kind of event", kind, weights)))
+        found[kind] = weights[names[-1]]
+    return np.array([math.nan if kind is None else found[str(kind)] for kind in kinds], np.float32)
+
+
+def without_disliked(history: Histories) -> Histories:
+    """Remove from a single user's history the events rated `DISLIKE`, and the earlier events of their items."""
+    dislikes = np.flatnonzero(history.ratings == DISLIKE)
+    last_dislike = dict(zip(history.items[dislikes].tolist(), dislikes.tolist(), strict=True))
+    kept = [place for place, item in enumerate(history.items.tolist()) if place > last_dislike.get(item, -1)]
+    return history.regrouped(np.array([0, len(kept)]), np.array(kept, int))
 
 
 def in_time_order(history: Histories) -> Histories:

@@ -71,13 +71,13 @@ class Pipeline:
         """Recommend items to a known user or to a visitor.
 
         No item that the user has interacted with is listed, even if that interaction was held out, unless the protocol
-        allows repeats.
+        allows repeats. Under `protocol.target_events`, an item that was only viewed may be listed.
 
         Args:
             user: The id of a user in the data. An unknown user is treated as a visitor.
             history: A visitor's events or, together with `user`, that user's events since the data ends. Give the
                 oldest first. Each is an item's id, a pair `(id, rating)`, or a dictionary
-                `{"item_id": id, "rating": rating, "time": time}` in which the rating and the time are optional.
+                `{"item_id": id, "rating": rating, "time": time, "event": "view"}` in which only the id is required.
             features: Values of the dataset's user features, such as `{"age": 30}`.
             k: The length of the list.
             explain: Whether to give each item an `explanation`.

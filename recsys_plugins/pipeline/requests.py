@@ -8,15 +8,24 @@ import numpy as np
 from recsys_plugins.core.histories import Histories
 from recsys_plugins.core.query import Codes, Query
 from recsys_plugins.core.ranking import NO_ITEMS, ItemSets
+from recsys_plugins.data.event_kinds import event_kind
 from recsys_plugins.data.features import Feature
 from recsys_plugins.errors import UserError, unknown
-from recsys_plugins.pipeline.events import event_times, in_time_order, once_each, read_event
+from recsys_plugins.pipeline.events import (
+    DISLIKE,
+    event_times,
+    in_time_order,
+    once_each,
+    read_event,
+    weights_of_kinds,
+    without_disliked,
+)
 from recsys_plugins.pipeline.filters import Eligible, has_any_value
 from recsys_plugins.pipeline.rules import Id, ItemRules, Only, Rules
 from recsys_plugins.pipeline.snapshot import DataSnapshot
 from recsys_plugins.settings import as_list
 
-# An item's id, a pair of an id and a rating, or a mapping with `item_id` and optionally `rating` and `time`.
+# An item's id, a pair of an id and a rating, or a mapping with `item_id` and optionally `rating`, `time` and `event`.
 Event: TypeAlias = Id | tuple[Id, float | None] | Mapping[str, Any]
 
 
@@ -43,7 +52,7 @@ class RequestReader:
         self.unknown_items: dict[str, None] = {}
         self.unknown_features: dict[str, list[str]] = {}
         self.moved_times: list[Any] = []
-        self.candidates = self._low_rated = NO_ITEMS.indices
+        self.candidates = self._never_listed = NO_ITEMS.indices
 
     def query(self, user: Id | None, history: Iterable[Event] | None, features: Mapping[str, Any] | None) -> Query:
         """Return the query for a stored user, or for a visitor, with `history` and `features` added to it."""
@@ -66,10 +75,10 @@ class RequestReader:
         allowed, exclude = available, as_list(rules.get("exclude", []))
         candidates, where = rules.get("candidates"), rules.get("where") or {}
         narrowed = candidates is not None or bool(where)
-        if narrowed or exclude or len(self._low_rated):
+        if narrowed or exclude or len(self._never_listed):
             size = self.snapshot.item_ids.size
             allowed = np.ones(size, bool) if available is None else available.copy()
-            allowed[self._numbers(exclude)] = allowed[self._low_rated] = False
+            allowed[self._numbers(exclude)] = allowed[self._never_listed] = False
             if candidates is not None:
                 self.candidates = self._numbers(as_list(candidates))
                 allowed &= np.bincount(self.candidates, minlength=size) > 0
@@ -132,28 +141,41 @@ class RequestReader:
     def _extended_history(self, stored: Histories, events: list[Any]) -> Histories:
         """Return a user's stored history with the request's events added, in order of time."""
         ratings, given_times, times = np.full(len(events), np.nan, np.float32), [None] * len(events), None
+        kinds, weights = [None] * len(events), ratings.copy()
         try:
             if set(map(type, events)) != {str}:  # Plain ids are the usual case, and need no parsing.
-                events, ratings[:], given_times = map(list, zip(*map(read_event, events), strict=True))
+                events, ratings[:], given_times, kinds = map(list, zip(*map(read_event, events), strict=True))
+                weights = weights_of_kinds(kinds, self.snapshot.event_kinds, self.snapshot.event_weights)
             needs_times = len(stored.items) or given_times.count(None) < len(given_times)
             data_start, data_end = self.snapshot.first_time, self.snapshot.last_time
             if needs_times and data_start is not None and data_end is not None:
                 times, self.moved_times = event_times(given_times, data_start, data_end)
         except ValueError as mistake:
             raise RequestError("history", str(mistake)) from None
-        items = self._numbers(events)
+        if self.snapshot.event_weights:  # The data's ratings are the weights of its events.
+            ratings = weights = np.where(np.isnan(ratings), weights, ratings)
+        # As in training, an event weighted 0 is ignored. One below `min_rating` only hides its item.
+        items, disliked, low = self._numbers(events), weights < 0, np.zeros(len(events), bool)
         if self.snapshot.min_rating is not None:
-            # As in training, an event below `min_rating` is dropped. Its item is still kept out of the list.
-            low = ratings < self.snapshot.min_rating
-            self._low_rated, items = items[low], np.where(low, 0, items)
-        known = items > 0
-        history = Histories.single(items[known], ratings[known], None if times is None else times[known])
+            low = (ratings < self.snapshot.min_rating) & ~(weights <= 0)
+        kept = (items > 0) & ~low & (weights != 0)
+        ratings[disliked] = DISLIKE
+        history = Histories.single(items[kept], ratings[kept], None if times is None else times[kept])
         history = in_time_order(stored.followed_by(history) if len(stored.items) else history)
-        if not self.snapshot.repeats:
-            return once_each(history)
-        if len(self._low_rated):  # An item that the user also chose without a low rating may be listed again.
-            self._low_rated = np.setdiff1d(self._low_rated, history.items)
-        return history
+        if disliked.any():
+            history = without_disliked(history)
+        self._never_listed = items[low]
+        if self.snapshot.repeats and low.any():
+            # An item that the user also chose without a low rating may be listed again.
+            self._never_listed = np.setdiff1d(self._never_listed, history.items)
+        self._never_listed = np.append(self._never_listed, items[disliked | self._hiding(kinds)])
+        return history if self.snapshot.repeats else once_each(history)
+
+    def _hiding(self, kinds: list[Any]) -> np.ndarray | bool:
+        """Mark the events of the snapshot's `hiding_events`. An event without a kind counts as one of those."""
+        if not (hiding := set(map(event_kind, self.snapshot.hiding_events))):
+            return False
+        return np.array([kind is None or event_kind(str(kind)) in hiding for kind in kinds])
 
     def _user_feature_codes(self, given: Mapping[str, Any]) -> Codes:
         """Encode the request's user features for a query of one row. A feature whose value is None is skipped."""

@@ -30,7 +30,8 @@ class DataSnapshot:
         histories: Every user's events, including those that evaluation holds out.
         features: The features of the users.
         codes: Each user's encoded values of those features.
-        low_rated: For each user, the items that were rated below `min_rating`. They are never listed to that user.
+        low_rated: For each user, the items that are never listed: those rated below `min_rating`, and those in
+            `Split.hidden_after`, such as dislikes.
         min_rating: Events with a lower rating are left out of a history. It is None if there is no such limit.
         titles: Each item's title, or an empty text if it has none.
         item_features: The items' categorical features, which the rules `where` and `max_per` refer to.
@@ -39,6 +40,10 @@ class DataSnapshot:
         exclude_self: Whether an item with the same id as the user is never listed, as when people are recommended.
         n_unsold: The number of unsold items, which have no interactions. They have the highest item numbers.
         item_quantities: The values of the items' numeric features, with NaN where one is missing.
+        event_kinds: The names of the kinds of event that the histories have.
+        event_weights: The weight of each kind of event, if the ratings are such weights.
+        hiding_events: The kinds of event after which an item is not listed again, although `repeats` is true. These are
+            the target events of a protocol that does not grade their repeats.
     """
 
     user_ids: Ids
@@ -55,6 +60,9 @@ class DataSnapshot:
     exclude_self: bool = False
     n_unsold: int = 0
     item_quantities: dict[str, np.ndarray] = field(default_factory=dict)
+    event_kinds: list[str] = field(default_factory=list)
+    event_weights: dict[str, float] = field(default_factory=dict)
+    hiding_events: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, split: Split, with_unsold: bool = False) -> Self:
@@ -64,9 +72,11 @@ class DataSnapshot:
             item_ids = Ids(item_ids.index.append(unsold.index).astype(object))
             items = FeatureTable(items.columns, pd.concat([items.frame, unsold]))
         low_rated = Histories.of_users(split.low_rated, split.user_ids.size).matrix(item_ids.size)
-        if split.protocol.repeats and low_rated.nnz:
+        if split.protocol.keeps_every_event and low_rated.nnz:
             # An item stays listable if the user also has an event for it that is not rated too low, such as a purchase.
             low_rated -= low_rated.multiply(histories.matrix(item_ids.size))
+        if (hidden := split.hidden_after.get("test")) is not None:
+            low_rated += Histories.of_users(hidden, split.user_ids.size).matrix(item_ids.size)
         categorical = [feature for feature in items.features if feature.edges is None]
         return cls(
             user_ids=split.user_ids,
@@ -79,10 +89,13 @@ class DataSnapshot:
             titles=items.titles,
             item_features=categorical,
             item_values={feature.name: feature.matrix(items.frame[feature.name]) for feature in categorical},
-            repeats=split.protocol.repeats,
+            repeats=split.protocol.keeps_every_event,
             exclude_self=split.protocol.exclude_self,
             n_unsold=len(item_ids) - len(split.item_ids),
             item_quantities={n: np.append(np.nan, items.frame[n].to_numpy(float)) for n in items.columns.numeric},
+            event_kinds=split.info.event_kinds,
+            event_weights=split.info.event_weights,
+            hiding_events=[] if split.protocol.repeats else split.protocol.target_events,
         )
 
     def query(self, users: np.ndarray) -> Query:
@@ -93,7 +106,7 @@ class DataSnapshot:
     def hidden(self, query: Query, new_only: bool = False) -> ItemSets:
         """Return the items that must not be listed to each user of the query.
 
-        These are the items that the user rated too low, and the items in the user's history. If the protocol allows
+        These are the user's items in `low_rated`, and the items in the user's history. If the protocol allows
         repeats, the history is hidden only with `new_only`.
         """
         if self.repeats and not new_only:

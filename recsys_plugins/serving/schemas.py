@@ -121,7 +121,7 @@ class ItemQuery(Settings):
 
 @with_config(Settings.model_config)
 class RatedEvent(TypedDict):
-    """An item with its rating and its time.
+    """An item with its rating, its time and its kind of event, such as view or purchase.
 
     A time is an ISO date or a Unix timestamp. If the dataset's times are plain numbers, it is such a number.
     """
@@ -129,6 +129,7 @@ class RatedEvent(TypedDict):
     item_id: TextOrNumber
     rating: NotRequired[StrictFloat | None]
     time: NotRequired[TextOrNumber | None]
+    event: NotRequired[TextOrNumber | None]
 
 
 class _Body(Settings):

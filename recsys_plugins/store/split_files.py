@@ -21,7 +21,7 @@ _REPAIR = "To repair it, repeat a 'recsys run' with the same data and protocol."
 
 def split_fingerprint(split: Split) -> str:
     """Return a digest of everything in the split that can change a metric."""
-    frames = [*split.parts.values(), *split.negatives.values(), split.low_rated]
+    frames = [*split.parts.values(), *split.negatives.values(), split.low_rated, *_tables_by_part(split).values()]
     columns = [frame[name].values for frame in frames for name in frame]
     tables = (split.users, split.items, split.unsold)
     features = [[table.columns.model_dump(), table.frame.to_csv()] for table in tables]
@@ -29,11 +29,16 @@ def split_fingerprint(split: Split) -> str:
     return fingerprint(split.info.model_dump(), ids, features, *columns)
 
 
+def _tables_by_part(split: Split) -> dict[str, pd.DataFrame]:
+    """Return the split's tables that belong to a part, under the names of their files, such as `valid_known_after`."""
+    return {f"{part}_{name}": rows for name in Split.TABLES_BY_PART for part, rows in getattr(split, name).items()}
+
+
 def save_split(split: Split, folder: Path) -> None:
     folder.mkdir()
     save_ids(split, folder)
     frames = split.parts | {f"{stage}_negatives": rows for stage, rows in split.negatives.items()}
-    for name, rows in (frames | {"low_rated": split.low_rated}).items():
+    for name, rows in (frames | _tables_by_part(split) | {"low_rated": split.low_rated}).items():
         write_rows(folder / f"{name}.parquet", [rows], split.user_ids, split.item_ids)
     tables = {"users": split.users, "items": split.items, "unsold": split.unsold}
     for name, table in tables.items():
@@ -108,4 +113,5 @@ def load_split(folder: Path) -> Split:
     low_rated = read_rows(folder / "low_rated.parquet", user_ids, item_ids)
     unsold = read_features("unsold") if "unsold" in columns else FeatureTable()
     users, items = read_features("users"), read_features("items")
-    return Split(info, user_ids, item_ids, users, items, parts, negatives, low_rated, unsold)
+    later = {name: read_those_present(PARTS, f"_{name}") for name in Split.TABLES_BY_PART}
+    return Split(info, user_ids, item_ids, users, items, parts, negatives, low_rated, unsold, **later)

@@ -187,7 +187,7 @@ def compare(
 
     catalogue = Catalogue(split)
     groups: dict[str, list[Group]] = {"activity": by_activity(stage), "items": by_popularity(stage, catalogue.head)}
-    if split.protocol.repeats:
+    if split.protocol.keeps_every_event:
         groups["repeats"] = by_repetition(stage)
     lengths = {name: np.count_nonzero(lists[name][0].items[stage.evaluated], axis=1) for name in order}
     longest = np.max(list(lengths.values()), axis=0)

@@ -147,7 +147,9 @@ def _columns(keys: Translation, selection: _ColumnSelection, types: dict[str, st
     label = str(keys.take("LABEL_FIELD", "label"))
     if selection.name:
         keys.became(selection.name, {}, "the interactions' other columns are not used")
-        keys.settings |= {f"dataset.columns.{role}": "none" for role in ("event", "basket", "label")}
+        keys.settings |= {
+            f"dataset.columns.{role}": "none" for role in ("event", "basket", "label", "quantity", "price")
+        }
     if label in types and selection.has("inter", label):
         keys.became("LABEL_FIELD", {"dataset.columns.label": label})
 

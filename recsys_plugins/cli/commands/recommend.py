@@ -43,6 +43,9 @@ def recommend(
     times: Annotated[
         Texts, typer.Option(metavar="DATE,DATE", help="The time of each item of --history, such as 2011-12-01.")
     ] = None,
+    kinds: Annotated[
+        Texts, typer.Option("--events", metavar="KIND,KIND", help="The event of each item of --history, such as view.")
+    ] = None,
     feature: Annotated[Texts, typer.Option(metavar="KEY=VALUE", help="Repeatable. A visitor's feature value.")] = None,
     everyone: Annotated[bool, typer.Option("--all", help="Write every user's list to the file --to.")] = False,
     users: Annotated[Path | None, typer.Option(metavar="FILE", help="Like --all, for the users in this file.")] = None,
@@ -58,7 +61,7 @@ def recommend(
     as_json: JsonOption = False,
 ) -> None:
     """Recommend items to one user or visitor, or write many users' lists to a file."""
-    events = _parse_history(history, ratings, times)
+    events = _parse_history(history, ratings, times, kinds)
     features = parse_pairs("--feature", feature or [], "age=30") or None
     if not (everyone or users or to):
         pipeline = _open_pipeline(model, saved, unavailable)
@@ -117,10 +120,10 @@ def _names_a_bundle(model: str, saved: ExperimentChoice) -> bool:
     return not experiments_in(saved.out) or model.lower() not in map(str.lower, Experiment.latest(saved.out).current())
 
 
-def _parse_history(history: Texts, ratings: Texts, times: Texts) -> list[Event] | None:
-    """Combine --history, --ratings and --times into events. Return None if there is no --history."""
+def _parse_history(history: Texts, ratings: Texts, times: Texts, kinds: Texts) -> list[Event] | None:
+    """Combine --history, --ratings, --times and --events into events. Return None if there is no --history."""
     events: list[Any] = [{"item_id": item} for item in parse_list(history or [])]
-    for key, texts in {"rating": ratings, "time": times}.items():
+    for key, texts in {"rating": ratings, "time": times, "event": kinds}.items():
         given = [text.strip() or None for text in ",".join(texts).split(",")] if texts else [None] * len(events)
         if len(given) != len(events):
             raise UserError(

@@ -6,5 +6,5 @@ The functions that open a file share three arguments:
 - `known` holds the column names by which a header is recognised, in the form that `names.plain` gives.
 - `scope` is the prefix of the file's settings, such as "dataset.items", which error messages refer to.
 
-A role is what a column means: user, item, rating, time, event, label or basket.
+A role is what a column means: user, item, rating, time, event, label, basket, quantity or price.
 """

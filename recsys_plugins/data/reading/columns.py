@@ -4,9 +4,10 @@ from dataclasses import replace
 from pathlib import Path
 from shlex import quote
 
-from recsys_plugins.data.names import COUNT_NAMES, EVENT_SYNONYMS, USUAL_NAMES, plain
+from recsys_plugins.data.event_kinds import DEFAULT_EVENT_WEIGHTS, EVENT_SYNONYMS
+from recsys_plugins.data.names import COUNT_NAMES, USUAL_NAMES, plain
 from recsys_plugins.data.reading.plausibility import misfit, refuse_matrix
-from recsys_plugins.data.reading.spec import DEFAULT_EVENT_WEIGHTS, ColumnRoles, DatasetSpec
+from recsys_plugins.data.reading.spec import ColumnRoles, DatasetSpec
 from recsys_plugins.data.reading.table import RawTable
 from recsys_plugins.data.reading.values import looks_like, texts
 from recsys_plugins.errors import UserError
@@ -33,7 +34,9 @@ def choose_columns(table: RawTable, given: ColumnRoles) -> tuple[RawTable, dict[
         elif name and name.lower() != "none":
             chosen[role] = table.find(name, f"dataset.columns.{role}")
     for role in [role for role in USUAL_NAMES if role not in asked]:
-        found = usual_columns(table, role, list(chosen.values())) or _guess_from_values(table, role, chosen)
+        # A quantity or a price may serve as the rating too.
+        taken = [name for other, name in chosen.items() if other != "rating" or role not in ("quantity", "price")]
+        found = usual_columns(table, role, taken) or _guess_from_values(table, role, chosen)
         if role == "time" and (pair := _date_and_clock(table, found)):
             table, chosen[role] = _join_columns(table, pair)
         elif len(found) > 1 and role in (*_REQUIRED, "rating", "time"):
@@ -65,7 +68,8 @@ def describe_choice(table: RawTable, chosen: dict[str, str], spec: DatasetSpec) 
         message += " The order in a line is the user's order of events."
     elif "time" not in chosen:
         message += " No times: the order of rows counts only with protocol.ties=file."
-    if not {"rating", "event"} & set(chosen) and (counts := [name for name in others if plain(name) in COUNT_NAMES]):
+    counts = [name for name in [*others, chosen.get("quantity", "")] if plain(name) in COUNT_NAMES]
+    if counts and not {"rating", "event"} & set(chosen):
         message += f" To use '{counts[0]}' as the weight: --set dataset.columns.rating={quote(counts[0])}"
     return message
 

@@ -17,6 +17,7 @@ from recsys_plugins.data.reading.files import matching_files
 from recsys_plugins.data.reading.filters import active_core, failing_rows
 from recsys_plugins.data.reading.lists import read_baskets, read_lists
 from recsys_plugins.data.reading.nested import with_events_unpacked
+from recsys_plugins.data.reading.placeholders import warn_of_placeholders
 from recsys_plugins.data.reading.plausibility import refuse_implausible
 from recsys_plugins.data.reading.publishers import open_table
 from recsys_plugins.data.reading.spec import ID_COLUMNS, ColumnRoles, DatasetSpec
@@ -26,6 +27,11 @@ from recsys_plugins.data.reading.values import ids, without_unused
 from recsys_plugins.errors import UserError
 
 _COLUMNS = [*ID_COLUMNS.values(), "rating", "timestamp", "basket", "part"]
+_COLUMNS += ["event", "quantity", "price"]
+# If only some files have one of these columns, the other files' rows have no value in it.
+_MAY_BE_MISSING = ["rating", "quantity", "price"]
+# A column with more different values than this does not hold kinds of event, whatever its name.
+_MOST_EVENT_KINDS = 200
 
 
 def open_interactions(sources: list[Path | pd.DataFrame], spec: DatasetSpec) -> list[RawTable]:
@@ -60,6 +66,7 @@ def read_events(interactions: list[RawTable], spec: DatasetSpec) -> Data:
         logger.info("Baskets are not read, since every row has another id for one.")
         del events["basket"]
 
+    events, retractions = feedback.set_aside_non_positives(events, spec, dropped)
     weights, low_rated = _weigh_events(events, spec), events[:0].copy()
     may_be_labels = "rating" in events and not weights and not spec.columns.is_given("label")
     if may_be_labels and feedback.are_labels(events["rating"]):
@@ -82,12 +89,15 @@ def read_events(interactions: list[RawTable], spec: DatasetSpec) -> Data:
         events[column] = without_unused(events[column])
     if spec.check_plausibility:
         refuse_implausible(events, spec.name)
+        if spec.layout == "rows":
+            warn_of_placeholders(events, interactions, spec)
     return Data(
         spec.name,
         events.filter(_COLUMNS).reset_index(drop=True),
         dropped=dict(+dropped),
         caveat=spec.caveat,
         low_rated=low_rated,
+        retractions=retractions,
         rare_items=rare_items,
         event_weights=weights,
         times_are_positions=times_are_positions,
@@ -152,7 +162,7 @@ def _read_file(
         drop(*failing_rows(table, table.find(name, "dataset.filters"), rule, spec))
     if "label" in chosen:
         if (negative := feedback.did_not_happen(table, chosen["label"], spec.columns.is_given("label"))) is None:
-            del chosen["label"]
+            feedback.reconsider_label(table, chosen, spec)
         else:
             drop((negative, f"{untyped(chosen['label'])} is 0"))
 
@@ -161,6 +171,7 @@ def _read_file(
     read["rating"] = feedback.ratings(table, chosen["rating"], unrated) if "rating" in chosen else None
     read["time"] = times(table, chosen["time"], spec) if "time" in chosen else None
     read["basket"] = _baskets(table, chosen["basket"], spec.columns.is_given("basket")) if "basket" in chosen else None
+    read |= {role: feedback.amounts(table, chosen, role, spec) for role in ("quantity", "price")}
     for role, values in read.items():
         if values is None:
             chosen.pop(role, None)
@@ -185,11 +196,17 @@ def _baskets(table: RawTable, column: str, asked: bool) -> pd.Series | None:
 
 
 def _weigh_events(events: pd.DataFrame, spec: DatasetSpec) -> dict[str, float]:
-    """Replace the `event` column by ratings if every event has a weight, and return the weights that were used."""
+    """If there are no ratings and every event has a weight, make those the ratings, and return the weights."""
     if "event" not in events:
         return {}
-    names = without_unused(events.pop("event"))
-    weights = feedback.weights_of(names, spec)
+    # The kinds that were set aside keep their weights, since a request may name them.
+    weights = {name: weight for name, weight in feedback.weights_of(events["event"], spec).items() if weight <= 0}
+    names = events["event"] = without_unused(events["event"])
+    weights |= feedback.weights_of(names, spec)
+    if len(names.cat.categories) > _MOST_EVENT_KINDS:
+        del events["event"]
+    if "rating" in events:
+        return {}
     if not names.isin(list(weights)).all():
         unweighted = ", ".join(map(repr, names.cat.categories.difference(list(weights))[:10])) or "an empty one"
         logger.info(
@@ -212,7 +229,7 @@ def _concatenated(parts: dict[str, list[pd.DataFrame]]) -> pd.DataFrame:
     if "timestamp" not in shared and any("timestamp" in rows for rows in pieces):
         logger.info("Times are not used, since only some of the files have them.")
     categorical = [column for column in shared if pieces[0][column].dtype == "category"]
-    plain = ["rating", *set(shared).difference(categorical, ["rating"])]
+    plain = [*_MAY_BE_MISSING, *set(shared).difference(categorical, _MAY_BE_MISSING)]
     events = pd.concat([rows.filter(plain) for rows in pieces], ignore_index=True)
     for column in categorical:
         events[column] = union_categoricals([rows[column] for rows in pieces])

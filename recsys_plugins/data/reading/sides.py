@@ -1,17 +1,23 @@
 """Read side information, which is the features of users or of items."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from recsys_plugins.console import logger
 from recsys_plugins.data.features import FeatureColumns, FeatureTable
-from recsys_plugins.data.names import TITLE_NAMES, TOTAL_NAMES, header_names, plain, untyped
+from recsys_plugins.data.names import LINE_TITLE_NAMES, TITLE_NAMES, TOTAL_NAMES, header_names, plain, untyped
 from recsys_plugins.data.reading.columns import choose_columns, usual_columns
 from recsys_plugins.data.reading.publishers import open_table
 from recsys_plugins.data.reading.spec import DatasetSpec, FileFormat, SideFile
 from recsys_plugins.data.reading.table import RawTable
 from recsys_plugins.data.reading.values import as_text, composed, ids, numbers, texts
 from recsys_plugins.errors import UserError
+
+_ROWS_COMPARED = 20_000
+# A column is the items' title if at least this share of an item's further rows repeat a value that it had before.
+_SHARE_OF_SAME_TITLES = 0.8
 
 
 def read_side(role: str, spec: DatasetSpec, interactions: list[RawTable], active: pd.Index) -> FeatureTable:
@@ -27,6 +33,8 @@ def read_side(role: str, spec: DatasetSpec, interactions: list[RawTable], active
         The features of the `active` ids. A separate file of items also contributes its items without interactions.
     """
     side: SideFile | None = getattr(spec, f"{role}s")
+    if side is None and role == "item" and spec.layout == "rows":
+        side = _titles_in_lines(interactions, spec)
     if side is None:
         return FeatureTable()
     scope = f"dataset.{role}s"
@@ -73,6 +81,27 @@ def read_side(role: str, spec: DatasetSpec, interactions: list[RawTable], active
         numeric=list(map(untyped, wanted.numeric)),
     )
     return FeatureTable(columns, frame)
+
+
+def _titles_in_lines(interactions: list[RawTable], spec: DatasetSpec) -> SideFile | None:
+    """Return the settings that take the items' titles from the interactions, if all their tables have such a column.
+
+    The name alone does not decide it, since `name` may be the customer's, and `title` that of a review.
+    """
+    tables = [table for table in interactions if len(table.frame)]
+    first = replace(tables[0], frame=tables[0].frame.head(_ROWS_COMPARED))
+    chosen = choose_columns(tables[0], spec.columns)[1]
+    for name in LINE_TITLE_NAMES:
+        if (
+            all(len(table.named(name)) == 1 for table in tables)
+            and (column := first.named(name)[0]) not in chosen.values()
+        ):
+            rows = pd.DataFrame({"item": texts(first, chosen["item"]), "title": texts(first, column)}).dropna()
+            same_item, same_title = rows.duplicated("item").sum(), rows.duplicated().sum()
+            if rows["title"].nunique() > rows["item"].nunique() / 2 and same_title >= _SHARE_OF_SAME_TITLES * same_item:
+                logger.info(f"The items' titles are taken from '{column}'.")
+                return SideFile(text=[column])
+    return None
 
 
 def _most_frequent(values: pd.Series) -> pd.Series:

@@ -18,7 +18,6 @@ from recsys_plugins.settings import Settings, read_yaml
 DatasetSource: TypeAlias = str | Path | pd.DataFrame
 
 DEFAULT_ENCODING = "utf-8"
-DEFAULT_EVENT_WEIGHTS = {"view": 1.0, "cart": 2.0, "purchase": 3.0, "like": 4.0}
 ID_COLUMNS = {"user": "user_id", "item": "item_id"}
 SIDES = ("users", "items")
 _TABLE_KEYS = ("interactions", "valid", "test", "candidates")
@@ -101,6 +100,8 @@ class ColumnRoles(Settings):
     event: str | None = Field(None, description="The kind of event, which `event_weights` turns into a rating.")
     label: str | None = Field(None, description="Whether it happened, as 0 or 1. Rows with 0 are dropped.")
     basket: str | None = Field(None, description="The id of the order or invoice that the row belongs to.")
+    quantity: str | None = Field(None, description="The number of units. A row with a negative one is a return.")
+    price: str | None = Field(None, description="The price of one unit.")
 
     def is_given(self, role: str) -> bool:
         """Return whether the user set this role, even if to `none`."""
@@ -148,7 +149,7 @@ class DatasetSpec(FileFormat):
     date_order: Literal["dmy", "mdy", "ymd"] | None = Field(None, description="The order in dates such as 01/02/24.")
     time_format: str | None = Field(None, description="A `strptime` format for the times, or `excel` or `number`.")
     unrated: float | None = Field(None, description="The rating that stands for none.")
-    event_weights: dict[str, float] = Field({}, description="The rating that each kind of event becomes.")
+    event_weights: dict[str, float] = Field({}, description="Each kind of event's rating. 0 or less is no positive.")
     filters: dict[str, Filter] = Field({}, description="For each column, what it must hold.")
     min_rating: float | None = Field(None, description="Lower ratings are dropped.")
     min_user_interactions: PositiveInt = Field(1, description="Users with fewer different items are dropped.")

@@ -30,6 +30,7 @@ class Splitter(ABC):
         valid_in_history: Whether the validation rows join the histories at test, even without a refit.
         tests_new_users: Whether the held-out users have no training rows. Only they are then given lists.
         tests_new_items: Whether the held-out items have no training rows. Only they are then ranked.
+        grades_clicks: Whether each user is one session, and each held-out click gets a list of its own.
     """
 
     name: ClassVar[str]
@@ -39,6 +40,7 @@ class Splitter(ABC):
     valid_in_history: ClassVar[bool] = False
     tests_new_users: ClassVar[bool] = False
     tests_new_items: ClassVar[bool] = False
+    grades_clicks: ClassVar[bool] = False
 
     settings: SplitSettings
 
@@ -92,10 +94,12 @@ class Splitter(ABC):
     def holds_out_baskets(self) -> bool:
         """Whether whole baskets are held out, and not single rows.
 
-        If the protocol allows repeats, a user's rows of one time count as a basket. Otherwise the history could hold a
+        If histories keep every event, a user's rows of one time count as a basket. Otherwise the history could hold a
         copy of the target.
         """
-        ties_stay_together = self.cuts_each_history and self.settings.repeats and self.settings.ties == "seeded"
+        ties_stay_together = (
+            self.cuts_each_history and self.settings.keeps_every_event and self.settings.ties == "seeded"
+        )
         return self.settings.hold_out == "last-basket" or ties_stay_together
 
     def at_or_after(self, held_out: pd.DataFrame, rows: pd.DataFrame) -> np.ndarray:
@@ -114,7 +118,7 @@ class Splitter(ABC):
             return Task(grades="sample")
         several_targets = self.holds_out_baskets and parts["valid"]["user"].duplicated().any()
         baskets = several_targets or self.settings.hold_out == "last-basket"
-        return Task(self.settings.repeats, "basket" if baskets else "event")
+        return Task(self.settings.keeps_every_event, "basket" if baskets else "event")
 
     def facts(self) -> list[str]:
         """Return phrases that only this kind of split adds to `Split.describe`."""

@@ -52,7 +52,7 @@ class ByTime(Splitter):
 
     def task(self, parts: Mapping[str, pd.DataFrame], calendar: Callable[[pd.Series], pd.Series]) -> Task:
         ends = calendar(pd.Series([parts[part]["timestamp"].max() for part in ("train", "valid")]))
-        return Task(self.settings.repeats, "period", float(elapsed(*ends.to_numpy())))
+        return Task(self.settings.keeps_every_event, "period", float(elapsed(*ends.to_numpy())))
 
 
 def reached(times: pd.Series, settings: SplitSettings, key: str) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt
 
-from recsys_plugins.settings import Settings
+from recsys_plugins.settings import CommaList, Settings
 
 DEFAULT_FRACTION = 0.1
 CUTS = ("valid_from", "test_from", "test_until")
@@ -42,6 +42,9 @@ class SplitSettings(Settings):
         "seeded", description="The order of a user's rows of equal time. With `file` and no times, row order is time."
     )
     repeats: bool = Field(False, description="Keep every event, so that targets and lists may repeat earlier items.")
+    target_events: Annotated[list[str], CommaList] = Field(
+        [], description="The kinds of event that are graded, such as `purchase`. All kinds are evidence."
+    )
     exclude_self: bool = Field(False, description="Where users and items are the same people: list nobody to themself.")
     valid_fraction: float = Field(DEFAULT_FRACTION, gt=0, lt=1, description="The share held out for validation.")
     test_fraction: float = Field(DEFAULT_FRACTION, gt=0, lt=1, description="The share held out for test.")
@@ -49,6 +52,11 @@ class SplitSettings(Settings):
     test_from: Cut = Field(None, description="In a split by time: when test starts, in place of its fraction.")
     test_until: Cut = Field(None, description="In a split by time: rows from this time on are left out.")
     known_items: NonNegativeInt = Field(0, description="How many of a cold user's latest events a model is shown.")
+
+    @property
+    def keeps_every_event(self) -> bool:
+        """Whether histories hold every event, and not one row for each pair. Lists may then hold their items."""
+        return self.repeats or bool(self.target_events)
 
     @property
     def cuts(self) -> dict[str, Any]:

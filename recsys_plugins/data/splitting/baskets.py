@@ -24,3 +24,17 @@ def basket_numbers(rows: pd.DataFrame, protocol: Protocol) -> np.ndarray:
         ends = places.groupby([rows["user"], rows["basket"]]).transform("max").where(named, places)
         starts[1:] &= ends.cummax().to_numpy()[:-1] < places.to_numpy()[1:]
     return np.cumsum(starts, dtype=np.int32)
+
+
+def target_steps(rows: pd.DataFrame, protocol: Protocol) -> np.ndarray:
+    """Like `basket_numbers`, for a protocol with target events. Only a basket that holds a target starts a new number.
+
+    Other events join the target before them, so they are known from the next target on. Those before a user's first
+    target have a number of their own, so that a single purchase can be graded from the views that led to it.
+    """
+    baskets = rows["basket"].to_numpy() if "basket" in rows else np.arange(len(rows))
+    graded = rows["target"].to_numpy(copy=True)
+    if not protocol.repeats:
+        graded[graded] = ~rows.loc[graded].duplicated(["user", "item"])
+    starts = (np.diff(baskets, prepend=-1) > 0) & np.isin(baskets, baskets[graded])
+    return np.cumsum(starts | (np.diff(rows["user"], prepend=0) > 0), dtype=np.int32)

@@ -11,15 +11,16 @@ from recsys_plugins.data.dataset import Data
 from recsys_plugins.data.features import FeatureTable
 from recsys_plugins.data.ordering import row_order, select_rows
 from recsys_plugins.data.protocols import Protocol
-from recsys_plugins.data.split import PARTS, Split, SplitInfo, Summary
-from recsys_plugins.data.splitters.base import TEST, TRAIN, VALID
+from recsys_plugins.data.split import PARTS, STAGES, Split, SplitInfo, Summary
 from recsys_plugins.data.splitters.by_time import reached
-from recsys_plugins.data.splitting.baskets import basket_numbers
+from recsys_plugins.data.splitting.baskets import basket_numbers, target_steps
+from recsys_plugins.data.splitting.evidence import decide_evidence, row_meanings
 from recsys_plugins.data.splitting.negatives import with_negatives
-from recsys_plugins.data.splitting.repeats import count_overlap, first_of_each_pair, highest_ratings, ungraded_share
+from recsys_plugins.data.splitting.repeats import count_overlap, first_of_each_pair, ungraded_share
 from recsys_plugins.errors import UserError
 
 _OVERLAP = "held-out pair that an earlier file of the split also has"
+_UNDONE = "undone by a later return or dislike"
 
 
 def make_split(data: Data, protocol: Protocol) -> Split:
@@ -35,10 +36,15 @@ def make_split(data: Data, protocol: Protocol) -> Split:
     pa.default_memory_pool().release_unused()  # Arrow would otherwise keep the memory that reading used.
     dropped = dict(data.dropped)
     events, low_rated = _usable_events(data, protocol, dropped)
-    user_ids, item_ids = Ids.shuffled(events["user_id"]), Ids.shuffled(events["item_id"])
+    retractions = _usable_retractions(data, events, protocol)
+    user_ids, item_ids = _user_ids(events, retractions), Ids.shuffled(events["item_id"])
+    retractions = _numbered(retractions, user_ids, item_ids).assign(returned=retractions["returned"].to_numpy())
+    retractions = retractions[(retractions["user"] > 0) & (retractions["item"] > 0)]
+    event_kinds = sorted(events["event"].dropna().unique()) if "event" in events else []
     unsold = _unsold(data)
     rng = np.random.default_rng(protocol.seed)
     rows = _numbered(events, user_ids, item_ids)
+    rows = rows.assign(**row_meanings(events, protocol, with_returns=retractions["returned"].notna().any()))
     if protocol.hold_out == "last-basket" and "basket" in events:
         rows["basket"] = pd.factorize(events["basket"])[0]
     # Drop our references to the original events, so that each column is freed as soon as it has been sorted.
@@ -47,23 +53,29 @@ def make_split(data: Data, protocol: Protocol) -> Split:
     rows = select_rows(rows, row_order(rows, protocol.ties, protocol.seed, rng), consume=True)
     if protocol.splitter.holds_out_baskets:
         rows["basket"] = basket_numbers(rows, protocol)
+    if protocol.target_events and protocol.splitter.cuts_each_history:
+        rows["basket"] = target_steps(rows, protocol)
 
-    rows, repeats = (rows, pd.DataFrame()) if protocol.repeats else first_of_each_pair(rows)
-    overlap = 0
-    if "part" in rows and protocol.repeats:
+    n_rows, overlap = len(rows), 0
+    rows, repeats = (rows, pd.DataFrame()) if protocol.keeps_every_event else first_of_each_pair(rows)
+    if "part" in rows and protocol.keeps_every_event:
         _require_later_targets(rows, protocol)
     elif "part" in rows:
         overlap = count_overlap(rows, repeats)
-    dropped |= {_OVERLAP: overlap, "repeated pair": len(repeats) - overlap}
     rows["part"] = protocol.splitter.assign_parts(rows, rng)
     rows = rows.drop(columns="basket", errors="ignore")
     ordered = _is_ordered(rows)
-    if len(repeats) and "rating" in rows:
-        rows["rating"] = highest_ratings(rows, repeats, ordered, protocol.splitter)
+    evidence = decide_evidence(rows, repeats, retractions, protocol, ordered)
+    n_repeats = n_rows - evidence.n_kept - evidence.n_undone
+    overlap = min(overlap, n_repeats)
+    dropped |= {_UNDONE: evidence.n_undone, _OVERLAP: overlap, "repeated pair": n_repeats - overlap}
+    if protocol.target_events and not protocol.repeats:
+        # Of the events that are graded, these are the ones that a pair's earlier one keeps from being a target.
+        rows, repeats = first_of_each_pair(select_rows(rows, rows["target"].to_numpy()))
 
     summary = Summary(
-        rows_read=len(rows) + sum(dropped.values()),
-        interactions=len(rows),
+        rows_read=evidence.n_kept + sum(dropped.values()),
+        interactions=evidence.n_kept,
         users=len(user_ids),
         items=len(item_ids),
         dropped={reason: count for reason, count in dropped.items() if count},
@@ -77,23 +89,24 @@ def make_split(data: Data, protocol: Protocol) -> Split:
         ordered=ordered,
         ungraded_share=ungraded_share(rows, repeats, protocol) if ordered else None,
         event_weights=data.event_weights,
+        event_kinds=event_kinds,
     )
-    part = rows.pop("part").to_numpy()
-    parts = {
-        name: select_rows(rows, part == number)
-        for number, name in enumerate(PARTS)
-        if number in (TRAIN, VALID, TEST) or number in part
-    }
     low_rated = _numbered(pd.concat([low_rated, data.low_rated])[["user_id", "item_id"]], user_ids, item_ids)
     low_rated = low_rated[low_rated.all(axis=1)].drop_duplicates().sort_values(["user", "item"], ignore_index=True)
     users, items = data.users.aligned(user_ids), data.items.aligned(item_ids)
-    split = Split(info, user_ids, item_ids, users, items, parts, {}, low_rated, unsold)
-    return with_negatives(split, data.candidates, rng) if VALID in part and TEST in part else split
+    later = {name: getattr(evidence, name) for name in Split.TABLES_BY_PART}
+    split = Split(info, user_ids, item_ids, users, items, evidence.parts, {}, low_rated, unsold, **later)
+    return with_negatives(split, data.candidates, rng) if all(len(split.parts[stage]) for stage in STAGES) else split
 
 
 def require_all_stages(split: Split) -> None:
     """Raise a UserError if any part of the split is empty."""
     for part, rows in split.parts.items():
+        if rows.empty and part in STAGES and split.protocol.target_events:
+            raise UserError(
+                f"Protocol {split.protocol.name} leaves no '{part}' rows of the kinds in protocol.target_events. "
+                "Hold out more, or grade more kinds of event. 'recsys data' shows what was read."
+            )
         if rows.empty:
             summary = split.info.summary
             raise UserError(
@@ -127,6 +140,28 @@ def _usable_events(data: Data, protocol: Protocol, dropped: dict[str, int]) -> t
     return events, low_rated
 
 
+def _usable_retractions(data: Data, events: pd.DataFrame, protocol: Protocol) -> pd.DataFrame:
+    """Return the dataset's returns and dislikes up to the end of the protocol's test part, with times as `events`."""
+    if (retractions := data.retractions) is None or protocol.splitter.grades_clicks:
+        # Under next-click, a session is taken as it happened, and has no user whose later rows could change it.
+        return events[:0].assign(returned=np.nan)
+    if "timestamp" in events and "timestamp" not in retractions:
+        retractions = retractions.assign(timestamp=retractions["position"])
+    if protocol.test_until is not None:
+        times = pd.concat([events["timestamp"], retractions["timestamp"]])
+        retractions = retractions[~reached(times, protocol, "test_until")[len(events) :]]
+    return retractions
+
+
+def _user_ids(events: pd.DataFrame, retractions: pd.DataFrame) -> Ids:
+    """Number the users. Those who have only disliked an item are included, so that it can be kept from them."""
+    dislikes = retractions[retractions["returned"].isna()]
+    if dislikes.empty:
+        return Ids.shuffled(events["user_id"])
+    disliking = dislikes["user_id"][dislikes["item_id"].isin(events["item_id"].unique())]
+    return Ids.shuffled(pd.Series([*events["user_id"].unique(), *disliking.unique()]))
+
+
 def _is_self_pair(events: pd.DataFrame) -> np.ndarray:
     """Return a mask of the rows whose item has the same id as their user."""
     items = Ids.shuffled(events["item_id"])
@@ -139,18 +174,20 @@ def _is_self_pair(events: pd.DataFrame) -> np.ndarray:
 def _unsold(data: Data) -> FeatureTable:
     """Return the features of the items that the dataset describes but that have no event, not even a dropped one."""
     frame, with_events = data.items.frame, [*data.events["item_id"].unique(), *data.rare_items]
-    with_events += [] if data.low_rated is None else list(data.low_rated["item_id"].unique())
+    with_events += [i for rows in (data.low_rated, data.retractions) if rows is not None for i in set(rows["item_id"])]
     return data.items.aligned(Ids.shuffled(frame.index.difference(with_events).to_series()))
 
 
 def _require_times(data: Data, events: pd.DataFrame, protocol: Protocol) -> None:
     """Raise a UserError if the protocol needs times or baskets that the data does not have."""
     by_time, baskets = protocol.splitter.cuts_by_time, protocol.hold_out == "last-basket"
-    if "timestamp" not in events and (by_time or protocol.repeats or baskets):
-        needs = f"Protocol {protocol.name}" if by_time or baskets else "protocol.repeats"
+    if "timestamp" not in events and (by_time or protocol.keeps_every_event or baskets):
+        setting = "protocol.repeats" if protocol.repeats else "protocol.target_events"
+        needs = f"Protocol {protocol.name}" if by_time or baskets else setting
         raise UserError(
             f"{needs} needs times. Name their column with --set dataset.columns.time=NAME, add --set "
-            "protocol.ties=file if the rows are in the order of time, or use --protocol loo without repeats."
+            "protocol.ties=file if the rows are in the order of time, or use --protocol loo without repeats and "
+            "target events."
         )
     if by_time and data.times_are_positions:
         raise UserError(
@@ -187,6 +224,7 @@ def _require_later_targets(rows: pd.DataFrame, protocol: Protocol) -> None:
     tied = (rows["timestamp"].to_numpy()[1:] == rows["timestamp"].to_numpy()[:-1]) & (protocol.ties == "seeded")
     if count := np.sum(same_user & ((steps < 0) | ((steps > 0) & tied))):
         raise UserError(
-            f"protocol.repeats needs each user's held-out rows to be later than their training rows, and in the "
-            f"dataset's files they are not, in {count:,} places. Split the files by time, or turn repeats off."
+            f"protocol.{'repeats' if protocol.repeats else 'target_events'} needs each user's held-out rows to be "
+            f"later than their training rows, and in the dataset's files they are not, in {count:,} places. Split the "
+            "files by time, or remove that setting."
         )

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from recsys_plugins.console import logger
-from recsys_plugins.data.split import PARTS, STAGES, Split, StageName
+from recsys_plugins.data.split import STAGES, Split, StageName
 from recsys_plugins.errors import UserError
 
 
@@ -36,8 +36,9 @@ def _draw(split: Split, stage: StageName, count: int, rng: np.random.Generator) 
     pool = np.unique(split.parts[stage]["item"]) if only_new_items else np.arange(1, split.item_ids.size)
     # With repeats, a user's earlier items may be negatives. Otherwise a repeated target would be easy to spot, as the
     # only candidate in the user's history.
-    excluded = split.histories(*([stage] if split.protocol.repeats else PARTS)).matrix(split.item_ids.size)
-    excluded = split.with_self_pairs(excluded)[:, pool].sorted_indices()
+    parts = [stage] if split.protocol.keeps_every_event else split.parts
+    excluded = sum((split.histories(part).matrix(split.item_ids.size) for part in parts), split.seen(stage))
+    excluded = excluded[:, pool].sorted_indices()
     users, drawn = np.unique(split.parts[stage]["user"]), []
     for user in users:
         taken = excluded.indices[excluded.indptr[user] : excluded.indptr[user + 1]]

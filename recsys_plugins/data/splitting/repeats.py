@@ -5,7 +5,7 @@ import pandas as pd
 
 from recsys_plugins.data.ordering import pair_keys, select_rows, user_groups
 from recsys_plugins.data.protocols import Protocol
-from recsys_plugins.data.splitters.base import PARTS, TEST, VALID, Splitter
+from recsys_plugins.data.splitters.base import PARTS, TEST
 from recsys_plugins.data.splitters.by_time import reached
 from recsys_plugins.errors import UserError
 
@@ -14,7 +14,8 @@ def first_of_each_pair(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Separate each pair's earliest row from its repeats. To save memory, this empties the sorted `rows`.
 
     Returns:
-        The earliest rows, and the repeats. These gain the column `first`, the position of their pair's earliest row.
+        The earliest rows, and the repeats. These gain the columns `first`, the position of their pair's row among the
+        earliest rows, and `position`, their own position in `rows`.
     """
     first = np.empty(len(rows), np.min_scalar_type(len(rows)))
     kept = np.zeros(len(rows), bool)
@@ -26,6 +27,7 @@ def first_of_each_pair(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
         _, earliest, pair = np.unique(keys, return_index=True, return_inverse=True)
         first[group], kept[group[earliest]] = group[earliest][pair], True
     repeats = select_rows(rows, ~kept).assign(first=np.cumsum(kept, dtype=first.dtype)[first[~kept]] - 1)
+    repeats["position"] = np.flatnonzero(~kept).astype(first.dtype)
     return select_rows(rows, kept, consume=True), repeats
 
 
@@ -43,24 +45,6 @@ def count_overlap(rows: pd.DataFrame, repeats: pd.DataFrame) -> int:
             "would be graded on what they were shown. 'interactions' must hold the training rows only."
         )
     return len(lost)
-
-
-def highest_ratings(rows: pd.DataFrame, repeats: pd.DataFrame, ordered: bool, splitter: Splitter) -> np.ndarray:
-    """Return the highest rating that each row's pair has, among the row itself and its repeats.
-
-    A repeat from the time of a later part is ignored, because its rating would leak that part into an earlier one.
-    """
-    first = repeats["first"].to_numpy()
-    part = rows["part"].to_numpy()[first]
-    usable = repeats["part"].to_numpy() == part if "part" in repeats else np.ones(len(repeats), bool)
-    for stage in (VALID, TEST):
-        if ordered and len(held_out := rows[rows["part"] == stage]):
-            # For a user who has no row in this part, the part starts with the earliest row of any user.
-            too_late = ~repeats["user"].isin(held_out["user"]) & (repeats["timestamp"] >= held_out["timestamp"].min())
-            usable &= (part >= stage) | ~(too_late.to_numpy() | splitter.at_or_after(held_out, repeats))
-    highest = rows["rating"].to_numpy(copy=True)
-    np.fmax.at(highest, first[usable], repeats["rating"].to_numpy()[usable])
-    return highest
 
 
 def ungraded_share(rows: pd.DataFrame, repeats: pd.DataFrame, protocol: Protocol) -> float | None:

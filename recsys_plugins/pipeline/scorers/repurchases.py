@@ -19,6 +19,7 @@ class Repurchases(Scorer):
         item_weights: What one new event adds to each item's score. Shape (item numbers,).
         popularity: The counts that order the items which the user has never bought.
         popularity_scale: The factor by which those counts are multiplied before they are added.
+        only_purchases: Whether every event is a purchase, so that explanations can call it one.
     """
 
     form = "counts of earlier purchases"
@@ -27,6 +28,7 @@ class Repurchases(Scorer):
     item_weights: np.ndarray
     popularity: Popularity
     popularity_scale: float
+    only_purchases: bool = True
 
     def scores(self, query: Query) -> np.ndarray:
         history = query.history
@@ -40,7 +42,8 @@ class Repurchases(Scorer):
         ages, dated = history.ages(), history.times is not None and history.times.dtype.kind == "M"
         for place, item in enumerate(items.tolist()):
             if n_times := len(item_ages := ages[history.items == item]):
-                text = f"Bought before: {'once' if n_times == 1 else f'{n_times:,} times'}"
+                verb = "Bought" if self.only_purchases else "Interacted with"
+                text = f"{verb} before: {'once' if n_times == 1 else f'{n_times:,} times'}"
                 if dated:
                     days = int(item_ages.min())
                     when = f"{days:,} day{'s' if days > 1 else ''} before" if days else "within a day of"

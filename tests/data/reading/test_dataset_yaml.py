@@ -62,10 +62,10 @@ def test_event_names_become_ratings(rows, refusal):
     content = "user,item,event_type\na,w,View\na,x,cart\na,y,purchase\na,z,like\n"
     assert [row[2] for row in rows(content)] == [1, 2, 3, 4]
     content += "b,z,share\n"
-    assert rows(content)[0] == ["a", "w"]
+    assert rows(content)[0] == ["a", "w", "View"]
     assert "row 6, column 'event_type': 'share'" in refusal(content, event_weights__like="9")
     assert [row[2] for row in rows(content, event_weights={"share": "5", "view": 0.5})] == [0.5, 2, 3, 4, 5]
-    assert rows("user,item,action,rating\na,b,view,5\n") == [["a", "b", 5]]
+    assert rows("user,item,action,rating\na,b,view,5\n") == [["a", "b", 5, "view"]]
 
 
 def test_features_of_every_kind_from_a_yaml_in_another_folder(write, load, capsys):

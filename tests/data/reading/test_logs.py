@@ -48,7 +48,7 @@ def test_events_are_weighed_alike_in_all_files(write, load):
     assert load(Path("*.csv"), event_weights__purchase=9).events["rating"].tolist() == [1, 2, 9]
     write("c.csv", "visitorid,itemid,event\n2,z,share\n")
     data = load(Path("*.csv"))
-    assert (list(data.events), data.event_weights) == (["user_id", "item_id"], {})
+    assert (list(data.events), data.event_weights) == (["user_id", "item_id", "event"], {})
 
 
 @pytest.mark.parametrize("name", ["InvoiceNo", "order_id", "Basket", "transaction_id"])
