@@ -13,6 +13,8 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import Progress
 
+from recsys_plugins.urls import hide_passwords
+
 T = TypeVar("T")
 
 # Markup is off so that a title such as "[bold]" stays text.
@@ -27,7 +29,13 @@ class _ConsoleHandler(logging.Handler):
             _console.print(self.format(record), soft_wrap=True)
 
 
+def _hide_passwords(record: logging.LogRecord) -> bool:
+    record.msg, record.args = hide_passwords(record.getMessage()), ()
+    return True
+
+
 logger = logging.getLogger("recsys_plugins")
+logger.addFilter(_hide_passwords)
 if not logger.handlers:
     logger.addHandler(_ConsoleHandler())
 # Several libraries give the root logger a handler when they are imported, which would print each message again.

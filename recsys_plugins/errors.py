@@ -7,12 +7,18 @@ from importlib.metadata import requires
 from importlib.util import find_spec
 from pathlib import Path
 
+from recsys_plugins.urls import hide_passwords
+
 _CHOICES_SHOWN = 40
 _PROJECT = Path(__file__).parents[1]
 
 
 class UserError(Exception):
     """A mistake that the user can fix. The command line prints it without a traceback."""
+
+    def __init__(self, message: str) -> None:
+        # Messages repeat what the user typed, which may be a database's URL in any place.
+        super().__init__(hide_passwords(message))
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
@@ -40,10 +46,10 @@ def require_recbole() -> None:
 def require_extra(extra: str, *modules: str) -> None:
     """Raise a UserError with the command that installs the optional `extra`, if one of its `modules` is missing."""
     if missing := [module for module in modules if find_spec(module) is None]:
-        raise UserError(f"This needs {', '.join(missing)}. {_how_to_install(extra)}")
+        raise UserError(f"This needs {', '.join(missing)}. {how_to_install(extra)}")
 
 
-def _how_to_install(extra: str) -> str:
+def how_to_install(extra: str) -> str:
     """Return a sentence with the pip command that installs the optional `extra`."""
     if (_PROJECT / "pyproject.toml").is_file():
         return f"In {_PROJECT}, run: pip install -e '.[{extra}]'"

@@ -7,13 +7,18 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.error import MarkedYAMLError
 
 from recsys_plugins.errors import UserError, unknown
+from recsys_plugins.inputs import note_file
+from recsys_plugins.nesting import nested_too_deeply, require_shallow
+from recsys_plugins.urls import hide_passwords, without_passwords
 
 DEFAULT_K = 10
 DEFAULT_SEED = 2020
 MAX_SEED = 2**32 - 1
 CONFIGS = Path("configs")
+_SHOWN = 80  # A message shows at most this many characters of a key or a value.
 
 
 class Settings(BaseModel):
@@ -44,13 +49,24 @@ CommaList = BeforeValidator(_split_commas)
 def parse_yaml(text: str | bytes, where: str) -> Any:
     """Parse YAML safely. `where` names the text in the error message, as a file's path does."""
     try:
-        return YAML(typ="safe", pure=True).load(text)
-    except YAMLError as error:
+        content = YAML(typ="safe", pure=True).load(text)
+    except RecursionError:
+        raise nested_too_deeply(where) from None
+    except MarkedYAMLError as error:
+        # The parser's own message quotes the line, which may hold a password.
+        mark = error.problem_mark
+        place = f" (line {mark.line + 1}, column {mark.column + 1})" if mark else ""
+        reason = ", ".join(filter(None, [error.context, error.problem]))
+        raise UserError(f"{where} is not valid YAML: {reason}{place}.") from None
+    except (YAMLError, TypeError, ValueError) as error:
         raise UserError(f"{where} is not valid YAML: {error}") from None
+    require_shallow(content, where)
+    return content
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
     """Return the keys and values of a YAML file. An empty file has none."""
+    note_file(path)
     content = parse_yaml(path.read_bytes(), str(path)) or {}
     if not isinstance(content, dict):
         raise UserError(f"{path} must hold 'key: value' lines.")
@@ -75,7 +91,13 @@ def parse_value(text: str) -> Any:
     """
     interval = text.startswith("[") and (text.endswith(")") or re.search(r"[])] *;", text))  # such as [5,inf)
     structured = (text.startswith(("[", "{")) and not interval) or text in ("null", "~")
-    return parse_yaml(text, f"The value '{text}'") if structured else text
+    return parse_yaml(text, f"The value '{_start_of(text)}'") if structured else text
+
+
+def _start_of(text: str) -> str:
+    """Shorten text for a message. Passwords are hidden first, since a URL that is cut off is not recognised."""
+    text = hide_passwords(text)
+    return text if len(text) <= _SHOWN else f"{text[:_SHOWN]}..."
 
 
 def merge(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -93,6 +115,7 @@ def nest(dotted: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in dotted.items():
         for part in reversed(key.split(".")):
             value = {part: value}
+        require_shallow(value, f"The setting '{_start_of(key)}'")
         tree = merge(tree, value)
     return tree
 
@@ -111,6 +134,7 @@ def validate(schema: type[S], values: Mapping[str, Any], scope: str) -> S:
     Raises:
         UserError: If a key is unknown or its value is invalid. The message names the key.
     """
+    require_shallow(values, scope)
     try:
         return schema.model_validate(values)
     except ValidationError as error:
@@ -121,7 +145,7 @@ def validate(schema: type[S], values: Mapping[str, Any], scope: str) -> S:
         raise unknown(f"{'.'.join([scope, *parents])} setting", path[-1], _keys_under(schema, parents))
     key = ".".join([scope, *path]).rstrip(".")
     reason = problem["msg"].removeprefix("Value error, ")
-    given = "" if isinstance(problem["input"], Mapping) else f" (got {problem['input']!r})"
+    given = "" if isinstance(problem["input"], Mapping) else f" (got {without_passwords(problem['input'])!r})"
     raise UserError(f"{key}: {reason}{given}.")
 
 

@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -13,22 +15,78 @@ import numpy as np
 from safetensors import SafetensorError
 
 from recsys_plugins.errors import UserError
+from recsys_plugins.nesting import nested_too_deeply
 
 # Matches the start of text that a spreadsheet would run as a formula.
 FORMULA_START = r"^\s*[=+@-]"
+_DRAFT = re.compile(r"\.draft-[0-9a-f]{32}")
+
+
+class WriteError(OSError, UserError):
+    """A file could not be written, as on a full disk. The message names the file and the cause."""
+
+
+@contextmanager
+def writing(target: Path | str) -> Iterator[None]:
+    """Turn a failure to write into a WriteError that names `target`. The system's error names a draft, or nothing."""
+    try:
+        yield
+    except (OSError, SafetensorError) as error:
+        number = getattr(error, "errno", None)
+        reason = os.strerror(number) if number else getattr(error, "strerror", None) or str(error).rstrip(".")
+        failure = WriteError(f"{target} could not be written: {reason}. Make room there, or choose another place.")
+        failure.strerror = reason
+        raise failure from None
+
+
+@contextmanager
+def draft_of(target: Path) -> Iterator[Path]:
+    """Yield an unused path in a hidden folder beside `target`. The folder is removed when the block ends.
+
+    The folder is locked while it is in use. The system releases the lock of a killed process, which tells the next
+    writer that the folder was abandoned.
+    """
+    from filelock import FileLock  # A server writes no drafts, and may lack this package.
+
+    with writing(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        remove_abandoned_drafts(target.parent)
+        folder = target.with_name(f".draft-{uuid4().hex}")
+        lock = FileLock(f"{folder}.lock")
+        try:
+            with suppress(NotImplementedError):  # Some network file systems have no locks, and so keep their drafts.
+                lock.acquire()
+            folder.mkdir()
+            yield folder / "draft"
+        finally:
+            _remove_draft(folder)
+            lock.release()
+
+
+def remove_abandoned_drafts(folder: Path, pattern: str = ".draft-*") -> None:
+    """Remove the drafts that killed commands have left in `folder`, or wherever `pattern` matches below it."""
+    from filelock import FileLock
+
+    for draft in list(folder.glob(pattern)):
+        if _DRAFT.fullmatch(draft.name):
+            # A lock that is held raises Timeout, which is an OSError.
+            with suppress(OSError, NotImplementedError), FileLock(f"{draft}.lock", blocking=False):
+                _remove_draft(draft)
+
+
+def _remove_draft(draft: Path) -> None:
+    shutil.rmtree(draft, ignore_errors=True)
+    for file in (draft, Path(f"{draft}.lock")):  # Earlier releases left drafts that are files.
+        with suppress(OSError):
+            file.unlink()
 
 
 @contextmanager
 def atomic_file(target: Path) -> Iterator[Path]:
     """Yield a draft path to write to, and replace `target` with it in one step if the block succeeds."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".draft-{uuid4().hex}")
-    try:
+    with draft_of(target) as draft:
         yield draft
         draft.replace(target)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)  # `atomic_folder` makes the draft a folder.
-        draft.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -59,6 +117,8 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except (ValueError, SafetensorError) as error:
         raise UserError(f"{path} is damaged: {str(error).rstrip('.')}.") from None
+    except RecursionError:
+        raise nested_too_deeply(str(path)) from None
 
 
 def read_json(path: Path, version: int) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from recsys_plugins.console import logger
 from recsys_plugins.data.loading import DEFAULT_DATASET, DatasetSource, load_data
 from recsys_plugins.errors import UserError
 from recsys_plugins.execution.tasks import Failure
+from recsys_plugins.inputs import recording_inputs
 from recsys_plugins.models.candidates import BASELINE, suitable_models
 from recsys_plugins.report.commands import command
 from recsys_plugins.retrieval.manifest import Manifest, require_room
@@ -30,6 +31,7 @@ DEFAULT_BUNDLE = Path("bundle")
 MAX_MINUTES = 7 * 24 * 60
 
 
+@recording_inputs()
 def auto(
     dataset: DatasetSource = DEFAULT_DATASET,
     minutes: float = DEFAULT_MINUTES,

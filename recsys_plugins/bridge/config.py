@@ -9,7 +9,7 @@ import torch
 from recbole.config import Config as StockConfig
 from recbole.utils import InputType
 
-from recsys_plugins.settings import Settings, read_yaml
+from recsys_plugins.settings import Settings, parse_yaml
 
 RECBOLE_FOLDER = Path(recbole.__file__).parent
 
@@ -18,7 +18,7 @@ RECBOLE_FOLDER = Path(recbole.__file__).parent
 def stock_defaults(name: str) -> dict[str, Any]:
     """Return the contents of one of RecBole's YAML files of defaults, such as `model/BPR`, or {} if it is missing."""
     path = RECBOLE_FOLDER / "properties" / f"{name}.yaml"
-    return read_yaml(path) if path.is_file() else {}
+    return (parse_yaml(path.read_bytes(), str(path)) or {}) if path.is_file() else {}
 
 
 @cache

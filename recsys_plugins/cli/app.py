@@ -16,6 +16,7 @@ from recsys_plugins.data.protocols import DEFAULT_PROTOCOL
 from recsys_plugins.errors import UserError
 from recsys_plugins.settings import DEFAULT_SEED, parse_assignments
 from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment
+from recsys_plugins.urls import hide_passwords, is_url
 
 
 class _StrictCommand(TyperCommand):
@@ -25,7 +26,11 @@ class _StrictCommand(TyperCommand):
         for option, times in Counter(given).items():
             if times > 1 and isinstance(option, TyperOption) and not (option.multiple or option.is_flag):
                 raise UserError(f"{option.opts[0]} takes one value, but was given {times} times. Keep one.")
-        return super().parse_args(ctx, args)
+        try:
+            return super().parse_args(ctx, args)
+        except typer.TyperException as error:
+            error.message = hide_passwords(error.message)  # The parser repeats an argument that it cannot use.
+            raise
 
 
 class OptionGroup:
@@ -51,6 +56,10 @@ def _expand_groups(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def expanded(**values: Any) -> None:
+        for name, value in values.items():
+            # As a path, a database's URL would become a folder that is named after its password.
+            if isinstance(value, Path) and is_url(str(value).replace(":/", "://", 1)):
+                raise UserError(f"This command takes a path for '{name}', not a URL.")
         for name, group in groups.items():
             values[name] = group.combine(**{option.name: values.pop(option.name) for option in group.options})
         command(**values)
@@ -76,7 +85,7 @@ app = _TyperWithGroups(
     rich_markup_mode=None,
 )
 
-_DATASET = "The name of a known dataset, a table file, a pattern such as 'logs/*.csv', a folder or a dataset YAML."
+_DATASET = "A known dataset, a table file, a pattern such as 'logs/*.csv', a folder, a dataset YAML or a database URL."
 _PROTOCOL = "One of loo, ratio, ncf, time, next-basket, ratings, cold-users and cold-items, or a YAML file."
 _SEED = "The seed for training. The seed for splitting is the setting protocol.seed."
 

@@ -11,6 +11,7 @@ from recsys_plugins.cli import commands
 from recsys_plugins.cli.app import app
 from recsys_plugins.console import logger
 from recsys_plugins.errors import UserError
+from recsys_plugins.inputs import recording_inputs
 
 
 def _load_commands(wanted: str) -> None:
@@ -33,7 +34,8 @@ def main(arguments: list[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     _load_commands(next(iter(sys.argv[1:] if arguments is None else arguments), ""))
     try:
-        app(arguments, prog_name="recsys")
+        with recording_inputs():
+            app(arguments, prog_name="recsys")
     except (UserError, OSError) as error:
         logger.error(f"Error: {error}")
         sys.exit(1)

@@ -18,6 +18,7 @@ from recsys_plugins.data.split import Split
 from recsys_plugins.errors import UserError
 from recsys_plugins.execution.job import Job
 from recsys_plugins.execution.tasks import Execute, Failure, JobFunction, result_or_failure
+from recsys_plugins.storage import writing
 from recsys_plugins.store.records import RunOutput
 
 CONNECT_SECONDS = 10
@@ -114,8 +115,9 @@ def _on_worker(function: JobFunction, split: Split, job: Job, files: dict[str, b
         if not files:
             return result_or_failure(function, split, job)
         for name, content in files.items():
-            (path := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
+            with writing(path := Path(folder, name)):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(content)
         plugin_file = Path(folder, next(iter(files)))
         outcome = result_or_failure(function, split, replace(job, source=f"{plugin_file}:{job.model}"))
     if isinstance(outcome, RunOutput):

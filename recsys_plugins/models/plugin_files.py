@@ -6,6 +6,7 @@ from pathlib import Path
 from types import ModuleType
 
 from recsys_plugins.errors import UserError
+from recsys_plugins.inputs import note_file
 from recsys_plugins.models.code import Code
 from recsys_plugins.storage import fingerprint
 
@@ -29,6 +30,7 @@ def load_file(path: Path, imported: ModuleType | None = None) -> tuple[ModuleTyp
     if path not in _loaded or imported not in (None, _loaded[path][0]):
         module = imported or _execute(path)
         _loaded[path] = module, Code.of("__plugin__", path)
+    note_file(path)
     return _loaded[path]
 
 

@@ -53,9 +53,7 @@ def text_vectors(texts: list[str], encoder: str) -> np.ndarray:
                 chunk = missing[start : start + _TEXTS_PER_COMMIT]
                 encoded = model.encode(chunk, show_progress_bar=False).astype("<f4")
                 found |= zip(chunk, map(np.ndarray.tobytes, encoded), strict=True)
-                with cache:
-                    rows = [(_digest(text), found[text]) for text in chunk]
-                    cache.executemany("INSERT OR IGNORE INTO vectors VALUES (?, ?)", rows)
+                _store(cache, [(_digest(text), found[text]) for text in chunk])
     zeros = bytes(len(found[distinct[0]]))
     return np.frombuffer(bytearray().join(found.get(text, zeros) for text in texts), "<f4").reshape(len(texts), -1)
 
@@ -119,6 +117,16 @@ def _open_cache(identity: Any) -> sqlite3.Connection:
     except sqlite3.DatabaseError as error:
         raise UserError(f"The cache {path} cannot be used: {error}. Delete it, and it is made again.") from None
     return cache
+
+
+def _store(cache: sqlite3.Connection, rows: list[tuple[bytes, bytes]]) -> None:
+    try:
+        with cache:
+            cache.executemany("INSERT OR IGNORE INTO vectors VALUES (?, ?)", rows)
+    except sqlite3.OperationalError as error:
+        raise UserError(
+            f"The cache in {cache_folder()} could not be written: {error}. Make room there, or set RECSYS_CACHE."
+        ) from None
 
 
 def _digest(text: str) -> bytes:

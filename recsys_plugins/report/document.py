@@ -26,6 +26,7 @@ from recsys_plugins.report.sections import item_map as map_section
 from recsys_plugins.report.view import ExperimentView
 from recsys_plugins.storage import atomic_file
 from recsys_plugins.store.experiment import Experiment
+from recsys_plugins.workflows.outputs import require_not_input
 
 SECTIONS: dict[str, Callable[[ExperimentView], Blocks]] = {
     "Results": results.blocks,
@@ -52,7 +53,7 @@ def write_report(experiment: Experiment, path: Path | str, item_map: bool = True
         item_map: Whether to include the map of item embeddings, which can take a minute to compute.
 
     Raises:
-        UserError: If `path` is a folder, or names a file that is not HTML.
+        UserError: If `path` is a folder or an input of the experiment, or names a file that is not HTML.
     """
     path = Path(path)
     if path.is_dir() or (path.suffix.lower() not in (".html", ".htm") and (path.suffix or path.exists())):
@@ -60,6 +61,7 @@ def write_report(experiment: Experiment, path: Path | str, item_map: bool = True
             f"The report is HTML, and {path} is not an HTML file. Give --to a name such as report.html. "
             "For a PDF, print that from a browser."
         )
+    require_not_input(path, experiment)
     view = ExperimentView(experiment)
     makers = SECTIONS if item_map else SECTIONS | {"Item map": map_section.without_map}
     headline = results.headline(view)

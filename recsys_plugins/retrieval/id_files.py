@@ -17,6 +17,7 @@ from recsys_plugins.core.ids import Ids
 from recsys_plugins.data.names import USUAL_NAMES, header_names, plain
 from recsys_plugins.data.separators import SAMPLE_ROWS, SEPARATORS, STAND_IN, find_separator
 from recsys_plugins.errors import UserError
+from recsys_plugins.inputs import note_file
 
 _SHOWN = 80  # A message shows at most this many characters of a line.
 _SEPARATOR_CHARACTERS = "".join(SEPARATORS)
@@ -38,6 +39,7 @@ def read_ids(path: Path, side: str, known: Ids) -> list[str]:
     Raises:
         UserError: If the file cannot be read, has a stray quote, or holds something else, such as an error page.
     """
+    note_file(path)
     read = _parquet_column if path.suffix.lower() in (".parquet", ".pq") else _text_column
     try:
         ids = [id_.strip() for id_ in read(path, side, known) if id_.strip()]

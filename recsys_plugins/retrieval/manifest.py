@@ -18,6 +18,7 @@ from pydantic import Field
 from safetensors import SafetensorError
 
 from recsys_plugins.errors import UserError
+from recsys_plugins.inputs import note_file
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.pipeline.index import IndexKind
 from recsys_plugins.pipeline.sources import Source
@@ -140,6 +141,8 @@ def read_and_verify(bundle: Path) -> tuple[Manifest, Path, dict[str, Any]]:
     """Check every file's checksum. Return the manifest, the data folder, and `bundle.json` as it was saved."""
     contents, saved = _read(bundle)
     folder = bundle / contents.folder
+    note_file(folder)
+    note_file(bundle / MANIFEST)
     for name, digest in contents.sha256.items():
         if not (folder / name).is_file():
             raise _damaged(bundle, f"{contents.folder}/{name} is missing")

@@ -9,6 +9,8 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from recsys_plugins.errors import UserError
+from recsys_plugins.nesting import MAX_NESTING, require_shallow_json
 from recsys_plugins.serving.schemas import MAX_BODY_BYTES, MAX_FIELDS_IN_URL
 
 KEY_HEADER = "X-API-Key"
@@ -77,14 +79,14 @@ def _is_local_name(host: str) -> bool:
 
 
 def _with_body_limits(receive: Receive) -> Receive:
-    """Wrap `receive` so that it refuses a body that is too large or arrives too slowly.
+    """Wrap `receive` so that it refuses a body that is too large, is nested too deeply or arrives too slowly.
 
     The bytes are counted as they arrive, because a client need not state the body's length.
     """
-    received, complete, deadline = 0, False, asyncio.get_running_loop().time() + BODY_SECONDS
+    body, complete, deadline = bytearray(), False, asyncio.get_running_loop().time() + BODY_SECONDS
 
     async def receive_within_limits() -> Message:
-        nonlocal received, complete
+        nonlocal complete
         if complete:  # After the body, a route only waits to hear of a disconnection, which has no deadline.
             return await receive()
         try:
@@ -94,9 +96,14 @@ def _with_body_limits(receive: Receive) -> Receive:
             reason = f"The body must arrive within {BODY_SECONDS} seconds."
             raise Refused(408, ["body"], reason, {"Connection": "close"}) from None
         complete = not message.get("more_body")
-        received += len(message.get("body", b""))
-        if received > MAX_BODY_BYTES:
+        body.extend(message.get("body", b""))
+        if len(body) > MAX_BODY_BYTES:
             raise Refused(413, ["body"], f"The body is over the limit of {MAX_BODY_BYTES:,} bytes. Send less at once.")
+        if complete and body.count(b"[") + body.count(b"{") > MAX_NESTING:
+            try:
+                require_shallow_json([bytes(body)], "The body")
+            except UserError as error:
+                raise Refused(400, ["body"], str(error)) from None
         return message
 
     return receive_within_limits

@@ -1,6 +1,7 @@
 """Experiments and runs on disk. A run's folder is written under a draft name, renamed when complete, and then final."""
 
 import re
+import shlex
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -11,17 +12,18 @@ from statistics import mean, stdev
 from typing import Any, Self
 
 import numpy as np
-from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 from recsys_plugins.console import logger
 from recsys_plugins.core.lists import Lists
 from recsys_plugins.data.split import Split, StageName
 from recsys_plugins.errors import UserError, unknown
-from recsys_plugins.storage import atomic_folder, fingerprint, reading
+from recsys_plugins.inputs import current_inputs
+from recsys_plugins.storage import atomic_folder, fingerprint, reading, remove_abandoned_drafts
 from recsys_plugins.store.documents import read_document, write_document
 from recsys_plugins.store.migrations import version_1, version_1_formulas, version_2
 from recsys_plugins.store.records import RunKind, RunOutput, RunRecord
+from recsys_plugins.store.saved_inputs import save_inputs
 from recsys_plugins.store.split_files import load_split, repair_split, save_ids, save_split, split_fingerprint
 from recsys_plugins.store.unfinished import clear_unfinished, unfinished_dataset
 
@@ -188,6 +190,7 @@ class Experiment:
         self.path = Path(path).resolve()
         if not (self.path / "split" / "split.json").is_file() and not (self.path / _RUNS).is_dir():
             raise UserError(f"{path} is not an experiment. 'recsys run' makes one and prints its folder.")
+        current_inputs().experiments.add(self.path)
 
     def __repr__(self) -> str:
         return f"<Experiment {self.path.name}: {', '.join(self.current()) or 'no runs'}>"
@@ -217,6 +220,10 @@ class Experiment:
                 if not path.exists():
                     raise
         experiment = cls(path)
+        remove_abandoned_drafts(Path(out))
+        remove_abandoned_drafts(Path(out), f"*/{_RUNS}/.draft-*")
+        remove_abandoned_drafts(path, "**/.draft-*")
+        save_inputs(experiment.path)
         experiment.split = split
         return experiment
 
@@ -240,7 +247,8 @@ class Experiment:
         if dataset := unfinished_dataset(out):
             cause = f"The last run, on {dataset}, has no results: it failed or is still running."
             if strict:
-                raise UserError(f"{cause} Run it again, or take the older results with --experiment {path}")
+                older = f"--experiment {shlex.quote(str(path))}"
+                raise UserError(f"{cause} Run it again, or take the older results with {older}")
             logger.info(f"Warning: {cause} What follows is from the older experiment {path.name}.")
         return cls(path)
 
@@ -295,7 +303,7 @@ class Experiment:
         if found := current.get(name) or {key.lower(): run for key, run in (tuned | current).items()}.get(name.lower()):
             return found
         mistake = unknown(f"model in {self.path.name}", name, current)
-        raise UserError(f"{mistake} To add it: recsys run {model}")
+        raise UserError(f"{mistake} To add it: recsys run {shlex.quote(model)}")
 
     def open_run(self, path: Path) -> Run:
         """Return the run that is saved in the folder `path`, converted to the current format."""
@@ -315,15 +323,13 @@ class Experiment:
         """
         split, identity = self.split, output.identity
         path = self.path / group / dated_name(output.record.model, identity)
+        save_inputs(self.path)
         with atomic_folder(path) as draft:
             output.valid.save(draft / "valid_topk.parquet", split.user_ids, split.item_ids)
             output.test.save(draft / "test_topk.parquet", split.user_ids, split.item_ids)
             save_ids(split, draft)
             if output.record.kind == "model":
-                try:
-                    save_file(output.weights, draft / "weights.safetensors")
-                except SafetensorError as error:
-                    raise OSError(str(error)) from error
+                save_file(output.weights, draft / "weights.safetensors")
                 # safetensors makes its file readable by the owner alone, so give it the other files' permissions.
                 shutil.copymode(draft / "test_topk.parquet", draft / "weights.safetensors")
             content = {"identity": identity, "split": self.split_identity, **output.record.model_dump()}

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from recsys_plugins.store.documents import read_document, write_document
 from recsys_plugins.store.experiment import Experiment
 from recsys_plugins.store.migrations import version_2
+from recsys_plugins.urls import without_passwords
 
 _FILE = "origin.json"
 
@@ -21,10 +22,10 @@ class DataOrigin(NamedTuple):
 
 
 def save_origin(experiment: Experiment, dataset: Any, settings: Mapping[str, Any]) -> None:
-    """Save the origin, unless an earlier command has. Nothing is saved for a DataFrame, which has no path."""
+    """Save the origin, unless an earlier command has. Passwords are left out, and nothing is saved for a DataFrame."""
     if not (experiment.path / _FILE).exists():
         with suppress(TypeError):
-            text = json.dumps({"dataset": dataset, "settings": settings}, default=fspath)
+            text = json.dumps(without_passwords({"dataset": dataset, "settings": settings}), default=fspath)
             write_document(experiment.path / _FILE, json.loads(text))
 
 

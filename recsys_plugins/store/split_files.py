@@ -2,7 +2,6 @@
 
 import hashlib
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import pandas as pd
@@ -12,7 +11,7 @@ from recsys_plugins.core.ids import Ids, read_rows, write_rows
 from recsys_plugins.data.features import FeatureColumns, FeatureTable
 from recsys_plugins.data.split import PARTS, STAGES, Split, SplitInfo
 from recsys_plugins.errors import UserError
-from recsys_plugins.storage import fingerprint, reading
+from recsys_plugins.storage import draft_of, fingerprint, reading
 from recsys_plugins.store.documents import read_document, write_document
 from recsys_plugins.store.migrations import version_1
 
@@ -55,8 +54,8 @@ def repair_split(split: Split, folder: Path) -> None:
     except UserError:
         logger.info(f"Repairing {folder}.")
         folder.mkdir(exist_ok=True)
-        with TemporaryDirectory(prefix=".draft-", dir=folder.parent) as drafts:
-            save_split(split, draft := Path(drafts) / "split")
+        with draft_of(folder) as draft:
+            save_split(split, draft)
             for file in draft.iterdir():
                 file.replace(folder / file.name)
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from recsys_plugins.store.documents import read_document, write_document
+from recsys_plugins.urls import hide_passwords, without_passwords
 
 _FILE = "unfinished.json"
 
@@ -16,7 +17,8 @@ def mark_unfinished(out: Path | str, dataset: object) -> None:
     """Write the marker if `out` has older runs. Call this before the work, since a killed command can write nothing."""
     if any(Path(out).glob("*/runs")):
         unnamed = "its dataset" if dataset is None else "a table"
-        write_document(Path(out) / _FILE, {"dataset": str(dataset) if isinstance(dataset, str | Path) else unnamed})
+        name = hide_passwords(str(without_passwords(dataset))) if isinstance(dataset, str | Path) else unnamed
+        write_document(Path(out) / _FILE, {"dataset": name})
 
 
 def clear_unfinished(out: Path | str) -> None:

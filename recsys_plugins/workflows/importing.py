@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from recsys_plugins.core.lists import Lists
+from recsys_plugins.data.database import as_database
 from recsys_plugins.data.names import header_names
 from recsys_plugins.data.reading.columns import choose_columns
 from recsys_plugins.data.reading.files import read_table
@@ -17,6 +18,7 @@ from recsys_plugins.data.reading.values import ids, numbers
 from recsys_plugins.data.split import Split, Stage, StageName
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.evaluation.metrics import mean_metrics
+from recsys_plugins.inputs import recording_inputs
 from recsys_plugins.settings import Settings, validate
 from recsys_plugins.store.experiment import Experiment, Run
 from recsys_plugins.store.records import RunOutput, RunRecord, is_hybrid_name
@@ -39,6 +41,7 @@ class ListFormat(FileFormat):
     columns: ListColumns = ListColumns()
 
 
+@recording_inputs()
 def import_lists(
     experiment: Experiment,
     name: str,
@@ -89,8 +92,8 @@ def _check_name(experiment: Experiment, name: str) -> None:
 def _read_lists(source: ListsInput, list_format: ListFormat, split: Split, stage: Stage) -> tuple[Lists, list[str]]:
     """Read and check one stage's lists, without the items that their users have seen. Return them with any notes."""
     known = header_names([*list_format.columns.model_dump().values(), "rank"])
-    source = source if isinstance(source, pd.DataFrame) else Path(source).expanduser()
-    table = read_table(source, list_format, known, _SCOPE)
+    file = source if isinstance(source, pd.DataFrame) else as_database(source) or Path(source).expanduser()
+    table = read_table(file, list_format, known, _SCOPE)
     named = list_format.columns.model_dump(include={"user", "item"}, exclude_none=True)
     _, columns = choose_columns(table, ColumnRoles(**named, rating=None, time=None))
     if table.frame.empty:

@@ -16,6 +16,7 @@ from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.evaluation.fallback import with_chosen_fallback
 from recsys_plugins.evaluation.metrics import require_metric
 from recsys_plugins.execution.job import Job
+from recsys_plugins.inputs import recording_inputs
 from recsys_plugins.models.code import training_code_digest
 from recsys_plugins.settings import DEFAULT_SEED, MAX_SEED, as_list, merge, nest, read_yaml
 from recsys_plugins.storage import fingerprint
@@ -185,6 +186,7 @@ def split_dataset(
     return with_chosen_fallback(make_split(data or load_data(dataset, by_scope.get("dataset", {})), rules))
 
 
+@recording_inputs()
 def prepare_experiment(
     dataset: DatasetSource, protocol: str | Path, settings: Mapping[str, Any], out: Path | str, data: Data | None = None
 ) -> Experiment:

@@ -7,12 +7,12 @@ from typing import Any
 
 from recsys_plugins.console import logger
 from recsys_plugins.core.ids import Ids
-from recsys_plugins.data.loading import DatasetSource, describe_source, is_table, load_data
+from recsys_plugins.data.database import as_database
+from recsys_plugins.data.loading import DATABASE_KEYS, DatasetSource, describe_source, is_table, load_data, merge_keys
 from recsys_plugins.data.reading.spec import FileFormat
 from recsys_plugins.data.split import Split
 from recsys_plugins.data.splitting.making import make_split
 from recsys_plugins.errors import UserError, unknown
-from recsys_plugins.settings import merge
 from recsys_plugins.store.experiment import Experiment
 from recsys_plugins.store.origin import load_origin
 from recsys_plugins.workflows.jobs import describe_size, scopes
@@ -34,7 +34,7 @@ def newer_split(experiment: Experiment, dataset: DatasetSource, settings: Mappin
     by_scope, evaluated = scopes(settings), experiment.split
     for scope in sorted(by_scope.keys() - {"dataset"}):
         raise UserError(f"{unknown('prefix of a setting', scope, ['dataset'])} An export keeps the evaluated settings.")
-    data = load_data(dataset, merge(_inherited_settings(experiment, dataset), by_scope.get("dataset", {})))
+    data = load_data(dataset, merge_keys(_inherited_settings(experiment, dataset), by_scope.get("dataset", {})))
     protocol = evaluated.protocol.model_copy(update={"negatives": 0, **dict.fromkeys(evaluated.protocol.cuts)})
     newer = make_split(data, protocol)
     newer = replace(newer, info=newer.info.model_copy(update=evaluated.info.model_dump(include={"fallback_half_life"})))
@@ -62,8 +62,11 @@ def _inherited_settings(experiment: Experiment, dataset: DatasetSource) -> dict[
             ) from None
         logger.info(f"Reading it as {source} describes, with these interactions in place of the ones that it names.")
         if Path(str(dataset)).suffix != Path(str(described["interactions"])).suffix:
-            described = {key: value for key, value in described.items() if key not in FileFormat.model_fields}
-        keys = merge(described, keys)
+            file_keys = FileFormat.model_fields.keys() - DATABASE_KEYS
+            described = {key: value for key, value in described.items() if key not in file_keys}
+        keys = merge_keys(described, keys)
+    if not as_database(dataset):
+        keys = {key: value for key, value in keys.items() if key not in DATABASE_KEYS}
     return {key: value for key, value in keys.items() if key not in _KEYS_OF_THE_OLD_DATA}
 
 

@@ -12,6 +12,7 @@ from recsys_plugins.data.loading import DatasetSource
 from recsys_plugins.errors import UserError
 from recsys_plugins.execution.executors import Workers
 from recsys_plugins.execution.tracking import Tracker
+from recsys_plugins.inputs import recording_inputs
 from recsys_plugins.settings import MAX_SEED, as_list
 from recsys_plugins.store.experiment import DEFAULT_OUT, TUNED_SUFFIX, Experiment, Run
 from recsys_plugins.workflows.jobs import MAX_JOBS, ConfigFiles, ModelReference, resolve_request
@@ -52,6 +53,7 @@ class Results:
         }
 
 
+@recording_inputs()
 def run(
     models: ModelReference | Sequence[ModelReference],
     dataset: DatasetSource | None = None,

@@ -62,7 +62,7 @@ class MultiSeedRun:
         try:
             run = experiment.save(output, self.first.seeds_group) if self.first else experiment.save(output)
         except OSError as error:
-            self._fail(seed, f"It could not be saved in {experiment.path}: {error}")
+            self._fail(seed, f"It could not be saved. {error}")
             return
         self.runs[seed] = run
         logger.info(f"{name}: {run.progress()}")

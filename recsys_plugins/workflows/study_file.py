@@ -8,10 +8,12 @@ import pandas as pd
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from recsys_plugins.console import logger
+from recsys_plugins.data.database import as_database
 from recsys_plugins.data.loading import DEFAULT_DATASET
 from recsys_plugins.data.protocols import DEFAULT_PROTOCOL, PRESETS
 from recsys_plugins.errors import UserError
 from recsys_plugins.settings import DEFAULT_SEED, MAX_SEED, CommaList, Settings, read_yaml, validate
+from recsys_plugins.urls import is_url
 from recsys_plugins.workflows.jobs import MAX_JOBS, ModelReference
 from recsys_plugins.workflows.tuning import DEFAULT_TRIALS
 
@@ -50,6 +52,7 @@ class StudyDataset(Settings):
         if self.name:
             return self.name
         name = "dataframe" if isinstance(self.dataset, pd.DataFrame) else Path(self.dataset).stem
+        name = database.name if (database := as_database(self.dataset)) else name
         # A file such as `shop/dataset.yaml` is named after its folder.
         name = Path(str(self.dataset)).resolve().parent.name if name == "dataset" else name
         return f"{name} {Path(self.protocol).stem}" if self.protocol else name
@@ -96,7 +99,7 @@ class StudyFile(Settings):
         logger.info(f"Read the study from {path}.")
 
         def beside(name: Any) -> str:
-            return str(path.parent / name) if (path.parent / name).exists() else str(name)
+            return str(path.parent / name) if not is_url(name) and (path.parent / name).exists() else str(name)
 
         def protocol(name: str) -> str:
             return name if name.lower() in PRESETS else beside(name)

@@ -14,6 +14,7 @@ from recsys_plugins.execution.executors import Workers
 from recsys_plugins.execution.job import Job
 from recsys_plugins.execution.tasks import describe_failure
 from recsys_plugins.execution.tracking import Tracker
+from recsys_plugins.inputs import recording_inputs
 from recsys_plugins.models.settings import SearchSpace
 from recsys_plugins.settings import validate
 from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment, summarise
@@ -27,6 +28,7 @@ from recsys_plugins.workflows.study_file import StudyDataset, StudyFile
 from recsys_plugins.workflows.trials import DEFAULT_BATCH, ModelSearch, run_searches
 
 
+@recording_inputs()
 def study(
     plan: Path | str | Mapping[str, Any],
     out: Path | str = DEFAULT_OUT,

@@ -18,6 +18,7 @@ from recsys_plugins.evaluation.statistics import Interval, bootstrap_interval
 from recsys_plugins.execution.executors import Workers
 from recsys_plugins.execution.tasks import Failure
 from recsys_plugins.execution.tracking import Tracker
+from recsys_plugins.inputs import recording_inputs
 from recsys_plugins.settings import as_list
 from recsys_plugins.store.documents import read_document, write_document
 from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment, Run, dated_name
@@ -101,6 +102,7 @@ def saved_sweeps(experiment: Experiment) -> list[Sweep]:
     return sweeps
 
 
+@recording_inputs()
 def sweep(
     model: ModelReference,
     over: Mapping[str, Any],

@@ -13,6 +13,7 @@ from recsys_plugins.errors import UserError
 from recsys_plugins.execution.executors import Workers
 from recsys_plugins.execution.job import Job
 from recsys_plugins.execution.tracking import Tracker
+from recsys_plugins.inputs import recording_inputs
 from recsys_plugins.storage import atomic_file
 from recsys_plugins.store.experiment import DEFAULT_OUT, Run
 from recsys_plugins.store.trials import SavedSearch, Trial
@@ -74,6 +75,7 @@ class Tuned:
         }
 
 
+@recording_inputs()
 def tune(
     model: ModelReference,
     trials: int = DEFAULT_TRIALS,

@@ -111,6 +111,7 @@ BAD_BODIES = {
     "no cap": ('{"max_per": {"brand": 0}}', "body.max_per"),
     "cut short": ('{"k": ', "body"),
     "deep": ("[" * 100_000, "body"),
+    "just too deep": ('{"history": ' + "[" * 32 + "]" * 32 + "}", "body"),
     "not UTF-8": (b'{"history": ["\xe9"]}', "body"),
     "empty": ("", "body"),
 }

@@ -1,6 +1,7 @@
 """RecBole's keys that say which files, columns and rows make the dataset."""
 
 from pathlib import Path
+from shlex import quote
 from typing import Any
 
 from recsys_plugins.bridge.yaml_keys.translation import Translation
@@ -10,6 +11,7 @@ from recsys_plugins.data.reading.downloads import named_folder
 from recsys_plugins.data.reading.spec import ID_COLUMNS
 from recsys_plugins.errors import UserError
 from recsys_plugins.settings import as_list, nest
+from recsys_plugins.urls import is_url, without_passwords
 
 # For each of RecBole's field keys, the column role that it sets here and its default in RecBole.
 _FIELDS = {
@@ -27,7 +29,7 @@ class AtomicFiles:
 
     def __init__(self, source: DatasetSource, separator: str, encoding: str) -> None:
         self.separator, self.encoding, self.folder = separator, encoding, None
-        if isinstance(source, str | Path):
+        if isinstance(source, str | Path) and not is_url(source):
             known = not Path(source).exists() and str(source).isascii() and "*" not in str(source)
             self.folder = named_folder(str(source)) if known else Path(source)
 
@@ -75,7 +77,7 @@ def _source(keys: Translation, given: DatasetSource | None) -> DatasetSource:
         keys.became("dataset", {}, "not used, since the command names a dataset")
     from_file = given is None and name is not None
     source = given if given is not None else DEFAULT_DATASET if name is None else str(name)
-    if parent is not None and isinstance(source, str) and not Path(source).is_absolute():
+    if parent is not None and isinstance(source, str) and not (is_url(source) or Path(source).is_absolute()):
         folder = Path(str(parent)).expanduser()
         inside = sorted({path.parent for path in folder.glob("*/*.inter")})
         if given is None and name is None and inside and folder / source not in inside:
@@ -84,15 +86,15 @@ def _source(keys: Translation, given: DatasetSource | None) -> DatasetSource:
                 raise UserError(f"data_path holds several datasets: {choices}. Choose one with --dataset NAME.")
             source = inside[0].name
         if (folder / source).is_dir():
-            keys.became("data_path", {}, f"--dataset {folder / source}")
+            keys.became("data_path", {}, f"--dataset {quote(str(folder / source))}")
             return folder / source
         if from_file and source != DEFAULT_DATASET:
             raise UserError(f"There is no folder {(folder / source).absolute()}, which data_path and dataset name.")
     if parent is not None:
-        named = f" {source}" if isinstance(source, str | Path) else ""
+        named = f" {without_passwords(source)}" if isinstance(source, str | Path) else ""
         keys.became("data_path", {}, f"not used, since it has no folder for the dataset{named}")
     if from_file:
-        keys.became("dataset", {}, f"--dataset {source}")
+        keys.became("dataset", {}, f"--dataset {quote(without_passwords(str(source)))}")
     return source
 
 

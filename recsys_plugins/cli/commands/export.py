@@ -8,6 +8,7 @@ import typer
 from recsys_plugins.cli.app import LATEST, ExperimentOptions, JsonOption, app
 from recsys_plugins.cli.output import print_json, print_table
 from recsys_plugins.console import logger
+from recsys_plugins.report.commands import command
 from recsys_plugins.retrieval.settings import DEFAULT_STORED_DEPTH, FLAT_UP_TO, MAX_K, IndexChoice
 from recsys_plugins.settings import parse_assignments
 
@@ -49,4 +50,4 @@ def export(
             ],
             left=3,
         )
-    logger.info(f"Saved the bundle. Serve it with: recsys serve {to}")
+    logger.info(f"Saved the bundle. Serve it with: {command('serve', to)}")

@@ -9,7 +9,9 @@ from recsys_plugins.cli.app import LATEST, ExperimentChoice, ExperimentOptions, 
 from recsys_plugins.cli.output import print_json, print_line, print_table
 from recsys_plugins.cli.rules import Texts, parse_list, parse_pairs, rule_options
 from recsys_plugins.console import logger
+from recsys_plugins.data.database import as_database
 from recsys_plugins.errors import UserError
+from recsys_plugins.inputs import current_inputs
 from recsys_plugins.pipeline.answers import Answer
 from recsys_plugins.pipeline.recommending import Pipeline
 from recsys_plugins.pipeline.requests import Event
@@ -47,9 +49,12 @@ def recommend(
         Texts, typer.Option("--events", metavar="KIND,KIND", help="The event of each item of --history, such as view.")
     ] = None,
     feature: Annotated[Texts, typer.Option(metavar="KEY=VALUE", help="Repeatable. A visitor's feature value.")] = None,
-    everyone: Annotated[bool, typer.Option("--all", help="Write every user's list to the file --to.")] = False,
+    everyone: Annotated[bool, typer.Option("--all", help="Write every user's list to --to.")] = False,
     users: Annotated[Path | None, typer.Option(metavar="FILE", help="Like --all, for the users in this file.")] = None,
-    to: Annotated[Path | None, typer.Option(metavar="FILE", help="A .parquet or .csv file for many lists.")] = None,
+    to: Annotated[
+        str | None, typer.Option(metavar="FILE|URL", help="A .parquet or .csv file, or a database, for many lists.")
+    ] = None,
+    table: Annotated[str | None, typer.Option(metavar="NAME", help="The table to write in the database --to.")] = None,
     k: LengthOption = DEFAULT_K,
     rules: Annotated[Rules, rule_options(Rules)],
     unavailable: UnavailableOption = None,
@@ -60,10 +65,10 @@ def recommend(
     saved: ExperimentOptions = LATEST,
     as_json: JsonOption = False,
 ) -> None:
-    """Recommend items to one user or visitor, or write many users' lists to a file."""
+    """Recommend items to one user or visitor, or write many users' lists to a file or a database."""
     events = _parse_history(history, ratings, times, kinds)
     features = parse_pairs("--feature", feature or [], "age=30") or None
-    if not (everyone or users or to):
+    if not (everyone or users or to or table):
         pipeline = _open_pipeline(model, saved, unavailable)
         answer = pipeline.recommend(user, events, features, k, explain, explore, **rules)
         whom = "a visitor" if user is None else f"user {user}"
@@ -73,13 +78,25 @@ def recommend(
         raise UserError("Many lists need --all or --users FILE, and a file to write: --to lists.parquet")
     if user is not None or events or features or explain or explore is not None:
         raise UserError("--user, --history, --feature, --explain and --explore are for one list, not for a file.")
-    require_list_file(to)
+    database = as_database(to)
+    if bool(database) != bool(table):
+        raise UserError("Lists for a database need both --to URL and --table NAME. A file needs only --to.")
+    if not database:
+        require_list_file(Path(to))
     pipeline = _open_pipeline(model, saved, unavailable)
     user_ids = read_ids(users, "user", pipeline.snapshot.user_ids) if users else None
-    rows = write_lists(pipeline.blocks(user_ids, k, rules), pipeline.tables.schema, to)
+    blocks, schema = pipeline.blocks(user_ids, k, rules), pipeline.tables.schema
+    if database and table:
+        from recsys_plugins.retrieval.list_tables import write_list_table  # This imports SQLAlchemy, which is slow.
+
+        rows = write_list_table(blocks, schema, database, table)
+        place, written = f"the table '{table}' in {database}", {"database": str(database), "table": table}
+    else:
+        rows = write_lists(blocks, schema, Path(to))
+        place, written = to, {"path": str(Path(to).resolve())}
     if as_json:
-        print_json({"model": pipeline.name, "path": str(to.resolve()), "rows": rows})
-    logger.info(f"Wrote {rows:,} rows to {to}.")
+        print_json({"model": pipeline.name, **written, "rows": rows})
+    logger.info(f"Wrote {rows:,} rows to {place}.")
 
 
 @app.command()
@@ -106,6 +123,8 @@ def _open_pipeline(model: str, saved: ExperimentChoice, unavailable: Path | None
         from recsys_plugins.retrieval.bundle import Bundle
 
         pipeline = Bundle(model).pipeline
+        # A bundle does not name its data, so outputs are checked against the inputs of the saved experiments.
+        current_inputs().experiments.update(path.resolve() for path in experiments_in(saved.out))
     else:
         pipeline = Recommender(saved.open().run(model))
     if unavailable:

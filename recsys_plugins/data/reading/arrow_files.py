@@ -1,5 +1,6 @@
 """Read Parquet and JSON with pyarrow, without changing any id, number or time."""
 
+import io
 import json
 import re
 from collections import defaultdict
@@ -14,6 +15,7 @@ import pyarrow.json
 
 from recsys_plugins.data.reading.spec import DEFAULT_ENCODING, FileFormat
 from recsys_plugins.errors import UserError
+from recsys_plugins.nesting import require_shallow_json
 
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary())
 _JSON_BLOCKS = pa.json.ReadOptions(block_size=1 << 24)
@@ -78,6 +80,8 @@ def read_json(path: Path, file_format: FileFormat) -> pd.DataFrame:
     def opened() -> pa.NativeFile:
         return pa.transcoding_input_stream(pa.input_stream(path), file_format.encoding or DEFAULT_ENCODING, "utf-8")
 
+    with io.BufferedReader(opened()) as text:  # Deep nesting would crash Arrow's parser.
+        require_shallow_json(iter(lambda: text.read(1 << 22) + text.readline(), b""), str(path))
     with opened() as file:
         start = file.read(1 << 16)
         lines = _array_as_lines(start + file.read(), path) if re.match(rb"(?:\xef\xbb\xbf)?\s*\[", start) else None

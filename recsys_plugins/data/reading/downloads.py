@@ -8,7 +8,7 @@ from pathlib import Path
 
 from recsys_plugins.console import logger, shows_progress
 from recsys_plugins.errors import UserError, require_recbole, unknown
-from recsys_plugins.storage import atomic_folder
+from recsys_plugins.storage import atomic_folder, writing
 
 DEFAULT_DATASET = "ml-100k"
 DATASETS = Path("dataset")
@@ -87,3 +87,6 @@ def _download(name: str, cache: Path) -> Path:
         raise UserError(f"{name} could not be downloaded ({cause}). {by_hand}") from None
     except ValueError:
         raise UserError(f"The download does not have the published checksum, and was discarded. {by_hand}") from None
+    except OSError:
+        with writing(cache / f"{name}.zip"):
+            raise

@@ -1,7 +1,6 @@
 """Read the interactions of a dataset, and count every row that is left out."""
 
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -20,7 +19,7 @@ from recsys_plugins.data.reading.nested import with_events_unpacked
 from recsys_plugins.data.reading.placeholders import warn_of_placeholders
 from recsys_plugins.data.reading.plausibility import refuse_implausible
 from recsys_plugins.data.reading.publishers import open_table
-from recsys_plugins.data.reading.spec import ID_COLUMNS, ColumnRoles, DatasetSpec
+from recsys_plugins.data.reading.spec import ID_COLUMNS, ColumnRoles, DatasetSpec, TableInput
 from recsys_plugins.data.reading.table import RawTable
 from recsys_plugins.data.reading.times import times
 from recsys_plugins.data.reading.values import ids, without_unused
@@ -34,7 +33,7 @@ _MAY_BE_MISSING = ["rating", "quantity", "price"]
 _MOST_EVENT_KINDS = 200
 
 
-def open_interactions(sources: list[Path | pd.DataFrame], spec: DatasetSpec) -> list[RawTable]:
+def open_interactions(sources: list[TableInput], spec: DatasetSpec) -> list[RawTable]:
     """Return a table for each file or DataFrame in `sources`, and for each file that a pattern there matches."""
     known = header_names([*spec.columns.model_dump().values(), *spec.filters])
     if spec.layout == "lists":
@@ -104,7 +103,7 @@ def read_events(interactions: list[RawTable], spec: DatasetSpec) -> Data:
     )
 
 
-def read_candidates(source: Path | pd.DataFrame, spec: DatasetSpec) -> pd.DataFrame:
+def read_candidates(source: TableInput, spec: DatasetSpec) -> pd.DataFrame:
     """Read a file of fixed negatives as a table with the columns `user_id` and `item_id`."""
     found = []
     for table in open_interactions([source], spec.model_copy(update={"names": []})):

@@ -11,14 +11,17 @@ import pandas as pd
 import pyarrow as pa
 
 from recsys_plugins.console import logger
+from recsys_plugins.data.database import as_database
 from recsys_plugins.data.reading.arrow_files import read_json, read_parquet
 from recsys_plugins.data.reading.delimited import read_delimited
 from recsys_plugins.data.reading.grid import find_layout, to_table
-from recsys_plugins.data.reading.spec import FileFormat
+from recsys_plugins.data.reading.spec import FileFormat, TableInput
+from recsys_plugins.data.reading.sql import read_database
 from recsys_plugins.data.reading.table import RawTable, distinct_names
 from recsys_plugins.data.reading.values import cell_text
 from recsys_plugins.data.separators import SAMPLE_ROWS, header_strength
 from recsys_plugins.errors import UserError, unknown
+from recsys_plugins.inputs import note_file
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 SHEET_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -28,8 +31,8 @@ _ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".xz", ".7z"
 _SHEET_DIGITS = 15  # A spreadsheet stores only this many digits of a number.
 
 
-def read_table(source: Path | pd.DataFrame, file_format: FileFormat, known: set[str], scope: str) -> RawTable:
-    """Read delimited text, a spreadsheet, Parquet, JSON or a DataFrame.
+def read_table(source: TableInput, file_format: FileFormat, known: set[str], scope: str) -> RawTable:
+    """Read delimited text, a spreadsheet, Parquet, JSON, a database or a DataFrame.
 
     Args:
         source: The path of the file, or the DataFrame.
@@ -40,7 +43,9 @@ def read_table(source: Path | pd.DataFrame, file_format: FileFormat, known: set[
     Returns:
         The table, with cells that have not been checked yet.
     """
-    if isinstance(source, pd.DataFrame):
+    if database := as_database(source):
+        return read_database(database, file_format, scope)
+    if not isinstance(source, Path):
         return _from_frame("The DataFrame", source, file_format, scope)
     kind = file_kind(source)
     try:
@@ -58,14 +63,14 @@ def read_table(source: Path | pd.DataFrame, file_format: FileFormat, known: set[
         raise UserError(f"{source} cannot be read as {kind}: {error}") from None
 
 
-def matching_files(sources: list[Path | pd.DataFrame]) -> Iterator[Path | pd.DataFrame]:
+def matching_files(sources: list[TableInput]) -> Iterator[TableInput]:
     """Yield each source once, and replace a pattern with the files that match it.
 
     Numbers in the files' names are sorted by value, so `day2` comes before `day10`.
     """
     seen: set[Path] = set()
     for source in sources:
-        if isinstance(source, pd.DataFrame):
+        if not isinstance(source, Path):
             yield source
             continue
         # Escape brackets, because they are more often part of a folder's name than of a pattern.
@@ -96,6 +101,7 @@ def file_kind(path: Path) -> str:
     """Return the kind of file at `path`, in the words that error messages use for it."""
     if not path.exists():
         raise UserError(f"There is no file {path}.")
+    note_file(path)
     if is_parquet(path):
         return "Parquet"
     if path.is_dir():

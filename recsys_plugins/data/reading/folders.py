@@ -1,6 +1,7 @@
 """Recognise the files of a dataset in a folder."""
 
 from pathlib import Path
+from shlex import quote
 from typing import Any
 
 from recsys_plugins.data.reading.files import COMPRESSED_SUFFIXES, PARQUET_SUFFIXES, SHEET_SUFFIXES, is_parquet
@@ -52,8 +53,8 @@ def _recognise_files(folder: Path, entries: dict[str, Path]) -> dict[str, Any]:
         return {"interactions": inner[0]} if is_parquet(inner[0]) else describe_folder(inner[0])
     held = f"several tables: {', '.join(path.name for path in tables[:20])}" if tables else "no table"
     several = (
-        f" If they are parts of one log, use --dataset '{folder / f'*{tables[0].suffix}'}'. If one has each order's "
-        "user and another its items, join them first."
+        f" If they are parts of one log, use --dataset {quote(str(folder / f'*{tables[0].suffix}'))}. If one has each "
+        "order's user and another its items, join them first."
         if tables
         else ""
     )

@@ -13,7 +13,7 @@ from recsys_plugins.data.names import USUAL_NAMES, plain
 from recsys_plugins.data.reading.delimited import checked_rows, read_text
 from recsys_plugins.data.reading.files import file_kind, read_table
 from recsys_plugins.data.reading.nested import list_columns, unpacked, with_events_unpacked
-from recsys_plugins.data.reading.spec import DatasetSpec
+from recsys_plugins.data.reading.spec import DatasetSpec, TableInput
 from recsys_plugins.data.reading.table import RawTable
 from recsys_plugins.data.reading.values import as_text
 from recsys_plugins.data.separators import SAMPLE_ROWS
@@ -23,7 +23,7 @@ _INNER_SEPARATORS = ("|", ";", ",")
 _QUOTED = r"""'([^']*)'|"([^"]*)\""""
 
 
-def read_lists(source: Path | pd.DataFrame, spec: DatasetSpec, known: set[str]) -> RawTable:
+def read_lists(source: TableInput, spec: DatasetSpec, known: set[str]) -> RawTable:
     """Read a file in which each line is a user followed by their items, as a table with one row for each item.
 
     Each row is indexed by the number of the line that it came from.
@@ -48,7 +48,7 @@ def read_lists(source: Path | pd.DataFrame, spec: DatasetSpec, known: set[str]) 
     return _as_table(name, users.array, items, "a user and then items")
 
 
-def read_baskets(sources: list[Path | pd.DataFrame], spec: DatasetSpec, known: set[str]) -> list[RawTable]:
+def read_baskets(sources: list[TableInput], spec: DatasetSpec, known: set[str]) -> list[RawTable]:
     """Read files in which each line is the items of one basket, as tables with one row for each item.
 
     Each basket becomes a user. Its id is its position among the baskets of all the files, counted from 1.

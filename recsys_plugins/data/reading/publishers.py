@@ -11,7 +11,7 @@ import pandas as pd
 from recsys_plugins.data.features import FeatureColumns
 from recsys_plugins.data.names import plain
 from recsys_plugins.data.reading.files import read_table
-from recsys_plugins.data.reading.spec import FileFormat
+from recsys_plugins.data.reading.spec import FileFormat, TableInput
 from recsys_plugins.data.reading.table import RawTable
 
 _GENRES = (
@@ -49,7 +49,7 @@ class Published:
     features: FeatureColumns | None = None
 
 
-def open_table(source: Path | pd.DataFrame, file_format: FileFormat, known: set[str], scope: str) -> RawTable:
+def open_table(source: TableInput, file_format: FileFormat, known: set[str], scope: str) -> RawTable:
     """Read a table as `read_table` does. For a published file, fill in the settings that the user left out."""
     published = _recognise(source) if isinstance(source, Path) and source.is_file() else Published()
     given = file_format.model_dump(include=set(FileFormat.model_fields), exclude_defaults=True)

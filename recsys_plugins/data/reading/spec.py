@@ -11,11 +11,13 @@ import pandas as pd
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, PositiveInt, model_validator
 
 from recsys_plugins.console import logger
+from recsys_plugins.data.database import Database, as_database
 from recsys_plugins.data.features import FeatureColumns, Names
 from recsys_plugins.data.reading.intervals import Intervals
 from recsys_plugins.settings import Settings, read_yaml
 
 DatasetSource: TypeAlias = str | Path | pd.DataFrame
+TableInput: TypeAlias = Path | pd.DataFrame | Database
 
 DEFAULT_ENCODING = "utf-8"
 ID_COLUMNS = {"user": "user_id", "item": "item_id"}
@@ -24,9 +26,11 @@ _TABLE_KEYS = ("interactions", "valid", "test", "candidates")
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
-def _path_or_frame(value: Any) -> Path | pd.DataFrame:
+def _path_or_frame(value: Any) -> TableInput:
     if isinstance(value, pd.DataFrame):
         return value
+    if database := as_database(value):
+        return database
     if isinstance(value, str | Path):
         return Path(value).expanduser()
     raise ValueError("must be the path of a file")
@@ -68,7 +72,7 @@ def _known_zone(zone: str) -> str:
 TimeZone = Annotated[str, AfterValidator(_known_zone)]
 Encoding = Annotated[str, AfterValidator(_known_encoding)]
 Separator = Annotated[str, Field(pattern="^.+$"), AfterValidator(lambda name: _SEPARATOR_NAMES.get(name, name))]
-TableSource = Annotated[Path | pd.DataFrame, PlainValidator(_path_or_frame)]
+TableSource = Annotated[TableInput, PlainValidator(_path_or_frame)]
 TableSources = Annotated[
     list[TableSource],
     BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
@@ -87,6 +91,8 @@ class FileFormat(Settings):
     header: bool | None = Field(None, description="Whether the first row holds the names of the columns.")
     names: Names = Field([], description="Names for the columns of a file without a header.")
     sheet: str | None = Field(None, description="The sheet to read, if several hold tables.")
+    table: str | None = Field(None, description="The table or view to read from a database.")
+    query: str | None = Field(None, description="A SELECT statement to read from a database, in place of a table.")
     decimal: Literal[".", ","] | None = Field(None, description="The decimal mark, where 1,234 could be either.")
 
 
@@ -179,4 +185,4 @@ def _relative_to(folder: Path, value: Any) -> Any:
     """Put `folder` before a relative path, or before each one in a list. Return other values unchanged."""
     if isinstance(value, list):
         return [_relative_to(folder, one) for one in value]
-    return folder / Path(value).expanduser() if isinstance(value, str) else value
+    return (as_database(value, folder) or folder / Path(value).expanduser()) if isinstance(value, str) else value

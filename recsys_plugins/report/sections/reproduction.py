@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from recsys_plugins.console import silenced
+from recsys_plugins.data.database import Database
 from recsys_plugins.data.reading.downloads import CHECKSUMS, DATASETS, DEFAULT_DATASET
 from recsys_plugins.data.reading.folders import YAML_SUFFIXES
 from recsys_plugins.data.reading.spec import read_dataset_yaml
@@ -15,6 +16,7 @@ from recsys_plugins.report.reproduction import Reproduction
 from recsys_plugins.report.tables import Table, counted
 from recsys_plugins.report.view import ExperimentView
 from recsys_plugins.store.experiment import Run
+from recsys_plugins.urls import is_url
 
 
 def blocks(view: ExperimentView) -> Blocks:
@@ -45,6 +47,8 @@ def _data_needed(view: ExperimentView) -> list[str]:
     path = Path(dataset).expanduser()
     if view.commands.origin is None:
         return [dataset, f"The data, {rows}. Where it came from is not on record: give its file to --dataset."]
+    if is_url(dataset):
+        return [dataset, f"The database, with {rows} of interactions. If it needs a password, add that to the URL."]
     if path.suffix.lower() in YAML_SUFFIXES:
         return [dataset, f"The data's description, with {_files_named_in(path)}: {rows} of interactions."]
     if not path.exists() and dataset.lower() == DEFAULT_DATASET:
@@ -61,7 +65,7 @@ def _files_named_in(description: Path) -> str:
     """Return the files that a dataset YAML refers to, as text for a sentence."""
     # Reading the file logs its settings as if they were in use. That would mislead, as a report uses the saved split.
     with suppress(UserError, OSError), silenced():
-        return ", ".join(dict.fromkeys(map(short_path, _paths_in(read_dataset_yaml(description)))))
+        return ", ".join(dict.fromkeys(map(short_path, _paths_in(read_dataset_yaml(description))))) or "its database"
     return "the files that it names"
 
 
@@ -69,6 +73,8 @@ def _paths_in(value: object) -> Iterator[Path]:
     """Yield every path within nested dictionaries and lists."""
     if isinstance(value, Path):
         yield value
+    elif isinstance(value, Database):
+        yield from _paths_in(value.location)
     elif isinstance(value, dict | list):
         for inner in value.values() if isinstance(value, dict) else value:
             yield from _paths_in(inner)
