@@ -12,7 +12,9 @@ from .models.capabilities import Capabilities as Capabilities
 from .models.fold_in import FoldIn as FoldIn
 from .models.registration import register as register
 from .retrieval.bundle import Bundle as Bundle
+from .retrieval.evaluating import evaluate as evaluate
 from .retrieval.export import export as export
+from .retrieval.manifest import rollback as rollback
 from .store.experiment import Experiment as Experiment
 from .workflows.comparing import compare as compare
 from .workflows.importing import import_lists as import_lists

@@ -17,6 +17,7 @@ from recsys_plugins.execution.tasks import Failure
 from recsys_plugins.inputs import recording_inputs
 from recsys_plugins.models.candidates import BASELINE, suitable_models
 from recsys_plugins.report.commands import command
+from recsys_plugins.retrieval.admission import require_fit_to_go_live
 from recsys_plugins.retrieval.manifest import Manifest, require_room
 from recsys_plugins.settings import DEFAULT_SEED
 from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment, Run
@@ -24,6 +25,7 @@ from recsys_plugins.store.hybrid_settings import saved_members
 from recsys_plugins.store.unfinished import clear_unfinished, mark_unfinished
 from recsys_plugins.workflows.comparing import compare
 from recsys_plugins.workflows.jobs import prepare_experiment, scopes
+from recsys_plugins.workflows.refreshing import whole_split
 from recsys_plugins.workflows.running import Results
 
 DEFAULT_MINUTES = 10.0
@@ -40,6 +42,7 @@ def auto(
     settings: Mapping[str, Any] | None = None,
     seed: int = DEFAULT_SEED,
     out: Path | str = DEFAULT_OUT,
+    force: bool = False,
 ) -> AutoResults:
     """Run, tune and mix the models that suit a dataset, and export the best, as `recsys auto` does.
 
@@ -54,12 +57,14 @@ def auto(
             given here is not tuned.
         seed: The random seed of the models.
         out: The folder in which experiments are saved.
+        force: Replace a bundle in `to` even if its data or protocol does not match, as for `export`.
 
     Returns:
         An `AutoResults` with every run, the `winner`, the bundle's path, and a `summary` in plain words.
 
     Raises:
-        UserError: If the data or a setting is invalid, if `to` holds other files, or if the export fails.
+        UserError: If the data or a setting is invalid, if `to` holds other files or a bundle of other data, or if the
+            export fails.
     """
     if not 0 < minutes <= MAX_MINUTES:
         raise UserError(f"--minutes must be above 0 and at most {MAX_MINUTES:,}, such as 10 or 0.5.")
@@ -68,6 +73,8 @@ def auto(
     mark_unfinished(out, dataset)
     with Worker(steps.PRELOADED) as worker:
         experiment, models, reason = _prepare(dataset, protocol, settings, out)
+        if not force:  # The export checks this too, but only after the budget has been spent.
+            require_fit_to_go_live(target, whole_split(experiment), experiment.split, force)
         if isinstance(planned := worker.attempt(None, steps.plan, models, settings, seed), Failure):
             raise UserError(planned.reason)
         schedule = Schedule(experiment, planned, worker, budget)
@@ -76,7 +83,7 @@ def auto(
 
         runs = schedule.runs()
         comparison = compare(experiment, runs, baseline=BASELINE)
-        manifest = _export(comparison.winner.run, target, schedule)
+        manifest = _export(comparison.winner.run, target, schedule, force)
         commands = worker.attempt(None, steps.commands, experiment.path)
         report = experiment.path / "report.html"
         if failure := worker.attempt(budget.left_until_deadline, steps.report, experiment.path, report):
@@ -115,7 +122,7 @@ def _prepare(
     return experiment, suitable_models(experiment.split, comparable_times), reason
 
 
-def _export(winner: Run, target: Path, schedule: Schedule) -> Manifest:
+def _export(winner: Run, target: Path, schedule: Schedule, force: bool) -> Manifest:
     """Export the winner refitted on all rows or, if there is no time for that, with the weights that were evaluated."""
     worker, arguments = schedule.worker, (winner.experiment.path, winner.model, target)
     needed, limit = (
@@ -125,9 +132,9 @@ def _export(winner: Run, target: Path, schedule: Schedule) -> Manifest:
     # Stopping a refit means starting a new worker, so a refit that is quicker than that start gets no time limit.
     quick = needed <= worker.preload_seconds
     refit = quick or needed <= limit
-    outcome = worker.attempt(None if quick or not refit else limit, steps.export_run, *arguments, refit)
+    outcome = worker.attempt(None if quick or not refit else limit, steps.export_run, *arguments, refit, force)
     if refit and isinstance(outcome, Failure) and outcome.transient:
-        outcome = worker.attempt(None, steps.export_run, *arguments, False)
+        outcome = worker.attempt(None, steps.export_run, *arguments, False, force)
     if isinstance(outcome, Failure):
         raise UserError(f"{winner.model} won, but could not be exported: {outcome.reason} The runs are saved.")
     return outcome

@@ -86,8 +86,8 @@ def run_mix(path: Path, choice: HybridSettings) -> None:
     run_hybrid(_open_experiment(path), choice)
 
 
-def export_run(path: Path, model: str, target: Path, refit: bool) -> Manifest:
-    return export(_open_experiment(path).run(model), target, refit)
+def export_run(path: Path, model: str, target: Path, refit: bool, force: bool) -> Manifest:
+    return export(_open_experiment(path).run(model), target, refit, force=force)
 
 
 def commands(path: Path) -> list[str]:

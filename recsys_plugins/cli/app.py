@@ -109,6 +109,9 @@ TrackOption = Annotated[
     bool, typer.Option("--track", help="Log to MLflow: at MLFLOW_TRACKING_URI if it is set, or else under --out.")
 ]
 TrackingUriOption = Annotated[str | None, typer.Option("--tracking-uri", help="Log to the MLflow at this URI.")]
+ForceOption = Annotated[
+    bool, typer.Option("--force", help="Export even if the data or the protocol does not match the bundle's.")
+]
 HybridConfigOption = Annotated[Path, typer.Option("--config", help="The hybrid's settings file.")]
 
 # These flags let `serve` and `demo` listen on an address other than loopback without an API key.

@@ -56,6 +56,7 @@ class SplitInfo(Settings):
         event_kinds: The names of the kinds of event that the rows have.
         fallback_half_life: The half-life of the popularity that is recommended to new users. With None, old events
             count as much as recent ones.
+        times_are_positions: Whether the times only number the rows, so that they say nothing about another file's.
     """
 
     dataset: str
@@ -68,6 +69,7 @@ class SplitInfo(Settings):
     event_weights: dict[str, float] = {}
     event_kinds: list[str] = []
     fallback_half_life: float | None = None
+    times_are_positions: bool = False
 
 
 @dataclass(frozen=True, eq=False)

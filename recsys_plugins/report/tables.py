@@ -16,6 +16,7 @@ from recsys_plugins.evaluation.statistics import CONFIDENCE, Difference, Interva
 if TYPE_CHECKING:
     from recsys_plugins.hybrid.tuning import Tuning
     from recsys_plugins.pipeline.mixers import Mixer
+    from recsys_plugins.retrieval.evaluating import Evaluation
     from recsys_plugins.store.experiment import Run
     from recsys_plugins.store.trials import Plan, Trial
     from recsys_plugins.workflows.comparing import Comparison
@@ -125,13 +126,7 @@ def comparison_tables(comparison: Comparison) -> list[Table]:
     notes += [*footnotes(runs), *(f"{s.name}: {caveat}" for s in standings for caveat in s.caveats)]
     tables = [
         replace(results_table(f"Test metrics, {users:,} users, best on validation first", columns, rows), notes=notes),
-        Table(
-            "differences",
-            f"Test {label} minus that of {comparison.baseline}, user by user",
-            ["Model", "Difference", INTERVAL, "p", "Verdict"],
-            [[s.name, *_difference_cells(s.difference), s.difference.verdict] for s in standings if s.difference],
-            ["Paired t-tests. Holm's method corrects p and the verdict for the number of rows, not the intervals."],
-        ),
+        _differences_table(label, comparison.baseline, {s.name: s.difference for s in standings}),
         seeds_table(runs, comparison.metric),
         Table(
             "beyond_accuracy",
@@ -145,6 +140,27 @@ def comparison_tables(comparison: Comparison) -> list[Table]:
         cells = [[s.name, *s.breakdowns[kind].values()] for s in standings]
         tables.append(Table(kind, f"Test {label} {_BREAKDOWNS[kind]}", header, cells))
     return [table for table in tables if table.rows]
+
+
+def evaluation_tables(evaluation: Evaluation) -> list[Table]:
+    """Return the tables of `recsys evaluate`."""
+    metric, label, grades = evaluation.metric, metric_label(evaluation.metric), evaluation.results
+    rows = [{"model": grade.model, **grade.test, "interval": interval_text(grade.ci)} for grade in grades]
+    columns = {label: metric, INTERVAL: "interval"} | _metric_columns(int(metric.partition("@")[2]))
+    results = results_table(f"Metrics on the later events, {counted(evaluation.users, 'user')}", columns, rows)
+    differences = _differences_table(label, evaluation.baseline, {grade.model: grade.difference for grade in grades})
+    return [replace(results, notes=evaluation.notes), differences]
+
+
+def _differences_table(label: str, baseline: str, differences: Mapping[str, Difference | None]) -> Table:
+    """Return each model's paired difference from the baseline, in the metric that `label` names."""
+    return Table(
+        "differences",
+        f"Test {label} minus that of {baseline}, user by user",
+        ["Model", "Difference", INTERVAL, "p", "Verdict"],
+        [[name, *_difference_cells(gap), gap.verdict] for name, gap in differences.items() if gap],
+        ["Paired t-tests. Holm's method corrects p and the verdict for the number of rows, not the intervals."],
+    )
 
 
 def results_table(title: str, columns: Mapping[str, str], rows: Iterable[Mapping[str, Any]]) -> Table:

@@ -7,12 +7,38 @@ from typing import Any, Self, Unpack
 import pandas as pd
 
 from recsys_plugins.pipeline.answers import Answer, items_frame, items_text
+from recsys_plugins.pipeline.recommending import Pipeline
 from recsys_plugins.pipeline.requests import Event
 from recsys_plugins.pipeline.rules import Id, ItemRules, Rules
-from recsys_plugins.retrieval.manifest import read_and_verify
+from recsys_plugins.pipeline.snapshot import DataSnapshot
+from recsys_plugins.retrieval.manifest import Manifest, read_and_verify
 from recsys_plugins.retrieval.migrations import version_1, version_2
 from recsys_plugins.retrieval.pipeline_files import load_pipeline
+from recsys_plugins.retrieval.settings import MANIFEST
 from recsys_plugins.settings import DEFAULT_K
+
+
+def read_snapshot(path: Path, file_name: str = MANIFEST) -> tuple[Manifest, DataSnapshot]:
+    """Read a bundle's manifest and data. Unlike `Bundle`, this loads no FAISS, so it is safe beside torch on macOS."""
+    manifest, folder, saved = read_and_verify(path, file_name)
+    if saved["format_version"] == 1:
+        snapshot = version_1.load_snapshot(folder, saved["manifest"])
+    else:
+        snapshot = _load_any_version(folder, saved, mapped=True).snapshot
+    return _with_protocol(manifest, snapshot, saved), snapshot
+
+
+def _load_any_version(folder: Path, saved: dict[str, Any], mapped: bool) -> Pipeline:
+    """Load the pipeline in a data folder. `saved` is the content of the manifest's file."""
+    if saved["format_version"] == 1:
+        return version_1.load_pipeline(folder, saved["manifest"])
+    return load_pipeline(folder, mapped, version_2.upgrade_node if saved["format_version"] == 2 else dict)
+
+
+def _with_protocol(manifest: Manifest, snapshot: DataSnapshot, saved: dict[str, Any]) -> Manifest:
+    """Add what is known about the protocol to a manifest of a format version that did not record it."""
+    protocol = manifest.protocol or version_2.known_protocol(snapshot, saved["format_version"])
+    return manifest.model_copy(update={"protocol": protocol})
 
 
 class ReplyDict(dict[str, Any]):
@@ -54,13 +80,9 @@ class Bundle:
     """
 
     def __init__(self, path: Path | str, mapped: bool = False) -> None:
-        self.manifest, folder, saved = read_and_verify(Path(path))
-        if saved["format_version"] == 1:
-            self.pipeline = version_1.load_pipeline(folder, saved["manifest"])
-        elif saved["format_version"] == 2:
-            self.pipeline = load_pipeline(folder, mapped, version_2.upgrade_node)
-        else:
-            self.pipeline = load_pipeline(folder, mapped)
+        manifest, folder, saved = read_and_verify(Path(path))
+        self.pipeline = _load_any_version(folder, saved, mapped)
+        self.manifest = _with_protocol(manifest, self.pipeline.snapshot, saved)
         self.recommend, self.recommend_all = self.pipeline.recommend, self.pipeline.recommend_all
         self.set_unavailable = self.pipeline.set_unavailable
         # Two first requests fill the caches now, so that no client has to wait for that.

@@ -7,6 +7,7 @@ from recsys_plugins.pipeline.index import IndexKind
 IndexChoice = Literal["auto", IndexKind]
 
 MANIFEST = "bundle.json"
+PREVIOUS = "previous.json"  # The manifest of the bundle that the last export replaced.
 INDEX_FOLDER = "indexes"  # inside an experiment
 
 TARGET_RECALL = 0.95

@@ -35,6 +35,7 @@ TUNED_SUFFIX = "-tuned"
 _DATED = "[0-9]*/"
 _TIME = "%Y%m%dT%H%M%S%f"
 _RUNS = "runs"
+_UNCUT = "uncut-"
 
 
 def summarise(metrics: Sequence[Mapping[str, float]], statistic: Callable[[list[float]], float]) -> dict[str, float]:
@@ -265,6 +266,20 @@ class Experiment:
         pairs = [frames[name][["user", "item"]].to_numpy(np.int32) for name in sorted(frames)]
         ids = [split.user_ids.index.tolist(), split.item_ids.index.tolist()]
         return fingerprint(ids, split.protocol.split, split.protocol.refit, *pairs)
+
+    def save_uncut_split(self, split: Split) -> None:
+        """Store the data with the rows that `protocol.test_until` leaves out, so that an export can train on them."""
+        path = self.path / f"{_UNCUT}{split_fingerprint(split)}"
+        if not path.exists():
+            with atomic_folder(path) as draft:
+                save_split(split, draft / "split")
+        repair_split(split, path / "split")
+        for outdated in set(self.path.glob(f"{_UNCUT}*")) - {path}:
+            shutil.rmtree(outdated)
+
+    def uncut_split(self) -> Split | None:
+        """Return what `save_uncut_split` stored, or None if it has stored nothing."""
+        return next(map(load_split, self.path.glob(f"{_UNCUT}*/split")), None)
 
     def runs(self, group: str = _RUNS) -> list[Run]:
         """Return all saved runs, oldest first.

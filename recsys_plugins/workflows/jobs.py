@@ -191,13 +191,20 @@ def prepare_experiment(
     dataset: DatasetSource, protocol: str | Path, settings: Mapping[str, Any], out: Path | str, data: Data | None = None
 ) -> Experiment:
     """Split the dataset and return its experiment in `out`, which is created unless the same split is stored there."""
+    by_scope = scopes(settings)
+    is_cut = load_protocol(protocol, by_scope.get("protocol", {})).test_until is not None
+    if is_cut:  # The data is split twice then. Otherwise `make_split` is its only holder, and frees it as it goes.
+        data = data or load_data(dataset, by_scope.get("dataset", {}))
     split = split_dataset(dataset, protocol, settings, data)
     require_all_stages(split)
     experiment = Experiment.create(split, out)
+    if is_cut and data:
+        uncut = split.protocol.model_copy(update={"test_until": None, "negatives": 0})
+        experiment.save_uncut_split(make_split(data, uncut))
     if next(iter(experiments_in(experiment.path.parent)), None) == experiment.path:
         # This is already the latest experiment, so later commands get the right data even if this one fails.
         clear_unfinished(out)
-    save_origin(experiment, dataset, scopes(settings).get("dataset", {}))
+    save_origin(experiment, dataset, by_scope.get("dataset", {}))
     dropped = "".join(f"; dropped {rows:,} rows: {reason}" for reason, rows in split.info.summary.dropped.items())
     logger.info(f"{describe_size(split)}{dropped}.")
     logger.info(f"Experiment: {experiment.path}")

@@ -12,7 +12,8 @@ from recsys_plugins.pipeline.recommending import Pipeline
 from recsys_plugins.pipeline.snapshot import DataSnapshot
 from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment, Run
 from recsys_plugins.store.hybrid_settings import saved_members
-from recsys_plugins.workflows.jobs import ConfigFiles, ModelReference, resolve_request, split_dataset
+from recsys_plugins.workflows.jobs import ConfigFiles, ModelReference, resolve_request, scopes, split_dataset
+from recsys_plugins.workflows.refreshing import reading_settings
 
 if TYPE_CHECKING:
     from recsys_plugins.models.trained import TrainedModel
@@ -30,11 +31,13 @@ class Recommender(Pipeline):
         run: The run that it was made from, or None if it comes from `fit`.
         split: The split that holds its data.
         trained_on_all_rows: False if it has the evaluated weights, which were trained without the held-out rows.
+        reading: For a model from `fit`, the `dataset.*` settings that say what its rows mean. A bundle records them.
     """
 
     run: Run | None
     split: Split
     trained_on_all_rows: bool
+    reading: dict[str, Any] = {}
 
     def __init__(self, run: Run) -> None:
         from recsys_plugins.workflows.saved_models import reopen  # imports torch
@@ -109,8 +112,11 @@ def fit(
 
     request = resolve_request([model], dataset, protocol, settings, seed, configs)
     job = request.jobs[0].with_settings(model_settings)
-    split = split_dataset(request.dataset, request.protocol, request.settings)
-    return Recommender.of_fitted(job.model, split, {job.model: job_config(job).fit(split)[0]}, None, None)
+    # Nothing is tested here, so the end of the test period does not apply.
+    split = split_dataset(request.dataset, request.protocol, request.settings | {"protocol.test_until": None})
+    fitted = Recommender.of_fitted(job.model, split, {job.model: job_config(job).fit(split)[0]}, None, None)
+    fitted.reading = reading_settings(request.dataset, scopes(request.settings).get("dataset", {}))
+    return fitted
 
 
 def refit_run(run: Run, split: Split) -> Recommender:

@@ -1,18 +1,25 @@
 """Reads newer data in the same way as an experiment's data was read, so that an export can train on it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
 from typing import Any
+
+import pandas as pd
+from pydantic_core import to_jsonable_python
 
 from recsys_plugins.console import logger
 from recsys_plugins.core.ids import Ids
 from recsys_plugins.data.database import as_database
+from recsys_plugins.data.dates import as_dates
 from recsys_plugins.data.loading import DATABASE_KEYS, DatasetSource, describe_source, is_table, load_data, merge_keys
-from recsys_plugins.data.reading.spec import FileFormat
+from recsys_plugins.data.reading.folders import YAML_SUFFIXES
+from recsys_plugins.data.reading.spec import FileFormat, Filter
 from recsys_plugins.data.split import Split
 from recsys_plugins.data.splitting.making import make_split
 from recsys_plugins.errors import UserError, unknown
+from recsys_plugins.settings import merge, read_yaml
 from recsys_plugins.store.experiment import Experiment
 from recsys_plugins.store.origin import load_origin
 from recsys_plugins.workflows.jobs import describe_size, scopes
@@ -23,24 +30,77 @@ MIN_SHARED_IDS = 0.05
 
 # These keys name the evaluated data and its files. They say nothing about how to read newer data.
 _KEYS_OF_THE_OLD_DATA = ("name", "interactions", "valid", "test", "candidates", "caveat")
+# These keys say what a row means, whatever file it is in.
+_KEYS_OF_MEANING = ("columns", "date_order", "time_format", "unrated", "event_weights", "filters", "min_rating")
 
 
 def newer_split(experiment: Experiment, dataset: DatasetSource, settings: Mapping[str, Any]) -> Split:
     """Read `dataset`, and prepare it under the experiment's protocol.
 
     The protocol's fixed dates and sampled negatives are dropped, since all rows will be trained on. `settings` may hold
-    only `dataset.*` keys. Raises a `UserError` if the data seems unrelated or lacks a column.
+    only `dataset.*` keys.
     """
-    by_scope, evaluated = scopes(settings), experiment.split
-    for scope in sorted(by_scope.keys() - {"dataset"}):
-        raise UserError(f"{unknown('prefix of a setting', scope, ['dataset'])} An export keeps the evaluated settings.")
-    data = load_data(dataset, merge_keys(_inherited_settings(experiment, dataset), by_scope.get("dataset", {})))
+    evaluated, given = experiment.split, dataset_keys(settings)
+    data = load_data(dataset, merge_keys(_inherited_settings(experiment, dataset), given))
     protocol = evaluated.protocol.model_copy(update={"negatives": 0, **dict.fromkeys(evaluated.protocol.cuts)})
-    newer = make_split(data, protocol)
-    newer = replace(newer, info=newer.info.model_copy(update=evaluated.info.model_dump(include={"fallback_half_life"})))
-    _require_related(newer, evaluated)
+    newer = _with_fallback_of(evaluated, make_split(data, protocol))
     logger.info(f"{data.name}: {describe_size(newer)}.")
     return newer
+
+
+def whole_split(experiment: Experiment) -> Split:
+    """Return all rows of the experiment's data, including those that `protocol.test_until` keeps out of its split."""
+    evaluated = experiment.split
+    if (cut := evaluated.protocol.test_until) is None:
+        return evaluated
+    if saved := experiment.uncut_split():
+        return _with_fallback_of(evaluated, saved)
+    if (origin := load_origin(experiment)) is None:
+        raise UserError(f"The experiment lacks the rows from {cut} on. Give the whole data with --dataset.")
+    logger.info(f"The experiment lacks the rows from {cut} on, so {origin.dataset} is read again.")
+    return newer_split(experiment, origin.dataset, {})
+
+
+def dataset_keys(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the `dataset.*` settings as the keys of a dataset YAML. Raise a `UserError` if there are others."""
+    by_scope = scopes(settings)
+    for scope in sorted(by_scope.keys() - {"dataset"}):
+        raise UserError(f"{unknown('prefix of a setting', scope, ['dataset'])} A bundle keeps the evaluated settings.")
+    return by_scope.get("dataset", {})
+
+
+def reading_settings_of(experiment: Experiment, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the `reading_settings` of an experiment's data, with the `dataset.*` keys of `settings` on top."""
+    source, keys = load_origin(experiment) or (None, {})
+    return reading_settings(source, merge(keys, dataset_keys(settings)))
+
+
+def reading_settings(source: DatasetSource | None, keys: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings of a dataset that also apply to a table of its later rows, as values for JSON.
+
+    These say what a row means. They name no file, and no filter among them ends the data at some time.
+
+    Args:
+        source: The dataset as the user named it. If it is a dataset YAML that still exists, its keys are included.
+        keys: The `dataset.*` settings that were given with it.
+    """
+    if isinstance(source, str | Path) and Path(source).suffix.lower() in YAML_SUFFIXES and Path(source).is_file():
+        keys = merge(read_yaml(Path(source)), keys)
+    kept = {key: value for key, value in keys.items() if key in _KEYS_OF_MEANING and value is not None}
+    if filters := kept.get("filters"):
+        kept["filters"] = {
+            column: {key: value for key, value in rule.items() if key != "max" or not _is_time(Filter(max=value).max)}
+            for column, rule in filters.items()
+        }
+    return to_jsonable_python(kept, fallback=str)
+
+
+def _is_time(bound: float | date | None) -> bool:
+    return isinstance(bound, date) or (bound is not None and as_dates(pd.Series([bound])) is not None)
+
+
+def _with_fallback_of(evaluated: Split, split: Split) -> Split:
+    return replace(split, info=split.info.model_copy(update=evaluated.info.model_dump(include={"fallback_half_life"})))
 
 
 def _inherited_settings(experiment: Experiment, dataset: DatasetSource) -> dict[str, Any]:
@@ -70,17 +130,16 @@ def _inherited_settings(experiment: Experiment, dataset: DatasetSource) -> dict[
     return {key: value for key, value in keys.items() if key not in _KEYS_OF_THE_OLD_DATA}
 
 
-def _require_related(newer: Split, evaluated: Split) -> None:
-    """Raise a `UserError` if the newer data has too few ids in common with the evaluated data, or lacks a column."""
+def unrelated_data(newer: Split, evaluated: Split) -> Iterator[str]:
+    """Yield a sentence if the newer data has too few ids in common with the evaluated data, or lacks a column."""
     users, items = _overlap(newer.user_ids, evaluated.user_ids), _overlap(newer.item_ids, evaluated.item_ids)
     if max(users, items) < MIN_SHARED_IDS:
-        raise UserError(
-            f"{newer.info.dataset} shares {users:.1%} of its users and {items:.1%} of its items with the evaluated "
-            f"{evaluated.info.dataset}, so it is probably another dataset, or its columns are mixed up. Check it with "
-            "'recsys data'. To use it all the same, evaluate the model on it first."
+        yield (
+            f"It shares {users:.1%} of its users and {items:.1%} of its items with the evaluated "
+            f"{evaluated.info.dataset}, so it is probably another dataset, or its columns are mixed up."
         )
     if missing := sorted(_column_descriptions(evaluated) - _column_descriptions(newer)):
-        raise UserError(
+        yield (
             f"The evaluated data had {', '.join(missing)}, which {newer.info.dataset} lacks, so this would not be the "
             "evaluated model. Give --dataset a dataset YAML that has them."
         )

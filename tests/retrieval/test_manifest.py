@@ -59,7 +59,7 @@ def test_a_new_export_replaces_the_bundle_and_nothing_else(shop, bundle):
     before = running.for_visitor(["i1"])
     export(shop.run("Pop"), bundle)
     assert Bundle(bundle).manifest.model == "Pop"
-    assert len(list(bundle.glob("data-*"))) == 1 and (bundle / "notes.txt").read_text() == "mine"
+    assert len(list(bundle.glob("data-*"))) == 2 and (bundle / "notes.txt").read_text() == "mine"
     assert running.for_visitor(["i1"]) == before
 
 
@@ -104,7 +104,8 @@ def test_an_export_clears_what_a_killed_one_left_and_replaces_a_bundle_without_i
     export(shop.run("Pop"), bundle)
     (bundle / "data-0123456789ab").mkdir()
     export(shop.run("BPR"), bundle, refit=False)
-    assert Bundle(bundle).manifest.model == "BPR" and len(list(bundle.glob("data-*"))) == 1
+    assert Bundle(bundle).manifest.model == "BPR" and len(list(bundle.glob("data-*"))) == 2
+    assert not (bundle / "data-0123456789ab").exists()
 
 
 def test_a_second_export_at_the_same_time_is_refused_and_harms_nothing(shop):

@@ -25,10 +25,11 @@ def auto(
     assignments: options.SetOption = None,
     seed: options.SeedOption = DEFAULT_SEED,
     out: options.OutOption = DEFAULT_OUT,
+    force: options.ForceOption = False,
     as_json: options.JsonOption = False,
 ) -> None:
     """Find the best model for a dataset within a time limit, and export it."""
-    outcome = running.auto(dataset, minutes, to, protocol, parse_assignments(assignments or []), seed, out)
+    outcome = running.auto(dataset, minutes, to, protocol, parse_assignments(assignments or []), seed, out, force)
     if as_json:
         return print_json(outcome.to_json())
     print_results(outcome.results)

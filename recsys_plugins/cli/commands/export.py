@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from recsys_plugins.cli.app import LATEST, ExperimentOptions, JsonOption, app
-from recsys_plugins.cli.output import print_json, print_table
+from recsys_plugins.cli.app import LATEST, ExperimentOptions, ForceOption, JsonOption, app
+from recsys_plugins.cli.output import print_json, print_line, print_table
 from recsys_plugins.console import logger
 from recsys_plugins.report.commands import command
 from recsys_plugins.retrieval.settings import DEFAULT_STORED_DEPTH, FLAT_UP_TO, MAX_K, IndexChoice
@@ -18,7 +18,7 @@ _INDEX_HELP = f"The kind of search index. auto picks flat for up to {FLAT_UP_TO:
 @app.command()
 def export(
     model: Annotated[str, typer.Argument(help="The name of a saved model, or MixedHybrid.")],
-    to: Annotated[Path, typer.Option(help="The folder to write the bundle to. An existing bundle is replaced.")],
+    to: Annotated[Path, typer.Option(help="The folder to write the bundle to. A bundle there is kept for rollback.")],
     refit: Annotated[bool, typer.Option(help="Retrain on all interactions, or keep the evaluated weights.")] = True,
     index: Annotated[IndexChoice, typer.Option(help=_INDEX_HELP)] = "auto",
     depth: Annotated[
@@ -28,6 +28,7 @@ def export(
     assignments: Annotated[
         list[str] | None, typer.Option("--set", metavar="dataset.KEY=VALUE", help="Repeatable. How --dataset is read.")
     ] = None,
+    force: ForceOption = False,
     saved: ExperimentOptions = LATEST,
     as_json: JsonOption = False,
 ) -> None:
@@ -36,7 +37,7 @@ def export(
     from recsys_plugins.retrieval import export as exporting
 
     manifest = exporting.export(
-        run, to, refit, index, depth, dataset=dataset, settings=parse_assignments(assignments or [])
+        run, to, refit, index, depth, dataset=dataset, settings=parse_assignments(assignments or []), force=force
     )
     if as_json:
         print_json({"bundle": str(to.resolve()), **manifest.summary()})
@@ -50,4 +51,5 @@ def export(
             ],
             left=3,
         )
+        print_line("", manifest.describe_data())
     logger.info(f"Saved the bundle. Serve it with: {command('serve', to)}")

@@ -44,16 +44,16 @@ def upgrade_manifest(old: dict[str, Any]) -> dict[str, Any]:
 
 def load_pipeline(folder: Path, manifest: dict[str, Any]) -> Pipeline:
     """Build the pipeline from the data folder and the unconverted manifest of a version 1 bundle."""
-    snapshot = _snapshot(folder, [Feature(**feature) for feature in manifest["features"]])
+    snapshot = load_snapshot(folder, manifest)
     members = [_member(folder / f"member-{place}", info, snapshot) for place, info in enumerate(manifest["members"])]
     mixer = manifest["mixer"] and TypeAdapter[Mixer](Mixer).validate_python(manifest["mixer"]).pruned()
     return Pipeline(manifest["model"], snapshot, members, mixer, manifest["mixed_depth"])
 
 
-def _snapshot(folder: Path, features: list[Feature]) -> DataSnapshot:
+def load_snapshot(folder: Path, manifest: dict[str, Any]) -> DataSnapshot:
     """Read the ids and histories. Version 1 stored no ratings or feature values, so those are marked as missing."""
     arrays, user_ids = load_file(folder / _ARRAYS), Ids.load(folder / "user_ids.parquet")
-    items = arrays["histories.items"]
+    items, features = arrays["histories.items"], [Feature(**feature) for feature in manifest["features"]]
     return DataSnapshot(
         user_ids=user_ids,
         item_ids=Ids.load(folder / "item_ids.parquet"),

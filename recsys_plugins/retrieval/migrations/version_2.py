@@ -2,11 +2,19 @@
 
 from typing import Any
 
+from recsys_plugins.pipeline.snapshot import DataSnapshot
+
 # For each tag, the fields that have a new name.
 _RENAMED_FIELDS = {
     "Pipeline": {"directory": "snapshot"},
     "Member": {"audience": "inputs", "measure": "item_similarity", "stand_ins": "substitutes"},
 }
+
+
+def known_protocol(snapshot: DataSnapshot, version: int) -> dict[str, Any]:
+    """Return the protocol's settings that a bundle's data shows. Version 1 did not save `min_rating`."""
+    settings = {"repeats": snapshot.repeats, "exclude_self": snapshot.exclude_self}
+    return settings if version == 1 else settings | {"min_rating": snapshot.min_rating}
 
 
 def upgrade_node(node: dict[str, Any]) -> dict[str, Any]:

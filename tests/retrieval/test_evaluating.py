@@ -1,0 +1,75 @@
+"""`recsys evaluate` grades bundles on later events."""
+
+import pandas as pd
+import pytest
+from scipy import stats
+
+import recsys_plugins as rp
+from tests.helpers import purchases, recsys
+
+CUT = "2024-02-15"
+LOG = pd.concat([purchases(users=60), purchases(users=66, items=64, baskets=1, seed=1)], ignore_index=True)
+LOG = LOG.assign(rating=[1.0, 4.0, 5.0] * (len(LOG) // 3))
+EARLIER = LOG[LOG["timestamp"] < CUT]
+
+
+def hits(bundle, later):
+    lists = rp.Bundle(bundle).recommend_all(later["user_id"].unique(), k=5)
+    found = later.merge(lists, how="left", on=["user_id", "item_id"])
+    return found["rank"].notna().groupby(found["user_id"]).any().astype(float)
+
+
+@pytest.mark.parametrize("settings", [{}, {"protocol.repeats": True, "protocol.min_rating": 3}])
+def test_the_figures_are_those_of_a_split_by_time_at_the_same_cut(settings):
+    rp.export(rp.fit("CosineCF", EARLIER, protocol="time", settings=settings), "bundle")
+    runs = rp.run(["CosineCF", "Pop"], LOG, "time", settings | {"protocol.test_from": CUT}).runs
+    for later in (LOG, LOG[LOG["timestamp"] >= CUT]):
+        evaluation = rp.evaluate("bundle", later)
+        assert evaluation.users == len(runs[0].split.stage("test").evaluated)
+        assert evaluation.targets == runs[0].split.stage("test").targets.nnz
+        assert [grade.model for grade in evaluation.results] == ["CosineCF", "Pop"]
+    assert evaluation.to_frame()["ndcg@10"].tolist() == pytest.approx(
+        [r.record.test["ndcg@10"] for r in runs], abs=0.01
+    )
+
+
+def test_bundles_meet_the_same_events_after_the_newest_ends():
+    for name, events in {"old": LOG[LOG["timestamp"] < "2024-02-01"], "new": EARLIER}.items():
+        rp.export(rp.fit("BuyAgain", events, protocol="next-basket"), name)
+    LOG.to_csv("log.csv", index=False)
+    command = ["evaluate", "old", "new", "--dataset", "log.csv", "--metric", "hit@5", "--baseline", "old"]
+    document = recsys(*command, "--json").json
+    old, new = (hits(name, LOG[LOG["timestamp"] >= CUT]) for name in ("old", "new"))
+    assert [result["model"] for result in document["results"]] == ["old", "new", "Pop"]
+    assert [result["test"]["hit@5"] for result in document["results"][:2]] == pytest.approx([old.mean(), new.mean()])
+    interval = stats.ttest_rel(new, old).confidence_interval()
+    assert document["results"][1]["difference"]["ci"] == pytest.approx(list(interval))
+    assert "old: its data ends earlier" in recsys(*command).stdout
+
+
+def test_a_table_is_read_as_the_bundles_data_was_but_without_its_end():
+    log = LOG.rename(columns={"user_id": "who"}).assign(kind=["sale", "sale", "test"] * (len(LOG) // 3))
+    filters = {"kind": {"one_of": ["sale"]}, "timestamp": {"max": "2024-02-14"}}
+    settings = {"dataset.columns.user": "who", "dataset.filters": filters}
+    rp.export(rp.run("Pop", EARLIER).runs[0], "plain")
+    rp.export(rp.fit("Pop", log, protocol="next-basket", settings=settings), "bundle")
+    sales = log[(log["timestamp"] >= CUT) & (log["kind"] == "sale")]
+    assert rp.evaluate("bundle", log).targets == len(sales.drop_duplicates(["who", "item_id"]))
+    assert "protocol.repeats=True" in rp.evaluate(["bundle", "plain"], log).notes[0]
+
+
+def test_data_that_cannot_be_graded_is_refused():
+    rp.export(rp.fit("Pop", EARLIER), "bundle")
+    mistakes = {
+        "no event after 2024-02-14": EARLIER,
+        "has no times": LOG.drop(columns="timestamp"),
+        "another kind of time": LOG.assign(timestamp=LOG["timestamp"].dt.dayofyear),
+        "knows none of the later items": LOG.assign(item_id=LOG["item_id"].str.upper()),
+        "had before": EARLIER.assign(timestamp=EARLIER["timestamp"] + pd.Timedelta(days=100)),
+    }
+    for message, later in mistakes.items():
+        with pytest.raises(rp.UserError, match=message):
+            rp.evaluate("bundle", later)
+    rp.export(rp.fit("Pop", EARLIER.drop(columns="timestamp")), "timeless")
+    with pytest.raises(rp.UserError, match="does not record when its data ends"):
+        rp.evaluate("timeless", LOG)
