@@ -131,6 +131,14 @@ def test_an_interval_above_zero_beside_a_large_p_is_explained(machine, few_model
     assert "by luck. p allows for this" in " ".join(outcome.summary())
 
 
+def test_a_bundle_of_other_data_is_replaced_only_by_force(machine, few_models):
+    export(fit("Pop", clustered_events()), "bundle")
+    with pytest.raises(UserError, match="--force"):
+        auto(purchases(), minutes=10)
+    assert not list(Path("saved").glob("*/runs/*"))
+    assert auto(purchases(), minutes=10, force=True).manifest.users == 40
+
+
 def in_sittings():
     """Each user comes once, so a split by time has nobody who returns."""
     return clustered_events().assign(timestamp=lambda rows: np.arange(len(rows)))
