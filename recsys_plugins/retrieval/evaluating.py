@@ -37,6 +37,8 @@ from recsys_plugins.workflows.refreshing import dataset_keys
 # The settings of a bundle's protocol that decide which events are targets, and those that choose the metric.
 _TARGET_KEYS = ("repeats", "min_rating", "exclude_self")
 _OTHER_KEYS = ("ties", "topk", "valid_metric")
+# The size of a test set is rounded up, so these fractions put every row in it.
+_ALL_FOR_TEST = {"test_fraction": 1 - 1e-12, "valid_fraction": 1e-13}
 
 
 @dataclass(frozen=True)
@@ -204,7 +206,7 @@ def _shared_protocol(bundles: Mapping[str, Bundle]) -> tuple[Protocol, list[str]
     settings = {key: first[key] for key in (*_TARGET_KEYS, *_OTHER_KEYS) if key in first}
     # A bundle without repeats can never list one, so repeats are graded only if all bundles allow them.
     settings["repeats"] = all(protocol["repeats"] for protocol in recorded.values())
-    protocol = load_protocol("time", settings | {"depth": MAX_K})
+    protocol = load_protocol("time", settings | _ALL_FOR_TEST | {"depth": MAX_K})
     used = protocol.model_dump(mode="json")
     notes = [
         f"{path} was made with protocol.{key}={other[key]}, but is graded like the others, with {used[key]}."
@@ -243,7 +245,7 @@ def _later_split(dataset: DatasetSource, keys: Mapping[str, Any], known: DataSna
             f"{time_text(times.max())}. A bundle is never graded on events that it was trained on, so give later data."
         )
     events = data.events[later].drop(columns="part", errors="ignore")
-    split = make_split(replace(data, events=events, candidates=None), protocol.model_copy(update={"test_fraction": 1}))
+    split = make_split(replace(data, events=events, candidates=None), protocol)
     if not _numbers_in(known.item_ids, split.item_ids).any():
         raise UserError(
             f"The bundle knows none of the later items of {data.name}, such as '{split.item_ids.index.min()}'. Its own "

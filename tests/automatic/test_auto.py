@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from recsys_plugins import Bundle, Experiment, auto
+from recsys_plugins import Bundle, Experiment, UserError, auto, export, fit
 from recsys_plugins.automatic import budget, running, schedule, steps
 from recsys_plugins.automatic.protocol import choose_protocol
 from recsys_plugins.automatic.worker import DIED, TIMED_OUT, Worker

@@ -63,7 +63,7 @@ def test_data_that_cannot_be_graded_is_refused():
     mistakes = {
         "no event after 2024-02-14": EARLIER,
         "has no times": LOG.drop(columns="timestamp"),
-        "another kind of time": LOG.assign(timestamp=LOG["timestamp"].dt.dayofyear),
+        "another kind of time": LOG.assign(timestamp=LOG["timestamp"].dt.day_of_year),
         "knows none of the later items": LOG.assign(item_id=LOG["item_id"].str.upper()),
         "had before": EARLIER.assign(timestamp=EARLIER["timestamp"] + pd.Timedelta(days=100)),
     }

@@ -25,7 +25,7 @@ BAD_WEEKS = {
     "far fewer items": LOG[LOG["item_id"].isin(ITEMS[:20])],
     "No user is shared": LOG.assign(user_id=LOG["user_id"].str[2:]),
     "No item is shared": LOG.assign(item_id=LOG["item_id"].str.upper()),
-    "plain numbers as times": LOG.assign(timestamp=LOG["timestamp"].dt.dayofyear),
+    "plain numbers as times": LOG.assign(timestamp=LOG["timestamp"].dt.day_of_year),
     "of the earlier events": LOG.assign(item_id=LOG["item_id"].map(SHUFFLED)),
     "were not there before": pd.concat([LOG, LOG.assign(item_id=LOG["item_id"].map(SHUFFLED))]),
 }
