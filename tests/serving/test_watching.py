@@ -30,7 +30,7 @@ def test_a_damaged_export_leaves_the_old_one_serving_until_it_is_whole(shop, ser
     client = TestClient(create_app(served))
     before = as_in_python(client.get("/recommend?user_id=u1").json())
     export(shop.run("Pop"), "bundle")
-    (arrays,) = Path("bundle").glob("data-*/arrays.safetensors")
+    arrays = read_and_verify(Path("bundle"))[1] / "arrays.safetensors"
     whole = arrays.read_bytes()
     arrays.write_bytes(whole[:-1])
     settle(served)
