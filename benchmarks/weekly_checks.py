@@ -45,7 +45,8 @@ def weekly_snapshots(
         events = data.events[(times < end) & (times >= (end - weeks * WEEK if weeks else start))]
         if max(spec.min_user_interactions, spec.min_item_interactions) > 1:
             events = active_core(events, spec, Counter())
-        yield end, DataSnapshot.of(make_split(replace(data, events=events), protocol))
+        if len(events):
+            yield end, DataSnapshot.of(make_split(replace(data, events=events), protocol))
 
 
 def with_shuffled_items(snapshot: DataSnapshot) -> DataSnapshot:
