@@ -10,6 +10,7 @@ import pytest
 from fastapi.testclient import TestClient
 
 from recsys_plugins import export
+from recsys_plugins.retrieval.manifest import read_and_verify
 from recsys_plugins.serving.api import create_app
 from recsys_plugins.serving.watching import WatchedBundle
 from tests.retrieval.shop import HYBRID, as_in_python, ids
