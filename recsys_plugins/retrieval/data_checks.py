@@ -15,6 +15,8 @@ from recsys_plugins.pipeline.snapshot import DataSnapshot
 
 # The new data must have this share of the old data's number of rows, of users and of items.
 MIN_SIZE = 0.5
+# A sliding window that agrees with the old data may shrink further, as it does when a shop closes over Christmas.
+MIN_SIZE_OF_WINDOW = 0.15
 # It must have this share of the ids that the old data has in the time that both cover.
 MIN_KEPT_IDS = 0.5
 # If the two cover different times, they must have this share of their ids in common.
@@ -67,7 +69,14 @@ def check_data(old: DataSnapshot, new: DataSnapshot, use_times: bool = True) -> 
     Returns:
         Every check that applies to this data, whether it passed or not.
     """
-    checks = list(_size_checks(old, new))
+    checks = _content_checks(old, new, use_times)
+    agrees = any(check.passed for check in checks if check.name == "events kept")
+    return [*_size_checks(old, new, MIN_SIZE_OF_WINDOW if agrees and _slides(old, new) else MIN_SIZE), *checks]
+
+
+def _content_checks(old: DataSnapshot, new: DataSnapshot, use_times: bool) -> list[Check]:
+    """Compare the times, the ids and the events."""
+    checks = []
     if use_times and (before := time_kind(old)) != (after := time_kind(new)):
         checks.append(Check("kind of time", 0, 1, f"It has {after}, where there were {before}."))
         use_times = False
@@ -125,10 +134,17 @@ def _renumbering(source: DataSnapshot, target: DataSnapshot, side: Side) -> np.n
     return np.append(0, _ids(target, side).get_indexer(_ids(source, side)) + 1)
 
 
-def _size_checks(old: DataSnapshot, new: DataSnapshot) -> Iterator[Check]:
+def _size_checks(old: DataSnapshot, new: DataSnapshot, limit: float) -> Iterator[Check]:
     sizes = [(len(data.histories.items), len(_ids(data, "user")), len(_ids(data, "item"))) for data in (old, new)]
     for name, before, after in zip(("rows", "users", "items"), *sizes, strict=True):
-        yield Check(name, after / before, MIN_SIZE, f"It has far fewer {name}: {after:,} in place of {before:,}.")
+        yield Check(name, after / before, limit, f"It has far fewer {name}: {after:,} in place of {before:,}.")
+
+
+def _slides(old: DataSnapshot, new: DataSnapshot) -> bool:
+    """Return whether the new data ends later than the old, and spans at least half as much time."""
+    before, after = old.histories.times, new.histories.times
+    assert before is not None and after is not None
+    return bool(after.max() > before.max() and np.ptp(after) >= np.ptp(before) / 2)
 
 
 def _ids_recur(snapshot: DataSnapshot, side: Side) -> bool:

@@ -35,7 +35,7 @@ from recsys_plugins.workflows.comparing import choose_metric
 from recsys_plugins.workflows.refreshing import dataset_keys
 
 # The settings of a bundle's protocol that decide which events are targets, and those that choose the metric.
-_TARGET_KEYS = ("repeats", "min_rating", "exclude_self")
+_TARGET_KEYS = ("repeats", "min_rating", "exclude_self", "target_events")
 _OTHER_KEYS = ("ties", "topk", "valid_metric")
 # The size of a test set is rounded up, so these fractions put every row in it.
 _ALL_FOR_TEST = {"test_fraction": 1 - 1e-12, "valid_fraction": 1e-13}
@@ -245,7 +245,8 @@ def _later_split(dataset: DatasetSource, keys: Mapping[str, Any], known: DataSna
             f"{time_text(times.max())}. A bundle is never graded on events that it was trained on, so give later data."
         )
     events = data.events[later].drop(columns="part", errors="ignore")
-    split = make_split(replace(data, events=events, candidates=None), protocol)
+    retractions = None if data.retractions is None else data.retractions.drop(columns="part", errors="ignore")
+    split = make_split(replace(data, events=events, retractions=retractions, candidates=None), protocol)
     if not _numbers_in(known.item_ids, split.item_ids).any():
         raise UserError(
             f"The bundle knows none of the later items of {data.name}, such as '{split.item_ids.index.min()}'. Its own "
@@ -264,7 +265,8 @@ def _without_hidden_targets(split: Split, snapshots: Sequence[DataSnapshot]) -> 
     stage = split.stage("test")
     targets = stage.targets
     for snapshot in [] if split.protocol.repeats else snapshots:
-        hidden = snapshot.hidden(snapshot.query(_numbers_in(snapshot.user_ids, split.user_ids)), new_only=True)
+        query = snapshot.query(_numbers_in(snapshot.user_ids, split.user_ids))
+        hidden = snapshot.hidden(query, new_only=not split.protocol.keeps_every_event)
         items = _numbers_in(split.item_ids, snapshot.item_ids)[hidden.indices]
         had = sparse.csr_matrix((np.ones(len(items), bool), items, hidden.indptr), targets.shape)
         targets = targets > had
@@ -288,7 +290,7 @@ def _lists(pipeline: Pipeline, split: Split, stage: Stage, k: int) -> Lists:
     """Ask for each evaluated user's list as a client would, and return the lists in the split's item numbers."""
     snapshot, reader = pipeline.snapshot, RequestReader(pipeline.snapshot)
     users, items = _numbers_in(snapshot.user_ids, split.user_ids), _numbers_in(split.item_ids, snapshot.item_ids)
-    rules = Rules() if split.protocol.repeats else Rules(only="new")
+    rules = Rules() if split.protocol.keeps_every_event else Rules(only="new")
     filters, lists = reader.eligible(NO_ITEMS, rules, pipeline.available), Lists.empty(stage.targets.shape[0], k)
     step = rows_at_once(snapshot.item_ids.size)
     for start in track(range(0, len(stage.evaluated), step), pipeline.name):

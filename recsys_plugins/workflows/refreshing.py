@@ -31,7 +31,16 @@ MIN_SHARED_IDS = 0.05
 # These keys name the evaluated data and its files. They say nothing about how to read newer data.
 _KEYS_OF_THE_OLD_DATA = ("name", "interactions", "valid", "test", "candidates", "caveat")
 # These keys say what a row means, whatever file it is in.
-_KEYS_OF_MEANING = ("columns", "date_order", "time_format", "unrated", "event_weights", "filters", "min_rating")
+_KEYS_OF_MEANING = (
+    "columns",
+    "time_zone",
+    "date_order",
+    "time_format",
+    "unrated",
+    "event_weights",
+    "filters",
+    "min_rating",
+)
 
 
 def newer_split(experiment: Experiment, dataset: DatasetSource, settings: Mapping[str, Any]) -> Split:

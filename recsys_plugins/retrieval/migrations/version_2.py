@@ -13,7 +13,7 @@ _RENAMED_FIELDS = {
 
 def known_protocol(snapshot: DataSnapshot, version: int) -> dict[str, Any]:
     """Return the protocol's settings that a bundle's data shows. Version 1 did not save `min_rating`."""
-    settings = {"repeats": snapshot.repeats, "exclude_self": snapshot.exclude_self}
+    settings = {"repeats": snapshot.repeats, "exclude_self": snapshot.exclude_self, "target_events": []}
     return settings if version == 1 else settings | {"min_rating": snapshot.min_rating}
 
 
