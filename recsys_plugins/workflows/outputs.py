@@ -66,6 +66,7 @@ def _files_of(experiment: Path) -> list[Path]:
     working directory, from the folder that holds `--out`, or from that of the named datasets.
     """
     files, starts = [experiment / name for name in _STORED], (experiment.parent.parent, DATASETS)
+    files += experiment.glob("uncut-*")
     with suppress(UserError):
         if origin := load_origin(Experiment(experiment)):
             for source in {Path(origin.dataset).expanduser(), *(start / origin.dataset for start in starts)}:
