@@ -2,8 +2,9 @@
 
 python benchmarks/weekly_checks.py DATASET [--weeks 4 8 13] [--set dataset.KEY=VALUE]
 
-Each week's data is compared with that of the week before, with and without repeats. The table gives the lowest value of
-each check. The script fails if a week is refused, or if a week with shuffled item ids is not.
+The times must be dates. Each week's data is compared with that of the week before, with and without repeats.
+The table gives the lowest value of each check. The script fails if a week is refused, or if the last week passes with
+shuffled item ids.
 """
 
 import argparse
@@ -19,7 +20,6 @@ import pandas as pd
 from recsys_plugins.cli.formats import markdown
 from recsys_plugins.core.ids import Ids
 from recsys_plugins.data.dataset import Data
-from recsys_plugins.data.dates import as_dates
 from recsys_plugins.data.features import FeatureTable
 from recsys_plugins.data.loading import describe_source, load_data
 from recsys_plugins.data.protocols import load_protocol
@@ -39,14 +39,18 @@ def weekly_snapshots(
     data: Data, spec: DatasetSpec, weeks: int | None, repeats: bool
 ) -> Iterator[tuple[pd.Timestamp, DataSnapshot]]:
     """Yield each week's end, and its data: the last `weeks` weeks, or with None all so far."""
-    times, protocol = as_dates(data.events["timestamp"]), load_protocol("time", {"repeats": repeats})
+    times, protocol = data.events["timestamp"], load_protocol("time", {"repeats": repeats})
     start = times.min().normalize()
     for end in pd.date_range(start + (weeks or 1) * WEEK, times.max() + WEEK, freq=WEEK):
-        events = data.events[(times < end) & (times >= (end - weeks * WEEK if weeks else start))]
+        since = end - weeks * WEEK if weeks else start
+        events, returns = (
+            rows if rows is None else rows[rows["timestamp"].between(since, end, inclusive="left")]
+            for rows in (data.events, data.retractions)
+        )
         if max(spec.min_user_interactions, spec.min_item_interactions) > 1:
             events = active_core(events, spec, Counter())
         if len(events):
-            yield end, DataSnapshot.of(make_split(replace(data, events=events), protocol))
+            yield end, DataSnapshot.of(make_split(replace(data, events=events, retractions=returns), protocol))
 
 
 def with_shuffled_items(snapshot: DataSnapshot) -> DataSnapshot:
