@@ -11,7 +11,7 @@ from tests.retrieval.shop import ids
 
 OLD = clustered_events().assign(kind="sale")
 WEEK = pd.DataFrame({"user_id": ["new"] * 3 + ["u1"], "item_id": ["i0", "i3", "fresh", "returned"], "rating": 5.0})
-WEEK = WEEK.assign(timestamp=range(1_800_000_000, 1_800_000_004), kind=["sale"] * 3 + ["return"])
+WEEK = WEEK.assign(timestamp=range(1_700_100_000, 1_700_100_004), kind=["sale"] * 3 + ["return"])
 DATASET = """
 interactions: logs/old.csv
 filters: {kind: {one_of: [sale]}}
@@ -33,7 +33,7 @@ def test_a_hybrid_is_trained_on_newer_files_as_it_was_evaluated(experiment):
     hybrid, saved = run_fixed_shares(experiment, {"CosineCF": 2, "Pop": 1}).runs[-1], sorted(Path("saved").rglob("*"))
     summary = recsys("export", hybrid.model, "--dataset", "logs/*.csv", "--to", "bundle", "--json").json
     assert (summary["users"], summary["interactions"]) == (61, len(OLD) + 3)
-    assert (summary["first_event"], summary["last_event"]) == ("2023-11-14T22:13:20", "2027-01-15T08:00:02")
+    assert (summary["first_event"], summary["last_event"]) == ("2023-11-14T22:13:20", "2023-11-16T02:00:02")
     assert sorted(Path("saved").rglob("*")) == saved
 
     Path("all.yaml").write_text(DATASET.replace("old", "*"))
