@@ -10,7 +10,7 @@ times beside it, so a log that starts slowly or dies away slowly keeps all its r
 import numpy as np
 import pandas as pd
 
-from recsys_plugins.data.dates import UNITS_PER_SECOND, compact_dates, compact_format, epoch_unit
+from recsys_plugins.data.dates import EPOCH_SECONDS, UNITS_PER_SECOND, compact_dates, compact_format, epoch_unit
 
 LATE_GAP_DAYS = 90
 _EARLY_GAP_DAYS = 5 * 365  # An early time does less harm, and real logs often begin with a few early rows.
@@ -19,6 +19,7 @@ _HUGE_GAP_DAYS = 10 * 365
 _GAP_FACTOR, _NEIGHBOURS = 4, 20
 _DAYS_IN_SPAN = 10  # Plain numbers have no unit, so a tenth of their span is treated as a day.
 _SECONDS_IN_DAY = 86_400
+_LONG_AGO = -700_000  # In days since 1970, this is in the first century.
 _SAMPLE = 10_000
 
 
@@ -71,11 +72,16 @@ def _day_numbers(times: np.ndarray) -> np.ndarray | None:
         return times.astype("datetime64[D]").view(np.int64)
     typical = float(typical_time(times))
     if unit := epoch_unit(typical):
-        return times // float(_SECONDS_IN_DAY * UNITS_PER_SECOND[unit])
+        days, lowest = times // float(_SECONDS_IN_DAY * UNITS_PER_SECOND[unit]), EPOCH_SECONDS[0] / _SECONDS_IN_DAY
+        # Numbers too small to be dates, such as 0, are put long before the dates, however sparse those are. But if
+        # the numbers run on from there, they are a counter.
+        if not ((days >= lowest) & (days < 2 * lowest)).any():
+            days[days < lowest] = _LONG_AGO
+        return days
     if time_format := compact_format(typical):
         dates = compact_dates(pd.Series(times), time_format)
         if dates.count() > len(dates) / 2:
             # A number that is no date, such as 0, is put long before all the dates.
-            return _day_numbers(dates.to_numpy("datetime64[s]", na_value=np.datetime64("0001-01-01")))
+            return _day_numbers(dates.to_numpy("datetime64[s]", na_value=np.datetime64(_LONG_AGO, "D")))
     low, high = np.quantile(times, [0.1, 0.9])
     return times // plain_day(high - low) if high > low else None

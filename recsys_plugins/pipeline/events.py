@@ -50,6 +50,7 @@ def event_times(given: list[Any], data_start: np.generic, data_end: np.generic) 
         after all other events and after `data_end`, one unit of time apart, so that they keep their order.
     """
     written = [time for time in given if time is not None]
+    read: list[Any]
     day: Any
     if isinstance(data_end, np.datetime64):
         read, day = [_read_date(time, data_end) for time in written], np.timedelta64(1, "D")

@@ -46,7 +46,11 @@ def read_parquet(path: Path) -> pd.DataFrame:
     columns = {}
     for name in schema.names:
         # The batches are large because each one stores a separate dictionary of ids.
-        columns[name] = files.to_table([name], batch_size=1 << 24)[name]
+        try:
+            columns[name] = files.to_table([name], batch_size=1 << 24)[name]
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            types = " and ".join(sorted(map(str, stored.get(name, ()))))
+            raise UserError(f"{path}: the column '{name}', stored as {types}, cannot be read: {error}.") from None
         if columns[name].type == pa.int64():
             with suppress(pa.ArrowInvalid):  # This halves the memory, if the numbers fit.
                 columns[name] = columns[name].cast(pa.int32())

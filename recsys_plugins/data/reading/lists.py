@@ -37,9 +37,9 @@ def read_lists(source: TableInput, spec: DatasetSpec, known: set[str]) -> RawTab
             return events
         if len(lists := list_columns(table)) > 1:  # Such as the items in one list, and their times in another.
             return unpacked(table, lists)
-        first, *others = [name for name in table.names if name not in lists] or [None]
-        if first is None:
+        if lists == table.names:
             raise UserError(f"{table.name} has lists but no users. If each is a basket, use dataset.layout=baskets.")
+        first, *others = [name for name in table.names if name not in lists]
         name, users, items = table.name, table.frame[first], _items_in(table, others)
     users = users.loc[items.index]
     ids = as_text(users).drop_duplicates()

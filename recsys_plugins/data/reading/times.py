@@ -1,5 +1,7 @@
 """Read a column of times. Unix times and counters stay numbers, and written dates become dates in UTC."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -164,13 +166,14 @@ def _written_times(table: RawTable, column: str, spec: DatasetSpec) -> pd.Series
         """Expand a result for each distinct text to a result for each row."""
         return values.reindex(codes).set_axis(text.index)
 
-    zoned = distinct.str.contains(_ZONE) | ("%z" in (spec.time_format or "").lower())
     if spec.time_format not in _NUMBER_FORMATS:
+        zoned = pd.Series(bool(re.search("%z|Z|UTC|GMT", str(spec.time_format))), distinct.index)
         try:
             read = _in_utc(pd.to_datetime(distinct, format=spec.time_format, errors="coerce", utc=True))
         except ValueError as error:
             raise UserError(f"dataset.time_format: {error}.") from None
     else:
+        zoned = distinct.str.contains(_ZONE)
         readings = _dates_by_order(_with_plain_offsets(distinct) if zoned.any() else distinct, spec.date_order)
         read = max(readings.values(), key=pd.Series.count)
         possible = {order: other for order, other in readings.items() if other.notna().all()}
@@ -197,8 +200,10 @@ def _with_plain_offsets(text: pd.Series) -> pd.Series:
 
 def _localised(dates: pd.Series, zone: str) -> pd.Series:
     """Convert dates on the clock of a time `zone` to UTC. A time that occurs twice in autumn is taken as the first."""
-    local = dates.dt.tz_localize(zone, ambiguous=np.ones(len(dates), bool), nonexistent="shift_forward")
-    return local.dt.tz_convert("UTC")
+    # Placeholders such as 9999-12-31 would overflow, so they are left as they are.
+    usual = dates.where(dates.dt.year.between(1900, 2200))
+    local = usual.dt.tz_localize(zone, ambiguous=np.ones(len(dates), bool), nonexistent="shift_forward")
+    return local.dt.tz_convert(None).fillna(dates).dt.tz_localize("UTC")
 
 
 def _written_numbers(table: RawTable, column: str, text: pd.Series) -> pd.Series:

@@ -26,6 +26,7 @@ def log(times, name="timestamp"):
         (MOMENTS, ["2042-03-05 10:00:00"]),
         (MOMENTS, ["2025-01-05", "9999-12-31", "0001-01-01", "1970-01-01"]),
         (SECONDS, [0]),
+        ([1_000_000_000 + n // 10 * 31_536_000 for n in range(200)], [0]),
         (SECONDS, [-1, 2**31 - 1, 253402300799]),
         (SECONDS, [1704097380000]),
         (SECONDS * 1000, [0, 1704097380]),
@@ -127,6 +128,12 @@ def test_times_with_and_without_a_zone_need_the_missing_zone(write, load, refusa
         times = load(source, time_zone="Australia/Sydney").events["timestamp"].tolist()
         assert times == [datetime(2024, 4, 30, 23), datetime(2024, 5, 1, 5)]
     assert "Europe/Berlin" in refusal(log([till]), time_zone="Mars")
+
+
+def test_a_named_zone_with_a_format_and_with_a_placeholder(load):
+    data = load(log(["10:00-01-02-2024"]), time_format="%H:%M-%d-%m-%Y", time_zone="Asia/Tokyo")
+    assert data.events["timestamp"].tolist() == [datetime(2024, 2, 1, 1)]
+    assert load(log([*MOMENTS, "9999-12-31 23:59"]), time_zone="America/New_York").dropped == {STRAY: 1}
 
 
 def test_a_requests_times_in_any_notation():
