@@ -81,7 +81,8 @@ class AutoResults:
     def summary(self) -> list[str]:
         """Return sentences on the winner, its gain over popularity, what it cannot do, and how to serve it."""
         findings = [*self._verdict_sentences(), *self._limit_sentences(), *self._unfinished_sentences()]
-        return [self.protocol_reason, *findings, *self._next_step_sentences()]
+        opening = filter(None, [self.comparison.verdict.caveat, self.protocol_reason])
+        return [*opening, *findings, *self._next_step_sentences()]
 
     def _verdict_sentences(self) -> Iterator[str]:
         verdict, mixer = self.comparison.verdict, saved_members(self.winner)[0]

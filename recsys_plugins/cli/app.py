@@ -86,7 +86,7 @@ app = _TyperWithGroups(
 )
 
 _DATASET = "A known dataset, a table file, a pattern such as 'logs/*.csv', a folder, a dataset YAML or a database URL."
-_PROTOCOL = "One of loo, ratio, ncf, time, next-basket, ratings, cold-users and cold-items, or a YAML file."
+_PROTOCOL = "One of loo, ratio, ncf, time, next-basket, next-click, ratings, cold-users and cold-items, or a YAML file."
 _SEED = "The seed for training. The seed for splitting is the setting protocol.seed."
 
 DatasetOption = Annotated[str, typer.Option("--dataset", help=_DATASET)]

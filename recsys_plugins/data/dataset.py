@@ -1,6 +1,7 @@
 """A dataset after it has been read and checked, and before it is split."""
 
 from dataclasses import dataclass, field
+from datetime import timedelta
 
 import pandas as pd
 
@@ -18,6 +19,8 @@ class Data:
             (floats, NaN for none), `timestamp` (numbers or dates, never missing), `basket` (categorical text, which may
             be missing) and, if the user supplied the split, `part` ("train", "valid" or "test").
             `event` is the kind of event, as categorical text. `quantity` and `price` are floats, NaN for none.
+            Sessions are told apart by `session` (like `basket`), or by the `line` of a file of lists. `anonymous` marks
+            the rows that named a session but no user, and whose `user_id` is made from the session's id.
         users: The features of the users.
         items: The features of the items, which may include items without any event.
         candidates: The `user_id` and `item_id` of fixed negatives for the test set, if the user supplied them.
@@ -31,6 +34,7 @@ class Data:
         event_weights: The weight of each kind of event, if the ratings are such weights.
         times_are_positions: Whether `timestamp` only counts each user's events. The times of different users then
             cannot be compared.
+        session_gap: The pause after which a visitor's next event starts a new session, if the user gave one.
     """
 
     name: str
@@ -45,3 +49,4 @@ class Data:
     event_weights: dict[str, float] = field(default_factory=dict)
     times_are_positions: bool = False
     retractions: pd.DataFrame | None = None
+    session_gap: timedelta | float | None = None

@@ -28,13 +28,16 @@ _USERS = "user customer cust client member visitor reviewer buyer shopper reader
 _ITEMS = "item product prod movie film book article song track anime game video recipe course business content stock"
 _MOMENTS = "event invoice order purchase transaction review rating interaction view visit click created"
 
+_SESSION_IDS = _ids_of("session visit") | _words("usersession usersessionid gasessionid")
+SESSION_NAMES = _SESSION_IDS | {"session"}
+
 # For each role, tiers of names from the most reliable to the least. So `product_id` is preferred to `product`.
 USUAL_NAMES: dict[str, list[set[str]]] = {
     "user": [
         _ids_of(_USERS) | {"uid"},
         _words(_USERS) | _words("username customername accountid"),
         _ids_of("household") | {"household"},
-        _words("sessionid session"),
+        SESSION_NAMES,
     ],
     "item": [
         _ids_of(_ITEMS) | _words("iid isbn isbn13 sku asin"),
@@ -55,6 +58,7 @@ USUAL_NAMES: dict[str, list[set[str]]] = {
     ],
     "event": [_words("event eventtype eventname action actiontype interaction interactiontype behavior behaviortype")],
     "label": [_words("label clicked click isclick isclicked")],
+    "session": [_SESSION_IDS, SESSION_NAMES],
     "basket": [
         # `order_id` is preferred to `order_number`, which may only count the orders of one customer.
         _words("basketid invoiceid orderid receiptid"),

@@ -32,18 +32,33 @@ def profile(split: Split) -> dict[str, Any]:
         "ratings": _ratings(column("rating")) if rated else None,
         "times": None if ends is None else _first_and_last(ends["timestamp"]),
         "span": None if ends is None else _span(split, ends),
-        "parts": {part: len(held) for part, held in split.parts.items()},
-        "evaluated_users": {stage: split.parts[stage]["user"].nunique() for stage in STAGES},
+        "sessions": split.grades_clicks,
+        "parts": _part_sizes(split),
+        "evaluated_users": {stage: _evaluated_users(split, stage) for stage in STAGES},
         "items_without_interactions": len(split.unsold.frame),
         "events": _event_counts(split, column("rating")) if split.info.event_weights and rated else None,
         "spans": {part: _span(split, rows) for part, rows in split.parts.items() if timed and len(rows)},
         "cuts": _cuts(split),
         "ungraded_share": split.info.ungraded_share,
-        "repeat_share": _repeat_share(split),
+        "repeat_share": repeat_share(split),
         "tied_share": split.tied_share,
         "notes": split.notes(),
         "features": {"users": split.users.frame.count().to_dict(), "items": split.items.frame.count().to_dict()},
     }
+
+
+def _part_sizes(split: Split) -> dict[str, int]:
+    """Count the rows of each part. Under next-click, held-out clicks that are not graded are counted apart."""
+    sizes = {part: len(rows) for part, rows in split.parts.items()}
+    if not split.grades_clicks:
+        return sizes
+    graded = {stage: len(split.graded(stage)) for stage in STAGES}
+    return sizes | graded | {"history only": sum(sizes[stage] - graded[stage] for stage in STAGES)}
+
+
+def _evaluated_users(split: Split, stage: str) -> int:
+    """Count the users, or the sessions, that have a target."""
+    return split.graded(stage)["session_id" if split.grades_clicks else "user"].nunique()
 
 
 def _spread(values: pd.Series) -> dict[str, float]:
@@ -88,7 +103,7 @@ def _cuts(split: Split) -> dict[str, Any]:
     return starts | split.protocol.cuts
 
 
-def _repeat_share(split: Split) -> float | None:
+def repeat_share(split: Split) -> float | None:
     """Return the share of test targets that their user had before, among users who have a history.
 
     The result is None unless the protocol allows repeats.

@@ -16,13 +16,14 @@ def row_counts(facts: dict[str, Any]) -> Iterator[tuple[str, int]]:
 
 def interaction_facts(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     """Yield a label and a text for each statistic about users, items, ratings, times and features."""
-    yield "users", f"{facts['users']:,}"
-    yield "users evaluated", _counts(facts["evaluated_users"])
+    user = "session" if facts["sessions"] else "user"
+    yield f"{user}s", f"{facts['users']:,}"
+    yield f"{user}s evaluated", _counts(facts["evaluated_users"])
     yield "items", f"{facts['items']:,}"
     if unsold := facts["items_without_interactions"]:
         yield "items without interactions", f"{unsold:,}: not evaluated, but served by models that can score them"
     yield "sparsity", f"{facts['sparsity']:.3%}"
-    yield "per user", _spread(facts["per_user"])
+    yield f"per {user}", _spread(facts["per_user"])
     yield "per item", _spread(facts["per_item"])
     yield from [("events", _counts(facts["events"]))] if facts["events"] else _rating_facts(facts["ratings"])
     times = facts["span"]
@@ -31,7 +32,8 @@ def interaction_facts(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if facts["cuts"]:
         yield "cuts", "; ".join(f"{key}: {_time(cut)}" for key, cut in facts["cuts"].items())
     if facts["repeat_share"] is not None:
-        yield "repeats", f"{facts['repeat_share']:.1%} of the returning users' test targets"
+        targets = "test clicks" if facts["sessions"] else "returning users' test targets"
+        yield "repeats", f"{facts['repeat_share']:.1%} of the {targets}"
     for side, known in facts["features"].items():
         yield f"{side} with features", _counts(known) or "none"
 

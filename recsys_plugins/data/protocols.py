@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
 from recsys_plugins.data.splitters.base import Splitter
 from recsys_plugins.data.splitters.by_time import ByTime
 from recsys_plugins.data.splitters.cold_start import ColdItems, ColdUsers
+from recsys_plugins.data.splitters.next_click import NextClick
 from recsys_plugins.data.splitters.per_user import LeaveOneOut, RandomPerUser
 from recsys_plugins.data.splitters.settings import SplitSettings
 from recsys_plugins.errors import unknown
@@ -19,7 +20,7 @@ MAX_DEPTH = 10_000
 
 # The kinds of split, by the name that `protocol.split` takes.
 SPLITTERS: dict[str, type[Splitter]] = {
-    splitter.name: splitter for splitter in (LeaveOneOut, RandomPerUser, ByTime, ColdUsers, ColdItems)
+    splitter.name: splitter for splitter in (LeaveOneOut, RandomPerUser, ByTime, NextClick, ColdUsers, ColdItems)
 }
 # The protocols that `--protocol` takes by name, with the settings that differ from the defaults.
 PRESETS: dict[str, dict[str, Any]] = {
@@ -28,6 +29,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "ncf": {"negatives": 99, "refit": True},
     "time": {"split": "time"},
     "next-basket": {"hold_out": "last-basket", "repeats": True},
+    "next-click": {"split": "next-click", "repeats": True, "topk": [10, 20]},
     "ratings": {"split": "random", "refit": True},
     "cold-users": {"split": "cold-users", "test_fraction": 0.2},
     "cold-items": {"split": "cold-items"},

@@ -10,6 +10,8 @@ from scipy import sparse
 
 from recsys_plugins.core.histories import Histories
 from recsys_plugins.core.ids import Ids
+from recsys_plugins.core.query import Codes, Query
+from recsys_plugins.data.clicks import Clicks
 from recsys_plugins.data.dates import as_dates
 from recsys_plugins.data.features import FeatureTable
 from recsys_plugins.data.ordering import instant_keys, share_an_instant, user_groups
@@ -76,7 +78,8 @@ class SplitInfo(Settings):
 class Stage:
     """Everything needed to evaluate a model on the validation or the test set.
 
-    All matrices have a row for each user number and a column for each item number.
+    All matrices have a row for each user number and a column for each item number. Under next-click, each graded click
+    takes the place of a user, here and in the stage's lists.
 
     Attributes:
         name: "valid" or "test".
@@ -87,6 +90,7 @@ class Stage:
         seen: The items that must not be listed, which `Split.seen` describes.
         candidates: Under sampled ranking, the only items that each user's list may hold. Otherwise None.
         pool: A mask of the only items that may be listed to anyone, or None for the whole catalogue.
+        sessions: Under next-click, the user number of each click's session. Otherwise None.
     """
 
     name: StageName
@@ -97,11 +101,31 @@ class Stage:
     seen: sparse.csr_matrix
     candidates: sparse.csr_matrix | None
     pool: np.ndarray | None
+    sessions: np.ndarray | None = None
 
     @cached_property
     def evaluated(self) -> np.ndarray:
         """The numbers of the users who have a target. Every metric is a mean over them."""
         return np.flatnonzero(self.targets.getnnz(axis=1))
+
+    @property
+    def clusters(self) -> np.ndarray | None:
+        """The session of each of `evaluated`, for statistics, or None if those are independent users."""
+        return None if self.sessions is None else self.sessions[self.evaluated]
+
+    def user_numbers(self, rows: np.ndarray) -> np.ndarray:
+        """Return the split's user number for each of these rows of the stage, which for a click is its session's."""
+        return rows if self.sessions is None else self.sessions[rows]
+
+    def count_users(self, rows: np.ndarray) -> int:
+        """Return the number of users, or of sessions, that these rows of the stage belong to."""
+        return len(np.unique(self.user_numbers(rows)))
+
+    def query(self, features: Codes, rows: np.ndarray | None = None) -> Query:
+        """Return what is known at this stage about some rows, or about all. `features` is indexed by user number."""
+        users = self.user_numbers(np.arange(len(self.history)) if rows is None else rows)
+        history = self.history if rows is None else self.history.take(rows)
+        return Query(users, history, {name: codes[users] for name, codes in features.items()})
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +139,8 @@ class Split:
         users: The features of the users.
         items: The features of the items.
         parts: The rows of each part, under the names in `PARTS`. They have `user` and `item` numbers, and `rating` and
-            `timestamp` if the dataset has those. They are sorted by user, oldest first.
+            `timestamp` if the dataset has those. They are sorted by user, oldest first. Under next-click, each user
+            is one session, and each part holds whole sessions.
         negatives: For each stage, the `user` and `item` of the sampled negatives. Empty under full ranking.
         low_rated: The pairs that `min_rating` dropped. Evaluation ignores them, but they are never recommended.
         unsold: The features of the items without any event. They can be recommended, but are not evaluated.
@@ -143,6 +168,7 @@ class Split:
     hidden_after: dict[str, pd.DataFrame] = field(default_factory=dict)
     line_values: dict[str, pd.DataFrame] = field(default_factory=dict)
     _histories: dict[tuple[str, ...], Histories] = field(default_factory=dict, init=False, repr=False)
+    _clicks: dict[str, Clicks] = field(default_factory=dict, init=False, repr=False)
     _stages: dict[StageName, Stage] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -154,6 +180,30 @@ class Split:
     def valid_in_history(self) -> bool:
         """Whether a model that takes a history is given the validation items at test."""
         return self.protocol.splitter.valid_in_history or bool(self.protocol.refit)
+
+    @property
+    def grades_clicks(self) -> bool:
+        """Whether each user is one session, and each held-out click gets a list of its own."""
+        return self.protocol.splitter.grades_clicks
+
+    @property
+    def user_noun(self) -> str:
+        """What tables and messages call one of the split's users."""
+        return "session" if self.grades_clicks else "user"
+
+    def clicks(self, stage: str) -> Clicks:
+        """Return the graded clicks of "valid" or "test", for a split that `grades_clicks`."""
+        if stage not in self._clicks:
+            self._clicks[stage] = Clicks.of(self.parts[stage], self.histories(stage), self.user_ids)
+        return self._clicks[stage]
+
+    def list_ids(self, stage: str) -> Ids:
+        """Return the ids of the rows of a stage and of its lists: those of the users, or of the graded clicks."""
+        return self.clicks(stage).ids if self.grades_clicks else self.user_ids
+
+    def graded(self, stage: str) -> pd.DataFrame:
+        """Return the rows that are the targets of "valid" or "test". The column `user` holds numbers of `list_ids`."""
+        return self.clicks(stage).rows if self.grades_clicks else self.parts[stage]
 
     def rows(self, *parts: str) -> pd.DataFrame:
         """Return the rows of one or more parts as one table, sorted by user and oldest first.
@@ -251,10 +301,16 @@ class Split:
             )
             share = f"{self.tied_share:.1%} of the test targets have the same time as part of their user's history"
             notes.append(f"{share}. For them, the figures measure {meaning}.")
+        if self.grades_clicks and (tied := self.clicks("test").n_tied):
+            notes.append(
+                f"{tied:,} test clicks have the same time as their session's first, and went ungraded. If the file has "
+                "them in their real order, --set protocol.ties=file grades them."
+            )
         if round(self.info.ungraded_share or 0, 3):
             notes.append(
                 f"{self.info.ungraded_share:.1%} of the held-out events repeat an item that their user had before, "
-                "and went ungraded. --set protocol.repeats=true grades them."
+                "and went ungraded. --set protocol.repeats=true grades repeats of items from before the held-out part, "
+                "and --protocol next-click those within a session."
             )
         if half_life := self.info.fallback_half_life:
             unit = " days" if self._has_dates else ""
@@ -276,6 +332,12 @@ class Split:
 
     def _build_stage(self, name: StageName) -> Stage:
         """Compute what `stage` returns."""
+        if self.grades_clicks:
+            clicks, n_items = self.clicks(name), self.item_ids.size
+            targets = Histories.of_users(clicks.rows, clicks.ids.size).matrix(n_items)
+            had, seen = clicks.histories.matrix(n_items), sparse.csr_matrix(targets.shape, dtype=targets.dtype)
+            rows = np.arange(1, clicks.ids.size)
+            return Stage(name, rows, targets, clicks.histories, had, seen, None, None, clicks.sessions)
         earlier = self._histories_before(name)
         history = earlier if self.valid_in_history else self.histories("train", "known")
         targets = self._matrix(self.parts[name])

@@ -16,8 +16,10 @@ class Task:
             `period`, or a `sample` of their items that is not chosen by time.
         period: The length of that period, in the unit of `Histories.ages`, which is days if the times are dates. None
             unless `grades` is "period".
+        sessions: Whether each user is one session. Lists are then made for new sessions, from their clicks so far.
     """
 
     repeats: bool = False
     grades: Literal["event", "basket", "period", "sample"] = "event"
     period: float | None = None
+    sessions: bool = False

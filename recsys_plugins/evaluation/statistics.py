@@ -1,4 +1,8 @@
-"""Confidence intervals for a mean over users, and tests of whether two models differ."""
+"""Confidence intervals for a mean over users, and tests of whether two models differ.
+
+Where the values belong to clicks, `clusters` gives the session of each. The mean is still over clicks, but its
+uncertainty comes from the differences between sessions, because the clicks of one session are not independent.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -39,17 +43,19 @@ class Difference:
         return ("better" if self.mean > 0 else "worse") if self.significant else "unclear"
 
 
-def bootstrap_interval(values: np.ndarray) -> Interval:
+def bootstrap_interval(values: np.ndarray, clusters: np.ndarray | None = None) -> Interval:
     """Return a percentile bootstrap interval for the mean of the users' `values`, which lie between 0 and 1."""
     from scipy import stats
 
-    if len(values) < 2:
+    samples = (values,) if clusters is None else _sums_and_sizes(values, clusters)
+    if (count := len(samples[0])) < 2:
         return 0.0, 1.0
     low, high = stats.bootstrap(
-        (values,),
-        np.mean,
+        samples,
+        np.mean if clusters is None else lambda sums, sizes, axis: sums.sum(axis) / sizes.sum(axis),
+        paired=clusters is not None,
         n_resamples=RESAMPLES,
-        batch=max(_CELLS_AT_ONCE // len(values), 1),
+        batch=max(_CELLS_AT_ONCE // count, 1),
         confidence_level=CONFIDENCE,
         method="percentile",
         rng=np.random.default_rng(DEFAULT_SEED),
@@ -57,27 +63,39 @@ def bootstrap_interval(values: np.ndarray) -> Interval:
     return float(low), float(high)
 
 
-def paired_difference(values: np.ndarray, baseline: np.ndarray) -> Difference:
+def paired_difference(values: np.ndarray, baseline: np.ndarray, clusters: np.ndarray | None = None) -> Difference:
     """Compare the same users' values of a metric between 0 and 1 under two models, by a two-sided paired t-test."""
     from scipy import stats
 
     gaps = values - baseline
     mean = float(gaps.mean())
     relative = mean / float(baseline.mean()) if baseline.any() else None
+    if clusters is not None:
+        # These are one value for each session, with the same mean and with the cluster-robust standard error.
+        sums, sizes = _sums_and_sizes(gaps, clusters)
+        gaps = mean + (sums - mean * sizes) / sizes.mean()
     if len(gaps) < 2:
         return Difference(mean, relative, (-1.0, 1.0), 1.0)
     if np.allclose(gaps, mean):
         # The t-test is undefined if all users have the same difference, so the p-value is that of the sign test.
         return Difference(mean, relative, (mean, mean), 1.0 if np.isclose(mean, 0) else 0.5 ** (len(gaps) - 1))
-    test = stats.ttest_rel(values, baseline)
+    test = stats.ttest_1samp(gaps, 0)
     low, high = test.confidence_interval(CONFIDENCE)
     return Difference(mean, relative, (float(low), float(high)), float(test.pvalue))
 
 
-def differences_from(baseline: np.ndarray, others: Mapping[str, np.ndarray]) -> dict[str, Difference]:
+def differences_from(
+    baseline: np.ndarray, others: Mapping[str, np.ndarray], clusters: np.ndarray | None = None
+) -> dict[str, Difference]:
     """Compare each of `others` with the baseline. Holm's method corrects the p-values for the number of tests."""
     from statsmodels.stats.multitest import multipletests
 
-    raw = {name: paired_difference(values, baseline) for name, values in others.items()}
+    raw = {name: paired_difference(values, baseline, clusters) for name, values in others.items()}
     corrected = multipletests([gap.p_value for gap in raw.values()], method="holm")[1] if raw else []
     return {name: replace(gap, p_value=float(p)) for (name, gap), p in zip(raw.items(), corrected, strict=True)}
+
+
+def _sums_and_sizes(values: np.ndarray, clusters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sum and the number of the values in each cluster."""
+    _, places, sizes = np.unique(clusters, return_inverse=True, return_counts=True)
+    return np.bincount(places, values), sizes

@@ -59,8 +59,10 @@ def gain_on_test(results: Results) -> tuple[Run, Difference]:
     *members, hybrid = results.runs
     protocol, stage = results.experiment.split.protocol, results.experiment.split.stage("test")
     best = strongest_first(members)[0]
-    values = (per_user(run.lists("test"), stage, [protocol.lead_k])[protocol.lead_metric] for run in (hybrid, best))
-    return best, paired_difference(*values)
+    mixed, alone = (
+        per_user(run.lists("test"), stage, [protocol.lead_k])[protocol.lead_metric] for run in (hybrid, best)
+    )
+    return best, paired_difference(mixed, alone, stage.clusters)
 
 
 def run_fixed_shares(experiment: Experiment, shares: Mapping[str, Any]) -> Results:

@@ -18,8 +18,12 @@ from recsys_plugins.store.experiment import Run
 def stage_context(members: list[Run], stage: StageName) -> Context:
     """Return the mixer's context for every user number. It holds only the events from before the stage."""
     split = members[0].split
-    snapshot = replace(DataSnapshot.of(split), histories=split.stage(stage).history)
-    everyone = Query(np.arange(split.user_ids.size), snapshot.histories, snapshot.codes)
+    everyone = split.stage(stage).query(split.users.codes)
+    earlier = everyone.history
+    if split.grades_clicks:
+        # The histories of clicks overlap and belong to held-out sessions, so statistics use the finished sessions.
+        earlier = split.histories("train", "valid") if stage == "test" else split.histories("train")
+    snapshot = replace(DataSnapshot.of(split), histories=earlier)
     return Context(everyone, {run.model: _sources(run, stage, everyone) for run in members}, Statistics(snapshot))
 
 
@@ -37,4 +41,4 @@ def _sources(run: Run, stage: StageName, everyone: Query) -> np.ndarray:
     if run.kind == "imported":
         return np.full(len(everyone), Source.MODEL.value)
     trained = run.split.histories(*(run.record.trained_on if stage == "test" else ["train"])).lengths > 0
-    return run.record.capabilities.user_sources(everyone, trained)
+    return run.record.capabilities.user_sources(everyone, trained[everyone.users])

@@ -143,16 +143,16 @@ def tune(
     tried, by_fold = rankings[0], [evaluator.per_user(ranking[0]) for ranking in rankings[1:]]
     cross_fitted = {name: np.choose(evaluator.folds, [metrics[name] for metrics in by_fold]) for name in by_fold[0]}
 
-    best, lead = members[0], split.protocol.lead_metric
-    baseline = per_user(best.lists("valid"), split.stage("valid"), [split.protocol.lead_k])[lead]
+    best, lead, stage = members[0], split.protocol.lead_metric, split.stage("valid")
+    baseline = per_user(best.lists("valid"), stage, [split.protocol.lead_k])[lead]
     tuning = Tuning(
         choice=HybridSettings.of(tried[0], members),
         tried=[TriedMix(mixer=mixer, valid=evaluator.metrics(mixer)) for mixer in tried],
         cross_fitted={name: round(float(values.mean()), DECIMALS) for name, values in cross_fitted.items()},
         best_member=best.model,
         member_valid=best.record.valid,
-        difference=paired_difference(evaluator.per_user(tried[0])[lead], baseline),
-        cross_fitted_difference=paired_difference(cross_fitted[lead], baseline),
+        difference=paired_difference(evaluator.per_user(tried[0])[lead], baseline, stage.clusters),
+        cross_fitted_difference=paired_difference(cross_fitted[lead], baseline, stage.clusters),
         trials=trials,
     )
     if not (tuning.mix_gains or keep_mix):

@@ -33,13 +33,14 @@ class MixEvaluator:
         trials: The greatest number of mixers that one `search` tries.
 
     Attributes:
-        folds: The fold of each user who has a validation target.
+        folds: The fold of each user who has a validation target. All clicks of a session are in one fold.
     """
 
     def __init__(self, members: list[Run], depth: int, trials: int = DEFAULT_TRIALS) -> None:
         self.split, self.depth, self._trials, self._runs = members[0].experiment.split, depth, trials, members
         self.members, stage = [run.model for run in members], self.split.stage("valid")
-        self.folds = np.random.default_rng(DEFAULT_SEED).permutation(len(stage.evaluated)) % FOLDS
+        users, places = np.unique(stage.user_numbers(stage.evaluated), return_inverse=True)
+        self.folds = np.random.default_rng(DEFAULT_SEED).permutation(len(users))[places] % FOLDS
         targets = stage.targets[stage.evaluated]
         all_lists = {run.model: run.lists("valid").take(stage.evaluated, depth) for run in members}
         # A user for whom no member has a hit scores zero under every mix, so only the other users' rows are kept.

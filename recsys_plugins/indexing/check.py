@@ -57,7 +57,8 @@ def export_and_check(run: Run) -> IndexReport | None:
     snapshot, k = DataSnapshot.of(split), split.protocol.lead_k
     member = replace(trained.member(snapshot.histories), scorer=trained.exported or trained)
     stored = StoredUsers(member, snapshot)
-    users = sample(np.intersect1d(stored.served, split.stage("test").users))
+    stage = split.stage("test")
+    users = sample(np.intersect1d(stored.served, stage.user_numbers(stage.users)))
     if not isinstance(member.scorer, VectorScorer) or not len(users):
         return None
     items = ItemVectors(member.scorer.items.vectors, "flat")

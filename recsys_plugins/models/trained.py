@@ -71,13 +71,14 @@ class TrainedModel(Scorer):
 
     def stage_query(self, stage: Stage, users: np.ndarray) -> Query:
         """Return what the model is told about these users at validation or at test."""
-        history = stage.history if self.capabilities.history else self.dataset.histories
-        return Query.of_users(users, history, self.dataset.users.codes)
+        if self.capabilities.history:
+            return stage.query(self.dataset.users.codes, users)
+        return self.dataset.query(stage.user_numbers(users))
 
     def lists(self, stage: Stage, users: np.ndarray, depth: int) -> Lists:
         """Return a stage's lists, with a row for each user number. Only the rows of `users` are filled."""
-        n_items, member = self.dataset.item_num, self.member(stage.history)
-        lists, step = Lists.empty(self.dataset.user_num, min(depth, n_items)), rows_at_once(n_items)
+        n_items, member = self.dataset.item_num, self.member(self.dataset.histories)
+        lists, step = Lists.empty(len(stage.history), min(depth, n_items)), rows_at_once(n_items)
         for start in range(0, len(users), step):
             block = users[start : start + step]
             seen = stage.seen[block]

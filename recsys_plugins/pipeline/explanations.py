@@ -86,7 +86,8 @@ class Explainer:
         """Return the id of the user, or the id and title of the item, that this row of the evidence stands for."""
         number = evidence.numbers[row]
         if evidence.of == "users":
-            return {"user_id": self.snapshot.user_ids.text([number])[0]}
+            user_ids = self.snapshot.user_ids  # A bundle stores no ids of sessions.
+            return {"user_id": user_ids.text([number])[0] if len(user_ids) else f"session {number}"}
         return dict(zip(("item_id", "title"), self.snapshot.labels[number], strict=True))
 
 

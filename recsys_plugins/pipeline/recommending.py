@@ -179,6 +179,8 @@ class Pipeline:
             An Arrow table for each block of users, with the columns of `recommend_all`.
         """
         snapshot, reader, k = self.snapshot, RequestReader(self.snapshot), self.length(k)
+        if users is None and not len(snapshot.user_ids):
+            raise UserError("A bundle for sessions stores no users. Ask for one session's list with its history.")
         user_ids = sorted(snapshot.user_ids.index) if users is None else [*dict.fromkeys(map(id_text, as_list(users)))]
         filters, caps = reader.eligible(NO_ITEMS, rules, self.available), reader.caps(rules)
         for note in reader.notes():

@@ -146,7 +146,8 @@ class RequestReader:
             if set(map(type, events)) != {str}:  # Plain ids are the usual case, and need no parsing.
                 events, ratings[:], given_times, kinds = map(list, zip(*map(read_event, events), strict=True))
                 weights = weights_of_kinds(kinds, self.snapshot.event_kinds, self.snapshot.event_weights)
-            needs_times = len(stored.items) or given_times.count(None) < len(given_times)
+            # A session's clicks were evaluated one after another, so they must not count as a single instant here.
+            needs_times = self.snapshot.sessions or len(stored.items) or given_times.count(None) < len(given_times)
             data_start, data_end = self.snapshot.first_time, self.snapshot.last_time
             if needs_times and data_start is not None and data_end is not None:
                 times, self.moved_times = event_times(given_times, data_start, data_end)

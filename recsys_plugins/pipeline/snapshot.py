@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -44,6 +44,9 @@ class DataSnapshot:
         event_weights: The weight of each kind of event, if the ratings are such weights.
         hiding_events: The kinds of event after which an item is not listed again, although `repeats` is true. These are
             the target events of a protocol that does not grade their repeats.
+        sessions: Whether each user is one finished session. A bundle then stores no users.
+        time_span: In such a bundle, the times of the earliest and the latest event.
+        statistics: In such a bundle, the values of the events' `Statistics`, by name.
     """
 
     user_ids: Ids
@@ -63,6 +66,9 @@ class DataSnapshot:
     event_kinds: list[str] = field(default_factory=list)
     event_weights: dict[str, float] = field(default_factory=dict)
     hiding_events: list[str] = field(default_factory=list)
+    sessions: bool = False
+    time_span: np.ndarray | None = None
+    statistics: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, split: Split, with_unsold: bool = False) -> Self:
@@ -96,6 +102,7 @@ class DataSnapshot:
             event_kinds=split.info.event_kinds,
             event_weights=split.info.event_weights,
             hiding_events=[] if split.protocol.repeats else split.protocol.target_events,
+            sessions=split.grades_clicks,
         )
 
     def query(self, users: np.ndarray) -> Query:
@@ -131,12 +138,16 @@ class DataSnapshot:
     @cached_property
     def first_time(self) -> np.generic | None:
         """The time of the earliest event, or None if the data has no times."""
-        return None if self.histories.times is None else self.histories.times.min()
+        return None if self._times is None else self._times.min()
 
     @cached_property
     def last_time(self) -> np.generic | None:
         """The time of the latest event, or None if the data has no times."""
-        return None if self.histories.times is None else self.histories.times.max()
+        return None if self._times is None else self._times.max()
+
+    @property
+    def _times(self) -> np.ndarray | None:
+        return self.histories.times if self.time_span is None else self.time_span
 
     @cached_property
     def labels(self) -> list[tuple[str, str]]:

@@ -14,6 +14,7 @@ from recsys_plugins.evaluation.ratings import RATING_METRICS
 from recsys_plugins.evaluation.statistics import CONFIDENCE, Difference, Interval
 
 if TYPE_CHECKING:
+    from recsys_plugins.data.split import Split, StageName
     from recsys_plugins.hybrid.tuning import Tuning
     from recsys_plugins.pipeline.mixers import Mixer
     from recsys_plugins.retrieval.evaluating import Evaluation
@@ -27,9 +28,9 @@ _BEST_SHOWN = 5
 _FEATURES_SHOWN = 10
 _SMALLEST_P = 0.001
 _BREAKDOWNS = {
-    "activity": "by the items a user had before",
+    "activity": "by the items a {} had before",
     "items": "on targets in the head and in the tail",
-    "repeats": "on items that the user had before, and on items new to them",
+    "repeats": "on items that the {} had before, and on items new to them",
 }
 
 
@@ -86,6 +87,13 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def evaluated_text(split: Split, name: StageName) -> str:
+    """Return what a stage's metrics are means over, such as "943 users" or "90 clicks of 20 sessions"."""
+    stage = split.stage(name)
+    users = counted(stage.count_users(stage.evaluated), split.user_noun)
+    return f"{counted(len(stage.evaluated), 'click')} of {users}" if split.grades_clicks else users
+
+
 def difference_text(difference: Difference) -> str:
     """Return a difference with its relative size, its interval and its p-value, for use in a sentence."""
     mean, interval, p_value = _difference_cells(difference)
@@ -104,7 +112,8 @@ def footnotes(runs: Sequence[Run]) -> Iterator[str]:
     for users in dict.fromkeys(run.record.fallback_users for run in runs if run.record.fallback_users):
         names = [run.model for run in runs if run.record.fallback_users == users]
         falls, them = ("falls", "it") if len(names) == 1 else ("fall", "them")
-        yield f"{', '.join(names)}: {falls} back to popularity for {counted(users, 'test user')} new to {them}."
+        who = counted(users, f"test {runs[0].experiment.split.user_noun}")
+        yield f"{', '.join(names)}: {falls} back to popularity for {who} new to {them}."
     for run in runs:
         record, cold_items = run.record, run.experiment.split.protocol.splitter.tests_new_items
         if cold_items and run.kind == "model" and not record.capabilities.new_items:
@@ -115,7 +124,8 @@ def footnotes(runs: Sequence[Run]) -> Iterator[str]:
 def comparison_tables(comparison: Comparison) -> list[Table]:
     """Return the tables of `recsys compare`. The first one is the results table."""
     standings, k, label = comparison.standings, comparison.k, metric_label(comparison.metric)
-    runs, users = [s.run for s in standings], len(comparison.experiment.split.stage("test").evaluated)
+    runs, split = [s.run for s in standings], comparison.experiment.split
+    users, noun = evaluated_text(split, "test"), split.user_noun
     rows = [row | {"interval": interval_text((row["ci_low"], row["ci_high"]))} for row in comparison.rows()]
     columns = {label: comparison.metric, INTERVAL: "interval"}
     columns |= {heading: key for heading, key in _metric_columns(k).items() if key != comparison.metric}
@@ -125,8 +135,8 @@ def comparison_tables(comparison: Comparison) -> list[Table]:
     notes = ["A tuned hybrid's validation figure is cross-fitted."] if any(run.cross_fitted for run in runs) else []
     notes += [*footnotes(runs), *(f"{s.name}: {caveat}" for s in standings for caveat in s.caveats)]
     tables = [
-        replace(results_table(f"Test metrics, {users:,} users, best on validation first", columns, rows), notes=notes),
-        _differences_table(label, comparison.baseline, {s.name: s.difference for s in standings}),
+        replace(results_table(f"Test metrics, {users}, best on validation first", columns, rows), notes=notes),
+        _differences_table(label, comparison.baseline, {s.name: s.difference for s in standings}, noun),
         seeds_table(runs, comparison.metric),
         Table(
             "beyond_accuracy",
@@ -136,9 +146,9 @@ def comparison_tables(comparison: Comparison) -> list[Table]:
         ),
     ]
     for kind, sizes in comparison.groups.items():
-        header = ["Model", *(f"{group} ({size:,} users)" for group, size in sizes.items())]
+        header = ["Model", *(f"{group} ({size:,} {noun}s)" for group, size in sizes.items())]
         cells = [[s.name, *s.breakdowns[kind].values()] for s in standings]
-        tables.append(Table(kind, f"Test {label} {_BREAKDOWNS[kind]}", header, cells))
+        tables.append(Table(kind, f"Test {label} {_BREAKDOWNS[kind].format(noun)}", header, cells))
     return [table for table in tables if table.rows]
 
 
@@ -153,11 +163,13 @@ def evaluation_tables(evaluation: Evaluation) -> list[Table]:
     return [replace(results, notes=evaluation.notes), differences]
 
 
-def _differences_table(label: str, baseline: str, differences: Mapping[str, Difference | None]) -> Table:
+def _differences_table(
+    label: str, baseline: str, differences: Mapping[str, Difference | None], noun: str = "user"
+) -> Table:
     """Return each model's paired difference from the baseline, in the metric that `label` names."""
     return Table(
         "differences",
-        f"Test {label} minus that of {baseline}, user by user",
+        f"Test {label} minus that of {baseline}, {noun} by {noun}",
         ["Model", "Difference", INTERVAL, "p", "Verdict"],
         [[name, *_difference_cells(gap), gap.verdict] for name, gap in differences.items() if gap],
         ["Paired t-tests. Holm's method corrects p and the verdict for the number of rows, not the intervals."],
@@ -180,6 +192,7 @@ def run_tables(runs: Sequence[Run]) -> list[Table]:
     """Return the tables of `recsys run`: the results at each cut-off, and the ratings if a model predicts them."""
     split = runs[0].experiment.split
     users = f"{len(split.stage('test').evaluated):,} of {len(split.user_ids):,} users"
+    users = evaluated_text(split, "test") if split.grades_clicks else users
     rows = [run.row() | {"seconds": f"{run.record.seconds:.1f}"} for run in runs]
     metric, tables = split.protocol.lead_metric, []
     name = metric.partition("@")[0]

@@ -104,9 +104,9 @@ class ExperimentView:
         return [self.commands.training("run", *missing)] if (missing := self.missing_models(*models)) else []
 
     def _read_test_rows(self, run: Run) -> pd.DataFrame:
-        rows = read_rows(run.path / "test_topk.parquet", self.split.user_ids, self.split.item_ids)
+        rows = read_rows(run.path / "test_topk.parquet", self.split.list_ids("test"), self.split.item_ids)
         rows = rows[(rows["rank"] <= self.k) & rows["user"].isin(self.split.stage("test").evaluated)]
-        listed, targets = (pd.MultiIndex.from_frame(df[["user", "item"]]) for df in (rows, self.split.rows("test")))
+        listed, targets = (pd.MultiIndex.from_frame(df[["user", "item"]]) for df in (rows, self.split.graded("test")))
         return rows.assign(hit=listed.isin(targets), model=rows.get("model", run.model))
 
 

@@ -87,7 +87,8 @@ class Bundle:
         self.set_unavailable = self.pipeline.set_unavailable
         # Two first requests fill the caches now, so that no client has to wait for that.
         snapshot = self.pipeline.snapshot
-        self.for_user(snapshot.user_ids.text([1])[0])
+        for user_id in snapshot.user_ids.index[:1]:
+            self.for_user(user_id)
         self.for_visitor(snapshot.item_ids.text([1]))
 
     def for_user(

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from recsys_plugins.core.histories import elapsed
+from recsys_plugins.pipeline.mixers.context import Statistics
 from recsys_plugins.pipeline.snapshot import DataSnapshot
 
 # The new data must have this share of the old data's number of rows, of users and of items.
@@ -69,9 +70,32 @@ def check_data(old: DataSnapshot, new: DataSnapshot, use_times: bool = True) -> 
     Returns:
         Every check that applies to this data, whether it passed or not.
     """
+    if old.sessions:
+        return _session_checks(old, new, use_times)
     checks = _content_checks(old, new, use_times)
     agrees = any(check.passed for check in checks if check.name == "events kept")
     return [*_size_checks(old, new, MIN_SIZE_OF_WINDOW if agrees and _slides(old, new) else MIN_SIZE), *checks]
+
+
+def _session_checks(old: DataSnapshot, new: DataSnapshot, use_times: bool) -> list[Check]:
+    """Compare the size, the items and the end, which is all that a bundle keeps of its sessions."""
+    before, after = (int(Statistics(data).counts.sum()) for data in (old, new))
+    checks = [
+        Check("rows", after / before, MIN_SIZE, f"It has far fewer rows: {after:,} in place of {before:,}."),
+        _shared_ids(old, new, "item", MIN_RETURNING_IDS),
+    ]
+    if not use_times:
+        return checks
+    if time_kind(old) != time_kind(new):
+        return [*checks, Check("kind of time", 0, 1, f"It has {time_kind(new)}, where there were {time_kind(old)}.")]
+    return [*checks, _end_check(old, new)]
+
+
+def _end_check(old: DataSnapshot, new: DataSnapshot) -> Check:
+    """Check that the new data does not end earlier than the old. Both must have times."""
+    assert old.last_time is not None and new.last_time is not None
+    problem = f"It ends at {time_text(new.last_time)}, which is earlier than {time_text(old.last_time)}."
+    return Check("end", float(elapsed(old.last_time, new.last_time)), 0, problem)
 
 
 def _content_checks(old: DataSnapshot, new: DataSnapshot, use_times: bool) -> list[Check]:
@@ -86,8 +110,7 @@ def _content_checks(old: DataSnapshot, new: DataSnapshot, use_times: bool) -> li
         return [*checks, _agreement_without_times(old, new)]
 
     old_end, new_end = old_times.max(), new_times.max()
-    problem = f"It ends at {time_text(new_end)}, which is earlier than {time_text(old_end)}."
-    checks.append(Check("end", float(elapsed(old_end, new_end)), 0, problem))
+    checks.append(_end_check(old, new))
     start, end = max(old_times.min(), new_times.min()), min(old_end, new_end)
     in_old = (old_times >= start) & (old_times <= end)
     sides: tuple[Side, ...] = ("user", "item")

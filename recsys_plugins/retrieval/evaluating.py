@@ -22,6 +22,7 @@ from recsys_plugins.data.splitting.making import make_split
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.evaluation.metrics import mean_metrics, per_user
 from recsys_plugins.evaluation.statistics import Difference, Interval, bootstrap_interval, differences_from
+from recsys_plugins.pipeline.mixers.context import Statistics
 from recsys_plugins.pipeline.recommending import Pipeline
 from recsys_plugins.pipeline.requests import RequestReader
 from recsys_plugins.pipeline.rules import Rules
@@ -157,13 +158,15 @@ def evaluate(
     pipelines = {names[path]: bundle.pipeline for path, bundle in loaded.items()} | {popularity: _popularity(newest)}
     lists = {name: _lists(pipeline, split, stage, k) for name, pipeline in pipelines.items()}
     values = {name: per_user(lists[name], stage, [k])[metric] for name in lists}
-    differences = differences_from(values[base], {name: values[name] for name in values if name != base})
+    differences = differences_from(
+        values[base], {name: values[name] for name in values if name != base}, stage.clusters
+    )
     path_of = {name: path for path, name in names.items()}
     return Evaluation(
         dataset=split.info.dataset,
         after=time_text(_end(newest.snapshot)),
         until=time_text(_end(DataSnapshot.of(split))),
-        users=len(stage.evaluated),
+        users=stage.count_users(stage.evaluated),
         targets=stage.targets.nnz,
         metric=metric,
         baseline=base,
@@ -172,7 +175,7 @@ def evaluate(
                 name,
                 path_of.get(name),
                 mean_metrics(lists[name], stage, [k]),
-                bootstrap_interval(values[name]),
+                bootstrap_interval(values[name], stage.clusters),
                 differences.get(name),
             )
             for name in lists
@@ -200,13 +203,17 @@ def _newest(bundles: Mapping[str, Bundle]) -> Pipeline:
 
 
 def _shared_protocol(bundles: Mapping[str, Bundle]) -> tuple[Protocol, list[str]]:
-    """Return a split by time with the first bundle's rule for targets, and notes on bundles that had another rule."""
+    """Return a split by time, or next-click, with the first bundle's rule for targets, and notes on bundles that had another rule."""
     recorded = {path: bundle.manifest.protocol for path, bundle in bundles.items()}
     first = next(iter(recorded.values()))
     settings = {key: first[key] for key in (*_TARGET_KEYS, *_OTHER_KEYS) if key in first}
     # A bundle without repeats can never list one, so repeats are graded only if all bundles allow them.
     settings["repeats"] = all(protocol["repeats"] for protocol in recorded.values())
-    protocol = load_protocol("time", settings | _ALL_FOR_TEST | {"depth": MAX_K})
+    if len(for_sessions := {bundle.pipeline.snapshot.sessions for bundle in bundles.values()}) > 1:
+        raise UserError("Some of these bundles predict a session's next click, and others do not. Evaluate them apart.")
+    protocol = load_protocol(
+        "next-click" if for_sessions.pop() else "time", settings | _ALL_FOR_TEST | {"depth": MAX_K}
+    )
     used = protocol.model_dump(mode="json")
     notes = [
         f"{path} was made with protocol.{key}={other[key]}, but is graded like the others, with {used[key]}."
@@ -281,7 +288,7 @@ def _without_hidden_targets(split: Split, snapshots: Sequence[DataSnapshot]) -> 
 def _popularity(pipeline: Pipeline) -> Pipeline:
     """Return a pipeline that lists the items with the most events in the same data, as the model Pop does."""
     snapshot = pipeline.snapshot
-    counts = np.bincount(snapshot.histories.items, minlength=snapshot.item_ids.size - snapshot.n_unsold)
+    counts = Statistics(snapshot).counts[: snapshot.item_ids.size - snapshot.n_unsold]
     popular = Popularity(counts.astype(np.float32))
     return Pipeline("Pop", snapshot, [replace(pipeline.members[0], scorer=popular, fallback=popular)], None, MAX_K)
 
@@ -292,11 +299,16 @@ def _lists(pipeline: Pipeline, split: Split, stage: Stage, k: int) -> Lists:
     users, items = _numbers_in(snapshot.user_ids, split.user_ids), _numbers_in(split.item_ids, snapshot.item_ids)
     rules = Rules() if split.protocol.keeps_every_event else Rules(only="new")
     filters, lists = reader.eligible(NO_ITEMS, rules, pipeline.available), Lists.empty(stage.targets.shape[0], k)
-    step = rows_at_once(snapshot.item_ids.size)
+    step, bundle_items = rows_at_once(snapshot.item_ids.size), _numbers_in(snapshot.item_ids, split.item_ids)
     for start in track(range(0, len(stage.evaluated), step), pipeline.name):
         rows = stage.evaluated[start : start + step]
-        query = snapshot.query(users[rows])
-        eligible = reader.for_users(filters, query, split.user_ids.text(rows), rules)
+        query = snapshot.query(users[stage.user_numbers(rows)])
+        if split.grades_clicks:
+            history = stage.history.take(rows)
+            history = replace(history, items=bundle_items[history.items])
+            kept = np.flatnonzero(history.items)
+            query = replace(query, history=history.regrouped(np.searchsorted(kept, history.offsets), kept), stored=None)
+        eligible = reader.for_users(filters, query, split.list_ids("test").text(rows), rules)
         listed = pipeline.lists(query, pipeline.length(k), eligible, {}).items
         # An item that nobody chose later has no number in the split. It becomes 0, and keeps its slot as a miss.
         lists.items[rows, : listed.shape[1]] = items[listed]
@@ -308,7 +320,8 @@ def _notes(name: str, pipeline: Pipeline, newest: Pipeline, split: Split, stage:
     snapshot, notes = pipeline.snapshot, []
     if _end(snapshot) < _end(newest.snapshot):
         notes.append(f"{name}: its data ends earlier, at {time_text(_end(snapshot))}.")
-    if new_users := np.count_nonzero(_numbers_in(snapshot.user_ids, split.user_ids)[stage.evaluated] == 0):
+    users = _numbers_in(snapshot.user_ids, split.user_ids)
+    if not split.grades_clicks and (new_users := np.count_nonzero(users[stage.evaluated] == 0)):
         check = " Check that their ids are written as before." if new_users == len(stage.evaluated) else ""
         notes.append(f"{name}: {new_users:,} of the {len(stage.evaluated):,} users are new to it.{check}")
     if new_items := np.count_nonzero(_numbers_in(snapshot.item_ids, split.item_ids)[stage.targets.indices] == 0):

@@ -24,6 +24,7 @@ from recsys_plugins.retrieval.calibration import sample
 from recsys_plugins.retrieval.data_checks import time_text
 from recsys_plugins.retrieval.manifest import Manifest, MemberInfo, data_folder, write_manifest
 from recsys_plugins.retrieval.pipeline_files import load_pipeline, save_pipeline
+from recsys_plugins.retrieval.sessions import without_sessions
 from recsys_plugins.retrieval.settings import DEFAULT_STORED_DEPTH, IndexChoice
 from recsys_plugins.settings import DEFAULT_K
 from recsys_plugins.store.experiment import Run
@@ -88,7 +89,7 @@ def export(
         depth = max(depth, live.depth) if live.mixer else depth
         members, recalls = zip(*(portable(m, live.snapshot, index, depth) for m in live.members), strict=True)
         pipeline = Pipeline(live.name, live.snapshot, list(members), live.mixer, live.depth, live.available)
-        save_pipeline(pipeline, folder)
+        save_pipeline(without_sessions(pipeline) if live.snapshot.sessions else pipeline, folder)
         _require_same_lists(pipeline, load_pipeline(folder))
         identities = [member.identity for member in saved_members(live.run)[1]] if live.run else [None]
         reading = live.reading if live.run is None else reading_settings_of(live.run.experiment, settings or {})
@@ -102,7 +103,8 @@ def _require_same_lists(pipeline: Pipeline, loaded: Pipeline) -> None:
     snapshot, k = pipeline.snapshot, pipeline.length(DEFAULT_K)
     users = snapshot.query(sample(np.arange(1, snapshot.user_ids.size), _CHECKED_USERS))
     # An exact search for several rows needs no FAISS, which must not be loaded beside torch on macOS.
-    for query in (users, replace(users, users=np.zeros_like(users.users), stored=None)):
+    visitors = replace(users, users=np.zeros_like(users.users), stored=None)
+    for query in [visitors] if snapshot.sessions else [users, visitors]:
         eligible = Eligible(snapshot.hidden(query), exact=True)
         written, read = (version.lists(query, k, eligible, {}) for version in (pipeline, loaded))
         if not lists_agree(Lists(written.items, written.scores), Lists(read.items, read.scores)):

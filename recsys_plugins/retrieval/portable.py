@@ -70,16 +70,26 @@ def portable(member: Member, snapshot: DataSnapshot, index: IndexChoice, depth: 
     """Return the member as a bundle holds it, and the recall of its index if it has one."""
     users, recall, serves_visitors = StoredUsers(member, snapshot), None, True
     scorer: Scorer = member.scorer
+    if snapshot.sessions and not (member.inputs.history or member.inputs.features or member.inputs.anyone):
+        scorer = member.fallback  # Every session is new to such a model, so this is all that was evaluated.
     if type(scorer) is VectorScorer:
         items, recall = indexed(scorer.items.vectors, users.probes, index)
-        scorer = VectorScorer(items, _encoder(member, scorer.encoder, snapshot), users.vectors(users.served))
+        stored = None if snapshot.sessions else users.vectors(users.served)
+        scorer = VectorScorer(items, _encoder(member, scorer.encoder, snapshot), stored)
         serves_visitors = scorer.encoder is not None
+    elif not can_hold(scorer) and snapshot.sessions:
+        serves_visitors = False
     elif not can_hold(scorer):
         scorer, serves_visitors = StoredLists(users.lists(depth)), False
         logger.warning(
             f"{member.name} exports no scorer that is made of this package's classes alone, so the bundle stores each "
             f"known user's best {depth} items. Other candidates then come in order of popularity. docs/plugins.md "
             "shows how a model exports itself."
+        )
+    if snapshot.sessions and not serves_visitors:
+        raise UserError(
+            f"A bundle of {member.name} could serve known users only, and every session is new. Export another model, "
+            "such as GRU4Rec or SASRec. docs/plugins.md shows how a model exports itself."
         )
     inputs = member.inputs
     if not serves_visitors and (inputs.history or inputs.features):

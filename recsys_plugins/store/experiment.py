@@ -123,8 +123,8 @@ class Run:
         return version_1_formulas.resolve(record.source or "", record.settings, self.split, parts)
 
     def lists(self, stage: StageName) -> Lists:
-        """Return the saved top-K lists of "valid" or "test", with a row for each user number."""
-        return Lists.load(self.path / f"{stage}_topk.parquet", self.split.user_ids, self.split.item_ids)
+        """Return the saved top-K lists of "valid" or "test", with a row for each number of `Split.list_ids`."""
+        return Lists.load(self.path / f"{stage}_topk.parquet", self.split.list_ids(stage), self.split.item_ids)
 
     def weights(self) -> dict[str, np.ndarray]:
         """Return the model's saved weights, under the keys that `bridge.weights.capture` gave them."""
@@ -340,8 +340,8 @@ class Experiment:
         path = self.path / group / dated_name(output.record.model, identity)
         save_inputs(self.path)
         with atomic_folder(path) as draft:
-            output.valid.save(draft / "valid_topk.parquet", split.user_ids, split.item_ids)
-            output.test.save(draft / "test_topk.parquet", split.user_ids, split.item_ids)
+            output.valid.save(draft / "valid_topk.parquet", split.list_ids("valid"), split.item_ids)
+            output.test.save(draft / "test_topk.parquet", split.list_ids("test"), split.item_ids)
             save_ids(split, draft)
             if output.record.kind == "model":
                 save_file(output.weights, draft / "weights.safetensors")

@@ -46,7 +46,7 @@ class RunRecord(Settings):
         trained_on: The parts of the split on which the saved weights were trained.
         saw_validation_items: Whether the model knew the validation rows when it was tested, either as part of the
             users' histories or because it was trained again with them.
-        fallback_users: How many test users got popular items because the model could not serve them.
+        fallback_users: How many test users, or sessions, got popular items because the model could not serve them.
         best_epoch: The epoch with the best result on the validation set.
         curve: The loss, validation result and time of each epoch.
         ratings: How accurate the predicted ratings are, for a model that predicts them.

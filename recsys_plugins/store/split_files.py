@@ -37,6 +37,9 @@ def save_split(split: Split, folder: Path) -> None:
     folder.mkdir()
     save_ids(split, folder)
     frames = split.parts | {f"{stage}_negatives": rows for stage, rows in split.negatives.items()}
+    for stage in STAGES if split.grades_clicks else ():
+        write_rows(folder / f"{stage}.parquet", [split.graded(stage)], split.list_ids(stage), split.item_ids)
+        frames[f"{stage}_sessions"] = frames.pop(stage)
     for name, rows in (frames | _tables_by_part(split) | {"low_rated": split.low_rated}).items():
         write_rows(folder / f"{name}.parquet", [rows], split.user_ids, split.item_ids)
     tables = {"users": split.users, "items": split.items, "unsold": split.unsold}
@@ -108,7 +111,9 @@ def load_split(folder: Path) -> Split:
         paths = {name: folder / f"{name}{suffix}.parquet" for name in names}
         return {name: read_rows(path, user_ids, item_ids) for name, path in paths.items() if path.exists()}
 
-    parts, negatives = read_those_present(PARTS, ""), read_those_present(STAGES, "_negatives")
+    # Under next-click, valid.parquet and test.parquet hold only the graded clicks, which follow from the sessions.
+    sessions, negatives = read_those_present(STAGES, "_sessions"), read_those_present(STAGES, "_negatives")
+    parts = read_those_present(tuple(part for part in PARTS if part not in sessions), "") | sessions
     low_rated = read_rows(folder / "low_rated.parquet", user_ids, item_ids)
     unsold = read_features("unsold") if "unsold" in columns else FeatureTable()
     users, items = read_features("users"), read_features("items")

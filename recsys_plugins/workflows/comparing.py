@@ -19,7 +19,14 @@ from recsys_plugins.evaluation.breakdowns import Group, by_activity, by_populari
 from recsys_plugins.evaluation.metrics import METRICS, mean_metrics, per_user
 from recsys_plugins.evaluation.statistics import Difference, Interval, bootstrap_interval, differences_from
 from recsys_plugins.store.experiment import Experiment, Run, summarise
-from recsys_plugins.workflows.verdicts import Verdict, best_first, choose_winner, identical_hybrids, ranking_figure
+from recsys_plugins.workflows.verdicts import (
+    Verdict,
+    best_first,
+    choose_winner,
+    identical_hybrids,
+    popularity_caveat,
+    ranking_figure,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +83,7 @@ class Comparison:
         k: The metric's cut-off.
         baseline: The name of the run from which the differences are taken.
         standings: Each run's figures, with the best run on validation first.
-        groups: The number of users in each group of the standings' `breakdowns`.
+        groups: The number of users, or of sessions, in each group of the standings' `breakdowns`.
         ranked_by: The metric of each `ranking_figure`. It equals `metric`, unless a hybrid has no cross-fitted figure
             for that. Then it is the protocol's lead metric.
         verdict: Which model to ship, and whether its lead on the test set is more than chance.
@@ -122,7 +129,7 @@ class Comparison:
             "metric": self.metric,
             "baseline": self.baseline,
             "verdict": asdict(self.verdict) | {"clear": self.verdict.clear, "text": str(self.verdict)},
-            "users": len(split.stage("test").evaluated),
+            "users": split.stage("test").count_users(split.stage("test").evaluated),
             "groups": self.groups,
             "results": [standing.to_json() for standing in self.standings],
         }
@@ -178,12 +185,17 @@ def compare(
         | summarise([mean_metrics(seed, stage, [k]) for seed in lists[name]], mean)
         for name in order
     }
-    from_baseline = differences_from(values[base], {name: values[name] for name in order if name != base})
+    from_baseline = differences_from(
+        values[base], {name: values[name] for name in order if name != base}, stage.clusters
+    )
     winner, reason = choose_winner({name: runs[name] for name in order if name not in same_as}, figures, ranked_by)
-    from_winner = differences_from(values[winner], {name: values[name] for name in order if name != winner})
+    from_winner = differences_from(
+        values[winner], {name: values[name] for name in order if name != winner}, stage.clusters
+    )
     rivals = {name: difference.verdict for name, difference in from_winner.items() if name not in same_as}
     better, tied, worse = ([name for name in rivals if rivals[name] == kind] for kind in ("better", "unclear", "worse"))
-    verdict = Verdict(winner, metric, tests[winner][metric], reason, better, tied, worse)
+    caveat = popularity_caveat(split, runs.values())
+    verdict = Verdict(winner, metric, tests[winner][metric], reason, better, tied, worse, caveat)
 
     catalogue = Catalogue(split)
     groups: dict[str, list[Group]] = {"activity": by_activity(stage), "items": by_popularity(stage, catalogue.head)}
@@ -198,18 +210,20 @@ def compare(
             valid=valid[name],
             ranking_figure=figures[name],
             test=tests[name],
-            ci=bootstrap_interval(values[name]),
+            ci=bootstrap_interval(values[name], stage.clusters),
             difference=from_baseline.get(name),
             beyond_accuracy=_mean_measures([catalogue.measure(seed.items[stage.evaluated]) for seed in lists[name]]),
             breakdowns={
                 kind: {group.name: mean(group.mean(seed, metric, k) for seed in lists[name]) for group in members}
                 for kind, members in groups.items()
             },
-            caveats=_caveats(runs[name], int(np.sum(lengths[name] < longest)), same_as.get(name)),
+            caveats=_caveats(
+                runs[name], stage.count_users(stage.evaluated[lengths[name] < longest]), same_as.get(name)
+            ),
         )
         for name in order
     ]
-    sizes = {kind: {group.name: len(group.users) for group in groups[kind]} for kind in groups}
+    sizes = {kind: {group.name: stage.count_users(group.users) for group in groups[kind]} for kind in groups}
     return Comparison(experiment, metric, k, base, standings, sizes, ranked_by, verdict)
 
 

@@ -69,7 +69,7 @@ def import_lists(
     list_format = validate(ListFormat, by_scope.get(_SCOPE, {}), _SCOPE)
 
     sources: dict[StageName, ListsInput | None] = {"valid": valid, "test": test}
-    lists = dict.fromkeys(sources, Lists.empty(split.user_ids.size, 1))
+    lists = {stage: Lists.empty(split.list_ids(stage).size, 1) for stage in sources}
     metrics: dict[str, Any] = {"valid": {}}
     notes = ["imported, so what it was trained on is unchecked."]
     for stage, source in sources.items():
@@ -100,9 +100,11 @@ def _read_lists(source: ListsInput, list_format: ListFormat, split: Split, stage
         raise UserError(f"{table.name} has column names but no rows.")
 
     rows = pd.DataFrame(index=table.frame.index)
-    for role, catalogue in {"user": split.user_ids, "item": split.item_ids}.items():
+    for role, catalogue in {"user": split.list_ids(stage.name), "item": split.item_ids}.items():
         rows[role] = catalogue.numbers(ids(table, columns[role]))
         advice = "Make the lists from this experiment's split/train.parquet, with the ids that it holds."
+        if split.grades_clicks and role == "user":
+            advice = f"Give a list for each graded click, under its user_id in split/{stage.name}.parquet."
         table.refuse(columns[role], rows[role] == 0, f"is not among the {role}s of this split. {advice}")
     table.refuse(columns["item"], rows.duplicated(), "is in this user's list twice. Keep one row.")
     rows = _sorted_best_first(rows, table, list_format.columns)
@@ -122,12 +124,13 @@ def _read_lists(source: ListsInput, list_format: ListFormat, split: Split, stage
 
     rows = rows[~seen]
     rows = rows.assign(rank=rows.groupby("user").cumcount() + 1)
-    lists = Lists.from_frames([rows[rows["rank"] <= split.protocol.list_depth]], split.user_ids.size)
+    lists = Lists.from_frames([rows[rows["rank"] <= split.protocol.list_depth]], len(stage.history))
     stage_notes = []
     if seen.any():
         stage_notes.append(f"{seen.sum():,} items that their users had seen were taken out of its {stage.name} lists.")
     if missing := np.count_nonzero(lists.items[stage.evaluated, 0] == 0):
-        stage_notes.append(f"has no {stage.name} list for {missing:,} users, who count as misses.")
+        who = "clicks, which" if split.grades_clicks else "users, who"
+        stage_notes.append(f"has no {stage.name} list for {missing:,} {who} count as misses.")
     return lists, stage_notes
 
 

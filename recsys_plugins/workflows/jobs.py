@@ -97,7 +97,7 @@ def describe_values(values: Mapping[str, Any]) -> str:
 def describe_size(split: Split) -> str:
     """Return the numbers of interactions, users and items as text for a message."""
     summary = split.info.summary
-    return f"{summary.interactions:,} interactions of {summary.users:,} users with {summary.items:,} items"
+    return f"{summary.interactions:,} interactions of {summary.users:,} {split.user_noun}s with {summary.items:,} items"
 
 
 def scopes(settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:

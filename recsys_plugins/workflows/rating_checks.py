@@ -23,6 +23,11 @@ class RatingChecks:
     trained: TrainedModel
     split: Split
 
+    @property
+    def apply(self) -> bool:
+        """Whether there are predicted ratings to evaluate. The protocol next-click evaluates only lists."""
+        return self.trained.capabilities.ratings and not self.split.grades_clicks
+
     def metrics(self, name: StageName) -> dict[str, float]:
         """Return the rating metrics, such as RMSE, on "valid" or "test"."""
         return ratings.rating_metrics(self._rated(name), self._predictor(name), self._liked)

@@ -130,7 +130,7 @@ def _cells(
     means = {name: summarise(repeats, mean) for name, repeats in tests.items()}
     values = {name: user_means([run.lists("test") for run in runs[name]], stage, metric) for name in runs}
     best = max(means, key=lambda name: means[name][metric])
-    differences = differences_from(values.pop(best), values)
+    differences = differences_from(values.pop(best), values, stage.clusters)
     return [
         Cell(
             dataset=dataset,

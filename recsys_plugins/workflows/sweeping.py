@@ -187,4 +187,4 @@ def _combinations(values: list[list[Any]], together: bool) -> list[tuple[Any, ..
 def _test_interval(run: Run) -> Interval:
     split = run.experiment.split
     values = per_user(run.lists("test"), split.stage("test"), [split.protocol.lead_k])
-    return bootstrap_interval(values[split.protocol.lead_metric])
+    return bootstrap_interval(values[split.protocol.lead_metric], split.stage("test").clusters)

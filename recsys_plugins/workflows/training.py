@@ -4,8 +4,6 @@ from dataclasses import asdict, dataclass
 from time import perf_counter
 from typing import Any
 
-import numpy as np
-
 from recsys_plugins.bridge.trainer import Trainer
 from recsys_plugins.bridge.weights import capture
 from recsys_plugins.console import prints_to_stderr
@@ -81,7 +79,7 @@ def train_and_test(split: Split, job: Job) -> RunOutput:
         resolved=_resolved_settings(trained, config),
         valid=validated.metrics,
         test=metrics,
-        ratings=checks.report(parts) if trained.capabilities.ratings else None,
+        ratings=checks.report(parts) if checks.apply else None,
         seconds=perf_counter() - started,
         capabilities=trained.capabilities,
         trained_on=parts,
@@ -104,11 +102,14 @@ def _resolved_settings(trained: TrainedModel, config: ModelConfig) -> dict[str, 
 
 def _count_fallback_users(trained: TrainedModel, stage: Stage) -> int:
     """Count the evaluated users whom the model cannot serve, and who therefore get popular items."""
-    return int(np.sum(trained.user_sources(stage.history)[stage.evaluated] == Source.POPULARITY))
+    everyone = stage.query(trained.dataset.users.codes)
+    sources = trained.capabilities.user_sources(everyone, trained.dataset.histories.lengths[everyone.users] > 0)
+    return stage.count_users(stage.evaluated[sources[stage.evaluated] == Source.POPULARITY])
 
 
 def _evaluate(trained: TrainedModel, split: Split, name: StageName) -> tuple[Lists, dict[str, float]]:
     stage = split.stage(name)
     lists = trained.lists(stage, stage.users, split.protocol.list_depth)
-    rating_metrics = RatingChecks(trained, split).metrics(name) if trained.capabilities.ratings else {}
+    checks = RatingChecks(trained, split)
+    rating_metrics = checks.metrics(name) if checks.apply else {}
     return lists, mean_metrics(lists, stage, split.protocol.topk) | rating_metrics

@@ -143,7 +143,7 @@ def _checked_metric(job: Job, split: Split, metric: str | None) -> str:
     """Return the full name of the metric to search by, such as "recall@10" for "Recall", or raise a `UserError`."""
     protocol = split.protocol
     choices = [f"{name}@{k}" for name in METRICS for k in protocol.topk]
-    if job.spec().capabilities.ratings and "rating" in split.parts["valid"]:
+    if job.spec().capabilities.ratings and "rating" in split.parts["valid"] and not split.grades_clicks:
         choices.append("rmse")
     name = (metric or protocol.lead_metric).lower()
     name = f"{name}@{protocol.lead_k}" if name in METRICS else name

@@ -3,13 +3,15 @@
 The winner is chosen on the validation set. The test set only tells how certain its lead is.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from recsys_plugins.data.split import Split
 from recsys_plugins.evaluation.metrics import DECIMALS, METRICS, per_user
 from recsys_plugins.evaluation.statistics import Difference, paired_difference
+from recsys_plugins.pipeline.sources import AcceptedInputs, Source
 from recsys_plugins.store.experiment import Run
 
 
@@ -25,6 +27,7 @@ class Verdict:
         better: The models that are significantly better than the winner on the test set.
         tied: The models whose difference from the winner is not significant.
         worse: The models that are significantly worse than the winner.
+        caveat: Sentences that come first if most test users can only be given popularity. Otherwise it is empty.
     """
 
     winner: str
@@ -34,6 +37,7 @@ class Verdict:
     better: list[str]
     tied: list[str]
     worse: list[str]
+    caveat: str = ""
 
     @property
     def clear(self) -> bool:
@@ -51,7 +55,24 @@ class Verdict:
             sentences.append(f"On test it is a tie with {', '.join(self.tied)}: the difference may be chance.")
         if self.worse and not self.clear:
             sentences.append(f"Clearly worse: {', '.join(self.worse)}.")
-        return " ".join(sentences)
+        return " ".join([self.caveat, *sentences] if self.caveat else sentences)
+
+
+def popularity_caveat(split: Split, runs: Iterable[Run]) -> str:
+    """Return a warning if none of the runs can know anything about most test users, and otherwise an empty text."""
+    stage = split.stage("test")
+    inputs = AcceptedInputs(history=True, features=any(run.record.capabilities.features for run in runs))
+    everyone = stage.query(split.users.codes)
+    sources = inputs.user_sources(everyone, np.zeros(len(everyone), bool))[stage.evaluated]
+    if (share := np.mean(sources == Source.POPULARITY)) <= 0.5:
+        return ""
+    fix = "--protocol next-click would grade them on each event after their first, from the events before it."
+    if "known_items" in split.protocol.splitter.special_settings and not split.protocol.known_items:
+        fix += " --set protocol.known_items=3 would show the models their latest items."
+    return (
+        f"{share:.0%} of the test users have no history, so they can only be given popularity, and these figures say "
+        f"little about the models. {fix}"
+    )
 
 
 def identical_hybrids(runs: Mapping[str, Run], k: int) -> dict[str, str]:
@@ -123,4 +144,4 @@ def _hybrid_gain(hybrid: Run, figure: float, single: Run, metric: str) -> Differ
     """
     stage, k = hybrid.split.stage("valid"), int(metric.partition("@")[2])
     mixed, alone = (per_user(run.lists("valid"), stage, [k])[metric] for run in (hybrid, single))
-    return paired_difference(mixed - mixed.mean() + figure, alone)
+    return paired_difference(mixed - mixed.mean() + figure, alone, stage.clusters)

@@ -152,7 +152,8 @@ def in_sittings():
         (Data("", clustered_events().drop(columns="timestamp")), "loo", False, "no times"),
         (Data("", clustered_events(), times_are_positions=True), "loo", False, "an order"),
         (Data("", clustered_events().assign(timestamp=1_700_000_000)), "loo", False, "returning users"),
-        (Data("", in_sittings()), "loo", False, "returning users"),
+        (Data("", in_sittings()), "next-click", False, "are new"),
+        (Data("", in_sittings().assign(timestamp=lambda rows: rows.index // 10)), "loo", False, "returning users"),
     ],
 )
 def test_the_protocol_is_the_closest_to_live_use(data, name, repeats, reason):

@@ -129,8 +129,7 @@ def test_a_cut_in_a_protocol_file_is_read_in_utc(tmp_path):
 def test_the_share_of_ungraded_repeats_matches_a_plain_count():
     split = split_of(SHOP, "time", valid_from="2024-02-01", test_from="2024-02-11")
     late = SHOP["timestamp"] >= "2024-02-11"
-    earlier = set(SHOP[~late][["user_id", "item_id"]].itertuples(index=False))
-    share = np.mean([pair in earlier for pair in SHOP[late][["user_id", "item_id"]].itertuples(index=False)])
+    share = (SHOP["timestamp"] > SHOP.groupby(["user_id", "item_id"])["timestamp"].transform("min"))[late].mean()
     assert split.info.ungraded_share == pytest.approx(share)
     assert f"{share:.1%} of the held-out events repeat" in split.notes()[-1]
     assert split_of(table(*zip("uuuuu", "abcab", range(5), strict=True))).info.ungraded_share == pytest.approx(2 / 3)

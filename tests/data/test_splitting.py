@@ -27,7 +27,7 @@ def table(*rows, columns=COLUMNS):
     return pd.DataFrame(rows, columns=columns)
 
 
-@given(any_events, st.sampled_from([name for name in PRESETS if name != "next-basket"]))
+@given(any_events, st.sampled_from([name for name in PRESETS if not PRESETS[name].get("repeats")]))
 def test_every_pair_is_in_exactly_one_part_and_every_row_is_counted(events, protocol):
     split = split_of(events, protocol)
     distinct = set(zip(events["user_id"], events["item_id"], strict=True))

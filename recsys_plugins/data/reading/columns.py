@@ -36,7 +36,9 @@ def choose_columns(table: RawTable, given: ColumnRoles) -> tuple[RawTable, dict[
     for role in [role for role in USUAL_NAMES if role not in asked]:
         # A quantity or a price may serve as the rating too.
         taken = [name for other, name in chosen.items() if other != "rating" or role not in ("quantity", "price")]
-        found = usual_columns(table, role, taken) or _guess_from_values(table, role, chosen)
+        found = usual_columns(table, role, taken)
+        if not found and not (role == "user" and "session" in chosen):
+            found = _guess_from_values(table, role, chosen)
         if role == "time" and (pair := _date_and_clock(table, found)):
             table, chosen[role] = _join_columns(table, pair)
         elif len(found) > 1 and role in (*_REQUIRED, "rating", "time"):
@@ -49,6 +51,8 @@ def choose_columns(table: RawTable, given: ColumnRoles) -> tuple[RawTable, dict[
             chosen[role] = found[0]
         if role in _REQUIRED and role in chosen and looks_like(table, chosen[role], "date"):
             raise _not_ids(table, chosen[role], role, "times")
+    if "session" in chosen:
+        chosen.setdefault("user", chosen["session"])
     if missing := [role for role in _REQUIRED if role not in chosen]:
         refuse_matrix(table)
         raise UserError(_not_found(table, missing))
@@ -67,7 +71,7 @@ def describe_choice(table: RawTable, chosen: dict[str, str], spec: DatasetSpec) 
     if spec.layout == "lists" and "time" not in chosen:
         message += " The order in a line is the user's order of events."
     elif "time" not in chosen:
-        message += " No times: the order of rows counts only with protocol.ties=file."
+        message += " No times: the order of rows counts only with protocol.ties=file or next-click."
     counts = [name for name in [*others, chosen.get("quantity", "")] if plain(name) in COUNT_NAMES]
     if counts and not {"rating", "event"} & set(chosen):
         message += f" To use '{counts[0]}' as the weight: --set dataset.columns.rating={quote(counts[0])}"

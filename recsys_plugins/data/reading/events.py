@@ -19,6 +19,7 @@ from recsys_plugins.data.reading.nested import with_events_unpacked
 from recsys_plugins.data.reading.placeholders import warn_of_placeholders
 from recsys_plugins.data.reading.plausibility import refuse_implausible
 from recsys_plugins.data.reading.publishers import open_table
+from recsys_plugins.data.reading.sessions import with_sessions
 from recsys_plugins.data.reading.spec import ID_COLUMNS, ColumnRoles, DatasetSpec, TableInput
 from recsys_plugins.data.reading.table import RawTable
 from recsys_plugins.data.reading.times import times
@@ -26,7 +27,7 @@ from recsys_plugins.data.reading.values import ids, without_unused
 from recsys_plugins.errors import UserError
 
 _COLUMNS = [*ID_COLUMNS.values(), "rating", "timestamp", "basket", "part"]
-_COLUMNS += ["event", "quantity", "price"]
+_COLUMNS += ["event", "quantity", "price", "session", "anonymous", "line"]
 # If only some files have one of these columns, the other files' rows have no value in it.
 _MAY_BE_MISSING = ["rating", "quantity", "price"]
 # A column with more different values than this does not hold kinds of event, whatever its name.
@@ -100,6 +101,7 @@ def read_events(interactions: list[RawTable], spec: DatasetSpec) -> Data:
         rare_items=rare_items,
         event_weights=weights,
         times_are_positions=times_are_positions,
+        session_gap=spec.session_gap,
     )
 
 
@@ -142,6 +144,7 @@ def _read_file(
     if table.frame.empty:
         raise UserError(f"{table.name} has column names but no rows.")
     events = pd.DataFrame({name: ids(table, chosen[role]) for role, name in ID_COLUMNS.items()})
+    events = with_sessions(events, table, chosen, spec)
 
     def drop(*failures: tuple[np.ndarray | pd.Series, str]) -> None:
         """Remove the rows that any of the masks marks. Each row is counted under the first reason that applies."""

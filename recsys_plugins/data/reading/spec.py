@@ -1,7 +1,8 @@
 """The keys of a dataset YAML, which are also those of `--set dataset.*`."""
 
+import re
 from contextlib import suppress
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from math import isfinite
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias
@@ -53,6 +54,18 @@ def _number_or_date(value: Any) -> float | date:
     raise ValueError("must be a number, or a date such as 2011-11-01 or 2011-11-01T08:30")
 
 
+def _duration(value: Any) -> timedelta | float:
+    """Parse a length of time such as `30m`. A plain number is kept, for data whose times are not dates."""
+    with suppress(ValueError, OverflowError):
+        text = str(value).strip().lower()
+        if text[-1:].isdigit() and ":" not in text:
+            if float(text) > 0:
+                return float(text)
+        elif (duration := pd.Timedelta(re.sub(r"d$", "D", text))) > timedelta(0):
+            return duration
+    raise ValueError("must be a length of time, such as 30m, 90s or 2h")
+
+
 def _known_encoding(encoding: str) -> str:
     try:
         "a".encode(encoding or DEFAULT_ENCODING)
@@ -78,6 +91,7 @@ TableSources = Annotated[
     BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
     Field(min_length=1),
 ]
+Duration = Annotated[timedelta | float, PlainValidator(_duration)]
 Bound = Annotated[float | date, PlainValidator(_number_or_date)]
 
 
@@ -105,6 +119,7 @@ class ColumnRoles(Settings):
     time: str | None = Field(None, description="When it happened. `Date+Time` joins two columns.")
     event: str | None = Field(None, description="The kind of event, which `event_weights` turns into a rating.")
     label: str | None = Field(None, description="Whether it happened, as 0 or 1. Rows with 0 are dropped.")
+    session: str | None = Field(None, description="The id of the visit that the row belongs to, for next-click.")
     basket: str | None = Field(None, description="The id of the order or invoice that the row belongs to.")
     quantity: str | None = Field(None, description="The number of units. A row with a negative one is a return.")
     price: str | None = Field(None, description="The price of one unit.")
@@ -154,6 +169,7 @@ class DatasetSpec(FileFormat):
     time_zone: TimeZone | None = Field(None, description="The zone of the dates that name none, such as `Asia/Tokyo`.")
     date_order: Literal["dmy", "mdy", "ymd"] | None = Field(None, description="The order in dates such as 01/02/24.")
     time_format: str | None = Field(None, description="A `strptime` format for the times, or `excel` or `number`.")
+    session_gap: Duration | None = Field(None, description="For next-click: a pause that ends a session, as in `30m`.")
     unrated: float | None = Field(None, description="The rating that stands for none.")
     event_weights: dict[str, float] = Field({}, description="Each kind of event's rating. 0 or less is no positive.")
     filters: dict[str, Filter] = Field({}, description="For each column, what it must hold.")

@@ -17,6 +17,7 @@ from recsys_plugins.data.splitting.baskets import basket_numbers, target_steps
 from recsys_plugins.data.splitting.evidence import decide_evidence, row_meanings
 from recsys_plugins.data.splitting.negatives import with_negatives
 from recsys_plugins.data.splitting.repeats import count_overlap, first_of_each_pair, ungraded_share
+from recsys_plugins.data.splitting.sessions import as_sessions, without_anonymous
 from recsys_plugins.errors import UserError
 
 _OVERLAP = "held-out pair that an earlier file of the split also has"
@@ -34,6 +35,7 @@ def make_split(data: Data, protocol: Protocol) -> Split:
         The split. A part may be empty, so call `require_all_stages` before training on it.
     """
     pa.default_memory_pool().release_unused()  # Arrow would otherwise keep the memory that reading used.
+    data = as_sessions(data) if protocol.splitter.grades_clicks else without_anonymous(data)
     dropped = dict(data.dropped)
     events, low_rated = _usable_events(data, protocol, dropped)
     retractions = _usable_retractions(data, events, protocol)
@@ -104,10 +106,16 @@ def make_split(data: Data, protocol: Protocol) -> Split:
 def require_all_stages(split: Split) -> None:
     """Raise a UserError if any part of the split is empty."""
     for part, rows in split.parts.items():
-        if rows.empty and part in STAGES and split.protocol.target_events:
+        if part in STAGES and split.protocol.target_events and split.graded(part).empty:
             raise UserError(
                 f"Protocol {split.protocol.name} leaves no '{part}' rows of the kinds in protocol.target_events. "
                 "Hold out more, or grade more kinds of event. 'recsys data' shows what was read."
+            )
+        if split.grades_clicks and (rows if part == "train" else split.graded(part)).empty:
+            raise UserError(
+                f"Protocol {split.protocol.name} leaves no '{part}' clicks from {len(split.user_ids):,} sessions. It "
+                "needs sessions that end at different times, and clicks that are later than their session's first. If "
+                "clicks of equal time are in their real order in the file, add --set protocol.ties=file."
             )
         if rows.empty:
             summary = split.info.summary
@@ -191,7 +199,7 @@ def _require_times(data: Data, events: pd.DataFrame, protocol: Protocol) -> None
             "protocol.ties=file if the rows are in the order of time, or use --protocol loo without repeats and "
             "target events."
         )
-    if by_time and data.times_are_positions:
+    if by_time and data.times_are_positions and not protocol.splitter.grades_clicks:
         raise UserError(
             f"Protocol {protocol.name} needs times, and {data.name} only orders each user's own items. "
             "Use --protocol loo."

@@ -16,6 +16,10 @@ from recsys_plugins.errors import UserError
 def with_negatives(split: Split, candidates: pd.DataFrame | None, rng: np.random.Generator) -> Split:
     """Return the split with its negatives: the dataset's `candidates` for test, or `protocol.negatives` drawn items."""
     count = split.protocol.negatives
+    if split.grades_clicks and (count or candidates is not None):
+        raise UserError(
+            "Protocol next-click ranks all items. Remove protocol.negatives and the dataset's 'candidates'."
+        )
     if candidates is not None:
         if split.protocol.splitter.tests_new_items:
             raise UserError(

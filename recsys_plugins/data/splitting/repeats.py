@@ -48,7 +48,7 @@ def count_overlap(rows: pd.DataFrame, repeats: pd.DataFrame) -> int:
 
 
 def ungraded_share(rows: pd.DataFrame, repeats: pd.DataFrame, protocol: Protocol) -> float | None:
-    """Return the share of the events from the start of test on that repeat a pair from before it."""
+    """Return the share of the events from the start of test on that repeat an earlier event's pair."""
     test = rows[rows["part"] == TEST]
     if test.empty:
         return None
@@ -61,5 +61,8 @@ def ungraded_share(rows: pd.DataFrame, repeats: pd.DataFrame, protocol: Protocol
         late_rows, late_repeats = np.split(late, [len(rows)])
     else:
         late_rows, late_repeats = (protocol.splitter.at_or_after(test, events) for events in (rows, repeats))
-    ungraded = late_repeats & ~late_rows[repeats["first"].to_numpy()]
+    first = repeats["first"].to_numpy()
+    # A line that is twice in one held-out basket repeats nothing earlier.
+    later_than_first = repeats["timestamp"].to_numpy() > rows["timestamp"].to_numpy()[first]
+    ungraded = late_repeats & (~late_rows[first] | later_than_first)
     return float(ungraded.sum() / (late_rows.sum() + late_repeats.sum()))

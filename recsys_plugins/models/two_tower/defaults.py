@@ -102,6 +102,8 @@ def _task_defaults(dataset: TrainingSet) -> dict[str, Any]:
     if task.grades in ("basket", "period"):
         # An id would learn the user's past, which says less about the weeks ahead than the history does.
         values |= {"use_ids": False, "epochs": int(np.clip(round(_ROW_BUDGET / len(dataset)), 3, 6))}
+    if task.sessions:
+        values["use_ids"] = False  # No session comes back, so an embedding of its id would never be used.
     if task.period:
         # With repeats, the trend weighs less, so that current best sellers do not outrank what a user buys regularly.
         values |= {"horizon": task.period, "half_life": 2 * task.period, "trend_weight": 0.5 if task.repeats else 2}

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -26,6 +26,15 @@ class Statistics:
     """
 
     snapshot: DataSnapshot
+
+    def __post_init__(self) -> None:
+        # A bundle that stores no events brings these values ready-made. Saved bundles use their names, so keep them.
+        vars(self).update(self.snapshot.statistics)
+
+    def computed(self) -> dict[str, Any]:
+        """Return every statistic by name, for a snapshot that is saved without its events."""
+        names = [name for name, value in vars(Statistics).items() if isinstance(value, cached_property)]
+        return {name: getattr(self, name) for name in names}
 
     @property
     def n_items(self) -> int:
@@ -87,7 +96,7 @@ class Statistics:
         return np.where(codes > 0, lift, 1)
 
     @cached_property
-    def _groups(self) -> dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    def _groups(self) -> dict[str, list[np.ndarray]]:
         """Three arrays for each user feature.
 
         They are the ascending keys `code * n_items + item`, the number of events for each key, and each code's share
@@ -98,7 +107,7 @@ class Statistics:
             codes = np.repeat(self.snapshot.codes[feature.name][:, 0], histories.lengths)
             events = sparse.coo_matrix((np.ones(len(codes), np.float32), (codes, histories.items))).tocsr().tocoo()
             shares = np.bincount(codes, minlength=feature.size) / len(codes)
-            groups[feature.name] = events.row.astype(np.int64) * self.n_items + events.col, events.data, shares
+            groups[feature.name] = [events.row.astype(np.int64) * self.n_items + events.col, events.data, shares]
         return groups
 
     def _lift(self, subset: np.ndarray) -> np.ndarray:

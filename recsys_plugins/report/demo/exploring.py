@@ -1,5 +1,6 @@
 """The Uncertainty page: predicted ratings with their intervals, ranked with a bonus for uncertain items."""
 
+import numpy as np
 import streamlit as st
 
 from recsys_plugins.evaluation.ratings import INTERVAL_LEVEL
@@ -22,7 +23,8 @@ def uncertainty(view: DemoView) -> None:
     model_column, user_column, bonus = st.columns([1, 1, 2], gap="medium")
     run = runs[model_column.selectbox("Model", runs, **widgets.persist(view, "exploring model"))]
     with user_column:
-        (user,) = view.split.user_ids.text([widgets.pick_user(view, view.split.stage("test").evaluated)])
+        stage = view.split.stage("test")
+        (user,) = view.split.user_ids.text([widgets.pick_user(view, np.unique(stage.user_numbers(stage.evaluated)))])
     factor = bonus.slider("Exploration factor", 0.0, _MAX_FACTOR, 0.0, 0.25, **widgets.persist(view, "exploration"))
     widgets.note(
         "Items are ranked by expected rating plus the factor times its uncertainty, a standard deviation. "

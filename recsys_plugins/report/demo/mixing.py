@@ -18,7 +18,7 @@ from recsys_plugins.report.demo.lists import ItemList, ListEntry, side_by_side
 from recsys_plugins.report.demo.view import DemoView
 from recsys_plugins.report.reproduction import shares_option
 from recsys_plugins.report.sections.hybrid import tuning_blocks
-from recsys_plugins.report.tables import Table, counted
+from recsys_plugins.report.tables import Table, evaluated_text
 from recsys_plugins.store.experiment import Run
 
 
@@ -66,9 +66,9 @@ def _show_mix(view: DemoView, members: list[Run], mixer: Shares, tuned: Shares |
             scores[f"Tuned {method}, cross-fitted"] = tuning.cross_fitted[view.metric]
     scores[f"Best single model: {members[0].model}"] = members[0].record.valid[view.metric]
     users = view.split.stage("valid").evaluated
-    title = f"Validation score over {counted(len(users), 'user')}"
+    title = f"Validation score over {evaluated_text(view.split, 'valid')}"
     widgets.draw(Table("mix", title, ["", view.metric_label], [list(row) for row in scores.items()]))
-    side_by_side([_mixed_list(view, mixer, members, widgets.pick_user(view, users))])
+    side_by_side([_mixed_list(view, mixer, members, widgets.pick_user(view, users, "valid"))])
 
 
 def _tuned_shares(view: DemoView, members: list[Run]) -> Shares | None:

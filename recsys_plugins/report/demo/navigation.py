@@ -107,5 +107,6 @@ def _label(path: Path, newest_run: str) -> str:
         info = load_split_info(path / "split")
     except (UserError, OSError):
         return path.name  # The error is shown when the visitor chooses this experiment.
-    size = f"{counted(info.summary.users, 'user')}, {counted(info.summary.items, 'item')}"
+    noun = "session" if info.protocol.splitter.grades_clicks else "user"
+    size = f"{counted(info.summary.users, noun)}, {counted(info.summary.items, 'item')}"
     return f"{info.dataset} · {info.protocol.name} · {size} · {time_of(newest_run).astimezone():%Y-%m-%d %H:%M}"

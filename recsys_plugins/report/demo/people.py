@@ -28,25 +28,25 @@ def known_user(view: DemoView) -> None:
     """Draw a user's history and held-out items, with each model's saved test list for that user."""
     split, stage = view.split, view.split.stage("test")
     menu, switch, models = st.columns([2, 3, 1], vertical_alignment="bottom")
-    with_hits = view.users_with_hits()
+    with_hits, noun = view.users_with_hits(), "clicks" if split.grades_clicks else "users"
     only_with_hits = switch.toggle(
-        f"Only users with a hit ({len(with_hits):,} of {len(stage.evaluated):,})",
+        f"Only {noun} with a hit ({len(with_hits):,} of {len(stage.evaluated):,})",
         on_change=_deselect_user_without_hit,
         args=(view,),
         disabled=not len(with_hits),
         **persist(view, "only users with hits"),
     )
     with menu:
-        user = widgets.pick_user(view, with_hits if only_with_hits and len(with_hits) else stage.evaluated)
+        user = widgets.pick_user(view, with_hits if only_with_hits and len(with_hits) else stage.evaluated, "test")
     with models:
         runs = widgets.pick_models(view, view.runs)
 
-    before = view.cached("before test", lambda: split.rows(*set(PARTS) - {"test", "unused"}))
-    history, held_out = (rows[rows["user"] == user] for rows in (before, split.rows("test")))
+    history, targets = _history(view, user), split.graded("test")
+    held_out = targets[targets["user"] == user]
     had = set(history["item"].tolist())
     past = _events_list(view, "History", history[::-1], set(), "Latest first." if "timestamp" in history else "")
     future = _events_list(view, "Held out for test", held_out, had, "What the models should find.")
-    features = split.users.frame.iloc[user - 1].dropna().to_dict()
+    features = split.users.frame.iloc[stage.user_numbers(np.array([user]))[0] - 1].dropna().to_dict()
     summary = [f"{name}: {_value_text(value)}" for name, value in features.items()]
     st.html(render("demo.html", "summary", " · ".join(summary), [past, future], _TITLES_IN_SUMMARY))
     side_by_side(_test_list(view, run, user, had) for run in runs)
@@ -66,6 +66,7 @@ def new_user(view: DemoView) -> None:
         picked = persist(view, "liked")
         menu = dict.fromkeys([*widgets.item_menu(view, "search for liked"), *st.session_state.get(picked["key"], [])])
         what = "Items in your basket, or bought before" if view.split.protocol.repeats else "Items that you liked"
+        what = "Items that you clicked on" if view.split.grades_clicks else what
         # "Select all" is turned off, because Enter would then select every match instead of the first.
         liked = st.multiselect(
             f"{what}, oldest first", menu, placeholder="Type part of a title", select_all=False, wrap=True, **picked
@@ -82,9 +83,18 @@ def new_user(view: DemoView) -> None:
         widgets.note(f"Left out, since they cannot use a new user's items or features: {', '.join(others)}.")
 
 
+def _history(view: DemoView, user: int) -> pd.DataFrame:
+    """Return the events that were known when this row of the test lists was made."""
+    if view.split.grades_clicks:
+        clicks = view.split.stage("test").history.take(np.array([user]))
+        return pd.DataFrame({"item": clicks.items, "rating": clicks.ratings, "timestamp": clicks.times})
+    before = view.cached("before test", lambda: view.split.rows(*set(PARTS) - {"test", "unused"}))
+    return before[before["user"] == user]
+
+
 def _deselect_user_without_hit(view: DemoView) -> None:
     """Forget the chosen user if no model has a hit for them, so that the menu moves to one who has."""
-    if view.split.user_ids.number(address.recall("user") or "") not in view.users_with_hits():
+    if view.split.list_ids("test").number(address.recall("user") or "") not in view.users_with_hits():
         address.keep("user", None)
 
 
@@ -140,7 +150,7 @@ def _events_list(view: DemoView, title: str, rows: pd.DataFrame, had: set[int], 
     """
     split, shown = view.split, rows[:_HISTORY_SHOWN]
     headings, size = [""] * len(shown), counted(len(rows), "event" if split.protocol.repeats else "item")
-    if "timestamp" in rows and (split.protocol.repeats or split.task.grades == "basket"):
+    if "timestamp" in rows and not split.grades_clicks and (split.protocol.repeats or split.task.grades == "basket"):
         times, starts = split.calendar(shown["timestamp"]), shown["timestamp"].ne(shown["timestamp"].shift())
         headings = np.where(starts, [str(time).removesuffix(" 00:00:00") for time in times], "").tolist()
         size += f" in {counted(rows['timestamp'].nunique(), 'basket')}"

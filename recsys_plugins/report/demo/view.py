@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 import numpy as np
 import streamlit as st
 
-from recsys_plugins.core.query import Query
 from recsys_plugins.data.split import PARTS
 from recsys_plugins.report.view import ExperimentView
 from recsys_plugins.storage import fingerprint
@@ -56,7 +55,7 @@ class DemoView(ExperimentView):
         asked = self.members(run).get(source, run)
         if asked.kind == "imported":
             return ["From lists made elsewhere."] * len(items)
-        query = Query.of_users(np.array([user]), self.split.stage("test").history, self.split.users.codes)
+        query = self.split.stage("test").query(self.split.users.codes, np.array([user]))
         return [explanation["text"] for explanation in self.recommender(asked).explain(query, items, source)]
 
     def users_with_hits(self) -> np.ndarray:

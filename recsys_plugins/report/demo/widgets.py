@@ -56,18 +56,23 @@ def pick_models(view: DemoView, runs: Sequence[Run]) -> list[Run]:
         return [r for r in runs if st.checkbox(escape_markdown(r.model), True, **persist(view, f"show {r.model}"))]
 
 
-def pick_user(view: DemoView, users: np.ndarray) -> int:
-    """Draw a menu of `users`, and return the chosen user's number. The URL may also name any other known user."""
-    user_ids, asked = view.split.user_ids, address.recall("user")
+def pick_user(view: DemoView, users: np.ndarray, stage: str | None = None) -> int:
+    """Draw a menu of `users`, and return the chosen user's number. The URL may also name any other known user.
+
+    With a `stage`, the numbers are the rows of its lists, which under next-click are clicks.
+    """
+    user_ids, asked = view.split.list_ids(stage) if stage else view.split.user_ids, address.recall("user")
+    noun = "click" if stage and view.split.grades_clicks else view.split.user_noun
+    label = "Session and number of the click" if noun == "click" else noun.title()
     ids = sorted(user_ids.text(users[:MENU_LENGTH]), key=lambda id_: (len(id_), id_))
     chosen = asked if asked and user_ids.number(asked) else ids[0]
     address.keep("user", chosen)
     places = st.columns(2) if len(users) > MENU_LENGTH else [st.container()]
-    places[0].selectbox("User", ids if chosen in ids else [chosen, *ids], **address.bind("user", chosen, "user menu"))
+    places[0].selectbox(label, ids if chosen in ids else [chosen, *ids], **address.bind("user", chosen, "user menu"))
     for place in places[1:]:
-        place.text_input("Or any user's id", **address.bind("user", "", "typed user"))
+        place.text_input(f"Or any {noun}'s id", **address.bind("user", "", "typed user"))
     if asked not in (None, chosen):
-        note(f"User '{asked}' is not in this data, so here is '{chosen}'.")
+        note(f"{noun.title()} '{asked}' is not in this data, so here is '{chosen}'.")
     return user_ids.number(chosen)
 
 

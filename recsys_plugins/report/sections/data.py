@@ -20,7 +20,8 @@ def blocks(view: ExperimentView) -> Blocks:
     facts, rows = profile(view.split), view.split.rows(*PARTS)
     yield Table("rows", "Rows read, dropped and kept", ["", "Rows"], [[n, f"{r:,}"] for n, r in row_counts(facts)])
     yield Table("facts", "Interactions", ["", ""], [list(fact) for fact in interaction_facts(facts)], left=2)
-    yield Chart("Activity of users", _activity(rows["user"].value_counts().to_numpy()))
+    noun = view.split.user_noun
+    yield Chart(f"Activity of {noun}s", _activity(rows["user"].value_counts().to_numpy(), noun))
     counts = rows["item"].value_counts().to_numpy()
     head = counts[: int(np.ceil(HEAD_FRACTION * len(counts)))].sum() / counts.sum()
     note = f"The most popular {HEAD_FRACTION:.0%} of items have {head:.0%} of the interactions."
@@ -31,12 +32,13 @@ def blocks(view: ExperimentView) -> Blocks:
         yield Chart("Ratings", _ratings(facts["ratings"]["counts"], rows["rating"].dropna().to_numpy()))
 
 
-def _activity(counts: np.ndarray) -> Figure:
+def _activity(counts: np.ndarray, noun: str) -> Figure:
     """Return a histogram of each user's number of interactions, in the ranges 1, 2-3, 4-7 and so on."""
     users = np.bincount(np.log2(counts).astype(int))
     powers = range(int(np.flatnonzero(users)[0]), len(users))
     labels = [f"{2**power}-{2 ** (power + 1) - 1}" if power else "1" for power in powers]
-    return _bars("Interactions of a user", dict(zip(labels, users[powers.start :].tolist(), strict=True)), "Users")
+    bars = dict(zip(labels, users[powers.start :].tolist(), strict=True))
+    return _bars(f"Interactions of a {noun}", bars, f"{noun.title()}s")
 
 
 def _long_tail(counts: np.ndarray) -> Figure:

@@ -31,7 +31,11 @@ def load(write):
 
 @pytest.fixture
 def rows(load):
-    return lambda source, **settings: load(source, **settings).events.astype(object).to_numpy().tolist()
+    def rows(source, **settings):
+        events = load(source, **settings).events.drop(columns=["session", "anonymous", "line"], errors="ignore")
+        return events.astype(object).to_numpy().tolist()
+
+    return rows
 
 
 @pytest.fixture
