@@ -267,7 +267,9 @@ class Split:
 
     def calendar(self, times: pd.Series) -> pd.Series:
         """Convert times of this split to dates. If the split's times do not stand for dates, return them unchanged."""
-        dates = as_dates(times) if self._has_dates and len(times) else None
+        if self._has_dates and times.empty:
+            return times if times.dtype.kind == "M" else times.astype("datetime64[s]")
+        dates = as_dates(times) if self._has_dates else None
         return times if dates is None else dates
 
     @cached_property

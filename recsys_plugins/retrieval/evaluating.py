@@ -203,7 +203,7 @@ def _newest(bundles: Mapping[str, Bundle]) -> Pipeline:
 
 
 def _shared_protocol(bundles: Mapping[str, Bundle]) -> tuple[Protocol, list[str]]:
-    """Return a split by time, or next-click, with the first bundle's rule for targets, and notes on bundles that had another rule."""
+    """Return time or next-click with the first bundle's rule for targets, and notes on bundles with another rule."""
     recorded = {path: bundle.manifest.protocol for path, bundle in bundles.items()}
     first = next(iter(recorded.values()))
     settings = {key: first[key] for key in (*_TARGET_KEYS, *_OTHER_KEYS) if key in first}

@@ -207,7 +207,7 @@ def test_a_bundle_is_graded_on_later_sessions_and_refreshed_with_them(experiment
 
 
 def test_with_target_events_the_other_clicks_are_only_history():
-    table = CLICKS.assign(event=np.where(CLICKS["timestamp"] % 3600 == 20, "purchase", "view"))
+    table = CLICKS.assign(event=np.where(CLICKS.groupby("session_id").cumcount() == 2, "purchase", "view"))
     expected = {id_: question for id_, question in prefixes(CLICKS, 270, 300).items() if id_.endswith("#3")}
     assert questions(sessions_of(table, target_events="purchase")) == expected
 
