@@ -30,8 +30,8 @@ class Summary(Settings):
     Attributes:
         rows_read: The rows in the dataset's files, which is `interactions` plus all dropped rows.
         interactions: The rows in all parts of the split, and the held-out rows that are only evidence.
-        users: The number of users with at least one of those rows.
-        items: The number of items with at least one of those rows.
+        users: The number of users with at least one of those rows, an undone row or a dislike.
+        items: The number of items with at least one of those rows, or an undone row.
         dropped: For each reason, the number of rows that were left out.
     """
 

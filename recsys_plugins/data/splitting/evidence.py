@@ -5,6 +5,7 @@ or dislike changes the pair for the later stages and for the bundle, and never f
 """
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -45,7 +46,7 @@ def row_meanings(events: pd.DataFrame, protocol: Protocol, with_returns: bool) -
     `target` marks the events of the kinds in `protocol.target_events`. `units` is the quantity that a return can take
     back, which is 0 unless the row is a purchase. `value` is the price times the quantity.
     """
-    columns = {}
+    columns: dict[str, Any] = {}
     if protocol.target_events:
         columns["target"] = is_target(events, protocol.target_events)
     quantities = events["quantity"].fillna(1).to_numpy() if "quantity" in events else np.float64(1)
