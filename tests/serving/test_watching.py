@@ -69,6 +69,25 @@ def test_unavailable_items_leave_every_route_and_stay_out(shop, served):
     assert gone <= set().union(*listed()) and client.get("/health").json()["status"] == "ok"
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        'i1\n"i2\ni3\n',
+        'item_id,name\ni1,"A 12 inch pan\ni2,A pot\n',
+        "<html>\n<head><title>502 Bad Gateway</title></head>\n<body>nginx</body>\n</html>\n",
+        '{"error": "Not found"}',
+    ],
+)
+def test_a_broken_file_of_unavailable_items_leaves_its_earlier_content_in_force(served, content):
+    client = TestClient(create_app(served))
+    gone = ids(client.get("/recommend?user_id=u1").json())
+    for text, status in (("\n".join(gone), "ok"), (content, "degraded")):
+        Path("gone.txt").write_text(text)
+        settle(served)
+        assert client.get("/health").json()["status"] == status
+        assert not set(gone) & set(ids(client.get("/recommend?user_id=u1").json()))
+
+
 def test_a_reload_frees_the_old_bundle_even_if_frozen_garbage_refers_to_it(bundle_of):
     served = WatchedBundle(shutil.copytree(bundle_of(HYBRID), "bundle"))
     old = [weakref.ref(part) for part in (served.bundle.pipeline, served.bundle.pipeline.snapshot.histories.items)]
