@@ -27,8 +27,9 @@ class Data:
         dropped: For each reason, the number of rows that were read but left out of `events`.
         caveat: A sentence that is shown with every figure from this data.
         low_rated: The rows that `dataset.min_rating` dropped. Their items are never recommended to their users.
-        retractions: The returns and dislikes, with the ids, `timestamp` and `part` that `events` has. `returned` is the
-            number of units that came back, or NaN for a dislike. `position` is the place among the `events`.
+        retractions: The returns and dislikes, with the ids, `timestamp`, `part` and `anonymous` as in `events`.
+            `returned` is the number of units that came back, or NaN for a dislike. `position` is the place among the
+            `events`.
         rare_items: The ids of the items that were dropped for having too few interactions. They are recorded so that
             they are not mistaken for new items without any sales.
         event_weights: The weight of each kind of event, if the ratings are such weights.

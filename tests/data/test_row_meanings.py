@@ -1,10 +1,12 @@
 """Returns, dislikes, raised ratings and target events: what each stage, and the bundle, may know."""
 
 import shlex
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from fastapi.testclient import TestClient
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -15,6 +17,8 @@ from recsys_plugins.data.loading import load_data
 from recsys_plugins.data.split import PARTS
 from recsys_plugins.pipeline.snapshot import DataSnapshot
 from recsys_plugins.retrieval.bundle import Bundle
+from recsys_plugins.serving.api import create_app
+from recsys_plugins.serving.watching import WatchedBundle
 from recsys_plugins.store.split_files import split_fingerprint
 from recsys_plugins.workflows.jobs import split_dataset
 from tests.helpers import pairs, purchases, query_of, recsys, split_of
@@ -133,6 +137,18 @@ def test_under_leave_one_out_a_return_counts_from_the_users_next_cut():
     assert known == [set("bc"), set("cd"), set("de")]
 
 
+def test_under_next_click_a_return_reaches_the_session_of_its_purchase_but_no_held_out_click():
+    visits = {1: ["purchase a", "purchase b"], 4: ["purchase a", "view c"], 7: ["view a", "return a"]}
+    visits |= {12: ["view d", "view e", "dislike d", "return b"], 22: ["view f", "view g"]}
+    rows = [(*text.split(), start + step) for start, texts in visits.items() for step, text in enumerate(texts)]
+    rows = [("u", i, "purchase", -1, t) if kind == "return" else ("u", i, kind, 1, t) for kind, i, t in rows]
+    split = split_of(log(rows, session_gap=2), "next-click", **CUTS)
+    known = ["".join(i for _, i in named(split, split.rows(*p))) for p in (["train"], ["valid"], ["train", "valid"])]
+    assert known == ["abca", "de", "acae"]
+    assert split.item_ids.text(split.stage("valid").history.items) == ["d"]
+    assert split.info.summary.rows_read == len(rows)
+
+
 @pytest.mark.parametrize(("ties", "left"), [("seeded", ""), ("file", "a")])
 def test_without_times_only_the_files_order_can_put_a_return_before_a_purchase(ties, left):
     table = pd.DataFrame({"household_id": "u", "item": list("aabb"), "Qty": [-1, 1, 1, -1]})
@@ -200,6 +216,10 @@ def test_a_viewed_item_is_listed_and_a_bought_or_disliked_one_is_not(funnel):
     assert all("P1" not in listed("u0", P1=kind) for kind in ("purchase", "Transaction", "dislike", None))
     with pytest.raises(UserError, match=r"Unknown kind of event 'veiw'\. Did you mean 'view'"):
         listed(P7="veiw")
+    client = TestClient(create_app(WatchedBundle(Path("bundle"))))
+    viewed, unknown = ({"history": [{"item_id": "P7", "event": kind}]} for kind in ("view", "veiw"))
+    assert client.post("/recommend", json=viewed).json()["items"][0]["item_id"] == "P7"
+    assert client.post("/recommend", json=unknown).status_code == 422
     answer = recsys("recommend", "./bundle", "--history", "P7,P8", "--events", "view,purchase", "--explain", "--json")
     first, *others = answer.json["items"]
     assert first["item_id"] == "P7" and "Bought" not in first["explanation"]["text"]

@@ -84,7 +84,7 @@ def set_aside_non_positives(
             retracts |= of_kind & (weight < 0)
     if not retracts.any():
         return events[~removed] if removed.any() else events, None
-    retractions = events[retracts].filter(["user_id", "item_id", "timestamp", "part"])
+    retractions = events[retracts].filter(["user_id", "item_id", "timestamp", "part", "anonymous"])
     retractions["returned"] = -events["quantity"][retracts].where(is_return[retracts]) if is_return.any() else np.nan
     retractions["position"] = np.cumsum(~removed)[retracts] - 0.5
     return events[~removed], retractions.reset_index(drop=True)

@@ -51,11 +51,16 @@ def row_meanings(events: pd.DataFrame, protocol: Protocol, with_returns: bool) -
         columns["target"] = is_target(events, protocol.target_events)
     quantities = events["quantity"].fillna(1).to_numpy() if "quantity" in events else np.float64(1)
     if with_returns:
-        purchases = purchase_events(events["event"].dropna().unique()) if "event" in events else []
-        columns["units"] = quantities * (events["event"].isin(purchases).to_numpy() if purchases else 1)
+        columns["units"] = quantities * is_purchase(events)
     if "price" in events:
         columns["value"] = events["price"].to_numpy() * quantities
     return columns
+
+
+def is_purchase(events: pd.DataFrame) -> np.ndarray:
+    """Return a mask of the purchases. If no kind of event is called one, every row counts as a purchase."""
+    purchases = purchase_events(events["event"].dropna().unique()) if "event" in events else []
+    return events["event"].isin(purchases).to_numpy() if purchases else np.ones(len(events), bool)
 
 
 def is_target(events: pd.DataFrame, target_events: list[str]) -> np.ndarray:
@@ -112,7 +117,7 @@ def decide_evidence(
     pairs = None if protocol.repeats else _Pairs(rows, of_target_kind, protocol.splitter.cuts_by_time)
     dislikes = retractions[retractions["returned"].isna()]
 
-    evidence = Evidence({}, 0, int(np.sum(undone <= part)))
+    evidence = Evidence({}, 0)
     stored, stored_rows = np.zeros(len(rows), bool), rows.copy(deep=False)
     for name, last_part in _CUTS.items():
         known, known_rows = (part <= last_part) & (undone > last_part), rows
@@ -125,8 +130,13 @@ def decide_evidence(
                 hidden.append(rows[firsts])
             else:
                 known, known_rows = firsts, pairs.with_highest_ratings(rows, lines)
-        # Under next-click, a part keeps its whole sessions, since their other events are the targets' histories.
-        added = known if name == "train" or protocol.splitter.grades_clicks else targets & (part == last_part)
+        if name == "train":
+            added = known
+        elif protocol.splitter.grades_clicks:
+            # A held-out session stays as it happened. Otherwise a later row would change an earlier click's history.
+            added = part == last_part
+        else:
+            added = targets & (part == last_part)
         stored |= added
         if "rating" in rows:
             stored_rows["rating"] = np.where(added, known_rows["rating"], stored_rows["rating"])
@@ -139,6 +149,7 @@ def decide_evidence(
         if "value" in rows and name != "train":
             evidence.line_values[name] = _line_values(rows, lines & (part == last_part), units_back)
     evidence.parts = _by_part(stored_rows, stored, with_targets=protocol.splitter.grades_clicks)
+    evidence.n_undone = int(np.sum((undone <= part) & ~stored))
     evidence.n_kept = len(rows) - evidence.n_undone if protocol.keeps_every_event else int(stored.sum())
     return evidence
 

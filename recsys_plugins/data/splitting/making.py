@@ -152,8 +152,7 @@ def _usable_events(data: Data, protocol: Protocol, dropped: dict[str, int]) -> t
 
 def _usable_retractions(data: Data, events: pd.DataFrame, protocol: Protocol) -> pd.DataFrame:
     """Return the dataset's returns and dislikes up to the end of the protocol's test part, with times as `events`."""
-    if (retractions := data.retractions) is None or protocol.splitter.grades_clicks:
-        # Under next-click, a session is taken as it happened, and has no user whose later rows could change it.
+    if (retractions := data.retractions) is None:
         return events[:0].assign(returned=np.nan)
     if "timestamp" in events and "timestamp" not in retractions:
         retractions = retractions.assign(timestamp=retractions["position"])

@@ -9,11 +9,14 @@ import pandas as pd
 from recsys_plugins.data.dataset import Data
 from recsys_plugins.data.dates import as_dates
 from recsys_plugins.data.splitters.base import PARTS
+from recsys_plugins.data.splitting.evidence import is_purchase
 from recsys_plugins.errors import UserError
 
 
 def without_anonymous(data: Data) -> Data:
     """Return the dataset without the rows that name a session but no user. Only next-click can use those."""
+    if data.retractions is not None and "anonymous" in data.retractions:
+        data = replace(data, retractions=data.retractions[~data.retractions["anonymous"]])
     if "anonymous" not in data.events or not (count := int(data.events["anonymous"].sum())):
         return data
     dropped = data.dropped | {"no user": data.dropped.get("no user", 0) + count}
@@ -43,9 +46,27 @@ def as_sessions(data: Data) -> Data:
     sessions["start"] = events["timestamp"].groupby(numbers).min()
     ids = _distinct_ids(sessions.fillna({"name": sessions["visitor"]}))
     events["user_id"] = pd.Categorical.from_codes(numbers, ids)
+    if (retractions := data.retractions) is not None:
+        if data.times_are_positions or "timestamp" not in retractions:
+            retractions = retractions.assign(timestamp=np.floor(retractions["position"]).astype(np.int64))
+        data = replace(data, retractions=_retractions_by_session(retractions, events, visitors))
     users = replace(data.users, frame=data.users.frame.reindex(sessions["visitor"]).set_axis(ids))
     data = replace(data, events=events, users=users, times_are_positions=untimed)
     return _each_in_one_part(data, numbers) if "part" in events else data
+
+
+def _retractions_by_session(retractions: pd.DataFrame, events: pd.DataFrame, visitors: pd.Series) -> pd.DataFrame:
+    """Give a dislike to all its visitor's sessions, and a return to the latest one in which its item was bought."""
+    as_text = {"visitor": "str", "item_id": "str"}
+    retractions = retractions.rename(columns={"user_id": "visitor"}).astype(as_text).sort_values("timestamp")
+    rows = events[["user_id", "item_id", "timestamp"]].assign(visitor=visitors)
+    concerned = visitors.isin(retractions["visitor"]).to_numpy()
+    sessions, purchases = (rows[mask].astype(as_text) for mask in (concerned, concerned & is_purchase(events)))
+    is_dislike = retractions["returned"].isna()
+    dislikes = retractions[is_dislike].merge(sessions[["visitor", "user_id"]].drop_duplicates())
+    purchases = purchases.sort_values(["timestamp", "user_id"], key=lambda column: column.to_numpy())
+    returns = pd.merge_asof(retractions[~is_dislike], purchases, on="timestamp", by=["visitor", "item_id"])
+    return pd.concat([dislikes, returns.dropna(subset="user_id")], ignore_index=True).drop(columns="visitor")
 
 
 def _visitors(events: pd.DataFrame) -> pd.Series:
