@@ -122,7 +122,7 @@ def _each_in_one_part(data: Data, numbers: np.ndarray) -> Data:
     shared, held_out = (events["user_id"][rows].unique() for rows in (earlier, parts > 0))
     if len(shared) > len(held_out) / 2:
         raise UserError(
-            f"{len(shared):,} of the {len(held_out):,} held-out sessions, such as '{shared[0]}', are also in an "
+            f"{len(shared):,} of the {len(held_out):,} held-out sessions, such as '{min(shared)}', are also in an "
             "earlier file of the dataset. Under next-click, a held-out file must hold other sessions. Give them other "
             "ids, or tell a visitor's sessions apart with dataset.columns.session or dataset.session_gap."
         )
