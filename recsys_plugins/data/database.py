@@ -22,8 +22,8 @@ LIST_COLUMNS = {"user_id", "item_id", "rank", "score", "source"}
 _SQLITE_HEADER = b"SQLite format 3\0"
 _WAIT_SECONDS = 20
 _URL_FORM = (
-    "Write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE or sqlite:///FILE. In a name or a password, write @ as "
-    "%40 and & as %26."
+    "Write it as sqlite:///FILE or postgresql://USER@HOST:PORT/DATABASE, with any :PASSWORD after the user. In a name "
+    "or a password, write @ as %40 and & as %26."
 )
 
 

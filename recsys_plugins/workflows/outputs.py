@@ -11,7 +11,7 @@ from recsys_plugins.data.loading import dataset_files
 from recsys_plugins.data.reading.downloads import DATASETS
 from recsys_plugins.errors import UserError
 from recsys_plugins.inputs import Inputs, current_inputs
-from recsys_plugins.store.experiment import Experiment
+from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment
 from recsys_plugins.store.origin import load_origin
 from recsys_plugins.store.saved_inputs import INPUTS_FOLDER, load_inputs
 
@@ -51,9 +51,12 @@ def require_not_input_table(database: Database, table: str) -> None:
 
 
 def _recorded_inputs(experiments: set[Path]) -> Iterator[Inputs]:
-    """Yield the inputs of the running command, of the experiments, and of those that are saved beside them."""
+    """Yield the inputs of the running command, of the experiments, and of those that are saved beside them.
+
+    The default folder of experiments is included for commands that open none, such as `evaluate`.
+    """
     yield current_inputs()
-    for out in {experiment.parent for experiment in experiments}:
+    for out in {DEFAULT_OUT.resolve(), *(experiment.parent for experiment in experiments)}:
         for description in out.glob("*/split/split.json"):
             with suppress(UserError):
                 yield load_inputs(description.parents[1])

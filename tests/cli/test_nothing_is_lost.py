@@ -47,7 +47,9 @@ def test_no_output_replaces_an_input(shop, monkeypatch):
     Path("study.yaml").write_text("models: [Pop]\ntrials: 0\ndatasets: [my shop]")
     pd.DataFrame({"user_id": ["u1"], "item_id": ["i1"], "rank": 1, "score": 1, "source": "x"}).to_csv("theirs.csv")
     rp.import_lists(shop, "Theirs", "theirs.csv")
-    assert recsys("export", "Pop", "--to", "bundle").code == 0
+    EVENTS.to_csv("week 2.csv", index=False)
+    EVENTS.assign(timestamp=EVENTS["timestamp"] + 200, item_id=EVENTS["item_id"].values[::-1]).to_csv("later.csv")
+    assert recsys("export", "Pop", "--to", "bundle", "--dataset", "week 2.csv").code == 0
     before = contents()
 
     tables = ["my shop/logs/1.csv", "saved/../my shop/./logs/2.csv", "soft.csv", "hard.csv", "theirs.csv"]
@@ -57,6 +59,8 @@ def test_no_output_replaces_an_input(shop, monkeypatch):
     commands += [["compare", "--format", "csv", "--to", file] for file in [*tables, *others]]
     commands += [["recommend", "Pop", "--users", "users.csv", "--to", "users.csv"]]
     commands += [["recommend", "Pop", "--all", "--unavailable", "users.csv", "--to", "users.csv"]]
+    evaluating = ["evaluate", "bundle", "--dataset", "later.csv", "--format", "csv", "--to"]
+    commands += [[*evaluating, file] for file in ("later.csv", "week 2.csv", "soft.csv", "bundle/bundle.json")]
     commands += [["report", "--to", "my shop/products.html"]]
     for command in commands:
         outcome = recsys(*command)
@@ -124,7 +128,7 @@ def test_the_next_writer_removes_a_killed_commands_draft_but_not_a_running_ones(
 
 def test_printed_commands_quote_their_paths(shop):
     target = "my bundle's $HOME"
-    printed = recsys("export", "Pop", "--to", target).stderr.partition("Serve it with: ")[2]
+    printed = recsys("export", "Pop", "--to", target).stderr.partition("Serve it with: ")[2].splitlines()[0]
     assert shlex.split(printed) == ["recsys", "serve", target]
     Path("it's mine").mkdir()
     for name in "ab":
