@@ -48,6 +48,7 @@ def test_no_output_replaces_an_input(shop, monkeypatch):
     pd.DataFrame({"user_id": ["u1"], "item_id": ["i1"], "rank": 1, "score": 1, "source": "x"}).to_csv("theirs.csv")
     rp.import_lists(shop, "Theirs", "theirs.csv")
     EVENTS.to_csv("week 2.csv", index=False)
+    EVENTS.to_csv("unread.csv")
     EVENTS.assign(timestamp=EVENTS["timestamp"] + 200, item_id=EVENTS["item_id"].values[::-1]).to_csv("later.csv")
     assert recsys("export", "Pop", "--to", "bundle", "--dataset", "week 2.csv").code == 0
     before = contents()
@@ -67,7 +68,7 @@ def test_no_output_replaces_an_input(shop, monkeypatch):
         assert outcome.code == 1 and "an input of" in outcome.stderr, command
     with pytest.raises(rp.UserError, match="an input of"):
         write_report(shop, "my shop/products.html")
-    assert "not lists" in recsys("recommend", "bundle", "--all", "--to", "soft.csv", "--out", "elsewhere").stderr
+    assert "not lists" in recsys("recommend", "bundle", "--all", "--to", "unread.csv").stderr
     assert contents() == before
 
     for _ in range(2):
