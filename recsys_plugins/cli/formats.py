@@ -15,7 +15,7 @@ from recsys_plugins.console import logger
 from recsys_plugins.errors import UserError
 from recsys_plugins.report.tables import Table, cell_text, run_tables
 from recsys_plugins.storage import FORMULA_START, atomic_file
-from recsys_plugins.workflows.outputs import require_not_input
+from recsys_plugins.workflows.outputs import require_no_interactions, require_not_input
 from recsys_plugins.workflows.running import Results
 
 OutputFormat = Literal["markdown", "csv", "latex", "json"]
@@ -80,6 +80,7 @@ class Output:
         if self.file:
             path, form = self.file
             require_not_input(path)
+            require_no_interactions(path)
             with atomic_file(path) as draft:
                 draft.write_text(text(form), encoding="utf-8")
             logger.info(f"Wrote {path}.")

@@ -1,8 +1,6 @@
 """Write many users' lists to one Parquet or CSV file."""
 
-import re
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -13,10 +11,9 @@ import pyarrow.parquet as pq
 from recsys_plugins.data.database import are_list_columns
 from recsys_plugins.errors import UserError
 from recsys_plugins.storage import FORMULA_START, atomic_file
-from recsys_plugins.workflows.outputs import require_not_input
+from recsys_plugins.workflows.outputs import columns_in, require_not_input
 
 _ROWS_IN_A_GROUP = 2**18
-_START_BYTES = 2**16
 
 
 def require_list_file(path: Path) -> None:
@@ -31,15 +28,8 @@ def _require_replaceable(path: Path) -> None:
     The content is checked too, because a bundle or a DataFrame does not say which files its data came from.
     """
     require_not_input(path)
-    with suppress(OSError, ValueError):  # A file that is missing, empty or damaged holds no table.
-        if path.suffix.lower() == ".csv":
-            with path.open("rb") as file:
-                start = file.read(_START_BYTES).decode("utf-8-sig", "replace").splitlines()
-            names = re.split("[,;\t|]", start[0].replace('"', "")) if len(start) > 1 else []
-        else:
-            names = pq.read_schema(path).names
-        if names and not are_list_columns(names):
-            raise UserError(f"{path} holds a table that is not lists, so it is not replaced. Name another with --to.")
+    if (names := columns_in(path)) and not are_list_columns(names):
+        raise UserError(f"{path} holds a table that is not lists, so it is not replaced. Name another with --to.")
 
 
 def write_lists(blocks: Iterable[pa.Table], schema: pa.Schema, path: Path) -> int:

@@ -5,9 +5,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+import pyarrow.parquet as pq
+
 from recsys_plugins.console import silenced
 from recsys_plugins.data.database import Database
 from recsys_plugins.data.loading import dataset_files
+from recsys_plugins.data.names import USUAL_NAMES, plain
 from recsys_plugins.data.reading.downloads import DATASETS
 from recsys_plugins.errors import UserError
 from recsys_plugins.inputs import Inputs, current_inputs
@@ -15,6 +18,7 @@ from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment
 from recsys_plugins.store.origin import load_origin
 from recsys_plugins.store.saved_inputs import INPUTS_FOLDER, load_inputs
 
+_START_BYTES = 2**16
 # What an experiment stores about itself. Users may keep their tables and reports beside these.
 _STORED = ("split", "runs", "seeds", "sweeps", "tuning", "hybrids", "auto", "origin.json", INPUTS_FOLDER)
 
@@ -35,6 +39,25 @@ def require_not_input(target: Path, *experiments: Experiment) -> None:
                 f"{target} {relation} an input of this command or of a saved experiment, so it is not overwritten. "
                 "Name another file with --to."
             )
+
+
+def require_no_interactions(target: Path) -> None:
+    """Raise a UserError if `target` holds users and items. No experiment records a DataFrame's or an export's files."""
+    names = set(map(plain, columns_in(target)))
+    if all(any(names.intersection(tier) for tier in USUAL_NAMES[role]) for role in ("user", "item")):
+        raise UserError(f"{target} holds users and items, so it is not overwritten. Name another file with --to.")
+
+
+def columns_in(path: Path) -> list[str]:
+    """Return the names of the columns of a Parquet or text file. A missing or damaged file, or one line, has none."""
+    with suppress(OSError, ValueError):
+        if path.suffix.lower() == ".parquet":
+            return pq.read_schema(path).names
+        if path.is_file():
+            with path.open("rb") as file:
+                lines = file.read(_START_BYTES).decode("utf-8-sig", "replace").splitlines()
+            return re.split(r"[,;\t|]", lines[0].replace('"', "")) if len(lines) > 1 else []
+    return []
 
 
 def require_not_input_table(database: Database, table: str) -> None:

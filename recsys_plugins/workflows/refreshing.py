@@ -1,7 +1,6 @@
 """Reads newer data in the same way as an experiment's data was read, so that an export can train on it."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -20,11 +19,9 @@ from recsys_plugins.data.reading.spec import FileFormat, Filter
 from recsys_plugins.data.split import Split
 from recsys_plugins.data.splitting.making import make_split
 from recsys_plugins.errors import UserError, unknown
-from recsys_plugins.inputs import recording_inputs
 from recsys_plugins.settings import merge, read_yaml
 from recsys_plugins.store.experiment import Experiment
 from recsys_plugins.store.origin import load_origin
-from recsys_plugins.store.saved_inputs import save_inputs
 from recsys_plugins.workflows.jobs import describe_size, scopes
 
 # Newer data must have at least this share of its users or of its items in common with the evaluated data. One of the
@@ -46,7 +43,6 @@ _KEYS_OF_MEANING = (
 )
 
 
-@recording_inputs()
 def newer_split(experiment: Experiment, dataset: DatasetSource, settings: Mapping[str, Any]) -> Split:
     """Read `dataset`, and prepare it under the experiment's protocol.
 
@@ -55,8 +51,6 @@ def newer_split(experiment: Experiment, dataset: DatasetSource, settings: Mappin
     """
     evaluated, given = experiment.split, dataset_keys(settings)
     data = load_data(dataset, merge_keys(_inherited_settings(experiment, dataset), given))
-    with suppress(OSError):  # An export also works from an experiment that is read-only.
-        save_inputs(experiment.path)
     protocol = evaluated.protocol.model_copy(update={"negatives": 0, **dict.fromkeys(evaluated.protocol.cuts)})
     newer = _with_fallback_of(evaluated, make_split(data, protocol))
     logger.info(f"{data.name}: {describe_size(newer)}.")

@@ -61,7 +61,7 @@ def test_no_output_replaces_an_input(shop, monkeypatch):
     commands += [["recommend", "Pop", "--users", "users.csv", "--to", "users.csv"]]
     commands += [["recommend", "Pop", "--all", "--unavailable", "users.csv", "--to", "users.csv"]]
     evaluating = ["evaluate", "bundle", "--dataset", "later.csv", "--format", "csv", "--to"]
-    commands += [[*evaluating, file] for file in ("later.csv", "week 2.csv", "soft.csv", "bundle/bundle.json")]
+    commands += [[*evaluating, file] for file in ("later.csv", "soft.csv", "bundle/bundle.json")]
     commands += [["report", "--to", "my shop/products.html"]]
     for command in commands:
         outcome = recsys(*command)
@@ -69,6 +69,7 @@ def test_no_output_replaces_an_input(shop, monkeypatch):
     with pytest.raises(rp.UserError, match="an input of"):
         write_report(shop, "my shop/products.html")
     assert "not lists" in recsys("recommend", "bundle", "--all", "--to", "unread.csv").stderr
+    assert "holds users and items" in recsys("compare", "--to", "week 2.csv").stderr
     assert contents() == before
 
     for _ in range(2):
