@@ -16,6 +16,7 @@ from recsys_plugins.core.ranking import ItemSets
 from recsys_plugins.data.features import Feature, FeatureTable
 from recsys_plugins.data.split import PARTS, Split
 from recsys_plugins.errors import UserError
+from recsys_plugins.pipeline.click_sample import ClickSample
 
 _TITLES_SUGGESTED = 3
 
@@ -45,7 +46,7 @@ class DataSnapshot:
         hiding_events: The kinds of event after which an item is not listed again, although `repeats` is true. These are
             the target events of a protocol that does not grade their repeats.
         sessions: Whether each user is one finished session. A bundle then stores no users.
-        time_span: In such a bundle, the times of the earliest and the latest event.
+        clicks: In such a bundle, a sample of the clicks, with which the next export is compared.
         statistics: In such a bundle, the values of the events' `Statistics`, by name.
     """
 
@@ -67,7 +68,7 @@ class DataSnapshot:
     event_weights: dict[str, float] = field(default_factory=dict)
     hiding_events: list[str] = field(default_factory=list)
     sessions: bool = False
-    time_span: np.ndarray | None = None
+    clicks: ClickSample | None = None
     statistics: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
@@ -138,16 +139,17 @@ class DataSnapshot:
     @cached_property
     def first_time(self) -> np.generic | None:
         """The time of the earliest event, or None if the data has no times."""
-        return None if self._times is None else self._times.min()
+        return None if self.times is None else self.times.min()
 
     @cached_property
     def last_time(self) -> np.generic | None:
         """The time of the latest event, or None if the data has no times."""
-        return None if self._times is None else self._times.max()
+        return None if self.times is None else self.times.max()
 
     @property
-    def _times(self) -> np.ndarray | None:
-        return self.histories.times if self.time_span is None else self.time_span
+    def times(self) -> np.ndarray | None:
+        """The time of each event or, in a bundle without its sessions, of each click in `clicks`."""
+        return (self.clicks or self.histories).times
 
     @cached_property
     def labels(self) -> list[tuple[str, str]]:

@@ -158,7 +158,8 @@ def evaluation_tables(evaluation: Evaluation) -> list[Table]:
     rows = [{"model": grade.model, **grade.test, "interval": interval_text(grade.ci)} for grade in grades]
     others = _metric_columns(int(metric.partition("@")[2]))
     columns = {label: metric, INTERVAL: "interval"} | {name: key for name, key in others.items() if key != metric}
-    results = results_table(f"Metrics on the later events, {counted(evaluation.users, 'user')}", columns, rows)
+    unit = "session" if evaluation.by_session else "user"
+    results = results_table(f"Metrics on the later events, {counted(evaluation.users, unit)}", columns, rows)
     differences = _differences_table(label, evaluation.baseline, {grade.model: grade.difference for grade in grades})
     return [replace(results, notes=evaluation.notes), differences]
 

@@ -19,7 +19,7 @@ from recsys_plugins.workflows.refreshing import unrelated_data
 # These settings say which question a model answers. The others, such as the dates of the cuts, may change each week.
 _PROTOCOL_KEYS = ("name", "split", "hold_out", "repeats", "min_rating", "exclude_self", "target_events")
 # These checks compare single events. If they apply and pass, two logs are the same, whatever their names.
-_CHECKS_OF_EVENTS = ("events kept", "pairs")
+_CHECKS_OF_EVENTS = ("events kept", "pairs", "clicks by item")
 
 
 def require_fit_to_go_live(target: Path, new: Split, evaluated: Split, force: bool) -> None:

@@ -70,32 +70,9 @@ def check_data(old: DataSnapshot, new: DataSnapshot, use_times: bool = True) -> 
     Returns:
         Every check that applies to this data, whether it passed or not.
     """
-    if old.sessions:
-        return _session_checks(old, new, use_times)
     checks = _content_checks(old, new, use_times)
     agrees = any(check.passed for check in checks if check.name == "events kept")
     return [*_size_checks(old, new, MIN_SIZE_OF_WINDOW if agrees and _slides(old, new) else MIN_SIZE), *checks]
-
-
-def _session_checks(old: DataSnapshot, new: DataSnapshot, use_times: bool) -> list[Check]:
-    """Compare the size, the items and the end, which is all that a bundle keeps of its sessions."""
-    before, after = (int(Statistics(data).counts.sum()) for data in (old, new))
-    checks = [
-        Check("rows", after / before, MIN_SIZE, f"It has far fewer rows: {after:,} in place of {before:,}."),
-        _shared_ids(old, new, "item", MIN_RETURNING_IDS),
-    ]
-    if not use_times:
-        return checks
-    if time_kind(old) != time_kind(new):
-        return [*checks, Check("kind of time", 0, 1, f"It has {time_kind(new)}, where there were {time_kind(old)}.")]
-    return [*checks, _end_check(old, new)]
-
-
-def _end_check(old: DataSnapshot, new: DataSnapshot) -> Check:
-    """Check that the new data does not end earlier than the old. Both must have times."""
-    assert old.last_time is not None and new.last_time is not None
-    problem = f"It ends at {time_text(new.last_time)}, which is earlier than {time_text(old.last_time)}."
-    return Check("end", float(elapsed(old.last_time, new.last_time)), 0, problem)
 
 
 def _content_checks(old: DataSnapshot, new: DataSnapshot, use_times: bool) -> list[Check]:
@@ -104,33 +81,36 @@ def _content_checks(old: DataSnapshot, new: DataSnapshot, use_times: bool) -> li
     if use_times and (before := time_kind(old)) != (after := time_kind(new)):
         checks.append(Check("kind of time", 0, 1, f"It has {after}, where there were {before}."))
         use_times = False
-    old_times, new_times = old.histories.times, new.histories.times
+    # A bundle stores no sessions, and the ids of sessions may be made up anew for each export.
+    of_sessions = old.sessions or new.sessions
+    sides: tuple[Side, ...] = ("item",) if of_sessions else ("user", "item")
+    old_times, new_times = old.times, new.times
     if not use_times or old_times is None or new_times is None:
-        checks += [_shared_ids(old, new, side, MIN_KEPT_IDS) for side in ("user", "item")]
-        return [*checks, _agreement_without_times(old, new)]
+        checks += [_shared_ids(old, new, side, MIN_KEPT_IDS) for side in sides]
+        return [*checks, _same_clicks_by_item(old, new) if of_sessions else _agreement_without_times(old, new)]
 
     old_end, new_end = old_times.max(), new_times.max()
-    checks.append(_end_check(old, new))
+    problem = f"It ends at {time_text(new_end)}, which is earlier than {time_text(old_end)}."
+    checks.append(Check("end", float(elapsed(old_end, new_end)), 0, problem))
     start, end = max(old_times.min(), new_times.min()), min(old_end, new_end)
     in_old = (old_times >= start) & (old_times <= end)
-    sides: tuple[Side, ...] = ("user", "item")
     if in_old.sum() < min(_FEWEST_EVENTS, len(old_times)):
         return checks + [_shared_ids(old, new, side, MIN_RETURNING_IDS) for side in sides if _ids_recur(old, side)]
     checks += [_kept_ids(old, new, side, in_old) for side in sides]
-    # The old data may hold only a part of its last instant, which is a whole day if the times are days.
-    in_new = (new_times >= start) & (new_times < end)
     period = f"From {time_text(start)} to {time_text(end)}, which both cover,"
-    kept, added = _found_share(old, new, in_old, timed=True), 1 - _found_share(new, old, in_new, True, known_ids=True)
-    return [
-        *checks,
-        Check("events kept", kept, MIN_AGREEMENT, f"{period} it lacks {1 - kept:.0%} of the earlier events."),
-        Check("events known", 1 - added, MIN_AGREEMENT, f"{period} {added:.0%} of its events were not there before."),
-    ]
+    kept = _found_clicks(old, new, in_old) if of_sessions else _found_share(old, new, in_old, timed=True)
+    checks.append(Check("events kept", kept, MIN_AGREEMENT, f"{period} it lacks {1 - kept:.0%} of the earlier events."))
+    if not of_sessions:
+        # The old data may hold only a part of its last instant, which is a whole day if the times are days.
+        known = _found_share(new, old, (new_times >= start) & (new_times < end), timed=True, known_ids=True)
+        problem = f"{period} {1 - known:.0%} of its events were not there before."
+        checks.append(Check("events known", known, MIN_AGREEMENT, problem))
+    return checks
 
 
 def time_kind(snapshot: DataSnapshot) -> str:
     """Name the snapshot's kind of time in words for a message."""
-    if (times := snapshot.histories.times) is None:
+    if (times := snapshot.times) is None:
         return "no times"
     return "dates as times" if times.dtype.kind == "M" else "plain numbers as times"
 
@@ -148,8 +128,16 @@ def _ids(snapshot: DataSnapshot, side: Side) -> pd.Index:
 
 
 def _numbers(snapshot: DataSnapshot, side: Side) -> np.ndarray:
-    """Return the number of each event's user or item."""
-    return snapshot.histories.owners if side == "user" else snapshot.histories.items
+    """Return the number of the user or the item of each event of `DataSnapshot.times`."""
+    return snapshot.histories.owners if side == "user" else (snapshot.clicks or snapshot.histories).items
+
+
+def _size(snapshot: DataSnapshot) -> tuple[int, int, int]:
+    """Return the numbers of rows, of users and of items."""
+    items = len(_ids(snapshot, "item"))
+    if snapshot.clicks:
+        return int(Statistics(snapshot).counts.sum(dtype=np.float64)), snapshot.clicks.n_sessions, items
+    return len(snapshot.histories.items), len(snapshot.user_ids), items
 
 
 def _renumbering(source: DataSnapshot, target: DataSnapshot, side: Side) -> np.ndarray:
@@ -158,21 +146,20 @@ def _renumbering(source: DataSnapshot, target: DataSnapshot, side: Side) -> np.n
 
 
 def _size_checks(old: DataSnapshot, new: DataSnapshot, limit: float) -> Iterator[Check]:
-    sizes = [(len(data.histories.items), len(_ids(data, "user")), len(_ids(data, "item"))) for data in (old, new)]
-    for name, before, after in zip(("rows", "users", "items"), *sizes, strict=True):
+    for name, before, after in zip(("rows", "users", "items"), _size(old), _size(new), strict=True):
         yield Check(name, after / before, limit, f"It has far fewer {name}: {after:,} in place of {before:,}.")
 
 
 def _slides(old: DataSnapshot, new: DataSnapshot) -> bool:
     """Return whether the new data ends later than the old, and spans at least half as much time."""
-    before, after = old.histories.times, new.histories.times
+    before, after = old.times, new.times
     assert before is not None and after is not None
     return bool(after.max() > before.max() and np.ptp(after) >= np.ptp(before) / 2)
 
 
 def _ids_recur(snapshot: DataSnapshot, side: Side) -> bool:
     """Return whether users or items come back over time. Anonymous sessions and a news site's articles do not."""
-    times, numbers = snapshot.histories.times, _numbers(snapshot, side)
+    times, numbers = snapshot.times, _numbers(snapshot, side)
     assert times is not None
     late = times > np.partition(times, len(times) // 2)[len(times) // 2]
     return not late.any() or np.isin(np.unique(numbers[late]), numbers[~late]).mean() >= _RECURRING
@@ -180,7 +167,7 @@ def _ids_recur(snapshot: DataSnapshot, side: Side) -> bool:
 
 def _shared_ids(old: DataSnapshot, new: DataSnapshot, side: Side, limit: float) -> Check:
     """Check the common ids as a share of the smaller set, since a newer log may be far longer."""
-    shared = np.count_nonzero(_renumbering(old, new, side))
+    shared = int(np.count_nonzero(_renumbering(old, new, side)))
     total = min(len(_ids(old, side)), len(_ids(new, side)))
     return Check(f"returning {side} ids", shared / total, limit, _ids_problem(old, new, side, shared, total))
 
@@ -188,7 +175,7 @@ def _shared_ids(old: DataSnapshot, new: DataSnapshot, side: Side, limit: float) 
 def _kept_ids(old: DataSnapshot, new: DataSnapshot, side: Side, events: np.ndarray) -> Check:
     """Check how many of the ids in these `events` of the old data are still in the new data."""
     active = np.flatnonzero(np.bincount(_numbers(old, side)[events]))
-    shared = np.count_nonzero(_renumbering(old, new, side)[active])
+    shared = int(np.count_nonzero(_renumbering(old, new, side)[active]))
     return Check(f"{side} ids", shared / len(active), MIN_KEPT_IDS, _ids_problem(old, new, side, shared, len(active)))
 
 
@@ -209,6 +196,26 @@ def _agreement_without_times(old: DataSnapshot, new: DataSnapshot) -> Check:
     )
     problem = f"The two have only {share:.0%} of their pairs of user and item in common."
     return Check("pairs", share, MIN_AGREEMENT_WITHOUT_TIMES, problem)
+
+
+def _same_clicks_by_item(old: DataSnapshot, new: DataSnapshot) -> Check:
+    """Check that two logs of sessions without times spread their clicks over the items in much the same way."""
+    before, after = (Statistics(data).counts / _size(data)[0] for data in (old, new))
+    numbers = _renumbering(old, new, "item")
+    share = float(np.minimum(before[: len(numbers)], after[numbers]).sum())
+    problem = f"Only {share:.0%} of its clicks go to the same items as before."
+    return Check("clicks by item", share, MIN_AGREEMENT_WITHOUT_TIMES, problem)
+
+
+def _found_clicks(old: DataSnapshot, new: DataSnapshot, clicks: np.ndarray) -> float:
+    """Return the share of these `clicks` of the old data that the new data has too, with the same item and time."""
+    old_times, new_times = old.times, new.times
+    assert old_times is not None and new_times is not None
+    items, times = _renumbering(old, new, "item")[_numbers(old, "item")[clicks]], old_times[clicks]
+    candidates = np.isin(new_times, times)
+    common_type = np.result_type(times, new_times)
+    present = pd.MultiIndex.from_arrays([_numbers(new, "item")[candidates], new_times[candidates].astype(common_type)])
+    return float(pd.MultiIndex.from_arrays([items, times.astype(common_type)]).isin(present).mean())
 
 
 def _found_share(

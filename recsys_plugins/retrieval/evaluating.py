@@ -77,8 +77,10 @@ class Evaluation:
         dataset: The name of the later data.
         after: The time at which the newest bundle's data ends. Only later events were graded.
         until: The time of the latest event.
-        users: The number of users who have a target. Every metric is a mean over them.
+        users: The number of users who have a target. Every metric is a mean over them. Under next-click, it is the
+            number of sessions, and the metrics are means over their clicks.
         targets: The number of their targets.
+        by_session: Whether the bundles were made under next-click.
         metric: The metric that was compared, such as "ndcg@10".
         baseline: The `model` from which the differences are taken.
         results: The figures of each bundle in the order given, and then those of popularity.
@@ -90,6 +92,7 @@ class Evaluation:
     until: str
     users: int
     targets: int
+    by_session: bool
     metric: str
     baseline: str
     results: list[Grade]
@@ -168,6 +171,7 @@ def evaluate(
         until=time_text(_end(DataSnapshot.of(split))),
         users=stage.count_users(stage.evaluated),
         targets=stage.targets.nnz,
+        by_session=split.grades_clicks,
         metric=metric,
         baseline=base,
         results=[
@@ -280,7 +284,7 @@ def _without_hidden_targets(split: Split, snapshots: Sequence[DataSnapshot]) -> 
     if not targets.nnz:
         raise UserError(
             f"None of the later events of {split.info.dataset} can be graded: each is of an item that its user had "
-            "before, or is of a kind that the bundle's protocol does not grade. Give data that goes on for longer."
+            "before, starts a session, or is of a kind that is not graded. Give data that goes on for longer."
         )
     return replace(stage, targets=targets)
 

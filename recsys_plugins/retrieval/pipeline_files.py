@@ -24,6 +24,7 @@ from recsys_plugins.data.features import Feature
 from recsys_plugins.models.bayesian_pmf.scorer import BayesianScorer
 from recsys_plugins.models.bayesian_pmf.settings import BayesianSettings
 from recsys_plugins.models.capabilities import Capabilities
+from recsys_plugins.pipeline.click_sample import ClickSample
 from recsys_plugins.pipeline.members import Member
 from recsys_plugins.pipeline.mixers import MIXERS
 from recsys_plugins.pipeline.recommending import Pipeline
@@ -53,6 +54,7 @@ _CLASSES: dict[str, Any] = {
     "Capabilities": Capabilities,
     "Feature": Feature,
     "Histories": Histories,
+    "ClickSample": ClickSample,
     "ItemSets": ItemSets,
     "Lists": Lists,
     "VectorScorer": VectorScorer,

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import sparse
 
 from recsys_plugins.core.ids import Ids
+from recsys_plugins.pipeline.click_sample import ClickSample
 from recsys_plugins.pipeline.members import Member
 from recsys_plugins.pipeline.mixers.context import Statistics
 from recsys_plugins.pipeline.recommending import Pipeline
@@ -30,7 +31,7 @@ def without_sessions(pipeline: Pipeline) -> Pipeline:
         histories=snapshot.histories.take(nobody),
         codes={name: codes[nobody] for name, codes in snapshot.codes.items()},
         low_rated=snapshot.low_rated.take(nobody),
-        time_span=np.array([snapshot.first_time, snapshot.last_time]),
+        clicks=ClickSample.of(snapshot.histories),
         statistics=Statistics(snapshot).computed(),
     )
     return replace(pipeline, snapshot=snapshot, members=list(map(_for_visitors, pipeline.members)))

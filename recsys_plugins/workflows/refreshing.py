@@ -40,6 +40,7 @@ _KEYS_OF_MEANING = (
     "event_weights",
     "filters",
     "min_rating",
+    "session_gap",
 )
 
 

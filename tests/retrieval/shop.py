@@ -72,3 +72,12 @@ def as_in_python(reply):
 
 def ids(reply):
     return [item["item_id"] for item in reply["items"]]
+
+
+def visits(sessions=500, length=4):
+    """One session an hour. It starts at a mostly low item number, and goes up by one or two with each click."""
+    rng = np.random.default_rng(0)
+    items = rng.geometric(0.12, (sessions, 1)) + rng.integers(1, 3, (sessions, length)).cumsum(axis=1)
+    session, click = np.divmod(np.arange(sessions * length), length)
+    times = pd.Timestamp(2024, 1, 1) + pd.to_timedelta(session * 60 + click, "min")
+    return pd.DataFrame({"user_id": [f"s{n}" for n in session], "item_id": items.ravel() % 60, "timestamp": times})

@@ -6,6 +6,7 @@ from scipy import stats
 
 import recsys_plugins as rp
 from tests.helpers import purchases, recsys
+from tests.retrieval.shop import visits
 
 CUT = "2024-02-15"
 LOG = pd.concat([purchases(users=60), purchases(users=66, items=64, baskets=1, seed=1)], ignore_index=True)
@@ -73,3 +74,28 @@ def test_data_that_cannot_be_graded_is_refused():
     rp.export(rp.fit("Pop", EARLIER.drop(columns="timestamp")), "timeless")
     with pytest.raises(rp.UserError, match="does not record when its data ends"):
         rp.evaluate("timeless", LOG)
+
+
+def test_each_later_click_is_graded_from_its_session_so_far():
+    log = visits(200)
+    rp.export(rp.fit("Transitions", log[:600], protocol="next-click"), "bundle")
+    bundle, popular, found = rp.Bundle("bundle"), log[:600]["item_id"].mode()[0], []
+    for _, session in log[600:].groupby("user_id"):
+        items = session["item_id"].tolist()
+        for place in range(1, len(items)):
+            listed = bundle.for_visitor(items[:place], k=1)["items"][0]["item_id"]
+            found.append([listed == str(items[place]), popular == items[place]])
+    evaluation = rp.evaluate("bundle", log, metric="hit@1")
+    assert (evaluation.users, evaluation.targets) == (50, 150)
+    assert evaluation.to_frame()["hit@1"].tolist() == pytest.approx(pd.DataFrame(found).mean().tolist())
+
+
+def test_only_target_events_are_graded_and_a_returned_purchase_is_none():
+    log = LOG.drop(columns="rating").assign(event=["view", "view", "purchase"] * (len(LOG) // 3), quantity=1)
+    log = pd.concat(
+        [log, log[2::15].assign(quantity=-1, timestamp=lambda rows: rows["timestamp"] + pd.Timedelta("1h"))]
+    )
+    settings = {"protocol.target_events": "purchase"}
+    rp.export(rp.fit("Pop", log[log["timestamp"] < CUT], protocol="time", settings=settings), "bundle")
+    (saved,) = rp.run("Pop", log, "time", settings | {"protocol.test_from": CUT}).runs
+    assert rp.evaluate("bundle", log).targets == saved.split.stage("test").targets.nnz

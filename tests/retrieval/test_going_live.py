@@ -12,6 +12,7 @@ import recsys_plugins as rp
 from recsys_plugins.retrieval import export as exporting
 from recsys_plugins.serving.watching import WatchedBundle
 from tests.helpers import ROOT, purchases, recsys
+from tests.retrieval.shop import visits
 
 LOG = purchases(users=80).assign(user_id=lambda rows: rows["user_id"].str.replace("u", "00"))
 EARLIER = LOG[LOG["timestamp"] < "2024-02-20"]
@@ -101,10 +102,10 @@ def test_a_fitted_model_is_checked_too_also_without_times():
 
 
 def test_ids_that_never_return_are_not_expected_to():
-    visits = LOG.assign(user_id=LOG["user_id"] + LOG["timestamp"].astype(str))
-    january = visits["timestamp"] < "2024-02-01"
-    rp.export(rp.fit("Pop", visits[january]), "bundle")
-    assert rp.export(rp.fit("Pop", visits[~january]), "bundle").first_event.startswith("2024-02-01")
+    guests = LOG.assign(user_id=LOG["user_id"] + LOG["timestamp"].astype(str))
+    january = guests["timestamp"] < "2024-02-01"
+    rp.export(rp.fit("Pop", guests[january]), "bundle")
+    assert rp.export(rp.fit("Pop", guests[~january]), "bundle").first_event.startswith("2024-02-01")
 
 
 def test_times_that_only_number_the_rows_may_end_earlier():
@@ -174,3 +175,16 @@ def test_a_kill_at_any_rename_leaves_a_whole_bundle(monkeypatch):
     for state in states:
         rp.export(first, state)
         assert len(list(Path(state).glob("data-*"))) == 2 and rp.rollback(state).model != "Pop"
+
+
+@pytest.mark.parametrize("with_times", [True, False])
+def test_a_bundle_without_its_sessions_still_recognises_its_log(with_times):
+    log = visits() if with_times else visits().drop(columns="timestamp")
+    for week in (log[:1200], log[:1600], log[400:]):
+        rp.export(
+            rp.fit("Pop", week.assign(user_id=week["user_id"] + f"-{week.index[-1]}"), protocol="next-click"), "bundle"
+        )
+    mistakes = {"far fewer users": log[-400:], "earlier events|same items": log.assign(item_id=59 - log["item_id"])}
+    for message, week in (mistakes | {"is earlier than": log[:1600]} if with_times else mistakes).items():
+        with pytest.raises(rp.UserError, match=message):
+            rp.export(rp.fit("Pop", week, protocol="next-click"), "bundle")

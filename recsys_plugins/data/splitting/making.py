@@ -35,6 +35,7 @@ def make_split(data: Data, protocol: Protocol) -> Split:
         The split. A part may be empty, so call `require_all_stages` before training on it.
     """
     pa.default_memory_pool().release_unused()  # Arrow would otherwise keep the memory that reading used.
+    has_real_times = "timestamp" in data.events and not data.times_are_positions
     data = as_sessions(data) if protocol.splitter.grades_clicks else without_anonymous(data)
     dropped = dict(data.dropped)
     events, low_rated = _usable_events(data, protocol, dropped)
@@ -43,7 +44,6 @@ def make_split(data: Data, protocol: Protocol) -> Split:
     retractions = _numbered(retractions, user_ids, item_ids).assign(returned=retractions["returned"].to_numpy())
     retractions = retractions[(retractions["user"] > 0) & (retractions["item"] > 0)]
     event_kinds = sorted(events["event"].dropna().unique()) if "event" in events else []
-    positions = data.times_are_positions or ("timestamp" in events and "timestamp" not in data.events)
     unsold = _unsold(data)
     rng = np.random.default_rng(protocol.seed)
     rows = _numbered(events, user_ids, item_ids)
@@ -93,7 +93,7 @@ def make_split(data: Data, protocol: Protocol) -> Split:
         ungraded_share=ungraded_share(rows, repeats, protocol) if ordered else None,
         event_weights=data.event_weights,
         event_kinds=event_kinds,
-        times_are_positions=positions,
+        times_are_positions="timestamp" in rows and not has_real_times,
     )
     low_rated = _numbered(pd.concat([low_rated, data.low_rated])[["user_id", "item_id"]], user_ids, item_ids)
     low_rated = low_rated[low_rated.all(axis=1)].drop_duplicates().sort_values(["user", "item"], ignore_index=True)
