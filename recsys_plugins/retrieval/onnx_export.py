@@ -74,7 +74,7 @@ def _checked_queries(member: Member, snapshot: DataSnapshot) -> Iterator[Query]:
     anonymous = snapshot.query(np.zeros(1, np.int64))
     for user in sample(np.arange(1, snapshot.user_ids.size), _USERS_CHECKED):
         known = replace(member.scorer_query(snapshot.query(np.array([user]))), stored=None)
-        first_item = known.history.between(np.array([0]), np.array([1]))
+        first_item = known.history.between(np.array([0]), np.minimum(known.history.lengths, 1))
         visitors = [
             (known.history, known.features),
             (anonymous.history, known.features),

@@ -226,6 +226,13 @@ def test_a_viewed_item_is_listed_and_a_bought_or_disliked_one_is_not(funnel):
     assert "P8" not in [item["item_id"] for item in others]
 
 
+def test_a_user_without_a_standing_row_gets_popular_items_but_not_the_disliked_one(funnel):
+    hater = pd.DataFrame({"user": ["hater"], "item": "P1", "event": "dislike", "ts": 181})
+    rp.export(rp.fit("TwoTower", pd.concat([funnel, hater]), epochs=1), "bundle")
+    answer = Bundle("bundle").pipeline.recommend("hater", candidates=["P1", "P2"])
+    assert answer.source == "popularity" and [item["item_id"] for item in answer.items] == ["P2"]
+
+
 @pytest.mark.parametrize(("real", "placeholder"), [("{}", "0"), ("{}.0", "0.0"), ("C{}", "(not set)"), ("C{}", "C0")])
 def test_a_placeholder_is_named_with_a_setting_that_drops_it(real, placeholder):
     users = [real.format(n % 30 + 1) for n in range(90)] + [placeholder] * 40
