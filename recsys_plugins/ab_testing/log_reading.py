@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from recsys_plugins.ab_testing.later_events import LaterEvents
 from recsys_plugins.errors import UserError
+from recsys_plugins.inputs import note_file
 from recsys_plugins.serving.list_log import SUFFIX, LoggedList
 
 _LINES_AT_ONCE = 20_000
@@ -65,6 +66,7 @@ def read_served_users(files: list[Path], events: LaterEvents) -> ServedUsers:
 def _parsed_lines(files: list[Path], left_out: Counter[str]) -> Iterator[LoggedList]:
     """Yield the lists that name a user, and count the other lines in `left_out`."""
     for path in files:
+        note_file(path)
         with path.open("rb") as file:
             for line in filter(bytes.strip, file):
                 try:
