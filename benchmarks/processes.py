@@ -11,6 +11,7 @@ from time import perf_counter
 @dataclass
 class Process:
     seconds: float
+    cpu_seconds: float
     gigabytes: float
     output: dict
 
@@ -24,7 +25,7 @@ def measure(*arguments: object) -> Process:
     if status:
         sys.exit(f"Failed: {arguments}")
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Process(perf_counter() - started, peak / 1e9, json.loads(output))
+    return Process(perf_counter() - started, usage.ru_utime + usage.ru_stime, peak / 1e9, json.loads(output))
 
 
 def recsys(*arguments: object) -> Process:

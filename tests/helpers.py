@@ -46,6 +46,18 @@ def purchases(users=40, items=60, baskets=6, size=3, loyalty=0.6, seed=0):
     return pd.DataFrame(rows, columns=["user_id", "item_id", "timestamp"])
 
 
+def clicks(sessions=200, items=40, seed=0):
+    """Sessions, one after another. A click goes on to the next item, back to the one before last, or anywhere."""
+    rng = np.random.default_rng(seed)
+    rows = []
+    for session in range(sessions):
+        path = [rng.integers(items)]
+        for _ in range(rng.integers(2, 8)):
+            path.append(rng.choice([(path[-1] + 1) % items, path[-2:][0], rng.integers(items)], p=[0.4, 0.4, 0.2]))
+        rows += [(f"s{session}", f"i{item}") for item in path]
+    return pd.DataFrame(rows, columns=["user_id", "item_id"]).assign(timestamp=range(len(rows)))
+
+
 def split_of(events, protocol="loo", **settings):
     data = events if isinstance(events, Data) else Data("test", events)
     return make_split(data, load_protocol(protocol, settings))

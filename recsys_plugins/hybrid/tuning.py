@@ -135,12 +135,15 @@ def tune(
     evaluator = MixEvaluator(members, mixer_class.tuning_depth(split), trials)
 
     # The whole search is repeated without each fold, because even the mixers that it tries depend on the users.
-    folds, rankings = [None, *range(FOLDS)], []
+    folds, rankings, by_fold = [None, *range(FOLDS)], [], []
     proposals: Iterable[Sequence[Mixer]] = mixer_class.proposals(evaluator, track(folds, f"Tuning {method}"))
     for mixers, left_out in zip(proposals, folds, strict=True):
         distinct = {mixer.model_dump_json(): mixer for mixer in mixers}
-        rankings.append(sorted(distinct.values(), key=partial(evaluator.loss, left_out=left_out)))
-    tried, by_fold = rankings[0], [evaluator.per_user(ranking[0]) for ranking in rankings[1:]]
+        fold_evaluator = evaluator.for_fold(left_out, mixer_class)
+        rankings.append(sorted(distinct.values(), key=partial(fold_evaluator.loss, left_out=left_out)))
+        if left_out is not None:
+            by_fold.append(fold_evaluator.per_user(rankings[-1][0]))
+    tried = rankings[0]
     cross_fitted = {name: np.choose(evaluator.folds, [metrics[name] for metrics in by_fold]) for name in by_fold[0]}
 
     best, lead, stage = members[0], split.protocol.lead_metric, split.stage("valid")

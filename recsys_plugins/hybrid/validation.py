@@ -1,8 +1,10 @@
 """Evaluate mixers on the validation lists, either for all users or with one fold of them left out."""
 
 from collections.abc import Callable, Iterator, Mapping
+from copy import copy
 from functools import cached_property
 from itertools import islice
+from typing import Self
 
 import numpy as np
 
@@ -20,6 +22,8 @@ from recsys_plugins.workflows.search import Search
 FOLDS = 5
 DEFAULT_TRIALS = 120
 _RANDOM_TRIALS = 20
+# This many rows are enough to choose between a fold's trees and a member alone.
+_ROWS_TO_CHOOSE_ON = 5000
 
 
 class MixEvaluator:
@@ -56,6 +60,27 @@ class MixEvaluator:
     def context(self) -> Context:
         """The histories and statistics for the rows of `lists`."""
         return stage_context(self._runs, "valid").take(self.split.stage("valid").evaluated[self._rows])
+
+    def for_fold(self, left_out: int | None, mixer_class: type) -> Self:
+        """Return an evaluator that can choose a mixer without the fold `left_out`, and measure it on that fold.
+
+        Mixers that read the context are slow. For those, it keeps only a sample of the rows outside the fold, and the
+        other rows count as zero.
+        """
+        outside = self.row_folds != left_out
+        if left_out is None or issubclass(mixer_class, WeightedMixer) or outside.sum() <= _ROWS_TO_CHOOSE_ON:
+            return self
+        # Users are numbered by a hash of their id, so the first rows are a random sample.
+        kept, narrowed = np.flatnonzero(~outside | (outside.cumsum() <= _ROWS_TO_CHOOSE_ON)), copy(self)
+        narrowed._rows, narrowed.targets, narrowed.row_folds = (
+            self._rows[kept],
+            self.targets[kept],
+            self.row_folds[kept],
+        )
+        narrowed.lists = {model: lists.take(kept) for model, lists in self.lists.items()}
+        narrowed.context = self.context.take(kept)
+        narrowed._items_cache, narrowed._sums_cache = {}, {}
+        return narrowed
 
     def per_user(self, mixer: Mixer) -> dict[str, np.ndarray]:
         """Return every metric of the mixer, with one value for each user who has a validation target."""

@@ -35,6 +35,7 @@ CANDIDATES = {
     "Pop": Candidate(is_baseline=True),
     "Trending": Candidate(_is_ordered, needs_comparable_times=True),
     "BuyAgain": Candidate(lambda split: split.task.repeats),
+    "CoVisitation": Candidate(lambda split: split.task.sessions),
     "CosineCF": Candidate(),
     "Transitions": Candidate(_is_ordered),
     "ALS": Candidate(),

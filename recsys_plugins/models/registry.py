@@ -35,6 +35,7 @@ BUILT_IN = {
     "ContentBased": "content_based",
     "ALS": "als",
     "Transitions": "transitions",
+    "CoVisitation": "covisitation",
     "BayesianPMF": "bayesian_pmf.model",
 }
 

@@ -14,7 +14,7 @@ from recsys_plugins.models.base import FittedPlugin
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.models.settings import Range, SearchSpace
 from recsys_plugins.pipeline.scorers.item_matrix import HistoryWeights, ItemMatrixScorer, popularity_bias
-from recsys_plugins.pipeline.scorers.neighbours import bounded_slices, keep_highest
+from recsys_plugins.pipeline.scorers.neighbours import bounded_slices, keep_largest
 from recsys_plugins.pipeline.similarity import MatrixSimilarity
 from recsys_plugins.settings import Settings
 
@@ -178,17 +178,5 @@ def _solve(examples: list[_RegressionData], joint: np.ndarray, regularization: f
         solved = sparse.csr_matrix(moments[:, joint].toarray() @ inverse)
         moments.data *= diagonal_inverse[moments.indices]
         weights = moments + sparse.csr_matrix((solved.data, joint[solved.indices], solved.indptr), moments.shape)
-        blocks.append(_largest(weights, k))
+        blocks.append(keep_largest(weights, k))
     return sparse.vstack(blocks).T.tocsr()
-
-
-def _largest(weights: sparse.csr_matrix, k: int) -> sparse.csr_matrix:
-    """Keep only the `k` entries of each row that are furthest from zero. This changes `weights`."""
-    sizes = np.abs(weights.data)
-    for row in np.flatnonzero(np.diff(weights.indptr) > k):
-        span = slice(weights.indptr[row], weights.indptr[row + 1])
-        keep_highest(sizes[span], weights.indices[span], k)
-    weights.data[sizes == 0] = 0
-    weights.eliminate_zeros()
-    # Copying frees the memory of the dropped entries.
-    return weights.copy()

@@ -27,6 +27,7 @@ from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.pipeline.click_sample import ClickSample
 from recsys_plugins.pipeline.members import Member
 from recsys_plugins.pipeline.mixers import MIXERS
+from recsys_plugins.pipeline.mixers.context import Covisits
 from recsys_plugins.pipeline.recommending import Pipeline
 from recsys_plugins.pipeline.scorers.baselines import Popularity, Shuffled
 from recsys_plugins.pipeline.scorers.history_sum import HistorySum
@@ -74,6 +75,7 @@ _CLASSES: dict[str, Any] = {
     "VectorSimilarity": VectorSimilarity,
     "MatrixSimilarity": MatrixSimilarity,
     "InteractionSimilarity": InteractionSimilarity,
+    "Covisits": Covisits,
     **MIXERS,
 }
 _TAGS = {cls: tag for tag, cls in _CLASSES.items()}

@@ -9,6 +9,7 @@ from scipy import sparse
 from recsys_plugins.core.ids import Ids
 from recsys_plugins.pipeline.click_sample import ClickSample
 from recsys_plugins.pipeline.members import Member
+from recsys_plugins.pipeline.mixers.boosted import Boosted
 from recsys_plugins.pipeline.mixers.context import Statistics
 from recsys_plugins.pipeline.recommending import Pipeline
 from recsys_plugins.pipeline.scorers.baselines import Shuffled
@@ -25,6 +26,7 @@ def without_sessions(pipeline: Pipeline) -> Pipeline:
     A model that scores from the sessions themselves, such as CosineCF with similar users, keeps them without their ids.
     """
     snapshot, nobody = pipeline.snapshot, np.zeros(1, int)
+    statistics = Statistics(snapshot)
     snapshot = replace(
         snapshot,
         user_ids=Ids(pd.Index([], dtype=object)),
@@ -32,7 +34,8 @@ def without_sessions(pipeline: Pipeline) -> Pipeline:
         codes={name: codes[nobody] for name, codes in snapshot.codes.items()},
         low_rated=snapshot.low_rated.take(nobody),
         clicks=ClickSample.of(snapshot.histories),
-        statistics=Statistics(snapshot).computed(),
+        # The statistics of pairs of items are large, and only boosted trees read more than the items' counts.
+        statistics=statistics.computed() if isinstance(pipeline.mixer, Boosted) else {"counts": statistics.counts},
     )
     return replace(pipeline, snapshot=snapshot, members=list(map(_for_visitors, pipeline.members)))
 

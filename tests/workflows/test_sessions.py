@@ -181,6 +181,7 @@ def test_a_hybrid_keeps_a_session_in_one_fold_and_counts_no_held_out_click(exper
 def test_a_bundle_gives_the_evaluated_lists_and_stores_no_session(experiment, model):
     rp.export(run := experiment.run(model), "bundle", refit=False)
     bundle, live = rp.Bundle("bundle"), rp.Recommender(run)
+    assert ("covisits" in bundle.pipeline.snapshot.statistics) == (run.kind == "hybrid")
     assert not len(bundle.pipeline.snapshot.user_ids) and not len(bundle.pipeline.snapshot.histories.items)
     saved = pd.read_parquet(run.path / "test_topk.parquet").groupby("user_id")["item_id"].agg(list)
     for id_, (history, _) in list(prefixes(CLICKS, 270, 300).items())[:20]:

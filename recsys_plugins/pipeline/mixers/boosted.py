@@ -37,6 +37,7 @@ class Ranker(Settings):
     importances: dict[str, float] = Field(description="Each feature's share of the gain, in column order.")
     repeats: bool = Field(description="Whether items from the user's history can be candidates.")
     by_period: bool = Field(description="Whether lists are for the end of the data, not each user's latest event.")
+    sessions: bool = Field(False, description="Whether each history is one session, whose next click is predicted.")
     anchor: float = Field(0, ge=0, description="The weight with which the strongest member's ranking is added.")
     digest: str = Field(description="A checksum of features and trees, since damaged trees can crash LightGBM.")
     trees: str = Field(repr=False, description="The trees, in LightGBM's text format.")
@@ -52,12 +53,15 @@ class Ranker(Settings):
         """Grow the trees on examples that are sorted by `rows`, which says which user each belongs to."""
         names, by_period = list(features), split.task.grades == "period"
         table, group_sizes = as_table(features, names), np.unique(rows, return_counts=True)[1]
-        text, gains = trees.grow(data=table, label=is_hit, group=group_sizes, init_score=prior(features[AGREEMENT]))
+        text, gains = trees.grow(
+            split.task.sessions, data=table, label=is_hit, group=group_sizes, init_score=prior(features[AGREEMENT])
+        )
         shares = (np.array(gains) / (sum(gains) or 1)).round(4).tolist()
         return cls(
             importances=dict(zip(names, shares, strict=True)),
             repeats=split.task.repeats,
             by_period=by_period,
+            sessions=split.task.sessions,
             anchor=PERIOD_ANCHOR if by_period else 0,
             digest=fingerprint(names, text),
             trees=text,
@@ -65,7 +69,7 @@ class Ranker(Settings):
 
     def scores(self, candidates: Candidates) -> np.ndarray:
         """Return the score of each candidate. Shape (candidates,)."""
-        features = candidates.features(self.repeats, self.by_period)
+        features = candidates.features(self.repeats, self.by_period, self.sessions)
         scores = prior(features[AGREEMENT]) + trees.predict(self.trees, as_table(features, list(self.importances)))
         if not self.anchor:
             return scores
@@ -146,7 +150,8 @@ def _training_examples(data: TuningData) -> tuple[dict[str, np.ndarray], np.ndar
         n_hits, n_candidates = np.bincount(owners, is_hit)[owners], np.bincount(owners)[owners]
         # A user without a hit teaches the trees nothing about order, so only the other users' misses are sampled.
         kept = is_hit | ((n_hits > 0) & (rng.random(len(is_hit)) * n_candidates < MISSES_PER_USER))
-        features = replace(candidates, cells=candidates.cells[kept]).features(task.repeats, task.grades == "period")
+        sample = replace(candidates, cells=candidates.cells[kept])
+        features = sample.features(task.repeats, task.grades == "period", task.sessions)
         blocks.append((as_table(features, list(features)), is_hit[kept], rows[owners[kept]]))
     table, is_hit, rows = map(np.concatenate, zip(*blocks, strict=True))
     return dict(zip(features, table.T, strict=True)), is_hit, rows

@@ -7,6 +7,8 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from recsys_plugins.core.covisits import count_followers, count_together, recency_weights
+from recsys_plugins.core.histories import Histories
 from recsys_plugins.core.query import Query
 from recsys_plugins.core.trends import decayed_counts, in_time_unit
 from recsys_plugins.pipeline.snapshot import DataSnapshot
@@ -15,6 +17,55 @@ _TREND_DAYS = (3, 14, 90)
 _LATEST_EVENTS = 3
 # Ratios are smoothed by adding this many events to both sides, so that an item with few events stays near 1.
 _PRIOR_EVENTS = 5
+# The half-lives of trends among sessions, as shares of all clicks. A log of clicks may span only days, or lack times.
+_TREND_SHARES = (0.01, 0.05, 0.25)
+# Two clicks of a session form a pair if they are at most this many clicks apart.
+_PAIR_WINDOW = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Covisits:
+    """Several counts for each pair of items that occurred near each other in a session.
+
+    Attributes:
+        n_items: The highest item number plus one.
+        keys: The number `first * n_items + second` of each pair, in ascending order.
+        counts: Each kind of count by its name, with a value for each key. Saved trees refer to these names.
+    """
+
+    n_items: int
+    keys: np.ndarray
+    counts: dict[str, np.ndarray]
+
+    @classmethod
+    def of(cls, histories: Histories, n_items: int) -> Self:
+        """Count the pairs in finished sessions."""
+        ones = np.ones(len(histories.items), np.float32)
+        followers = count_followers(histories, n_items, ones, [1])
+        matrices = {
+            "next": followers,
+            "next, of late": count_followers(histories, n_items, recency_weights(histories, 0.1), [1]),
+            "previous": followers.T,
+            "soon after": count_followers(histories, n_items, ones, 1 / np.arange(1, _PAIR_WINDOW + 1)),
+            "together": count_together(histories, n_items, ones, _PAIR_WINDOW),
+        }
+        keys = cls._entries(matrices["soon after"] + matrices["previous"] + matrices["together"])[0]
+        return cls(n_items, keys, {name: look_up(*cls._entries(matrix), keys) for name, matrix in matrices.items()})
+
+    def look_up(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """Return the positions of those pairs of `first` and `second` that ever occurred, and their counts."""
+        wanted = first * self.n_items + second
+        places = self.keys.searchsorted(wanted)
+        found = np.flatnonzero(places < len(self.keys))
+        found = found[self.keys[places[found]] == wanted[found]]
+        places = places[found]
+        return found, {name: values[places] for name, values in self.counts.items()}
+
+    @staticmethod
+    def _entries(matrix: sparse.spmatrix) -> tuple[np.ndarray, np.ndarray]:
+        """Return the ascending keys of a matrix's entries, and their values."""
+        entries = matrix.tocsr().sorted_indices().tocoo()
+        return entries.row.astype(np.int64) * matrix.shape[1] + entries.col, entries.data
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +117,25 @@ class Statistics:
         if (repeated := self.counts - histories.matrix(self.n_items).getnnz(axis=0)).any():
             features["rebuy rate"] = self._lift(repeated)
         return features | self.quantities
+
+    @cached_property
+    def click_features(self) -> dict[str, np.ndarray]:
+        """Further features of the items, by name, for data in which each history is one session."""
+        histories, features = self.snapshot.histories, {}
+        for share in _TREND_SHARES:
+            recent = np.bincount(histories.items, recency_weights(histories, share), self.n_items)
+            features[f"trend over {share:.0%} of the clicks"] = self._lift(recent)
+        everything = np.arange(self.n_items)
+        found, pairs = self.covisits.look_up(everything, everything)
+        features["rate of double clicks"] = np.bincount(found, pairs["next"], self.n_items) / (
+            self.counts + _PRIOR_EVENTS
+        )
+        return features
+
+    @cached_property
+    def covisits(self) -> Covisits:
+        """How often pairs of items occurred near each other in a session."""
+        return Covisits.of(self.snapshot.histories, self.n_items)
 
     @cached_property
     def quantities(self) -> dict[str, np.ndarray]:

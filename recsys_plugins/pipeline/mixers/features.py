@@ -16,6 +16,7 @@ from recsys_plugins.core.lists import Lists
 from recsys_plugins.pipeline.mixers.context import Context, look_up
 from recsys_plugins.pipeline.mixers.logistic import features as slot_features
 from recsys_plugins.pipeline.mixers.pool import Pool
+from recsys_plugins.pipeline.mixers.session_features import session_features
 from recsys_plugins.pipeline.sources import Source
 
 # Pairs of a feature's name and its value for each candidate.
@@ -83,16 +84,19 @@ class Candidates:
         """The item number of each candidate."""
         return self.pool.items.take(self.cells)
 
-    def features(self, repeats: bool, by_period: bool) -> dict[str, np.ndarray]:
+    def features(self, repeats: bool, by_period: bool, sessions: bool = False) -> dict[str, np.ndarray]:
         """Return each feature's values by its name. Shape (candidates,).
 
         Args:
             repeats: Whether items from the user's history can be candidates.
             by_period: Whether all lists are made at the end of the data. Otherwise, each is made at the time of its
                 user's latest event.
+            sessions: Whether each history is one session, whose next click is predicted.
         """
         idle = self._idle_days() if by_period else np.zeros(len(self.context.query))
         features = dict(self._member_features()) | dict(self._item_features()) | dict(self._taste_features())
+        if sessions:
+            return features | dict(session_features(self.context, self.rows, self.items))
         if by_period:
             features["user: days since their latest event"] = idle[self.rows]
         return features | dict(self._repeat_features(idle)) if repeats else features

@@ -37,11 +37,13 @@ PARAMETERS = {
     "num_threads": 1,
     "verbosity": -1,
 }
+# The next click depends on how features combine, such as an item's place in the session and the session's length.
+SESSION_PARAMETERS = {"num_leaves": 31, "learning_rate": 0.15, "feature_fraction": 0.5}
 
 
-def grow(**data: Any) -> tuple[str, list[float]]:
+def grow(sessions: bool, **data: Any) -> tuple[str, list[float]]:
     """Train on `lightgbm.Dataset(**data)`. Return the trees as text, and the total gain of each feature's splits."""
-    return _call(_grow, data)
+    return _call(_grow, PARAMETERS | SESSION_PARAMETERS if sessions else PARAMETERS, data)
 
 
 def predict(trees: str, features: np.ndarray) -> np.ndarray:
@@ -53,9 +55,9 @@ def _call(function: Callable[..., T], *arguments: Any) -> T:
     return _child_process().call(function, *arguments) if IN_CHILD_PROCESS else function(*arguments)
 
 
-def _grow(data: dict[str, Any]) -> tuple[str, list[float]]:
+def _grow(parameters: dict[str, Any], data: dict[str, Any]) -> tuple[str, list[float]]:
     lightgbm = _lightgbm()
-    booster = lightgbm.train(PARAMETERS, lightgbm.Dataset(**data))
+    booster = lightgbm.train(parameters, lightgbm.Dataset(**data))
     return booster.model_to_string(), booster.feature_importance("gain").tolist()
 
 

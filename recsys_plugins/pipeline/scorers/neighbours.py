@@ -65,3 +65,15 @@ def keep_highest(values: np.ndarray, numbers: np.ndarray, k: int) -> None:
     if (surplus := np.count_nonzero(values) - k) > 0:
         tied = np.flatnonzero(values == threshold)
         values[tied[np.argsort(numbers[tied])[-surplus:]]] = 0
+
+
+def keep_largest(weights: sparse.csr_matrix, k: int) -> sparse.csr_matrix:
+    """Keep only the `k` entries of each row that are furthest from zero. This changes `weights`."""
+    sizes = np.abs(weights.data)
+    for row in np.flatnonzero(np.diff(weights.indptr) > k):
+        span = slice(weights.indptr[row], weights.indptr[row + 1])
+        keep_highest(sizes[span], weights.indices[span], k)
+    weights.data[sizes == 0] = 0
+    weights.eliminate_zeros()
+    # Copying frees the memory of the dropped entries.
+    return weights.copy()
