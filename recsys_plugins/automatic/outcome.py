@@ -98,6 +98,7 @@ class AutoResults:
             yield "It does not clearly beat popularity on test, though another model does."
         if verdict.better:
             yield f"These models did clearly better on test, but not on validation: {', '.join(verdict.better)}."
+            yield verdict.next_step
 
     def _limit_sentences(self) -> Iterator[str]:
         served, split = [member.capabilities for member in self.manifest.members], self.results.experiment.split

@@ -13,6 +13,8 @@ class _Baseline(FittedPlugin):
 class Pop(_Baseline):
     """Ranks by the number of training interactions."""
 
+    capabilities = Capabilities(popularity=True)
+
     def export(self) -> Popularity:
         return self.dataset.popular_items()
 

@@ -17,6 +17,7 @@ class Capabilities(AcceptedInputs):
         ratings: The model predicts ratings on the scale of the data. This needs the base class `Ratings`.
         uncertainty: The model gives intervals with those ratings, and can explore.
         random_order: The model lists items at random, so it wins a comparison only by luck.
+        popularity: The model gives everyone the same popular items, so others must clearly beat it to be shipped.
     """
 
     new_items: bool = Field(False, description="Scores items that had no training rows.")
@@ -24,3 +25,4 @@ class Capabilities(AcceptedInputs):
     ratings: bool = Field(False, description="Predicts ratings on their own scale.")
     uncertainty: bool = Field(False, description="Gives intervals with those ratings, and can explore.")
     random_order: bool = Field(False, description="Lists items at random, so it wins a comparison only by luck.")
+    popularity: bool = Field(False, description="Gives everyone the same popular items.")

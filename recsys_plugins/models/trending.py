@@ -8,6 +8,7 @@ from pydantic import Field, PositiveFloat
 from recsys_plugins.core.trends import TRENDING_DAYS, in_time_unit
 from recsys_plugins.errors import UserError
 from recsys_plugins.models.base import FittedPlugin
+from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.models.settings import Range, SearchSpace
 from recsys_plugins.pipeline.scorers.baselines import Popularity
 from recsys_plugins.settings import Settings
@@ -24,6 +25,7 @@ class TrendingSettings(Settings):
 class Trending(FittedPlugin):
     """What is popular of late: each training event counts less as it ages."""
 
+    capabilities = Capabilities(popularity=True)
     Settings = TrendingSettings
     settings: TrendingSettings
     search_space: ClassVar[SearchSpace] = {"half_life": Range(low=0.5, high=365.0, log=True)}

@@ -134,9 +134,12 @@ def comparison_tables(comparison: Comparison) -> list[Table]:
     columns[f"Valid {metric_label(comparison.ranked_by)}"] = f"valid_{comparison.ranked_by}"
     notes = ["A tuned hybrid's validation figure is cross-fitted."] if any(run.cross_fitted for run in runs) else []
     notes += [*footnotes(runs), *(f"{s.name}: {caveat}" for s in standings for caveat in s.caveats)]
+    differences = _differences_table(label, comparison.baseline, {s.name: s.difference for s in standings}, noun)
+    if names := " and ".join(comparison.uncorrected):
+        differences.notes.append(f"For {names}, p is not corrected, because validation chose this comparison.")
     tables = [
         replace(results_table(f"Test metrics, {users}, best on validation first", columns, rows), notes=notes),
-        _differences_table(label, comparison.baseline, {s.name: s.difference for s in standings}, noun),
+        differences,
         seeds_table(runs, comparison.metric),
         Table(
             "beyond_accuracy",

@@ -10,22 +10,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from recsys_plugins.core.lists import Lists
 from recsys_plugins.data.protocols import Protocol
-from recsys_plugins.data.split import Stage
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.evaluation.beyond_accuracy import Catalogue
 from recsys_plugins.evaluation.breakdowns import Group, by_activity, by_popularity, by_repetition
-from recsys_plugins.evaluation.metrics import METRICS, mean_metrics, per_user
-from recsys_plugins.evaluation.statistics import Difference, Interval, bootstrap_interval, differences_from
+from recsys_plugins.evaluation.metrics import METRICS, mean_metrics
+from recsys_plugins.evaluation.statistics import Difference, Interval, bootstrap_interval
 from recsys_plugins.store.experiment import Experiment, Run, summarise
 from recsys_plugins.workflows.verdicts import (
+    Outcomes,
     Verdict,
     best_first,
     choose_winner,
     identical_hybrids,
-    popularity_caveat,
     ranking_figure,
+    reach_verdict,
+    user_means,
 )
 
 
@@ -87,6 +87,8 @@ class Comparison:
         ranked_by: The metric of each `ranking_figure`. It equals `metric`, unless a hybrid has no cross-fitted figure
             for that. Then it is the protocol's lead metric.
         verdict: Which model to ship, and whether its lead on the test set is more than chance.
+        uncorrected: The runs whose difference from the baseline is the one test that validation called for, between a
+            leading hybrid and a single model. Their p-values are not corrected.
     """
 
     experiment: Experiment
@@ -97,6 +99,7 @@ class Comparison:
     groups: dict[str, dict[str, int]]
     ranked_by: str
     verdict: Verdict
+    uncorrected: list[str]
 
     def __repr__(self) -> str:
         return f"<Comparison of {len(self.standings)} models on {self.experiment.path.name}. {self.verdict}>"
@@ -150,7 +153,7 @@ def compare(
         experiment: The experiment whose runs are compared, such as `Experiment.latest()`.
         models: One model or several, each given as a name, a run's folder or a `Run`. By default, the newest run of
             every model is compared.
-        baseline: The model from which differences are taken. By default, it is the best one on validation.
+        baseline: The model from which differences are taken. By default, it is the model to ship.
         metric: The metric to compare, such as "recall" or "recall@20". By default, it is the protocol's lead metric.
         k: The cut-off. It can be any number up to the length of the saved lists.
 
@@ -176,26 +179,19 @@ def compare(
     same_as = identical_hybrids(runs, max(k, split.protocol.lead_k))
     figures |= {hybrid: figures[single] for hybrid, single in same_as.items()}
     order = best_first(runs, figures)
-    base = next(name for name in order if reference is None or runs[name].path == reference.path)
 
     lists = {name: [run.lists("test").resized(k) for run in runs[name].seed_runs()] for name in order}
-    values = {name: user_means(lists[name], stage, metric) for name in order}
+    test = Outcomes(stage, metric, {name: user_means(lists[name], stage, metric) for name in order})
     tests = {
         name: runs[name].mean_metrics("test")
         | summarise([mean_metrics(seed, stage, [k]) for seed in lists[name]], mean)
         for name in order
     }
-    from_baseline = differences_from(
-        values[base], {name: values[name] for name in order if name != base}, stage.clusters
-    )
-    winner, reason = choose_winner({name: runs[name] for name in order if name not in same_as}, figures, ranked_by)
-    from_winner = differences_from(
-        values[winner], {name: values[name] for name in order if name != winner}, stage.clusters
-    )
-    rivals = {name: difference.verdict for name, difference in from_winner.items() if name not in same_as}
-    better, tied, worse = ([name for name in rivals if rivals[name] == kind] for kind in ("better", "unclear", "worse"))
-    caveat = popularity_caveat(split, runs.values())
-    verdict = Verdict(winner, metric, tests[winner][metric], reason, better, tied, worse, caveat)
+    contenders = {name: runs[name] for name in order if name not in same_as}
+    choice = choose_winner(contenders, figures, ranked_by, test)
+    base = next(name for name in order if runs[name].path == reference.path) if reference else choice.winner
+    from_baseline = test.differences(base, choice.planned)
+    verdict = reach_verdict(choice, contenders, test, tests[choice.winner][metric], base)
 
     catalogue = Catalogue(split)
     groups: dict[str, list[Group]] = {"activity": by_activity(stage), "items": by_popularity(stage, catalogue.head)}
@@ -210,7 +206,7 @@ def compare(
             valid=valid[name],
             ranking_figure=figures[name],
             test=tests[name],
-            ci=bootstrap_interval(values[name], stage.clusters),
+            ci=bootstrap_interval(test.values[name], stage.clusters),
             difference=from_baseline.get(name),
             beyond_accuracy=_mean_measures([catalogue.measure(seed.items[stage.evaluated]) for seed in lists[name]]),
             breakdowns={
@@ -224,13 +220,8 @@ def compare(
         for name in order
     ]
     sizes = {kind: {group.name: stage.count_users(group.users) for group in groups[kind]} for kind in groups}
-    return Comparison(experiment, metric, k, base, standings, sizes, ranked_by, verdict)
-
-
-def user_means(seeds: Sequence[Lists], stage: Stage, metric: str) -> np.ndarray:
-    """Return each evaluated user's value of a metric such as "ndcg@10", averaged over a model's `seeds`."""
-    k = int(metric.partition("@")[2])
-    return np.mean([per_user(lists, stage, [k])[metric] for lists in seeds], axis=0)
+    uncorrected = [name for name in order if {name, base} in choice.planned]
+    return Comparison(experiment, metric, k, base, standings, sizes, ranked_by, verdict, uncorrected)
 
 
 def choose_metric(protocol: Protocol, metric: str | None, k: int | None) -> tuple[str, int]:

@@ -20,12 +20,12 @@ from recsys_plugins.settings import validate
 from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment, summarise
 from recsys_plugins.store.studies import Cell, Column, FailedCell, StudyResults
 from recsys_plugins.store.unfinished import clear_unfinished, mark_unfinished
-from recsys_plugins.workflows.comparing import user_means
 from recsys_plugins.workflows.jobs import RunRequest, resolve_request, scopes
 from recsys_plugins.workflows.seeds import MultiSeedRun, train_all
 from recsys_plugins.workflows.spaces import declared_space, pinned_keys
 from recsys_plugins.workflows.study_file import StudyDataset, StudyFile
 from recsys_plugins.workflows.trials import DEFAULT_BATCH, ModelSearch, run_searches
+from recsys_plugins.workflows.verdicts import user_means
 
 
 @recording_inputs()

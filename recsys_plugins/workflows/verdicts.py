@@ -1,16 +1,17 @@
 """Decides which of the compared runs to ship, and whether its lead is more than chance.
 
-The winner is chosen on the validation set. The test set only tells how certain its lead is.
+The validation set names one candidate. The test set can confirm a hybrid's lead, but never puts another model forward.
 """
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from recsys_plugins.data.split import Split
+from recsys_plugins.core.lists import Lists
+from recsys_plugins.data.split import Split, Stage
 from recsys_plugins.evaluation.metrics import DECIMALS, METRICS, per_user
-from recsys_plugins.evaluation.statistics import Difference, paired_difference
+from recsys_plugins.evaluation.statistics import Difference, differences_from, paired_difference
 from recsys_plugins.pipeline.sources import AcceptedInputs, Source
 from recsys_plugins.store.experiment import Run
 
@@ -23,11 +24,12 @@ class Verdict:
         winner: The name of the model to ship.
         metric: The metric that was compared, such as "ndcg@10".
         test: The winner's value of that metric on the test set.
-        reason: Why the winner was chosen on the validation set.
+        reason: Why the winner was chosen. For a hybrid, it says whether validation or test showed its lead.
         better: The models that are significantly better than the winner on the test set.
         tied: The models whose difference from the winner is not significant.
         worse: The models that are significantly worse than the winner.
         caveat: Sentences that come first if most test users can only be given popularity. Otherwise it is empty.
+        next_step: What to do if the test set contradicts the choice. Otherwise it is empty.
     """
 
     winner: str
@@ -38,6 +40,7 @@ class Verdict:
     tied: list[str]
     worse: list[str]
     caveat: str = ""
+    next_step: str = ""
 
     @property
     def clear(self) -> bool:
@@ -55,7 +58,58 @@ class Verdict:
             sentences.append(f"On test it is a tie with {', '.join(self.tied)}: the difference may be chance.")
         if self.worse and not self.clear:
             sentences.append(f"Clearly worse: {', '.join(self.worse)}.")
-        return " ".join([self.caveat, *sentences] if self.caveat else sentences)
+        return " ".join(filter(None, [self.caveat, *sentences, self.next_step]))
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The run to ship.
+
+    Attributes:
+        winner: The run's name.
+        reason: Why it was chosen, as words that can follow "Ship ALS: ".
+        planned: If a hybrid leads on validation, the pairs of it and each single model that it has to beat. Validation
+            chose these comparisons before test was looked at, so their p-values need no correction.
+    """
+
+    winner: str
+    reason: str
+    planned: tuple[frozenset[str], ...] = ()
+
+
+def user_means(seeds: Sequence[Lists], stage: Stage, metric: str) -> np.ndarray:
+    """Return each evaluated user's value of a metric such as "ndcg@10", averaged over a model's `seeds`."""
+    k = int(metric.partition("@")[2])
+    return np.mean([per_user(lists, stage, [k])[metric] for lists in seeds], axis=0)
+
+
+@dataclass(frozen=True, eq=False)
+class Outcomes:
+    """How several runs did on one stage.
+
+    Attributes:
+        stage: The validation or the test stage.
+        metric: The metric of the values, such as "ndcg@10".
+        values: For each run's name, the value of each evaluated user.
+    """
+
+    stage: Stage
+    metric: str
+    values: Mapping[str, np.ndarray]
+
+    def difference(self, name: str, baseline: str) -> Difference:
+        """Return one run's paired difference from another, with a p-value that is not corrected."""
+        return paired_difference(self.values[name], self.values[baseline], self.stage.clusters)
+
+    def beats(self, name: str, rivals: Iterable[str]) -> bool:
+        """Return whether a run is significantly better than each of the `rivals`."""
+        return all(self.difference(name, rival).verdict == "better" for rival in rivals)
+
+    def differences(self, baseline: str, planned: Sequence[frozenset[str]] = ()) -> dict[str, Difference]:
+        """Return each other run's difference from the baseline. Holm's method corrects all but the `planned` pairs."""
+        others = {name: values for name, values in self.values.items() if name != baseline}
+        corrected = differences_from(self.values[baseline], others, self.stage.clusters)
+        return corrected | {name: self.difference(name, baseline) for name in others if {name, baseline} in planned}
 
 
 def popularity_caveat(split: Split, runs: Iterable[Run]) -> str:
@@ -112,36 +166,101 @@ def best_first(runs: Mapping[str, Run], figures: Mapping[str, float | None]) -> 
     return sorted(runs, key=sort_key)
 
 
-def choose_winner(runs: Mapping[str, Run], figures: Mapping[str, float | None], metric: str) -> tuple[str, str]:
-    """Return the name of the run to ship and the reason for choosing it.
+def choose_winner(runs: Mapping[str, Run], figures: Mapping[str, float | None], metric: str, test: Outcomes) -> Choice:
+    """Choose the run to ship.
 
-    The winner is the best run on the validation set. A hybrid wins only if it is significantly better there than the
-    best single model.
+    The candidate is the best run on validation. A single model gives way to the best popularity model if none clearly
+    beats that on validation. A hybrid ships only if its lead is clear on validation, or is confirmed on test.
+
+    Args:
+        runs: The runs to choose from, by name.
+        figures: Each run's `ranking_figure`.
+        metric: The metric of those figures.
+        test: How the runs did on the test set. It is read only to confirm the lead of a hybrid.
     """
     order = best_first(runs, figures)
     # A model that lists items at random can lead by luck, but it is never the one to ship.
     candidates = [name for name in order if not runs[name].record.capabilities.random_order] or order
     leader = candidates[0]
     if len(order) == 1:
-        return leader, "there is no other model to choose"
-    if (figure := figures[leader]) is None:
-        return leader, "it is first by name, since there are no validation lists to choose by"
-    single = next((name for name in candidates if runs[name].kind != "hybrid" and runs[name].record.valid), leader)
-    if single != leader and _hybrid_gain(runs[leader], figure, runs[single], metric).verdict != "better":
-        return single, f"it is simpler than {leader}, whose lead on validation may be chance"
+        return Choice(leader, "there is no other model to choose")
+    if figures[leader] is None:
+        return Choice(leader, "it is first by name, since there are no validation lists to choose by")
+    reason = "it is best on validation"
     if leader != order[0]:
-        return leader, f"it is best on validation after {order[0]}, which leads by luck"
-    if equals := [name for name in order[1:] if figures[name] == figure]:
-        return leader, f"it ties with {', '.join(equals)} on validation, and is at least as simple"
-    return leader, "it is best on validation"
+        reason += f" after {order[0]}, which leads by luck"
+    elif equals := [name for name in order[1:] if figures[name] == figures[leader]]:
+        reason = f"it ties with {', '.join(equals)} on validation, and is at least as simple"
+    if not (singles := [name for name in candidates if runs[name].kind != "hybrid" and runs[name].record.valid]):
+        return Choice(leader, reason)
+
+    def on_validation(*names: str) -> Outcomes:
+        return _validation_outcomes({name: runs[name] for name in names}, figures, metric)
+
+    single = best_single = singles[0]
+    popular = next((name for name in singles if runs[name].record.capabilities.popularity), single)
+    if popular != single:
+        gaps = on_validation(*singles).differences(popular)
+        if not any(gap.verdict == "better" for gap in gaps.values()):
+            single, reason = popular, f"no model clearly beats it on validation, and it is simpler than {best_single}"
+    if leader == best_single:
+        return Choice(single, reason)
+
+    rivals = list(dict.fromkeys([best_single, single]))
+    planned, lead = tuple(frozenset([leader, rival]) for rival in rivals), f"its lead over {' and '.join(rivals)}"
+    if on_validation(leader, *rivals).beats(leader, rivals):
+        return Choice(leader, f"it is best on validation, and {lead} is clear there", planned)
+    if test.beats(leader, rivals):
+        return Choice(leader, f"it is best on validation, and {lead} is confirmed on test", planned)
+    reason = "it is the best single model on validation" if single == best_single else reason
+    return Choice(single, f"{reason}. The lead of {leader} there may be chance, and test does not confirm it", planned)
 
 
-def _hybrid_gain(hybrid: Run, figure: float, single: Run, metric: str) -> Difference:
-    """Return the paired difference between a hybrid and a single model on the validation set.
+def _validation_outcomes(runs: Mapping[str, Run], figures: Mapping[str, float | None], metric: str) -> Outcomes:
+    """Return how the runs did on validation.
 
-    The hybrid's values are first shifted so that their mean is `figure`, its cross-fitted metric. That removes the
-    advantage that it has from being tuned on these users.
+    A hybrid's values are shifted so that their mean is its cross-fitted figure. That removes the advantage that it has
+    from being tuned on these users.
     """
-    stage, k = hybrid.split.stage("valid"), int(metric.partition("@")[2])
-    mixed, alone = (per_user(run.lists("valid"), stage, [k])[metric] for run in (hybrid, single))
-    return paired_difference(mixed - mixed.mean() + figure, alone, stage.clusters)
+    stage, values = next(iter(runs.values())).split.stage("valid"), {}
+    for name, run in runs.items():
+        values[name] = user_means([seed.lists("valid") for seed in run.seed_runs()], stage, metric)
+        if run.kind == "hybrid":
+            values[name] += (figures[name] or 0) - values[name].mean()
+    return Outcomes(stage, metric, values)
+
+
+def reach_verdict(choice: Choice, runs: Mapping[str, Run], test: Outcomes, figure: float, baseline: str) -> Verdict:
+    """Say how the other runs did against the chosen one on the test set.
+
+    Args:
+        choice: The result of `choose_winner`.
+        runs: The runs that it chose from.
+        test: How the runs did on the test set.
+        figure: The winner's metric on the test set.
+        baseline: The baseline of the table of differences that is shown with the verdict.
+    """
+    winner, split = choice.winner, runs[choice.winner].split
+    gaps = test.differences(winner, choice.planned)
+    if baseline != winner:
+        # The table has this pair too, so its p-value is used here.
+        gaps[baseline] = replace(gaps[baseline], p_value=test.differences(baseline, choice.planned)[winner].p_value)
+    better, tied, worse = (
+        [name for name in runs if name != winner and gaps[name].verdict == kind]
+        for kind in ("better", "unclear", "worse")
+    )
+    next_step = _next_step(split, winner, better) if better else ""
+    caveat = popularity_caveat(split, runs.values())
+    return Verdict(winner, test.metric, figure, choice.reason, better, tied, worse, caveat, next_step)
+
+
+def _next_step(split: Split, winner: str, better: list[str]) -> str:
+    """Return what to do when the models in `better` beat the winner on the test set."""
+    if "timestamp" in split.parts["train"] and not split.info.times_are_positions:
+        check = "compare them over several periods with 'recsys backtest'"
+    else:
+        check = f"run them on another split with --set protocol.seed={split.protocol.seed + 1}"
+    return (
+        f"One test set cannot settle this. Before you replace {winner} with {' or '.join(better)}, {check}, and ship "
+        "the one that holds up."
+    )

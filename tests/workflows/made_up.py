@@ -59,18 +59,17 @@ def noisy_lists(split, stage_name, skill, seed):
     return lists
 
 
-def add_run(experiment, name, skill, seed, test_skill=None):
+def add_run(experiment, name, skill, seed, test_skill=None, **fields):
     split = experiment.split
     valid = noisy_lists(split, "valid", skill, seed)
     test = noisy_lists(split, "test", skill if test_skill is None else test_skill, seed)
     record = RunRecord(
         model=name,
-        kind="imported",
-        settings={},
         valid=mean_metrics(valid, split.stage("valid"), split.protocol.topk),
         test=mean_metrics(test, split.stage("test"), split.protocol.topk),
         seconds=1,
         versions={},
+        **{"kind": "imported", "settings": {}} | fields,
     )
     return experiment.save(RunOutput(record, valid, test))
 

@@ -90,7 +90,7 @@ def test_the_verdict_calls_a_tie_a_tie_and_chooses_on_validation_alone():
 def test_the_random_model_is_never_the_winner():
     noise = EVENTS.assign(item_id=np.random.default_rng(0).integers(48, size=len(EVENTS)))
     comparisons = [compare(run(["Random", "Pop"], noise, seed=seed).experiment) for seed in range(4)]
-    assert any(comparison.baseline == "Random" for comparison in comparisons)
+    assert any(comparison.standings[0].name == "Random" for comparison in comparisons)
     assert {comparison.verdict.winner for comparison in comparisons} == {"Pop"}
 
 

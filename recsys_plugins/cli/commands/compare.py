@@ -17,7 +17,7 @@ def compare(
     models: Annotated[
         list[str] | None, typer.Argument(help="Model names or run folders. By default, all of the experiment's models.")
     ] = None,
-    baseline: Annotated[str | None, typer.Option(help="By default, the model that is best on validation.")] = None,
+    baseline: Annotated[str | None, typer.Option(help="By default, the model to ship.")] = None,
     metric: Annotated[str | None, typer.Option(help="The metric to test, such as recall@20. By default NDCG.")] = None,
     k: Annotated[int | None, typer.Option("-k", help="The cut-off, at most the length of the saved lists.")] = None,
     *,

@@ -15,7 +15,9 @@ from recsys_plugins.models.settings import Range
 if TYPE_CHECKING:
     from recsys_plugins.models.registry import ModelSpec
 
-_SHOWN_CAPABILITIES = [name for name in Capabilities.model_fields if name not in ("anyone", "random_order")]
+_SHOWN_CAPABILITIES = [
+    name for name in Capabilities.model_fields if name not in ("anyone", "random_order", "popularity")
+]
 
 
 @app.command()

@@ -32,6 +32,8 @@ def upgrade_run(content: dict[str, Any]) -> dict[str, Any]:
     changes = {key: _without_removed(model, content[key]) for key in ("settings", "resolved") if content.get(key)}
     if model == "Random":
         changes["capabilities"] = content["capabilities"] | {"random_order": True}
+    if model in ("Pop", "Trending"):
+        changes["capabilities"] = content["capabilities"] | {"popularity": True}
     return content | changes
 
 
