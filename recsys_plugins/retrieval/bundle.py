@@ -158,4 +158,4 @@ class Bundle:
 
     def __repr__(self) -> str:
         manifest = self.manifest
-        return f"<Bundle {manifest.model}: {manifest.users:,} users, {manifest.items:,} items, {manifest.exported}>"
+        return f"<Bundle {manifest.model}: {manifest.users_text}, {manifest.items:,} items, {manifest.exported}>"

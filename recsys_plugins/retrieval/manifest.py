@@ -67,7 +67,7 @@ class Manifest(Settings):
         dataset: The dataset's name.
         exported: The time of the export, in ISO 8601 format.
         refit: Whether the model was trained on all rows, including those that were held out for evaluation.
-        users: The number of users.
+        users: The number of users or, under next-click, of the sessions that it was trained on.
         items: The number of items.
         members: A description of each model.
         interactions: The number of stored events. Like the next two, it is None in a bundle of format version 1.
@@ -92,6 +92,11 @@ class Manifest(Settings):
     protocol: dict[str, Any] = {}
     reading: dict[str, Any] = {}
 
+    @property
+    def users_text(self) -> str:
+        """The number of users in words for a message. A model for the next click was trained on sessions."""
+        return f"{self.users:,} {'sessions' if self.protocol.get('split') == 'next-click' else 'users'}"
+
     def summary(self) -> dict[str, Any]:
         """Return the main facts as a dictionary for JSON output."""
         members = [m.model_dump(exclude={"run", "capabilities"}) | {"sources": m.sources} for m in self.members]
@@ -102,7 +107,7 @@ class Manifest(Settings):
         """Return a sentence with the size of the data and the time that it spans."""
         rows = "" if self.interactions is None else f"{self.interactions:,} interactions of "
         span = f", from {self.first_event} to {self.last_event}" if self.last_event else ", without times"
-        return f"Its data is {self.dataset}: {rows}{self.users:,} users with {self.items:,} items{span}."
+        return f"Its data is {self.dataset}: {rows}{self.users_text} with {self.items:,} items{span}."
 
 
 class _Contents(Settings):

@@ -43,7 +43,7 @@ def export(
         print_json({"bundle": str(to.resolve()), **manifest.summary()})
     else:
         print_table(
-            f"{manifest.model}: {manifest.users:,} users, {manifest.items:,} items",
+            f"{manifest.model}: {manifest.users_text}, {manifest.items:,} items",
             ["Model", "Lists from", "Sources", "Recall@10 of the index"],
             [
                 [m.model, f"{m.scorer}, {m.index} index" if m.index else m.scorer, ", ".join(m.sources), m.recall]
