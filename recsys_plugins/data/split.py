@@ -91,6 +91,7 @@ class Stage:
         candidates: Under sampled ranking, the only items that each user's list may hold. Otherwise None.
         pool: A mask of the only items that may be listed to anyone, or None for the whole catalogue.
         sessions: Under next-click, the user number of each click's session. Otherwise None.
+        values: If the data has prices, the value of the lines behind each target. Otherwise None.
     """
 
     name: StageName
@@ -102,6 +103,7 @@ class Stage:
     candidates: sparse.csr_matrix | None
     pool: np.ndarray | None
     sessions: np.ndarray | None = None
+    values: sparse.csr_matrix | None = None
 
     @cached_property
     def evaluated(self) -> np.ndarray:
@@ -338,8 +340,8 @@ class Split:
             clicks, n_items = self.clicks(name), self.item_ids.size
             targets = Histories.of_users(clicks.rows, clicks.ids.size).matrix(n_items)
             had, seen = clicks.histories.matrix(n_items), sparse.csr_matrix(targets.shape, dtype=targets.dtype)
-            rows = np.arange(1, clicks.ids.size)
-            return Stage(name, rows, targets, clicks.histories, had, seen, None, None, clicks.sessions)
+            rows, values = np.arange(1, clicks.ids.size), self._target_values(name)
+            return Stage(name, rows, targets, clicks.histories, had, seen, None, None, clicks.sessions, values)
         earlier = self._histories_before(name)
         history = earlier if self.valid_in_history else self.histories("train", "known")
         targets = self._matrix(self.parts[name])
@@ -348,7 +350,22 @@ class Split:
         users = np.unique(self.parts[name]["user"]) if only_evaluated else np.arange(1, self.user_ids.size)
         pool = targets.getnnz(axis=0) > 0 if self.protocol.splitter.tests_new_items else None
         had = earlier.matrix(self.item_ids.size)
-        return Stage(name, users, targets, history, had, self.seen(name, had), candidates, pool)
+        return Stage(
+            name, users, targets, history, had, self.seen(name, had), candidates, pool, None, self._target_values(name)
+        )
+
+    def _target_values(self, name: StageName) -> sparse.csr_matrix | None:
+        """Return the summed value of each target's lines. A graded click has the mean of its item's in the session."""
+        if (lines := self.line_values.get(name)) is None:
+            return None
+        by_pair = lines["value"].astype(float).fillna(0).clip(lower=0).groupby([lines["user"], lines["item"]])
+        targets = self.graded(name)[["user", "item"]].drop_duplicates()
+        rows, items = targets["user"].to_numpy(), targets["item"].to_numpy()
+        users, totals = (
+            (self.clicks(name).sessions[rows], by_pair.mean()) if self.grades_clicks else (rows, by_pair.sum())
+        )
+        values = totals.reindex(pd.MultiIndex.from_arrays([users, items]), fill_value=0).to_numpy()
+        return sparse.csr_matrix((values, (rows, items)), (self.list_ids(name).size, self.item_ids.size))
 
     def _histories_before(self, name: StageName) -> Histories:
         return self.histories("train", "known", "valid") if name == "test" else self.histories("train", "known")

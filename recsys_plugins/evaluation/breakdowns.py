@@ -7,7 +7,8 @@ from scipy import sparse
 
 from recsys_plugins.core.lists import Lists
 from recsys_plugins.data.split import Stage
-from recsys_plugins.evaluation.metrics import find_hits, user_metrics
+from recsys_plugins.evaluation.metrics import user_metrics
+from recsys_plugins.evaluation.revenue import relative_values
 
 ACTIVITY_GROUPS = 3
 
@@ -20,9 +21,10 @@ class Group:
     users: np.ndarray
     targets: sparse.csr_matrix
 
-    def mean(self, lists: Lists, metric: str, k: int) -> float:
+    def mean(self, lists: Lists, stage: Stage, metric: str, k: int) -> float:
         """Return the group's mean of a metric such as "ndcg@10", whose cut-off must be k. `lists` has all users."""
-        return float(user_metrics(*find_hits(lists.items[self.users], self.targets, k))[metric].mean())
+        values = relative_values(stage, self.users, self.targets)
+        return float(user_metrics(lists.items[self.users], self.targets, [k], values)[metric].mean())
 
 
 def by_activity(stage: Stage) -> list[Group]:

@@ -8,7 +8,8 @@ from recsys_plugins.core.histories import Histories
 from recsys_plugins.core.ranking import rank, rows_at_once
 from recsys_plugins.core.trends import TRENDING_DAYS, decayed_counts, in_time_unit
 from recsys_plugins.data.split import Split
-from recsys_plugins.evaluation.metrics import find_hits, user_metrics
+from recsys_plugins.evaluation.metrics import user_metrics
+from recsys_plugins.evaluation.revenue import is_revenue
 from recsys_plugins.evaluation.statistics import paired_difference
 
 _MIN_NEW_USERS = 100
@@ -39,10 +40,11 @@ def _lead_metric(split: Split, users: np.ndarray, scores: np.ndarray) -> np.ndar
     """Return each user's lead metric on validation, if the items are ranked by the same `scores` for everyone."""
     protocol, n_items = split.protocol, len(scores)
     valid = Histories.of_users(split.parts["valid"], split.user_ids.size)
+    # On a sample of users, revenue would be decided by a few large orders.
+    metric = f"ndcg@{protocol.lead_k}" if is_revenue(protocol.lead_metric) else protocol.lead_metric
     values, step = [], rows_at_once(n_items)
     for block in np.split(users, range(step, len(users), step)):
         seen = None if protocol.keeps_every_event else split.histories("train").take(block).matrix(n_items)
         lists = rank(np.broadcast_to(scores, (len(block), n_items)), protocol.lead_k, seen)
-        hits = find_hits(lists.items, valid.take(block).matrix(n_items), protocol.lead_k)
-        values.append(user_metrics(*hits)[protocol.lead_metric])
+        values.append(user_metrics(lists.items, valid.take(block).matrix(n_items), [protocol.lead_k])[metric])
     return np.concatenate(values)

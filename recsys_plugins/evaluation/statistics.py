@@ -2,6 +2,9 @@
 
 Where the values belong to clicks, `clusters` gives the session of each. The mean is still over clicks, but its
 uncertainty comes from the differences between sessions, because the clicks of one session are not independent.
+
+Where the metric is a ratio of sums, as revenue is, `weights` gives each value's part of the denominator, with a mean
+of 1. The uncertainty then allows for the denominator being a sample too.
 """
 
 from collections.abc import Mapping
@@ -43,17 +46,20 @@ class Difference:
         return ("better" if self.mean > 0 else "worse") if self.significant else "unclear"
 
 
-def bootstrap_interval(values: np.ndarray, clusters: np.ndarray | None = None) -> Interval:
-    """Return a percentile bootstrap interval for the mean of the users' `values`, which lie between 0 and 1."""
+def bootstrap_interval(
+    values: np.ndarray, clusters: np.ndarray | None = None, weights: np.ndarray | None = None
+) -> Interval:
+    """Return a percentile bootstrap interval for the mean of the users' `values`, which lies between 0 and 1."""
     from scipy import stats
 
-    samples = (values,) if clusters is None else _sums_and_sizes(values, clusters)
+    is_ratio = clusters is not None or weights is not None
+    samples = _sums_and_sizes(values, clusters, weights) if is_ratio else (values,)
     if (count := len(samples[0])) < 2:
         return 0.0, 1.0
     low, high = stats.bootstrap(
         samples,
-        np.mean if clusters is None else lambda sums, sizes, axis: sums.sum(axis) / sizes.sum(axis),
-        paired=clusters is not None,
+        _ratio_of_sums if is_ratio else np.mean,
+        paired=is_ratio,
         n_resamples=RESAMPLES,
         batch=max(_CELLS_AT_ONCE // count, 1),
         confidence_level=CONFIDENCE,
@@ -63,16 +69,18 @@ def bootstrap_interval(values: np.ndarray, clusters: np.ndarray | None = None) -
     return float(low), float(high)
 
 
-def paired_difference(values: np.ndarray, baseline: np.ndarray, clusters: np.ndarray | None = None) -> Difference:
+def paired_difference(
+    values: np.ndarray, baseline: np.ndarray, clusters: np.ndarray | None = None, weights: np.ndarray | None = None
+) -> Difference:
     """Compare the same users' values of a metric between 0 and 1 under two models, by a two-sided paired t-test."""
     from scipy import stats
 
     gaps = values - baseline
     mean = float(gaps.mean())
     relative = mean / float(baseline.mean()) if baseline.any() else None
-    if clusters is not None:
-        # These are one value for each session, with the same mean and with the cluster-robust standard error.
-        sums, sizes = _sums_and_sizes(gaps, clusters)
+    if clusters is not None or weights is not None:
+        # These are one value for each user or session, with the same mean and with the ratio's standard error.
+        sums, sizes = _sums_and_sizes(gaps, clusters, weights)
         gaps = mean + (sums - mean * sizes) / sizes.mean()
     if len(gaps) < 2:
         return Difference(mean, relative, (-1.0, 1.0), 1.0)
@@ -85,17 +93,27 @@ def paired_difference(values: np.ndarray, baseline: np.ndarray, clusters: np.nda
 
 
 def differences_from(
-    baseline: np.ndarray, others: Mapping[str, np.ndarray], clusters: np.ndarray | None = None
+    baseline: np.ndarray,
+    others: Mapping[str, np.ndarray],
+    clusters: np.ndarray | None = None,
+    weights: np.ndarray | None = None,
 ) -> dict[str, Difference]:
     """Compare each of `others` with the baseline. Holm's method corrects the p-values for the number of tests."""
     from statsmodels.stats.multitest import multipletests
 
-    raw = {name: paired_difference(values, baseline, clusters) for name, values in others.items()}
+    raw = {name: paired_difference(values, baseline, clusters, weights) for name, values in others.items()}
     corrected = multipletests([gap.p_value for gap in raw.values()], method="holm")[1] if raw else []
     return {name: replace(gap, p_value=float(p)) for (name, gap), p in zip(raw.items(), corrected, strict=True)}
 
 
-def _sums_and_sizes(values: np.ndarray, clusters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the sum and the number of the values in each cluster."""
-    _, places, sizes = np.unique(clusters, return_inverse=True, return_counts=True)
-    return np.bincount(places, values), sizes
+def _sums_and_sizes(
+    values: np.ndarray, clusters: np.ndarray | None, weights: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sum of the values in each cluster, and the sum of their weights, which by default are 1."""
+    places = np.arange(len(values)) if clusters is None else np.unique(clusters, return_inverse=True)[1]
+    return np.bincount(places, values), np.bincount(places, weights)
+
+
+def _ratio_of_sums(sums: np.ndarray, sizes: np.ndarray, axis: int) -> np.ndarray:
+    # A resample may hold only users whose lines have no value. Its ratio counts as 0.
+    return sums.sum(axis) / np.maximum(sizes.sum(axis), np.finfo(float).tiny)

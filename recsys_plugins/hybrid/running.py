@@ -6,6 +6,7 @@ from typing import Any
 
 from recsys_plugins.data.split import STAGES
 from recsys_plugins.evaluation.metrics import mean_metrics, per_user
+from recsys_plugins.evaluation.revenue import user_weights
 from recsys_plugins.evaluation.statistics import Difference, paired_difference
 from recsys_plugins.hybrid.stages import mix_saved
 from recsys_plugins.hybrid.tuning import cross_fitted_metrics, require_mixable, strongest_first
@@ -62,7 +63,7 @@ def gain_on_test(results: Results) -> tuple[Run, Difference]:
     mixed, alone = (
         per_user(run.lists("test"), stage, [protocol.lead_k])[protocol.lead_metric] for run in (hybrid, best)
     )
-    return best, paired_difference(mixed, alone, stage.clusters)
+    return best, paired_difference(mixed, alone, stage.clusters, user_weights(stage, protocol.lead_metric))
 
 
 def run_fixed_shares(experiment: Experiment, shares: Mapping[str, Any]) -> Results:

@@ -10,6 +10,7 @@ import numpy as np
 from recsys_plugins.console import track
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.evaluation.metrics import DECIMALS, per_user
+from recsys_plugins.evaluation.revenue import user_weights
 from recsys_plugins.evaluation.statistics import Difference, paired_difference
 from recsys_plugins.hybrid.validation import DEFAULT_TRIALS, FOLDS, MixEvaluator
 from recsys_plugins.pipeline.mixers import METHODS, Mixer
@@ -148,14 +149,15 @@ def tune(
 
     best, lead, stage = members[0], split.protocol.lead_metric, split.stage("valid")
     baseline = per_user(best.lists("valid"), stage, [split.protocol.lead_k])[lead]
+    weights = user_weights(stage, lead)
     tuning = Tuning(
         choice=HybridSettings.of(tried[0], members),
         tried=[TriedMix(mixer=mixer, valid=evaluator.metrics(mixer)) for mixer in tried],
         cross_fitted={name: round(float(values.mean()), DECIMALS) for name, values in cross_fitted.items()},
         best_member=best.model,
         member_valid=best.record.valid,
-        difference=paired_difference(evaluator.per_user(tried[0])[lead], baseline, stage.clusters),
-        cross_fitted_difference=paired_difference(cross_fitted[lead], baseline, stage.clusters),
+        difference=paired_difference(evaluator.per_user(tried[0])[lead], baseline, stage.clusters, weights),
+        cross_fitted_difference=paired_difference(cross_fitted[lead], baseline, stage.clusters, weights),
         trials=trials,
     )
     if not (tuning.mix_gains or keep_mix):

@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from recsys_plugins.evaluation.metrics import DECIMALS, find_hits, user_metrics
+from recsys_plugins.evaluation.revenue import relative_values
 from recsys_plugins.hybrid.stages import stage_context
 from recsys_plugins.models.settings import Range, SearchSpace
 from recsys_plugins.pipeline.mixers import Mixer
@@ -52,6 +53,7 @@ class MixEvaluator:
         self._rows = np.flatnonzero(np.any(has_hit, axis=0))
         self.lists = {model: lists.take(self._rows) for model, lists in all_lists.items()}
         self.targets, self.row_folds = targets[self._rows], self.folds[self._rows]
+        self._values = relative_values(stage, stage.evaluated)
         # Both caches have a mixer's JSON as their key.
         self._items_cache: dict[str, np.ndarray] = {}
         self._sums_cache: dict[str, dict[str, np.ndarray]] = {}
@@ -84,8 +86,8 @@ class MixEvaluator:
 
     def per_user(self, mixer: Mixer) -> dict[str, np.ndarray]:
         """Return every metric of the mixer, with one value for each user who has a validation target."""
-        cutoffs = self.split.protocol.topk
-        metrics = user_metrics(*find_hits(self._mixed_items(mixer, max(cutoffs)), self.targets, max(cutoffs)), cutoffs)
+        cutoffs, target_values = self.split.protocol.topk, None if self._values is None else self._values[self._rows]
+        metrics = user_metrics(self._mixed_items(mixer, max(cutoffs)), self.targets, cutoffs, target_values)
         return {name: np.bincount(self._rows, values, len(self.folds)) for name, values in metrics.items()}
 
     def metrics(self, mixer: Mixer) -> dict[str, float]:

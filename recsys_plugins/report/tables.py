@@ -11,6 +11,7 @@ import pandas as pd
 from recsys_plugins.evaluation.beyond_accuracy import MEASURES
 from recsys_plugins.evaluation.metrics import METRICS
 from recsys_plugins.evaluation.ratings import RATING_METRICS
+from recsys_plugins.evaluation.revenue import revenue_notes
 from recsys_plugins.evaluation.statistics import CONFIDENCE, Difference, Interval
 
 if TYPE_CHECKING:
@@ -109,6 +110,7 @@ def footnotes(runs: Sequence[Run]) -> Iterator[str]:
         yield f"Without a refit, only models that take a history knew the validation items: {', '.join(informed)}."
     for run in runs[:1]:
         yield from run.experiment.split.notes()
+        yield from revenue_notes(run.experiment.split)
     for users in dict.fromkeys(run.record.fallback_users for run in runs if run.record.fallback_users):
         names = [run.model for run in runs if run.record.fallback_users == users]
         falls, them = ("falls", "it") if len(names) == 1 else ("fall", "them")
@@ -128,7 +130,7 @@ def comparison_tables(comparison: Comparison) -> list[Table]:
     users, noun = evaluated_text(split, "test"), split.user_noun
     rows = [row | {"interval": interval_text((row["ci_low"], row["ci_high"]))} for row in comparison.rows()]
     columns = {label: comparison.metric, INTERVAL: "interval"}
-    columns |= {heading: key for heading, key in _metric_columns(k).items() if key != comparison.metric}
+    columns |= {heading: key for heading, key in _metric_columns(k, rows[0]).items() if key != comparison.metric}
     if any("rmse" in row for row in rows):
         columns["RMSE"] = "rmse"
     columns[f"Valid {metric_label(comparison.ranked_by)}"] = f"valid_{comparison.ranked_by}"
@@ -159,7 +161,7 @@ def evaluation_tables(evaluation: Evaluation) -> list[Table]:
     """Return the tables of `recsys evaluate`."""
     metric, label, grades = evaluation.metric, metric_label(evaluation.metric), evaluation.results
     rows = [{"model": grade.model, **grade.test, "interval": interval_text(grade.ci)} for grade in grades]
-    others = _metric_columns(int(metric.partition("@")[2]))
+    others = _metric_columns(int(metric.partition("@")[2]), rows[0])
     columns = {label: metric, INTERVAL: "interval"} | {name: key for name, key in others.items() if key != metric}
     unit = "session" if evaluation.by_session else "user"
     results = results_table(f"Metrics on the later events, {counted(evaluation.users, unit)}", columns, rows)
@@ -201,7 +203,10 @@ def run_tables(runs: Sequence[Run]) -> list[Table]:
     metric, tables = split.protocol.lead_metric, []
     name = metric.partition("@")[0]
     for k in split.protocol.topk:
-        columns = _metric_columns(k) | {f"Valid {metric_label(name)}": f"valid_{name}@{k}", "Seconds": "seconds"}
+        columns = _metric_columns(k, rows[0]) | {
+            f"Valid {metric_label(name)}": f"valid_{name}@{k}",
+            "Seconds": "seconds",
+        }
         tables.append(results_table(f"Test metrics @{k}, {users}", columns, rows))
     tables += ratings_tables(runs)
     # A boosted mix can score twice as high on the users that it was trained on, so the reader needs both figures.
@@ -214,9 +219,9 @@ def run_tables(runs: Sequence[Run]) -> list[Table]:
     return [*tables[:-1], replace(tables[-1], notes=[*footnotes(runs), *notes])]
 
 
-def _metric_columns(k: int) -> dict[str, str]:
-    """Map each metric's column heading to its key at the cut-off `k`, such as "NDCG" to "ndcg@10"."""
-    return {label: f"{name}@{k}" for name, label in METRICS.items()}
+def _metric_columns(k: int, figures: Collection[str]) -> dict[str, str]:
+    """Map the heading of each metric that is among `figures` to its key, such as "NDCG" to "ndcg@10"."""
+    return {label: f"{name}@{k}" for name, label in METRICS.items() if f"{name}@{k}" in figures}
 
 
 def ratings_tables(runs: Sequence[Run]) -> list[Table]:
@@ -289,6 +294,7 @@ def trials_table(plan: Plan, trials: Sequence[Trial]) -> Table:
 def hybrid_tables(tuning: Tuning, lead: str) -> list[Table]:
     """Return the tables of `recsys tune-hybrid`. `lead` is the metric that was tuned for, such as "recall@10"."""
     k, best = lead.partition("@")[2], tuning.tried[0]
+    columns = _metric_columns(int(k), best.valid)
     tuned = ["Tuned", best.valid[lead], *_difference_cells(tuning.difference)]
     cross_fitted = ["Cross-fitted", tuning.cross_fitted[lead], *_difference_cells(tuning.cross_fitted_difference)]
     notes = [
@@ -301,8 +307,8 @@ def hybrid_tables(tuning: Tuning, lead: str) -> list[Table]:
         Table(
             "mixes",
             f"Validation metrics @{k}, the best of {len(tuning.tried):,} mixes",
-            [best.mixer.method.capitalize(), *METRICS.values()],
-            [[t.mixer.describe(), *(t.valid[f"{name}@{k}"] for name in METRICS)] for t in tuning.tried[:_BEST_SHOWN]],
+            [best.mixer.method.capitalize(), *columns],
+            [[t.mixer.describe(), *map(t.valid.get, columns.values())] for t in tuning.tried[:_BEST_SHOWN]],
         ),
         Table(
             "gain",

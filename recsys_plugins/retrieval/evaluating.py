@@ -21,6 +21,7 @@ from recsys_plugins.data.split import Split, Stage
 from recsys_plugins.data.splitting.making import make_split
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.evaluation.metrics import mean_metrics, per_user
+from recsys_plugins.evaluation.revenue import require_prices, user_weights
 from recsys_plugins.evaluation.statistics import Difference, Interval, bootstrap_interval, differences_from
 from recsys_plugins.pipeline.mixers.context import Statistics
 from recsys_plugins.pipeline.recommending import Pipeline
@@ -157,12 +158,14 @@ def evaluate(
 
     inherited = next(iter(loaded.values())).manifest.reading if is_table(dataset) else {}
     split = _later_split(dataset, merge(inherited, dataset_keys(settings or {})), newest.snapshot, protocol)
+    require_prices(split, metric)
     stage = _without_hidden_targets(split, [bundle.pipeline.snapshot for bundle in loaded.values()])
     pipelines = {names[path]: bundle.pipeline for path, bundle in loaded.items()} | {popularity: _popularity(newest)}
     lists = {name: _lists(pipeline, split, stage, k) for name, pipeline in pipelines.items()}
     values = {name: per_user(lists[name], stage, [k])[metric] for name in lists}
+    weights = user_weights(stage, metric)
     differences = differences_from(
-        values[base], {name: values[name] for name in values if name != base}, stage.clusters
+        values[base], {name: values[name] for name in values if name != base}, stage.clusters, weights
     )
     path_of = {name: path for path, name in names.items()}
     return Evaluation(
@@ -179,7 +182,7 @@ def evaluate(
                 name,
                 path_of.get(name),
                 mean_metrics(lists[name], stage, [k]),
-                bootstrap_interval(values[name], stage.clusters),
+                bootstrap_interval(values[name], stage.clusters, weights),
                 differences.get(name),
             )
             for name in lists

@@ -15,7 +15,8 @@ from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.evaluation.beyond_accuracy import Catalogue
 from recsys_plugins.evaluation.breakdowns import Group, by_activity, by_popularity, by_repetition
 from recsys_plugins.evaluation.metrics import METRICS, mean_metrics
-from recsys_plugins.evaluation.statistics import Difference, Interval, bootstrap_interval
+from recsys_plugins.evaluation.revenue import require_prices, revenue_notes
+from recsys_plugins.evaluation.statistics import Difference, Interval
 from recsys_plugins.store.experiment import Experiment, Run, summarise
 from recsys_plugins.workflows.verdicts import (
     Outcomes,
@@ -134,6 +135,7 @@ class Comparison:
             "verdict": asdict(self.verdict) | {"clear": self.verdict.clear, "text": str(self.verdict)},
             "users": split.stage("test").count_users(split.stage("test").evaluated),
             "groups": self.groups,
+            "notes": split.notes() + revenue_notes(split),
             "results": [standing.to_json() for standing in self.standings],
         }
 
@@ -161,17 +163,18 @@ def compare(
         Each model's figures, and the verdict on which model to ship.
 
     Raises:
-        UserError: If a model or the metric is unknown, or if the experiment has no runs.
+        UserError: If a model or the metric is unknown, if revenue lacks prices, or if the experiment has no runs.
     """
     split, stage = experiment.split, experiment.split.stage("test")
     metric, k = choose_metric(split.protocol, metric, k)
+    require_prices(split, metric)
     reference = _find_run(experiment, baseline) if baseline else None
     chosen = [_find_run(experiment, model) for model in models] or list(experiment.current().values())
     runs = _by_name([*chosen, reference] if reference else chosen)
     if not runs:
         raise UserError(f"{experiment.path} has no runs yet. Add some: recsys run ItemKNN BPR")
 
-    valid = {name: _validation_metrics(run, k) for name, run in runs.items()}
+    valid = {name: _validation_metrics(run, metric, k) for name, run in runs.items()}
     # Cross-fitted figures exist only for the protocol's cut-offs, and cannot be computed from the saved lists.
     all_cross_fitted = all(metric in run.cross_fitted for run in runs.values() if run.cross_fitted)
     ranked_by = metric if all_cross_fitted else split.protocol.lead_metric
@@ -206,11 +209,13 @@ def compare(
             valid=valid[name],
             ranking_figure=figures[name],
             test=tests[name],
-            ci=bootstrap_interval(test.values[name], stage.clusters),
+            ci=test.interval(name),
             difference=from_baseline.get(name),
             beyond_accuracy=_mean_measures([catalogue.measure(seed.items[stage.evaluated]) for seed in lists[name]]),
             breakdowns={
-                kind: {group.name: mean(group.mean(seed, metric, k) for seed in lists[name]) for group in members}
+                kind: {
+                    group.name: mean(group.mean(seed, stage, metric, k) for seed in lists[name]) for group in members
+                }
                 for kind, members in groups.items()
             },
             caveats=_caveats(
@@ -256,12 +261,12 @@ def _by_name(runs: list[Run]) -> dict[str, Run]:
     return {run.model if counts[run.model] == 1 else run.path.name: run for run in distinct}
 
 
-def _validation_metrics(run: Run, k: int) -> dict[str, float]:
-    """Return the run's saved validation metrics, and those at the cut-off `k` if it has not saved them."""
-    split, saved = run.experiment.split, run.mean_metrics("valid")
-    if not saved or k in split.protocol.topk:
+def _validation_metrics(run: Run, metric: str, k: int) -> dict[str, float]:
+    """Return the run's saved validation metrics, and those at the cut-off `k` if it has not saved `metric`."""
+    saved = run.mean_metrics("valid")
+    if not saved or metric in saved:
         return saved
-    stage = split.stage("valid")
+    stage = run.experiment.split.stage("valid")
     return saved | summarise([mean_metrics(seed.lists("valid"), stage, [k]) for seed in run.seed_runs()], mean)
 
 

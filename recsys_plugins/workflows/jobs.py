@@ -15,6 +15,7 @@ from recsys_plugins.data.splitting.making import make_split, require_all_stages
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.evaluation.fallback import with_chosen_fallback
 from recsys_plugins.evaluation.metrics import require_metric
+from recsys_plugins.evaluation.revenue import require_prices
 from recsys_plugins.execution.job import Job
 from recsys_plugins.inputs import recording_inputs
 from recsys_plugins.models.code import training_code_digest
@@ -183,7 +184,9 @@ def split_dataset(
     require_metric(rules.lead_metric)
     if str(protocol).lower() not in PRESETS:
         logger.info(f"Read the protocol from {protocol}.")
-    return with_chosen_fallback(make_split(data or load_data(dataset, by_scope.get("dataset", {})), rules))
+    split = make_split(data or load_data(dataset, by_scope.get("dataset", {})), rules)
+    require_prices(split, rules.lead_metric)
+    return with_chosen_fallback(split)
 
 
 @recording_inputs()

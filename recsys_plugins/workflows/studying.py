@@ -9,6 +9,7 @@ from recsys_plugins.console import logger
 from recsys_plugins.data.protocols import load_protocol
 from recsys_plugins.errors import UserError
 from recsys_plugins.evaluation.metrics import require_metric
+from recsys_plugins.evaluation.revenue import user_weights
 from recsys_plugins.evaluation.statistics import differences_from
 from recsys_plugins.execution.executors import Workers
 from recsys_plugins.execution.job import Job
@@ -130,7 +131,7 @@ def _cells(
     means = {name: summarise(repeats, mean) for name, repeats in tests.items()}
     values = {name: user_means([run.lists("test") for run in runs[name]], stage, metric) for name in runs}
     best = max(means, key=lambda name: means[name][metric])
-    differences = differences_from(values.pop(best), values, stage.clusters)
+    differences = differences_from(values.pop(best), values, stage.clusters, user_weights(stage, metric))
     return [
         Cell(
             dataset=dataset,

@@ -14,6 +14,7 @@ from recsys_plugins.console import logger
 from recsys_plugins.data.loading import DatasetSource
 from recsys_plugins.errors import UserError
 from recsys_plugins.evaluation.metrics import per_user
+from recsys_plugins.evaluation.revenue import user_weights
 from recsys_plugins.evaluation.statistics import Interval, bootstrap_interval
 from recsys_plugins.execution.executors import Workers
 from recsys_plugins.execution.tasks import Failure
@@ -186,5 +187,6 @@ def _combinations(values: list[list[Any]], together: bool) -> list[tuple[Any, ..
 
 def _test_interval(run: Run) -> Interval:
     split = run.experiment.split
-    values = per_user(run.lists("test"), split.stage("test"), [split.protocol.lead_k])
-    return bootstrap_interval(values[split.protocol.lead_metric], split.stage("test").clusters)
+    stage, metric = split.stage("test"), split.protocol.lead_metric
+    values = per_user(run.lists("test"), stage, [split.protocol.lead_k])[metric]
+    return bootstrap_interval(values, stage.clusters, user_weights(stage, metric))

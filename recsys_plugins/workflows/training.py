@@ -10,7 +10,8 @@ from recsys_plugins.console import prints_to_stderr
 from recsys_plugins.core.lists import Lists
 from recsys_plugins.data.split import Split, Stage, StageName
 from recsys_plugins.errors import UserError
-from recsys_plugins.evaluation.metrics import DECIMALS, find_hits, mean_metrics, user_metrics
+from recsys_plugins.evaluation.metrics import DECIMALS, mean_metrics, user_metrics
+from recsys_plugins.evaluation.revenue import relative_values
 from recsys_plugins.execution.job import Job
 from recsys_plugins.models.code import changed_files
 from recsys_plugins.models.fitting import ModelConfig
@@ -52,8 +53,8 @@ def train_and_validate(split: Split, job: Job) -> Validated:
 
     def lead_metric(trained: TrainedModel) -> float:
         items = trained.lists(stage, users, protocol.lead_k).items[users]
-        by_user = user_metrics(*find_hits(items, stage.targets[users], protocol.lead_k))[protocol.lead_metric]
-        return round(float(by_user.mean()), DECIMALS)
+        by_user = user_metrics(items, stage.targets[users], [protocol.lead_k], relative_values(stage, users))
+        return round(float(by_user[protocol.lead_metric].mean()), DECIMALS)
 
     trained, trainer = job_config(job).fit(split, ("train",), lead_metric)
     return Validated(trained, trainer, *_evaluate(trained, split, "valid"))

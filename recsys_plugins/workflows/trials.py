@@ -9,6 +9,7 @@ from recsys_plugins.console import logger
 from recsys_plugins.data.split import Split
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.evaluation.metrics import METRICS
+from recsys_plugins.evaluation.revenue import require_prices
 from recsys_plugins.execution.job import Job
 from recsys_plugins.execution.tasks import Execute, Failure
 from recsys_plugins.execution.tracking import Tracker
@@ -149,4 +150,5 @@ def _checked_metric(job: Job, split: Split, metric: str | None) -> str:
     name = f"{name}@{protocol.lead_k}" if name in METRICS else name
     if name not in choices:
         raise unknown("metric", name, choices)
+    require_prices(split, name)
     return name

@@ -5,13 +5,21 @@ The validation set names one candidate. The test set can confirm a hybrid's lead
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from recsys_plugins.core.lists import Lists
 from recsys_plugins.data.split import Split, Stage
 from recsys_plugins.evaluation.metrics import DECIMALS, METRICS, per_user
-from recsys_plugins.evaluation.statistics import Difference, differences_from, paired_difference
+from recsys_plugins.evaluation.revenue import user_weights
+from recsys_plugins.evaluation.statistics import (
+    Difference,
+    Interval,
+    bootstrap_interval,
+    differences_from,
+    paired_difference,
+)
 from recsys_plugins.pipeline.sources import AcceptedInputs, Source
 from recsys_plugins.store.experiment import Run
 
@@ -97,9 +105,17 @@ class Outcomes:
     metric: str
     values: Mapping[str, np.ndarray]
 
+    @cached_property
+    def _weights(self) -> np.ndarray | None:
+        return user_weights(self.stage, self.metric)
+
+    def interval(self, name: str) -> Interval:
+        """Return the confidence interval of one run's metric."""
+        return bootstrap_interval(self.values[name], self.stage.clusters, self._weights)
+
     def difference(self, name: str, baseline: str) -> Difference:
         """Return one run's paired difference from another, with a p-value that is not corrected."""
-        return paired_difference(self.values[name], self.values[baseline], self.stage.clusters)
+        return paired_difference(self.values[name], self.values[baseline], self.stage.clusters, self._weights)
 
     def beats(self, name: str, rivals: Iterable[str]) -> bool:
         """Return whether a run is significantly better than each of the `rivals`."""
@@ -108,7 +124,7 @@ class Outcomes:
     def differences(self, baseline: str, planned: Sequence[frozenset[str]] = ()) -> dict[str, Difference]:
         """Return each other run's difference from the baseline. Holm's method corrects all but the `planned` pairs."""
         others = {name: values for name, values in self.values.items() if name != baseline}
-        corrected = differences_from(self.values[baseline], others, self.stage.clusters)
+        corrected = differences_from(self.values[baseline], others, self.stage.clusters, self._weights)
         return corrected | {name: self.difference(name, baseline) for name in others if {name, baseline} in planned}
 
 
