@@ -101,6 +101,20 @@ def send(connection, request):
         raise HTTPException(f"{response.status} from {path}")
 
 
+def send_at_once(connection, requests):
+    """Send requests without waiting for replies, which keeps the server as busy as it is at its full throughput."""
+    text = ""
+    for number, (path, body) in enumerate(requests, start=1):
+        text += f"{'POST' if body else 'GET'} {path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+        text += "Connection: close\r\n" if number == len(requests) else ""
+        text += f"Content-Length: {len(body or b'')}\r\n\r\n{(body or b'').decode()}"
+    with closing(connection):
+        connection.connect()
+        connection.sock.sendall(text.encode())
+        if connection.sock.makefile("rb").read().count(b"HTTP/1.1 200") != len(requests):
+            raise HTTPException("Not every request was answered.")
+
+
 def get(path, **query):
     return f"{path}?{urlencode(query)}", None
 
@@ -231,7 +245,6 @@ def log_cost(path, requests):
     cases = {
         "GET, known user": [get("/recommend", user_id=user_id) for user_id in user_ids],
         f"POST, last {SESSION} items": [post("/recommend", history=items[-SESSION:]) for items in histories],
-        "Batch of 4 known users": [post("/recommend/batch", requests=[{"user_id": u}] * 4) for u in user_ids],
     }
     print("| Request | CPU ms without a log | CPU ms with it | Throughput lost |\n|---|--:|--:|--:|")
     with TemporaryDirectory() as folder, started(path) as plain, started(path, Path(folder)) as logging:
@@ -239,9 +252,7 @@ def log_cost(path, requests):
             seconds = []
             for done in range(0, requests + TURN, TURN):
                 for connect, _ in (plain, logging):
-                    with closing(connect()) as connection:
-                        for number in range(done, done + TURN):
-                            send(connection, questions[number % len(questions)])
+                    send_at_once(connect(), [questions[n % len(questions)] for n in range(done, done + TURN)])
                 seconds.append([sum(process.cpu_times()[:2]) for _, process in (plain, logging)])
             # The first turn only warms the servers up.
             without, with_log = np.subtract(seconds[-1], seconds[0]) / (len(seconds) - 1) / TURN * 1000

@@ -135,7 +135,7 @@ def ab_test(log: Path, dataset: DatasetSource, settings: Mapping[str, Any]) -> A
     notes = [
         f"{rows['lists'].sum():,} lists were served from {_moment(rows['first'].min())} to "
         f"{_moment(rows['last'].max())}. Each user's events count from their first list to {_moment(events.end)}.",
-        *(f"Lines of the log that were left out as {why}: {count:,}." for why, count in (+served.left_out).items()),
+        *(f"Log lines left out, {why}: {count:,}." for why, count in (+served.left_out).items()),
         *_coverage_notes(events, rows["first"].min()),
     ]
     return compare_arms(users, split, notes)
@@ -169,7 +169,8 @@ def compare_arms(users: pd.DataFrame, split: TrafficSplit | None, notes: list[st
         estimate = Estimate(float(of_users.mean()), statistics.mean_interval(of_users), differences.get((name, key)))
         arms[names.index(name)].measures[key] = estimate
     sizes = [arm.users for arm in arms]
-    return AbTest(arms, split and statistics.sizes_p_value(sizes, [split.shares[name] for name in names]), notes)
+    sizes_p_value = statistics.sizes_p_value(sizes, [split.shares[name] for name in names]) if split else None
+    return AbTest(arms, sizes_p_value, notes)
 
 
 def _latest_test(rows: pd.DataFrame) -> tuple[TrafficSplit | None, pd.DataFrame]:

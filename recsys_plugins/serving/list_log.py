@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from time import time
 from uuid import uuid4
 
 from pydantic import AwareDatetime
@@ -55,6 +56,8 @@ class ListLog:
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._writer_id, self.failing = folder, uuid4().hex[:8], False
+        self._file: int | None = None
+        self._opened_in_second = 0
         try:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -75,15 +78,8 @@ class ListLog:
         return not self.failing
 
     def _write(self, lines: bytes) -> None:
-        """Append to today's file. It is opened each time, so that it may be moved or deleted while the server runs."""
-        path = f"{self._folder}/{datetime.now(UTC).date()}-{self._writer_id}{SUFFIX}"
-        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
-        try:
-            file = os.open(path, flags, 0o600)
-        except FileNotFoundError:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            file = os.open(path, flags, 0o600)
-        written = 0
+        """Append whole lines to today's file, or nothing."""
+        file, written = self._current_file(), 0
         try:
             while written < len(lines):
                 written += os.write(file, lines[written:])
@@ -92,5 +88,19 @@ class ListLog:
             with suppress(OSError):
                 os.ftruncate(file, os.fstat(file).st_size - written)
             raise
-        finally:
+
+    def _current_file(self) -> int:
+        """Return the descriptor of today's file.
+
+        The file is opened again each second, and as soon as it is deleted, so that it may be moved or deleted while the
+        server runs. Opening it for every list would take longer than writing the list.
+        """
+        second = int(time())
+        if self._file is not None and (second != self._opened_in_second or not os.fstat(self._file).st_nlink):
+            file, self._file = self._file, None
             os.close(file)
+        if self._file is None:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            path = self._folder / f"{datetime.now(UTC).date()}-{self._writer_id}{SUFFIX}"
+            self._file, self._opened_in_second = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), second
+        return self._file
