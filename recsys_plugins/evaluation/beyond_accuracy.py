@@ -1,5 +1,8 @@
 """Measures of lists other than accuracy, such as coverage and diversity. They rest on the training events alone."""
 
+from collections.abc import Sequence
+from statistics import mean
+
 import numpy as np
 from scipy import sparse
 
@@ -61,6 +64,12 @@ class Catalogue:
             # Users are numbered by a hash of their id, so the first ones are a fair sample.
             "diversity": self._diversity(items[:DIVERSITY_LISTS]),
         }
+
+    def mean_measures(self, seeds: Sequence[np.ndarray]) -> dict[str, float | None]:
+        """Measure the lists of each of a model's seeds, and average each measure over those where it is defined."""
+        measured = [self.measure(items) for items in seeds]
+        defined = {name: [value for seed in measured if (value := seed[name]) is not None] for name in MEASURES}
+        return {name: mean(values) if values else None for name, values in defined.items()}
 
     def _diversity(self, items: np.ndarray) -> float | None:
         """Return 1 minus the mean cosine between the items of a list. An item's vector marks the users who chose it."""

@@ -8,7 +8,8 @@ of 1. The uncertainty then allows for the denominator being a sample too.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -44,6 +45,10 @@ class Difference:
     @property
     def verdict(self) -> str:
         return ("better" if self.mean > 0 else "worse") if self.significant else "unclear"
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the fields, and whether the difference is `significant`."""
+        return asdict(self) | {"significant": self.significant}
 
 
 def bootstrap_interval(

@@ -10,20 +10,16 @@ from recsys_plugins.data.split import StageName
 from recsys_plugins.pipeline.listing import Slots
 from recsys_plugins.pipeline.mixers import Mixer
 from recsys_plugins.pipeline.mixers.context import Context, Statistics
-from recsys_plugins.pipeline.snapshot import DataSnapshot
 from recsys_plugins.pipeline.sources import Source
 from recsys_plugins.store.experiment import Run
+from recsys_plugins.workflows.stage_lists import stage_snapshot
 
 
 def stage_context(members: list[Run], stage: StageName) -> Context:
     """Return the mixer's context for every user number. It holds only the events from before the stage."""
     split = members[0].split
     everyone = split.stage(stage).query(split.users.codes)
-    earlier = everyone.history
-    if split.grades_clicks:
-        # The histories of clicks overlap and belong to held-out sessions, so statistics use the finished sessions.
-        earlier = split.histories("train", "valid") if stage == "test" else split.histories("train")
-    snapshot = replace(DataSnapshot.of(split), histories=earlier)
+    snapshot = stage_snapshot(split, stage)
     return Context(everyone, {run.model: _sources(run, stage, everyone) for run in members}, Statistics(snapshot))
 
 

@@ -142,6 +142,7 @@ def comparison_tables(comparison: Comparison) -> list[Table]:
     tables = [
         replace(results_table(f"Test metrics, {users}, best on validation first", columns, rows), notes=notes),
         differences,
+        *_rules_tables(comparison),
         seeds_table(runs, comparison.metric),
         Table(
             "beyond_accuracy",
@@ -155,6 +156,27 @@ def comparison_tables(comparison: Comparison) -> list[Table]:
         cells = [[s.name, *s.breakdowns[kind].values()] for s in standings]
         tables.append(Table(kind, f"Test {label} {_BREAKDOWNS[kind].format(noun)}", header, cells))
     return [table for table in tables if table.rows]
+
+
+def _rules_tables(comparison: Comparison) -> list[Table]:
+    """Return the tables of the figures under the comparison's rules, or an empty list if it has none."""
+    if not comparison.rules:
+        return []
+    metric, label, noun = comparison.metric, metric_label(comparison.metric), comparison.experiment.split.user_noun
+    header = ["Model", "Without", "With rules", "Change", INTERVAL, "p", "Coverage", "Diversity"]
+    rows, notes = [], ["The other tables and the verdict are for the lists without rules.", *comparison.rule_notes]
+    for standing in comparison.standings:
+        cells: list[Any] = [standing.name, standing.test[metric]]
+        if ruled := standing.with_rules:
+            measures = map(ruled.beyond_accuracy.get, ("coverage", "diversity"))
+            cells += [ruled.test[metric], *_difference_cells(ruled.change), *measures]
+            if ruled.short_lists:
+                notes.append(f"{standing.name}: too few items are left for {counted(ruled.short_lists, noun)}.")
+        rows.append(cells + [None] * (len(header) - len(cells)))
+    gaps = {s.name: s.with_rules.difference for s in comparison.standings if s.with_rules}
+    differences = _differences_table(f"{label} with rules", comparison.baseline, gaps, noun)
+    title = f"Test {label} without and with the rules {', '.join(comparison.rules)}"
+    return [Table("rules", title, header, rows, notes), replace(differences, name="rules_differences")]
 
 
 def evaluation_tables(evaluation: Evaluation) -> list[Table]:

@@ -1,11 +1,11 @@
-"""Compares saved runs on the test set. It reads their saved lists and trains nothing."""
+"""Compares saved runs on the test set. It reads their saved lists or weights, and trains nothing."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import mean
-from typing import Any
+from typing import Any, Unpack, cast
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,10 @@ from recsys_plugins.evaluation.breakdowns import Group, by_activity, by_populari
 from recsys_plugins.evaluation.metrics import METRICS, mean_metrics
 from recsys_plugins.evaluation.revenue import require_prices, revenue_notes
 from recsys_plugins.evaluation.statistics import Difference, Interval
+from recsys_plugins.pipeline.rules import Rules, check_names
 from recsys_plugins.store.experiment import Experiment, Run, summarise
+from recsys_plugins.workflows.rule_grading import RuledFigures, grade_under_rules
+from recsys_plugins.workflows.stage_lists import RuledLists
 from recsys_plugins.workflows.verdicts import (
     Outcomes,
     Verdict,
@@ -28,6 +31,8 @@ from recsys_plugins.workflows.verdicts import (
     reach_verdict,
     user_means,
 )
+
+_NO_MODEL = "{}: is not graded under the rules, because imported lists have no model that could refill them."
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +50,7 @@ class Standing:
         beyond_accuracy: Measures of the lists, such as "coverage" and "novelty".
         breakdowns: The compared metric by kind of group ("activity", "items" or "repeats") and then by group.
         caveats: Notes that only this comparison reveals, in addition to the run's saved notes.
+        with_rules: The figures under the comparison's rules. It is None without rules, and for imported lists.
     """
 
     name: str
@@ -57,6 +63,7 @@ class Standing:
     beyond_accuracy: dict[str, float | None]
     breakdowns: dict[str, dict[str, float]]
     caveats: list[str]
+    with_rules: RuledFigures | None
 
     def to_json(self) -> dict[str, Any]:
         """Return this run's entry in the `results` of `recsys compare --json`."""
@@ -67,10 +74,11 @@ class Standing:
             "test": self.test,
             "ci": list(self.ci),
             "p_value": difference and difference.p_value,
-            "difference": difference and asdict(difference) | {"significant": difference.significant},
+            "difference": difference and difference.to_json(),
             "beyond_accuracy": self.beyond_accuracy,
             "breakdowns": self.breakdowns,
             "notes": self.run.record.notes + self.caveats,
+            "with_rules": self.with_rules and self.with_rules.to_json(),
         }
 
 
@@ -90,6 +98,8 @@ class Comparison:
         verdict: Which model to ship, and whether its lead on the test set is more than chance.
         uncorrected: The runs whose difference from the baseline is the one test that validation called for, between a
             leading hybrid and a single model. Their p-values are not corrected.
+        rules: The rules under which the standings' `with_rules` were graded. It is empty if none were given.
+        rule_notes: Sentences on what the rules name that the data lacks, and on runs that could not be graded.
     """
 
     experiment: Experiment
@@ -101,6 +111,8 @@ class Comparison:
     ranked_by: str
     verdict: Verdict
     uncorrected: list[str]
+    rules: Rules
+    rule_notes: list[str]
 
     def __repr__(self) -> str:
         return f"<Comparison of {len(self.standings)} models on {self.experiment.path.name}. {self.verdict}>"
@@ -117,6 +129,7 @@ class Comparison:
             | {"ci_low": s.ci[0], "ci_high": s.ci[1]}
             | {"difference": s.difference and s.difference.mean, "p_value": s.difference and s.difference.p_value}
             | {"verdict": s.difference and s.difference.verdict, **s.beyond_accuracy}
+            | {f"with_rules_{name}": value for name, value in (s.with_rules.test if s.with_rules else {}).items()}
             for s in self.standings
         ]
 
@@ -135,7 +148,8 @@ class Comparison:
             "verdict": asdict(self.verdict) | {"clear": self.verdict.clear, "text": str(self.verdict)},
             "users": split.stage("test").count_users(split.stage("test").evaluated),
             "groups": self.groups,
-            "notes": split.notes() + revenue_notes(split),
+            "notes": split.notes() + revenue_notes(split) + self.rule_notes,
+            "rules": self.rules,
             "results": [standing.to_json() for standing in self.standings],
         }
 
@@ -146,6 +160,7 @@ def compare(
     baseline: str | Run | None = None,
     metric: str | None = None,
     k: int | None = None,
+    **rules: Unpack[Rules],
 ) -> Comparison:
     """Compare saved runs on the test set, user by user, as `recsys compare` does.
 
@@ -158,6 +173,8 @@ def compare(
         baseline: The model from which differences are taken. By default, it is the model to ship.
         metric: The metric to compare, such as "recall" or "recall@20". By default, it is the protocol's lead metric.
         k: The cut-off. It can be any number up to the length of the saved lists.
+        **rules: Restrictions as for `recommend`, such as `where={"genre": ["Drama"]}`, `max_per={"brand": 2}` or
+            `only="new"`. Each model is then also graded on the lists that it would serve under them.
 
     Returns:
         Each model's figures, and the verdict on which model to ship.
@@ -165,6 +182,8 @@ def compare(
     Raises:
         UserError: If a model or the metric is unknown, if revenue lacks prices, or if the experiment has no runs.
     """
+    check_names(rules, Rules)
+    rules = cast(Rules, {name: value for name, value in rules.items() if value is not None})
     split, stage = experiment.split, experiment.split.stage("test")
     metric, k = choose_metric(split.protocol, metric, k)
     require_prices(split, metric)
@@ -174,6 +193,7 @@ def compare(
     if not runs:
         raise UserError(f"{experiment.path} has no runs yet. Add some: recsys run ItemKNN BPR")
 
+    ruled = RuledLists(split, rules) if rules else None
     valid = {name: _validation_metrics(run, metric, k) for name, run in runs.items()}
     # Cross-fitted figures exist only for the protocol's cut-offs, and cannot be computed from the saved lists.
     all_cross_fitted = all(metric in run.cross_fitted for run in runs.values() if run.cross_fitted)
@@ -202,6 +222,8 @@ def compare(
         groups["repeats"] = by_repetition(stage)
     lengths = {name: np.count_nonzero(lists[name][0].items[stage.evaluated], axis=1) for name in order}
     longest = np.max(list(lengths.values()), axis=0)
+    with_rules = grade_under_rules(ruled, runs, test, base, catalogue) if ruled else {}
+    rule_notes = [*ruled.notes, *(_NO_MODEL.format(name) for name in order if name not in with_rules)] if ruled else []
     standings = [
         Standing(
             name=name,
@@ -211,7 +233,7 @@ def compare(
             test=tests[name],
             ci=test.interval(name),
             difference=from_baseline.get(name),
-            beyond_accuracy=_mean_measures([catalogue.measure(seed.items[stage.evaluated]) for seed in lists[name]]),
+            beyond_accuracy=catalogue.mean_measures([seed.items[stage.evaluated] for seed in lists[name]]),
             breakdowns={
                 kind: {
                     group.name: mean(group.mean(seed, stage, metric, k) for seed in lists[name]) for group in members
@@ -221,12 +243,13 @@ def compare(
             caveats=_caveats(
                 runs[name], stage.count_users(stage.evaluated[lengths[name] < longest]), same_as.get(name)
             ),
+            with_rules=with_rules.get(name),
         )
         for name in order
     ]
     sizes = {kind: {group.name: stage.count_users(group.users) for group in groups[kind]} for kind in groups}
     uncorrected = [name for name in order if {name, base} in choice.planned]
-    return Comparison(experiment, metric, k, base, standings, sizes, ranked_by, verdict, uncorrected)
+    return Comparison(experiment, metric, k, base, standings, sizes, ranked_by, verdict, uncorrected, rules, rule_notes)
 
 
 def choose_metric(protocol: Protocol, metric: str | None, k: int | None) -> tuple[str, int]:
@@ -268,12 +291,6 @@ def _validation_metrics(run: Run, metric: str, k: int) -> dict[str, float]:
         return saved
     stage = run.experiment.split.stage("valid")
     return saved | summarise([mean_metrics(seed.lists("valid"), stage, [k]) for seed in run.seed_runs()], mean)
-
-
-def _mean_measures(seeds: Sequence[Mapping[str, float | None]]) -> dict[str, float | None]:
-    """Average each beyond-accuracy measure over the seeds for which it is defined."""
-    defined = {name: [value for seed in seeds if (value := seed[name]) is not None] for name in seeds[0]}
-    return {name: mean(values) if values else None for name, values in defined.items()}
 
 
 def _caveats(run: Run, short_lists: int, same_as: str | None) -> list[str]:

@@ -7,7 +7,9 @@ import typer
 from recsys_plugins.cli.app import LATEST, ExperimentOptions, TrackingUriOption, TrackOption, app
 from recsys_plugins.cli.formats import OutputOptions, print_tables
 from recsys_plugins.cli.output import print_line
+from recsys_plugins.cli.rules import rule_options
 from recsys_plugins.execution.tracking import Tracker
+from recsys_plugins.pipeline.rules import Rules
 from recsys_plugins.report.tables import as_frames, comparison_tables
 from recsys_plugins.workflows import comparing
 
@@ -21,15 +23,19 @@ def compare(
     metric: Annotated[str | None, typer.Option(help="The metric to test, such as recall@20. By default NDCG.")] = None,
     k: Annotated[int | None, typer.Option("-k", help="The cut-off, at most the length of the saved lists.")] = None,
     *,
+    rules: Annotated[Rules, rule_options(Rules)],
     output: OutputOptions,
     saved: ExperimentOptions = LATEST,
     track: TrackOption = False,
     tracking_uri: TrackingUriOption = None,
 ) -> None:
-    """Show saved results with intervals, and which differences are statistically significant."""
+    """Show saved results with intervals, and which differences are statistically significant.
+
+    With rules such as --max-per, each model is also graded on the lists that it would serve under them.
+    """
     opened = saved.open()
     tracker = Tracker(tracking_uri or track, opened.path.parent)
-    comparison = comparing.compare(opened, models or [], baseline, metric, k)
+    comparison = comparing.compare(opened, models or [], baseline, metric, k, **rules)
     tables = comparison_tables(comparison)
     if not output.printed:
         print_line(opened.split.describe())
@@ -60,6 +66,7 @@ def _csv_row(comparison: comparing.Comparison, standing: comparing.Standing) -> 
         "seeds_std": spread and spread.std.get(comparison.metric),
         **standing.beyond_accuracy,
         **standing.breakdowns,
+        **({"with_rules": standing.with_rules.test} if standing.with_rules else {}),
         "seconds": standing.run.record.seconds,
         "saw_validation_items": standing.run.record.saw_validation_items,
         "notes": " ".join(standing.run.record.notes + standing.caveats),
