@@ -41,6 +41,7 @@ class TrainingSet(Dataset):
         ordered: Whether the task is to predict what comes next.
         event_kinds: The names of the kinds of event in the data, such as view and purchase. Empty if it has none.
         ranks_new_items: Whether the model is tested on items that have no training rows.
+        grades_fallback: Whether users whom the model cannot serve are evaluated on popular items, and not on none.
         fallback_half_life: The half-life of the popularity that users get if the model cannot serve them.
     """
 
@@ -53,6 +54,7 @@ class TrainingSet(Dataset):
         self.users, self.items = split.users, split.items
         self.task, self.fallback_half_life = split.task, split.info.fallback_half_life
         self.ordered, self.event_kinds = split.info.ordered, split.info.event_kinds
+        self.grades_fallback = split.protocol.fallback
         self.ranks_new_items = split.protocol.splitter.tests_new_items
 
         for field, ids in ((self.uid_field, split.user_ids), (self.iid_field, split.item_ids)):

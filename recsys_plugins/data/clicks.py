@@ -34,7 +34,7 @@ class Clicks:
     history_ends: np.ndarray
 
     @classmethod
-    def of(cls, rows: pd.DataFrame, events: Histories, session_ids: Ids) -> Self:
+    def of(cls, rows: pd.DataFrame, events: Histories, session_ids: Ids, last_only: bool = False) -> Self:
         """Find the clicks that come after the first of their session.
 
         Clicks of equal time do not count as earlier than one another, unless the file gives their order.
@@ -44,10 +44,13 @@ class Clicks:
                 `target`, only the clicks that it marks are graded.
             events: The same clicks as histories.
             session_ids: The ids of the user numbers in `rows`.
+            last_only: Whether to grade only the last click of each session.
         """
         places, sessions = np.arange(len(rows)), rows["user"].to_numpy()
         ends = places if events.ties_ordered else np.maximum.accumulate(places * events.instant_starts())
         is_target = rows["target"].to_numpy() if "target" in rows else True
+        if last_only:
+            is_target = is_target & (places == events.offsets[sessions + 1] - 1)
         graded = np.flatnonzero((ends > events.offsets[sessions]) & is_target)
         clicks = (
             rows.iloc[graded]

@@ -46,7 +46,7 @@ def load_data(source: DatasetSource, overrides: Mapping[str, Any]) -> Data:
     """
     spec = validate(DatasetSpec, merge_keys(describe_source(source), overrides), "dataset")
     spec = _with_databases(spec)
-    interactions = open_interactions(spec.interactions, spec)
+    interactions = open_interactions(spec.interactions, spec, for_training=True)
     data = read_events(interactions, spec)
     return replace(
         data,

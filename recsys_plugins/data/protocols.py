@@ -53,6 +53,10 @@ class Protocol(SplitSettings):
     refit: bool | None = Field(
         None, description="Train again with the validation rows before test. By default, where rivals would know them."
     )
+    valid_in_history: bool = Field(
+        True, description="If false, histories at test lack the validation rows, unless refitted."
+    )
+    fallback: bool = Field(True, description="If false, users whom a model cannot serve are graded on an empty list.")
     topk: Annotated[list[Depth], CommaList] = Field([DEFAULT_K], min_length=1, description="The metrics' cut-offs.")
     valid_metric: Annotated[str, BeforeValidator(lambda name: str(name).lower())] | None = Field(
         None,
@@ -93,7 +97,9 @@ class Protocol(SplitSettings):
         Args:
             takes_history: Whether the model can be given a user's items when it is asked for a list.
         """
-        return self.splitter.refits_by_default(takes_history) if self.refit is None else self.refit
+        if self.refit is not None:
+            return self.refit
+        return self.splitter.refits_by_default(takes_history and self.valid_in_history)
 
     @property
     def lead_k(self) -> int:

@@ -181,7 +181,8 @@ class Split:
     @property
     def valid_in_history(self) -> bool:
         """Whether a model that takes a history is given the validation items at test."""
-        return self.protocol.splitter.valid_in_history or bool(self.protocol.refit)
+        protocol = self.protocol
+        return (protocol.splitter.valid_in_history and protocol.valid_in_history) or protocol.refits(takes_history=True)
 
     @property
     def grades_clicks(self) -> bool:
@@ -196,7 +197,8 @@ class Split:
     def clicks(self, stage: str) -> Clicks:
         """Return the graded clicks of "valid" or "test", for a split that `grades_clicks`."""
         if stage not in self._clicks:
-            self._clicks[stage] = Clicks.of(self.parts[stage], self.histories(stage), self.user_ids)
+            last_only = self.protocol.last_click_only
+            self._clicks[stage] = Clicks.of(self.parts[stage], self.histories(stage), self.user_ids, last_only)
         return self._clicks[stage]
 
     def list_ids(self, stage: str) -> Ids:
@@ -439,4 +441,8 @@ class Split:
             facts.append("refitted on train + validation")
         elif protocol.refits(takes_history=False):
             facts.append("validation rows known at test, as history or by a refit")
+        elif not protocol.valid_in_history:
+            facts.append("validation rows unknown at test")
+        if not protocol.fallback:
+            facts.append("no popularity for new users")
         return f"{self.info.dataset}, protocol {protocol.name} ({'; '.join(facts)}). {self.info.caveat}".strip()

@@ -10,6 +10,7 @@ from recbole.utils import init_seed
 from recsys_plugins.bridge.config import Config
 from recsys_plugins.bridge.dataset import TrainingSet
 from recsys_plugins.bridge.memory import memory_guard
+from recsys_plugins.bridge.missing_settings import explain_missing_settings
 from recsys_plugins.bridge.special_trainers import SPECIAL_TRAINERS
 from recsys_plugins.bridge.stock_classes import stock_name
 from recsys_plugins.bridge.trainer import Trainer
@@ -48,9 +49,10 @@ class ModelConfig:
             The model, and its trainer, which holds the learning curve and the best epoch.
         """
         dataset = self._training_set(split, parts)
-        with memory_guard(dataset.config, len(split.user_ids), len(split.item_ids)):
+        config = dataset.config
+        with memory_guard(config, len(split.user_ids), len(split.item_ids)), explain_missing_settings(config):
             model = self._build(dataset)
-            trainer = SPECIAL_TRAINERS.get(stock_name(self.model_class), Trainer)(dataset.config, model, epochs)
+            trainer = SPECIAL_TRAINERS.get(stock_name(self.model_class), Trainer)(config, model, epochs)
             trainer.fit(dataset, (lambda: validate(TrainedModel(model, dataset))) if validate else None)
         return TrainedModel(model, dataset), trainer
 

@@ -75,6 +75,11 @@ class ModelSpec:
         return getattr(self.model_class, "capabilities", Capabilities())
 
     @property
+    def is_sequential(self) -> bool:
+        """Whether the model derives from RecBole's base class of sequential models."""
+        return bool(self.model_class.type.name == "SEQUENTIAL")
+
+    @property
     def search_space(self) -> SearchSpace:
         return self.model_class.search_space
 

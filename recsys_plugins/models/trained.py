@@ -19,6 +19,7 @@ from recsys_plugins.pipeline.filters import Eligible
 from recsys_plugins.pipeline.members import Member
 from recsys_plugins.pipeline.scorers.base import Contributions, ItemColumns, Scorer
 from recsys_plugins.pipeline.scorers.baselines import Popularity
+from recsys_plugins.pipeline.sources import Source
 
 _PAIRS_AT_ONCE = 1024
 # If a larger share of the items is wanted, scoring all of them at once is faster than scoring the wanted pairs.
@@ -84,8 +85,12 @@ class TrainedModel(Scorer):
             seen = stage.seen[block]
             allowed = stage.pool if stage.candidates is None else stage.candidates[block].toarray() > 0
             eligible = Eligible(ItemSets(seen.indptr, seen.indices), allowed)
-            best = member.best(self.stage_query(stage, block), depth, eligible)[0].resized(lists.items.shape[1])
-            lists.items[block], lists.scores[block] = best.items, best.scores
+            best, sources = member.best(self.stage_query(stage, block), depth, eligible)
+            best, kept = (
+                best.resized(lists.items.shape[1]),
+                (sources != Source.POPULARITY) | self.dataset.grades_fallback,
+            )
+            lists.items[block[kept]], lists.scores[block[kept]] = best.items[kept], best.scores[kept]
         return lists
 
     def best(self, query: Query, k: int, eligible: Eligible) -> Lists:

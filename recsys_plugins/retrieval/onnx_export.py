@@ -4,12 +4,12 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
 import torch
 
+from recsys_plugins.bridge.devices import copy_to_device
 from recsys_plugins.core.query import Query
 from recsys_plugins.errors import UserError, require_extra
 from recsys_plugins.models.base import TorchEncoder
@@ -28,7 +28,7 @@ class _TowerWithListInput(torch.nn.Module):
 
     def __init__(self, tower: torch.nn.Module) -> None:
         super().__init__()
-        self.tower = deepcopy(tower).cpu()
+        self.tower = copy_to_device(tower, "cpu")
 
     def forward(self, inputs: list[torch.Tensor]) -> torch.Tensor:
         return self.tower(*inputs)

@@ -76,7 +76,7 @@ def resolve_request(
     if files:
         from recsys_plugins.workflows.recbole_files import read_recbole_files  # imports torch
 
-        if recbole := read_recbole_files(files, models, dataset, protocol, seed):
+        if recbole := read_recbole_files(files, models, dataset, protocol, seed, given):
             dataset, protocol, seed = recbole.dataset, recbole.protocol, recbole.seed
             # The given keys come last, so that they also win over a translated key at another level of nesting.
             given = {key: value for key, value in recbole.settings.items() if key not in given} | given
@@ -182,9 +182,10 @@ def split_dataset(
     by_scope = scopes(settings)
     rules = load_protocol(protocol, by_scope.get("protocol", {}))
     require_metric(rules.lead_metric)
-    if str(protocol).lower() not in PRESETS:
+    if is_file := str(protocol).lower() not in PRESETS:
         logger.info(f"Read the protocol from {protocol}.")
-    split = make_split(data or load_data(dataset, by_scope.get("dataset", {})), rules)
+    asked_for_min_rating = is_file or "min_rating" in by_scope.get("protocol", {})
+    split = make_split(data or load_data(dataset, by_scope.get("dataset", {})), rules, asked_for_min_rating)
     require_prices(split, rules.lead_metric)
     return with_chosen_fallback(split)
 

@@ -85,7 +85,7 @@ def train_and_test(split: Split, job: Job) -> RunOutput:
         capabilities=trained.capabilities,
         trained_on=parts,
         saw_validation_items=refit or (trained.capabilities.history and split.valid_in_history),
-        fallback_users=_count_fallback_users(trained, split.stage("test")),
+        fallback_users=_count_fallback_users(trained, split.stage("test")) if split.protocol.fallback else 0,
         best_epoch=best_epoch,
         curve=validated.trainer.curve,
         notes=list(dict.fromkeys([*validated.trained.notes, *trained.notes, *checks.notes(metrics)])),

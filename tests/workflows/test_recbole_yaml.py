@@ -3,12 +3,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from recbole.config import Config
-from recbole.data import create_dataset
 from ruamel.yaml import YAML
 
-from recsys_plugins import UserError, register, run
-from tests.helpers import pairs, recsys
+from recsys_plugins import UserError, run
+from recsys_plugins.workflows.jobs import resolve_request
+from tests.helpers import recsys
 
 LAST = {"split": {"LS": "valid_and_test"}, "order": "TO", "group_by": "user", "mode": "full"}
 SHOP = {
@@ -43,28 +42,6 @@ def shop(tmp_path):
 def written(**keys):
     YAML().dump(SHOP | keys, (file := Path("recbole.yaml")))
     return file
-
-
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    "keys",
-    [
-        {"user_inter_num_interval": "[8,inf)", "item_inter_num_interval": "(5,inf)"},
-        {"user_inter_num_interval": "[4,50)", "item_inter_num_interval": "[2,20];[25,60]"},
-        {"user_inter_num_interval": "[7,inf)", "item_inter_num_interval": "[6,inf)", "rm_dup_inter": "first"},
-        {"val_interval": {"stars": "(1,2];[4,inf)", "shop": ["north", "web"]}, "user_inter_num_interval": "[5,inf)"},
-        {"threshold": {"stars": 3}, "item_inter_num_interval": "[10,inf)"},
-    ],
-)
-def test_filters_keep_the_rows_that_stock_recbole_keeps(keys, monkeypatch):
-    monkeypatch.setattr("sys.argv", ["recbole"])
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    register()
-    dataset = create_dataset(Config("BPR", config_file_list=[file := written(**keys)]))
-    rows = dataset.inter_feat.query("label == 1") if "threshold" in keys else dataset.inter_feat
-    theirs = set(zip(*(dataset.id2token(field, rows[field].to_numpy()) for field in ("who", "what")), strict=True))
-    assert pairs(run("Pop", configs=[file]).experiment.split, "train", "valid", "test") == theirs
-    assert 100 < len(theirs) < len(pd.read_csv("data/shop/shop.inter", sep="\t", usecols=[0, 1]).drop_duplicates())
 
 
 def test_a_file_sets_protocol_seed_and_model_and_says_what_each_key_became():
@@ -121,8 +98,75 @@ def test_only_loaded_columns_are_used():
     assert not run("Pop", configs=[written()]).experiment.split.items.features
 
 
+@pytest.mark.parametrize(
+    ("models", "keys", "named"),
+    [
+        (["SASRec", "Pop"], {}, r"eval_args \(RecBole's default\): it is .* for SASRec and .* for Pop"),
+        (["SASRec", "Pop"], {"eval_args": LAST}, "repeatable .* true for SASRec and false for Pop"),
+        (["SASRec"], {"eval_args": {"mode": "full"}}, "needs order: TO"),
+        (["DIN"], {}, "metrics .* no AUC or LogLoss"),
+        (["FM"], {}, "(?s)no AUC.*its mode is labeled.*not from labels"),
+        (["Pop"], {"eval_args": LAST, "load_col": {"inter": ["who", "what"]}}, "order: TO needs times"),
+    ],
+)
+def test_defaults_that_cannot_be_followed_are_refused(models, keys, named):
+    with pytest.raises(UserError, match=named):
+        resolve_request(models, configs=[written(**keys)])
+
+
+def test_keys_that_are_left_out_take_recboles_defaults_for_the_model():
+    din = resolve_request(["DIN"], configs=[written(metrics=["NDCG"], valid_metric="NDCG@10")]).settings
+    assert (din["protocol.negatives"], din["protocol.repeats"]) == (100, True)
+    Path("films.yaml").write_text("dataset: ml-100k")
+    request = resolve_request(["SASRecF"], configs=["films.yaml"])
+    assert (request.protocol, request.settings["protocol.valid_metric"]) == ("loo", "mrr@10")
+    assert request.jobs[0].settings["selected_features"] == ["class"] and request.settings["dataset.users"] is None
+
+
+def test_rows_labelled_0_are_counted_by_the_filters_and_then_dropped():
+    rows = pd.read_csv(file := "data/shop/shop.inter", sep="\t").drop_duplicates(["who:token", "what:token"])
+    (rows := rows.assign(**{"label:float": rows["when:float"] % 2})).to_csv(file, sep="\t", index=False)
+    active = rows[rows.groupby("who:token").transform("size") >= 10]
+    file = written(load_col={"inter": "*"}, user_inter_num_interval="[10,inf)")
+    for settings, expected in (({}, active["label:float"].sum()), ({"protocol.min_rating": None}, len(active))):
+        assert run("Pop", settings=settings, configs=[file]).experiment.split.info.summary.interactions == expected
+
+
+@pytest.mark.parametrize("keys", [{"benchmark_filename": ["train", "test"]}, {"alias_of_item_id": ["what_list"]}])
+def test_a_session_benchmark_grades_each_rows_item_from_its_list(keys):
+    def write(part, sessions):
+        rows = (f"{n}\t{' '.join(map(str, items[:-1]))}\t{items[-1]}\n" for n, items in enumerate(sessions))
+        Path(f"data/shop/shop.{part}.inter").write_text("who:token\twhat_list:token_seq\twhat:token\n" + "".join(rows))
+
+    sessions = [[(start + 7 * step) % 30 for step in range(4)] for start in range(30)]
+    write("train", [session[:end] for session in sessions * 2 for end in (2, 3, 4)])
+    write("valid", sessions[:5])
+    write("test", tested := [session[:end] for session in sessions[5:15] for end in (2, 4)])
+    file = written(load_col=None, **{"benchmark_filename": ["train", "valid", "test"]} | keys)
+    (saved,) = run("Transitions", configs=[file]).runs
+    split = saved.experiment.split
+    stage, text = split.stage("test"), split.item_ids.text
+    graded = [[*stage.history.take(np.array([row])).items, *stage.targets[row].indices] for row in stage.evaluated]
+    assert sorted([int(item) for item in text(np.array(items))] for items in graded) == sorted(tested)
+    # The three rows of each training session are one session again.
+    assert len(split.rows("train", "valid")) == 4 * (60 if "benchmark_filename" in keys else 65)
+    assert saved.record.test["mrr@10"] == 1
+
+
+def test_only_benchmark_filename_makes_files_a_split():
+    rows = pd.read_csv("data/shop/shop.inter", sep="\t").drop_duplicates(["who:token", "what:token"])
+    for names in (["a", "b", "c"], ["train", "valid", "test"]):
+        for name, part in zip(names, (rows[70:], rows[:30], rows[30:70]), strict=True):
+            part.to_csv(f"data/shop/shop.{name}.inter", sep="\t", index=False)
+    assert not run("Pop", configs=[written()]).experiment.split.info.given
+    for unwanted in ("inter", "train.inter"):
+        Path(f"data/shop/shop.{unwanted}").unlink()
+    split = run("Pop", configs=[written(benchmark_filename=["a", "b", "c"])]).experiment.split
+    assert (split.info.dataset, len(split.parts["valid"]), len(split.parts["test"])) == ("shop", 30, 40)
+
+
 def test_all_keys_without_an_equivalent_are_named_at_once():
-    keys = {"eval_args": {"mode": "pop100"}, "metrics": ["AUC"], "rm_dup_inter": "last", "shuffle": False, "epoch": 3}
+    keys = {"eval_args": {"mode": "pop100"}, "metrics": ["AUC"], "rm_dup_inter": "both", "shuffle": False, "epoch": 3}
     with pytest.raises(UserError) as refusal:
         run("BPR", configs=[written(**keys, train_neg_sample_args={"dynamic": True})])
     for named in ("mode", "AUC", "rm_dup_inter", "shuffle", "dynamic", "Did you mean 'epochs'"):

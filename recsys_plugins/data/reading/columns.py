@@ -68,9 +68,7 @@ def describe_choice(table: RawTable, chosen: dict[str, str], spec: DatasetSpec) 
     message = f"{Path(table.name).name}: {roles}."
     if others := [name for name in table.names if name not in used]:
         message += f" Other columns: {', '.join(map(repr, others))}."
-    if spec.layout == "lists" and "time" not in chosen:
-        message += " The order in a line is the user's order of events."
-    elif "time" not in chosen:
+    if not spec.has_lines and "time" not in chosen:
         message += " No times: the order of rows counts only with protocol.ties=file or next-click."
     counts = [name for name in [*others, chosen.get("quantity", "")] if plain(name) in COUNT_NAMES]
     if counts and not {"rating", "event"} & set(chosen):

@@ -13,12 +13,13 @@ from recsys_plugins.data.reading import feedback
 from recsys_plugins.data.reading.clocks import FileEvents, with_sound_times
 from recsys_plugins.data.reading.columns import choose_columns, describe_choice
 from recsys_plugins.data.reading.files import matching_files
-from recsys_plugins.data.reading.filters import active_core, failing_rows
-from recsys_plugins.data.reading.lists import read_baskets, read_lists
+from recsys_plugins.data.reading.filters import active_core, duplicate_rows, failing_rows
+from recsys_plugins.data.reading.lists import are_sorted_by_id, read_baskets, read_lists
 from recsys_plugins.data.reading.nested import with_events_unpacked
 from recsys_plugins.data.reading.placeholders import warn_of_placeholders
 from recsys_plugins.data.reading.plausibility import refuse_implausible
 from recsys_plugins.data.reading.publishers import open_table
+from recsys_plugins.data.reading.session_rows import with_histories_unpacked
 from recsys_plugins.data.reading.sessions import with_sessions
 from recsys_plugins.data.reading.spec import ID_COLUMNS, ColumnRoles, DatasetSpec, TableInput
 from recsys_plugins.data.reading.table import RawTable
@@ -34,7 +35,7 @@ _MAY_BE_MISSING = ["rating", "quantity", "price"]
 _MOST_EVENT_KINDS = 200
 
 
-def open_interactions(sources: list[TableInput], spec: DatasetSpec) -> list[RawTable]:
+def open_interactions(sources: list[TableInput], spec: DatasetSpec, for_training: bool = False) -> list[RawTable]:
     """Return a table for each file or DataFrame in `sources`, and for each file that a pattern there matches."""
     known = header_names([*spec.columns.model_dump().values(), *spec.filters])
     if spec.layout == "lists":
@@ -43,9 +44,10 @@ def open_interactions(sources: list[TableInput], spec: DatasetSpec) -> list[RawT
         if spec.test or spec.candidates is not None:
             raise UserError("Baskets without ids cannot be matched with a file of 'test' or 'candidates'. Remove it.")
         return read_baskets(list(matching_files(sources)), spec, known)
-    return [
-        with_events_unpacked(open_table(source, spec, known, "dataset"), spec) for source in matching_files(sources)
-    ]
+    tables = (open_table(source, spec, known, "dataset") for source in matching_files(sources))
+    if spec.history is not None:
+        return [with_histories_unpacked(table, spec, for_training) for table in tables]
+    return [with_events_unpacked(table, spec) for table in tables]
 
 
 def read_events(interactions: list[RawTable], spec: DatasetSpec) -> Data:
@@ -59,8 +61,12 @@ def read_events(interactions: list[RawTable], spec: DatasetSpec) -> Data:
     dropped: Counter[str] = Counter()
     parts = {part: _read_part(files, spec, dropped) for part, files in {"train": interactions, **held_out}.items()}
     events = _concatenated(with_sound_times(parts, spec, dropped))
-    times_are_positions = spec.layout == "lists" and "timestamp" not in events
-    if times_are_positions:
+    times_are_positions = spec.has_lines and "timestamp" not in events
+    if times_are_positions and all(map(are_sorted_by_id, interactions)):
+        times_are_positions = False
+        logger.info("Every line's items are sorted by id, so they give no order of events, unless protocol.ties=file.")
+    elif times_are_positions:
+        logger.info("The order in a line is the user's order of events.")
         events["timestamp"] = events.groupby("user_id").cumcount() + 1
     elif "basket" in events and not spec.columns.is_given("basket") and 1 < len(events) == events["basket"].nunique():
         logger.info("Baskets are not read, since every row has another id for one.")
@@ -89,7 +95,7 @@ def read_events(interactions: list[RawTable], spec: DatasetSpec) -> Data:
         events[column] = without_unused(events[column])
     if spec.check_plausibility:
         refuse_implausible(events, spec.name)
-        if spec.layout == "rows":
+        if spec.layout == "rows" and not spec.has_lines:
             warn_of_placeholders(events, interactions, spec)
     return Data(
         spec.name,
@@ -108,7 +114,7 @@ def read_events(interactions: list[RawTable], spec: DatasetSpec) -> Data:
 def read_candidates(source: TableInput, spec: DatasetSpec) -> pd.DataFrame:
     """Read a file of fixed negatives as a table with the columns `user_id` and `item_id`."""
     found = []
-    for table in open_interactions([source], spec.model_copy(update={"names": []})):
+    for table in open_interactions([source], spec.model_copy(update={"names": [], "history": None})):
         if table.header is False and len(table.names) > len(ID_COLUMNS):
             raise UserError(f"{table.name} must have one candidate in each row: a user, then an item.")
         # Candidates often come from another program, so the dataset's column names apply only if the file has them.
@@ -160,6 +166,8 @@ def _read_file(
         *((events[name].isna(), f"no {role}") for role, name in ID_COLUMNS.items()),
         (headers & (table.header is not False and not chosen["user"].isdigit()), "repeated header"),
     )
+    if spec.deduplicate:
+        drop((duplicate_rows(events, table, chosen.get("time"), spec), f"not the {spec.deduplicate} row of its pair"))
     for name, rule in spec.filters.items():
         drop(*failing_rows(table, table.find(name, "dataset.filters"), rule, spec))
     if "label" in chosen:

@@ -3,16 +3,19 @@
 from collections import Counter
 from collections.abc import Iterator
 from datetime import date, datetime
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from recsys_plugins.data.dates import as_dates
+from recsys_plugins.data.names import header_names, untyped
 from recsys_plugins.data.reading.intervals import within
-from recsys_plugins.data.reading.spec import ID_COLUMNS, DatasetSpec, Filter
+from recsys_plugins.data.reading.publishers import open_table
+from recsys_plugins.data.reading.spec import ID_COLUMNS, DatasetSpec, FileFormat, Filter
 from recsys_plugins.data.reading.table import RawTable
 from recsys_plugins.data.reading.times import times, without_zone
-from recsys_plugins.data.reading.values import numbers, texts, values_as_text
+from recsys_plugins.data.reading.values import ids, numbers, texts, values_as_text
 from recsys_plugins.data.stray_times import stray_times
 from recsys_plugins.errors import UserError
 
@@ -34,6 +37,11 @@ def failing_rows(table: RawTable, column: str, rule: Filter, spec: DatasetSpec) 
             yield numbers(table, column).to_numpy() > rule.max, f"{column} above {rule.max:g}"
     if rule.within:
         yield ~within(numbers(table, column).to_numpy(), rule.within), f"{column} outside {rule.within}"
+    if rule.listed_in is not None:
+        file_format = FileFormat(separator=spec.separator, encoding=spec.encoding)
+        listing = open_table(rule.listed_in, file_format, header_names([column]), "dataset")
+        listed = ids(listing, listing.find(column, "dataset.filters")).dropna().unique()
+        yield ~ids(table, column).isin(listed).to_numpy(), f"{untyped(column)} is not in {Path(listing.name).name}"
     if rule.one_of or rule.none_of or rule.not_starting_with:
         text = texts(table, column).fillna("")
         if rule.one_of:
@@ -60,6 +68,17 @@ def _dates(table: RawTable, column: str, spec: DatasetSpec) -> np.ndarray:
             raise UserError(f"dataset.filters compares '{column}' with a date, but in {table.name} it holds no dates.")
         dates[filled] = read
     return dates
+
+
+def duplicate_rows(pairs: pd.DataFrame, table: RawTable, time_column: str | None, spec: DatasetSpec) -> np.ndarray:
+    """Return a mask of the rows that `spec.deduplicate` drops. The order of the file decides among equal times.
+
+    `pairs` holds the user and the item of each row of `table`.
+    """
+    pairs = pairs[list(ID_COLUMNS.values())].reset_index(drop=True)
+    if time_column and (read := times(table, time_column, spec)) is not None:
+        pairs = pairs.iloc[np.argsort(without_zone(read).to_numpy(), kind="stable")]
+    return pairs.duplicated(keep=spec.deduplicate or "first").sort_index().to_numpy()
 
 
 def active_core(events: pd.DataFrame, spec: DatasetSpec, dropped: Counter[str]) -> pd.DataFrame:

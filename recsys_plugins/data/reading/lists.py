@@ -20,6 +20,8 @@ from recsys_plugins.data.separators import SAMPLE_ROWS
 from recsys_plugins.errors import UserError
 
 _INNER_SEPARATORS = ("|", ";", ",")
+# Fewer neighbouring items than this could be sorted by chance, or in a made-up example.
+_FEWEST_SORTED_PAIRS = 50
 _QUOTED = r"""'([^']*)'|"([^"]*)\""""
 
 
@@ -64,6 +66,16 @@ def read_baskets(sources: list[TableInput], spec: DatasetSpec, known: set[str]) 
         tables.append(_as_table(name, positions + n_baskets + 1, items, "any items"))
         n_baskets += len(lines)
     return tables
+
+
+def are_sorted_by_id(table: RawTable) -> bool:
+    """Return whether every line of a table from `read_lists` has its items sorted by id, as numbers or as text."""
+    same_line = table.frame.index[1:] == table.frame.index[:-1]
+    if table.names != ["user", "item"] or same_line.sum() < _FEWEST_SORTED_PAIRS:
+        return False
+    as_written, items = pd.factorize(table.frame["item"], sort=True)
+    as_numbers = pd.to_numeric(items, errors="coerce").to_numpy(float, na_value=np.nan)[as_written]
+    return any((np.diff(values)[same_line] > 0).all() for values in (as_written, as_numbers))
 
 
 def _text_lines(path: Path, spec: DatasetSpec, known: set[str]) -> pd.Series:

@@ -20,7 +20,7 @@ def with_sessions(events: pd.DataFrame, table: RawTable, chosen: dict[str, str],
         spec: The dataset's settings.
     """
     users = events["user_id"]
-    if spec.layout == "lists":
+    if spec.has_lines:
         return events.assign(line=events.index.to_numpy("int32"))
     if "session" not in chosen:
         return events.assign(session=users) if plain(chosen["user"]) in SESSION_NAMES else events

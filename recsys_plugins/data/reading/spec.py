@@ -143,6 +143,9 @@ class Filter(Settings):
     max: Bound | None = Field(None, description="The highest number or the latest date, which is kept whole.")
     within: Intervals | None = Field(None, description="The numbers that are kept, such as `(0,1];[4,5]`.")
     one_of: Names = Field([], description="The only values that are kept.")
+    listed_in: TableSource | None = Field(
+        None, description="A table whose column of the same name has the kept values."
+    )
     none_of: Names = Field([], description="Values that are dropped.")
     not_starting_with: Names = Field([], description="Values with these beginnings are dropped.")
 
@@ -165,6 +168,9 @@ class DatasetSpec(FileFormat):
     layout: Literal["rows", "lists", "baskets"] = Field(
         "rows", description="`lists`: a line is a user, then their items in order. `baskets`: a line is only items."
     )
+    history: str | None = Field(
+        None, description="A column of the items before the row's item, between spaces. Each row is then a session."
+    )
     columns: ColumnRoles = Field(ColumnRoles(), description="The column of each role, if its name is not recognised.")
     time_zone: TimeZone | None = Field(None, description="The zone of the dates that name none, such as `Asia/Tokyo`.")
     date_order: Literal["dmy", "mdy", "ymd"] | None = Field(None, description="The order in dates such as 01/02/24.")
@@ -172,6 +178,9 @@ class DatasetSpec(FileFormat):
     session_gap: Duration | None = Field(None, description="For next-click: a pause that ends a session, as in `30m`.")
     unrated: float | None = Field(None, description="The rating that stands for none.")
     event_weights: dict[str, float] = Field({}, description="Each kind of event's rating. 0 or less is no positive.")
+    deduplicate: Literal["first", "last"] | None = Field(
+        None, description="Keep only the earliest or the latest row of each pair in a file, before any filter."
+    )
     filters: dict[str, Filter] = Field({}, description="For each column, what it must hold.")
     min_rating: float | None = Field(None, description="Lower ratings are dropped.")
     min_user_interactions: PositiveInt = Field(1, description="Users with fewer different items are dropped.")
@@ -183,6 +192,11 @@ class DatasetSpec(FileFormat):
     users: Annotated[SideFile | None, BeforeValidator(_as_file)] = Field(None, description="The users' features.")
     items: Annotated[SideFile | None, BeforeValidator(_as_file)] = Field(None, description="The items' features.")
 
+    @property
+    def has_lines(self) -> bool:
+        """Whether each line of the files holds several items of one user, in order."""
+        return self.layout == "lists" or self.history is not None
+
 
 def read_dataset_yaml(path: Path) -> dict[str, Any]:
     """Return the keys of a dataset YAML. Relative paths in it are taken to start from the YAML's folder."""
@@ -191,6 +205,8 @@ def read_dataset_yaml(path: Path) -> dict[str, Any]:
     logger.info(f"Read the dataset's settings from {path}.")
     values |= {side: _as_file(values[side]) for side in SIDES if side in values}
     files = [(values, key) for key in _TABLE_KEYS] + [(values.get(side), "file") for side in SIDES]
+    if isinstance(filters := values.get("filters"), dict):
+        files += [(rule, "listed_in") for rule in filters.values()]
     for holder, key in files:
         if isinstance(holder, dict) and key in holder:
             holder[key] = _relative_to(path.parent, holder[key])

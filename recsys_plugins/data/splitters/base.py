@@ -19,6 +19,19 @@ TRAIN, UNUSED, KNOWN, VALID, TEST = np.arange(len(PARTS), dtype=np.int8)
 
 
 @dataclass(frozen=True)
+class GivenTest:
+    """How a dataset's test file seems to have been made.
+
+    Attributes:
+        one_per_user: Whether each of its users has a single row or basket in it.
+        latest: Whether its rows come after their users' training rows. None if there are no times.
+    """
+
+    one_per_user: bool
+    latest: bool | None
+
+
+@dataclass(frozen=True)
 class Splitter(ABC):
     """One kind of split. Other code asks these attributes and methods, and never tests `protocol.split`.
 
@@ -72,6 +85,13 @@ class Splitter(ABC):
         if VALID not in parts:
             parts[parts == TRAIN] = self.choose_parts(rows[parts == TRAIN], rng, with_test=False)
         return parts
+
+    def validates_like(self, test: GivenTest) -> bool:
+        """Return whether to keep this splitter's validation rows beside such a test file.
+
+        That is so if both ask the same kind of question, or if the user's settings say how to validate.
+        """
+        return True
 
     def check_settings(self) -> None:  # noqa: B027
         """Raise a ValueError if this kind of split cannot follow the settings."""

@@ -8,8 +8,8 @@ import pandas as pd
 
 from recsys_plugins.core.histories import elapsed
 from recsys_plugins.data.dates import as_dates
-from recsys_plugins.data.splitters.base import TEST, TRAIN, VALID, Splitter
-from recsys_plugins.data.splitters.settings import CUTS, SplitSettings
+from recsys_plugins.data.splitters.base import TEST, TRAIN, VALID, GivenTest, Splitter
+from recsys_plugins.data.splitters.settings import CUTS, DEFAULT_FRACTION, SplitSettings
 from recsys_plugins.data.task import Task
 from recsys_plugins.errors import UserError
 
@@ -18,7 +18,7 @@ class ByTime(Splitter):
     """The latest period is for test, and the period before it for validation."""
 
     name = "time"
-    special_settings = dict.fromkeys(CUTS, "the time protocol. Add --protocol time")
+    special_settings = dict.fromkeys([*CUTS, "round_down"], "the time protocol. Add --protocol time")
     cuts_by_time = True
     valid_in_history = True
 
@@ -33,16 +33,24 @@ class ByTime(Splitter):
         # The validation period also shows what has become popular, which no single history can tell a model.
         return True
 
+    def validates_like(self, test: GivenTest) -> bool:
+        return self.settings.valid_fraction != DEFAULT_FRACTION or bool(test.latest)
+
     def choose_parts(self, rows: pd.DataFrame, rng: np.random.Generator, with_test: bool) -> np.ndarray:
         times, settings = rows["timestamp"], self.settings
+
+        def count(fraction: float) -> float:
+            # Adding 1e-9 keeps 0.29 * 100 from rounding down to 28.
+            return max(int(len(times) * fraction + 1e-9), 1) if settings.round_down else len(times) * fraction
+
         if settings.test_from is None:
-            n_test = len(times) * settings.test_fraction if with_test else 0
+            n_test = count(settings.test_fraction) if with_test else 0
             in_test = _latest(times, n_test)
         else:
             in_test = reached(times, settings, "test_from")
             n_test = int(in_test.sum())
         if settings.valid_from is None:
-            held_out = _latest(times, n_test + len(times) * settings.valid_fraction)
+            held_out = _latest(times, n_test + count(settings.valid_fraction))
         else:
             held_out = reached(times, settings, "valid_from")
         return np.select([in_test, held_out], [TEST, VALID], TRAIN)

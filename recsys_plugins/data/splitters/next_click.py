@@ -13,6 +13,7 @@ class NextClick(ByTime):
     """The sessions that end last are for test, and those before them for validation. Each user is one session."""
 
     name = "next-click"
+    special_settings = {**ByTime.special_settings, "last_click_only": "next-click. Add --protocol next-click"}
     tests_new_users = True
     grades_clicks = True
 
@@ -37,4 +38,6 @@ class NextClick(ByTime):
         return Task(repeats=True, grades="event", sessions=True)
 
     def facts(self) -> list[str]:
-        return ["each click predicted from its session so far"]
+        return [
+            f"{'only the last' if self.settings.last_click_only else 'each'} click predicted from its session so far"
+        ]

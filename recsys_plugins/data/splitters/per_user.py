@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from recsys_plugins.data.ordering import user_groups
-from recsys_plugins.data.splitters.base import TEST, TRAIN, VALID, Splitter
+from recsys_plugins.data.splitters.base import TEST, TRAIN, VALID, GivenTest, Splitter
 from recsys_plugins.data.splitters.settings import DEFAULT_FRACTION
 from recsys_plugins.errors import UserError
 
@@ -25,6 +25,10 @@ class LeaveOneOut(Splitter):
         # Validation adds only one row for each user. A model that takes a history gets that row in the history.
         return not takes_history
 
+    def validates_like(self, test: GivenTest) -> bool:
+        chosen_by_user = self.settings.hold_out != "last" or bool(self.settings.target_events)
+        return chosen_by_user or (test.one_per_user and test.latest is not False)
+
     def choose_parts(self, rows: pd.DataFrame, rng: np.random.Generator, with_test: bool) -> np.ndarray:
         n_steps, steps_after = count_steps(rows)
         if self.settings.hold_out == "highest-rated":
@@ -32,7 +36,7 @@ class LeaveOneOut(Splitter):
                 raise UserError("protocol.hold_out=highest-rated needs ratings, and this data has none.")
             # Renumber each user's rows by rating, so that the highest rated row counts as the last.
             steps_after[np.lexsort((rows["rating"].fillna(-np.inf), rows["user"]))] = steps_after.copy()
-        return _hold_out_last(n_steps, steps_after, n_valid=1, n_test=1 if with_test else 0)
+        return hold_out_last(n_steps, steps_after, n_valid=1, n_test=1 if with_test else 0)
 
 
 class RandomPerUser(Splitter):
@@ -40,18 +44,18 @@ class RandomPerUser(Splitter):
 
     name = "random"
 
+    def validates_like(self, test: GivenTest) -> bool:
+        return self.settings.valid_fraction != DEFAULT_FRACTION or not (test.one_per_user or test.latest)
+
     def choose_parts(self, rows: pd.DataFrame, rng: np.random.Generator, with_test: bool) -> np.ndarray:
-        users = rows["user"].to_numpy()
         n_steps, steps_after = count_steps(rows)
-        for group in user_groups(users):
-            shuffled = group[np.argsort(users[group] + rng.random(len(group)), kind="stable")]
-            steps_after[shuffled] = steps_after[group]
+        steps_after = shuffle_steps(rows["user"].to_numpy(), steps_after, rng)
         # Adding 1e-9 keeps 0.29 * 100 from rounding down to 28.
         n_valid, n_test = (
             np.maximum((n_steps * fraction + 1e-9).astype(np.int32), 1)
             for fraction in (self.settings.valid_fraction, self.settings.test_fraction)
         )
-        return _hold_out_last(n_steps, steps_after, n_valid, n_test if with_test else 0)
+        return hold_out_last(n_steps, steps_after, n_valid, n_test if with_test else 0)
 
 
 def count_steps(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
@@ -65,7 +69,15 @@ def count_steps(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     return counts[users], np.cumsum(counts, dtype=np.int32)[users] - np.cumsum(starts, dtype=np.int32)
 
 
-def _hold_out_last(
+def shuffle_steps(users: np.ndarray, steps_after: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Shuffle each user's entries of `steps_after` in place, so that random rows count as their last, and return it."""
+    for group in user_groups(users):
+        shuffled = group[np.argsort(users[group] + rng.random(len(group)), kind="stable")]
+        steps_after[shuffled] = steps_after[group]
+    return steps_after
+
+
+def hold_out_last(
     n_steps: np.ndarray, steps_after: np.ndarray, n_valid: np.ndarray | int, n_test: np.ndarray | int
 ) -> np.ndarray:
     """Return each row's part: a user's last `n_test` steps are for test, and the `n_valid` before for validation."""

@@ -51,6 +51,10 @@ class SplitSettings(Settings):
     valid_from: Cut = Field(None, description="In a split by time: when validation starts, in place of its fraction.")
     test_from: Cut = Field(None, description="In a split by time: when test starts, in place of its fraction.")
     test_until: Cut = Field(None, description="In a split by time: rows from this time on are left out.")
+    round_down: bool = Field(
+        False, description="In a split by time: round the fractions' numbers of rows down, not up."
+    )
+    last_click_only: bool = Field(False, description="Under next-click: grade only the last click of each session.")
     known_items: NonNegativeInt = Field(0, description="How many of a cold user's latest events a model is shown.")
 
     @property

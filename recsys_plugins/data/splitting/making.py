@@ -15,6 +15,7 @@ from recsys_plugins.data.split import PARTS, STAGES, Split, SplitInfo, Summary
 from recsys_plugins.data.splitters.by_time import reached
 from recsys_plugins.data.splitting.baskets import basket_numbers, target_steps
 from recsys_plugins.data.splitting.evidence import decide_evidence, row_meanings
+from recsys_plugins.data.splitting.given_test import parts_like_test
 from recsys_plugins.data.splitting.negatives import with_negatives
 from recsys_plugins.data.splitting.repeats import count_overlap, first_of_each_pair, ungraded_share
 from recsys_plugins.data.splitting.sessions import as_sessions, without_anonymous
@@ -24,12 +25,14 @@ _OVERLAP = "held-out pair that an earlier file of the split also has"
 _UNDONE = "undone by a later return or dislike"
 
 
-def make_split(data: Data, protocol: Protocol) -> Split:
+def make_split(data: Data, protocol: Protocol, asked_for_min_rating: bool = True) -> Split:
     """Divide a dataset into training, validation and test rows.
 
     Args:
         data: The dataset, as `load_data` returns it.
         protocol: How to split it.
+        asked_for_min_rating: False if `protocol.min_rating` is only a preset's. It then does not apply to a dataset
+            that has a test file, which would lose rows.
 
     Returns:
         The split. A part may be empty, so call `require_all_stages` before training on it.
@@ -37,6 +40,8 @@ def make_split(data: Data, protocol: Protocol) -> Split:
     pa.default_memory_pool().release_unused()  # Arrow would otherwise keep the memory that reading used.
     has_real_times = "timestamp" in data.events and not data.times_are_positions
     data = as_sessions(data) if protocol.splitter.grades_clicks else without_anonymous(data)
+    if "part" in data.events and not asked_for_min_rating:
+        protocol = protocol.model_copy(update={"min_rating": None})
     dropped = dict(data.dropped)
     events, low_rated = _usable_events(data, protocol, dropped)
     retractions = _usable_retractions(data, events, protocol)
@@ -65,7 +70,10 @@ def make_split(data: Data, protocol: Protocol) -> Split:
         _require_later_targets(rows, protocol)
     elif "part" in rows:
         overlap = count_overlap(rows, repeats)
-    rows["part"] = protocol.splitter.assign_parts(rows, rng)
+    if (like_test := parts_like_test(rows, protocol.splitter, rng)) is not None and protocol.refit is None:
+        # Validation may take many rows, and figures on a published split come from its whole training file.
+        protocol = protocol.model_copy(update={"refit": True})
+    rows["part"] = protocol.splitter.assign_parts(rows, rng) if like_test is None else like_test
     rows = rows.drop(columns="basket", errors="ignore")
     ordered = _is_ordered(rows)
     evidence = decide_evidence(rows, repeats, retractions, protocol, ordered)

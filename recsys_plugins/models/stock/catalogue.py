@@ -17,7 +17,7 @@ from recsys_plugins.bridge.stock_classes import is_stock, stock_class, stock_fam
 from recsys_plugins.errors import UserError
 from recsys_plugins.models.base import Plugin
 from recsys_plugins.models.stock.context import ContextAware
-from recsys_plugins.models.stock.schemas import settings_schema
+from recsys_plugins.models.stock.schemas import keys_read, settings_schema
 from recsys_plugins.models.stock.sequential import CAUSAL, EveryPosition, Sequential
 from recsys_plugins.models.stock.sequential_vectors import FORMS, SequentialVectors
 from recsys_plugins.models.stock.spaces import stock_space
@@ -79,7 +79,12 @@ def adapted(model: Any) -> type[Any]:
 
     schema = getattr(model, "Settings", None) or settings_schema(model)
     space = getattr(model, "search_space", None) or stock_space(name, schema)
-    members = {"__doc__": model.__doc__, "Settings": schema, "search_space": space}
+    members = {
+        "__doc__": model.__doc__,
+        "Settings": schema,
+        "search_space": space,
+        "keys_read": sorted(keys_read(model)),
+    }
     adapters: list[type[Any]] = []
     if issubclass(model, ContextRecommender):
         adapters = [ContextAware]

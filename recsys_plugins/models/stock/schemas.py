@@ -69,7 +69,7 @@ def settings_schema(model: type[Any]) -> type[Settings]:
     It has the stock model's settings with RecBole's defaults, and every key that the subclass reads from `config`.
     """
     name = stock_name(model)
-    unlisted = {*_UNLISTED.get(name, []), *_keys_read(model)} - _SHARED_KEYS
+    unlisted = {*_UNLISTED.get(name, []), *keys_read(model)} - _SHARED_KEYS
     defaults = {key: stock_defaults("overall").get(key) for key in unlisted} | stock_defaults(f"model/{name}")
     if issubclass(model, SequentialRecommender):
         defaults[_SEQUENCE_LENGTH] = stock_defaults("dataset/sample")[_SEQUENCE_LENGTH]
@@ -90,8 +90,8 @@ def settings_schema(model: type[Any]) -> type[Settings]:
     return create_model(f"{model.__name__}Settings", __base__=Settings if solved else TrainingSettings, **fields)
 
 
-def _keys_read(model: type[Any]) -> set[str]:
-    """Return the keys that a user's classes read as `config["key"]`, except RecBole's upper-case field names."""
+def keys_read(model: type[Any]) -> set[str]:
+    """Return the keys that a user's classes read as `config["key"]`, except RecBole's, such as ITEM_ID_FIELD."""
     keys = set()
     for cls in model.__mro__:
         if cls.__module__.split(".")[0] in ("recbole", "recsys_plugins", "torch"):
@@ -102,9 +102,14 @@ def _keys_read(model: type[Any]) -> set[str]:
             for node in ast.walk(ast.parse(f"if True:\n{source}" if source[0].isspace() else source)):
                 match node:
                     case ast.Subscript(value=owner, slice=ast.Constant(value=str(key))):
-                        if ast.unparse(owner).endswith("config") and key[:1].islower():
+                        if ast.unparse(owner).endswith("config") and key[:1].isalpha() and not _is_recbole_field(key):
                             keys.add(key)
     return keys
+
+
+def _is_recbole_field(key: str) -> bool:
+    """Return whether `key` is written like RecBole's field names. A short key such as `K` is a model's setting."""
+    return key[0].isupper() and "_" in key
 
 
 def _type_of(key: str, default: Any) -> Any:

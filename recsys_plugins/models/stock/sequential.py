@@ -14,6 +14,7 @@ from recsys_plugins.bridge.dropout import use_fast_dropout
 from recsys_plugins.bridge.features import declare_features
 from recsys_plugins.bridge.loaders import require_negatives
 from recsys_plugins.bridge.sequences import TARGET_PLACES, items_before, prefix_batches, stock_transform, window_batches
+from recsys_plugins.bridge.stock_classes import stock_name
 from recsys_plugins.core.query import Query
 from recsys_plugins.errors import unknown
 from recsys_plugins.models.capabilities import Capabilities
@@ -39,7 +40,8 @@ class Sequential:
         fields = declare_features(dataset) if labelled or "selected_features" in config else {}
         if "selected_features" in config:
             config["selected_features"] = _selected(config.settings.selected_features, fields) or [dataset.iid_field]
-        if labelled or config["loss_type"] in ("BPR", None):
+        # A user's own class need not name its loss, so it is refused only when it reads negatives and finds none.
+        if stock_name(type(self)) and (labelled or config["loss_type"] in ("BPR", None)):
             require_negatives(config)
         super().__init__(config, dataset)  # type: ignore[call-arg]
         self.config, self.dataset, self.transform = config, dataset, transform
