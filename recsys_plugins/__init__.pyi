@@ -1,5 +1,6 @@
 # The package's public names. Type checkers read this file, and `__init__.py` imports each name from it on first use.
 from .automatic.running import auto as auto
+from .backtesting.running import backtest as backtest
 from .errors import UserError as UserError
 from .hybrid.running import run_fixed_shares as run_fixed_shares
 from .hybrid.running import run_hybrid as run_hybrid

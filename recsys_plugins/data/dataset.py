@@ -36,6 +36,8 @@ class Data:
         times_are_positions: Whether `timestamp` only counts each user's events. The times of different users then
             cannot be compared.
         session_gap: The pause after which a visitor's next event starts a new session, if the user gave one.
+        summarises_rows: Whether it holds anything that was worked out from all rows together: which users and items
+            have enough interactions, which row of a pair is kept, or features that were taken from the interactions.
     """
 
     name: str
@@ -51,3 +53,4 @@ class Data:
     times_are_positions: bool = False
     retractions: pd.DataFrame | None = None
     session_gap: timedelta | float | None = None
+    summarises_rows: bool = False

@@ -5,16 +5,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from recsys_plugins.console import silenced
 from recsys_plugins.data.database import as_database
 from recsys_plugins.data.dataset import Data
+from recsys_plugins.data.protocols import Protocol
 from recsys_plugins.data.reading.downloads import DEFAULT_DATASET, named_folder
-from recsys_plugins.data.reading.events import open_interactions, read_candidates, read_events
+from recsys_plugins.data.reading.events import event_times, open_interactions, read_candidates, read_events
 from recsys_plugins.data.reading.files import is_parquet, is_pattern, matching_files
 from recsys_plugins.data.reading.folders import YAML_SUFFIXES, describe_folder
 from recsys_plugins.data.reading.sides import read_side
-from recsys_plugins.data.reading.spec import SIDES, DatasetSource, DatasetSpec, read_dataset_yaml
+from recsys_plugins.data.reading.spec import ID_COLUMNS, SIDES, DatasetSource, DatasetSpec, read_dataset_yaml
+from recsys_plugins.data.reading.table import RawTable
+from recsys_plugins.data.splitters.by_time import reached
 from recsys_plugins.errors import UserError
 from recsys_plugins.settings import merge, validate
 from recsys_plugins.urls import is_url
@@ -22,6 +27,7 @@ from recsys_plugins.urls import is_url
 __all__ = [
     "DEFAULT_DATASET",
     "DatasetSource",
+    "as_known_at_cut",
     "dataset_files",
     "describe_source",
     "is_table",
@@ -44,15 +50,57 @@ def load_data(source: DatasetSource, overrides: Mapping[str, Any]) -> Data:
     Returns:
         The events and features, ready for `make_split`.
     """
-    spec = validate(DatasetSpec, merge_keys(describe_source(source), overrides), "dataset")
-    spec = _with_databases(spec)
-    interactions = open_interactions(spec.interactions, spec, for_training=True)
+    return _read(*_open(source, overrides))
+
+
+def as_known_at_cut(data: Data, source: DatasetSource, overrides: Mapping[str, Any], protocol: Protocol) -> Data:
+    """Return a dataset in which nothing before `protocol.test_until` depends on a later row.
+
+    The split drops the later rows, but by then they may have decided which users have enough interactions, or what an
+    item's usual price is. In that case, the dataset is read again without them.
+
+    Args:
+        data: What `load_data` returned for `source` and `overrides`.
+        source: As for `load_data`.
+        overrides: As for `load_data`.
+        protocol: A protocol that has `test_until`.
+    """
+    events = data.events
+    if not data.summarises_rows or "timestamp" not in events or "part" in events or data.times_are_positions:
+        return data
+    if events.empty or not reached(events["timestamp"], protocol, "test_until").any():
+        return data
+    span, earlier, n_late = events["timestamp"].agg(["min", "max"]), [], 0
+    with silenced():
+        tables, spec = _open(source, overrides)
+        for table in (table for table in tables if len(table.frame)):
+            times, kept = event_times(table, spec), np.ones(len(table.frame), bool)
+            # The dataset's first and last time go along, so that each file's times are understood as the whole's are.
+            late = reached(pd.concat([span, times.clip(*span)]), protocol, "test_until")[len(span) :]
+            kept[times.index[late]] = False
+            earlier.append(table.where(kept))
+            n_late += int((~kept).sum())
+        known = _read(earlier, spec)
+    return replace(known, dropped=known.dropped | {protocol.cut_reason: n_late})
+
+
+def _open(source: DatasetSource, overrides: Mapping[str, Any]) -> tuple[list[RawTable], DatasetSpec]:
+    spec = _with_databases(validate(DatasetSpec, merge_keys(describe_source(source), overrides), "dataset"))
+    return open_interactions(spec.interactions, spec, for_training=True), spec
+
+
+def _read(interactions: list[RawTable], spec: DatasetSpec) -> Data:
     data = read_events(interactions, spec)
+    sides = {role: read_side(role, spec, interactions, data.events[f"{role}_id"].cat.categories) for role in ID_COLUMNS}
+    from_rows = [sides[role] for role in sides if getattr(getattr(spec, f"{role}s"), "file", None) is None]
     return replace(
         data,
-        users=read_side("user", spec, interactions, data.events["user_id"].cat.categories),
-        items=read_side("item", spec, interactions, data.events["item_id"].cat.categories),
+        users=sides["user"],
+        items=sides["item"],
         candidates=None if spec.candidates is None else read_candidates(spec.candidates, spec),
+        summarises_rows=spec.limits_counts
+        or bool(spec.deduplicate)
+        or any(features.frame.shape[1] for features in from_rows),
     )
 
 

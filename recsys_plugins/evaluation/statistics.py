@@ -9,7 +9,7 @@ of 1. The uncertainty then allows for the denominator being a sample too.
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,7 @@ RESAMPLES = 2000
 _CELLS_AT_ONCE = 2**20
 
 Interval = tuple[float, float]
+Key = TypeVar("Key")
 
 
 @dataclass(frozen=True)
@@ -104,11 +105,16 @@ def differences_from(
     weights: np.ndarray | None = None,
 ) -> dict[str, Difference]:
     """Compare each of `others` with the baseline. Holm's method corrects the p-values for the number of tests."""
+    raw = {name: paired_difference(values, baseline, clusters, weights) for name, values in others.items()}
+    return corrected(raw)
+
+
+def corrected(tests: Mapping[Key, Difference]) -> dict[Key, Difference]:
+    """Return the differences with their p-values corrected for the number of tests, by Holm's method."""
     from statsmodels.stats.multitest import multipletests
 
-    raw = {name: paired_difference(values, baseline, clusters, weights) for name, values in others.items()}
-    corrected = multipletests([gap.p_value for gap in raw.values()], method="holm")[1] if raw else []
-    return {name: replace(gap, p_value=float(p)) for (name, gap), p in zip(raw.items(), corrected, strict=True)}
+    p_values = multipletests([gap.p_value for gap in tests.values()], method="holm")[1] if tests else []
+    return {key: replace(gap, p_value=float(p)) for (key, gap), p in zip(tests.items(), p_values, strict=True)}
 
 
 def _sums_and_sizes(

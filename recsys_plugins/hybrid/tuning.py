@@ -71,6 +71,11 @@ class Tuning(Settings):
         return round(min(self.difference.mean, self.cross_fitted_difference.mean), DECIMALS) > 0
 
     @property
+    def was_forced(self) -> bool:
+        """Whether the best mix was chosen only because `keep_mix` asked for it."""
+        return not self.mix_gains and self.choice.mixer == self.tried[0].mixer and self.difference.mean > 0
+
+    @property
     def chosen(self) -> TriedMix:
         """The entry of `tried` for the mixer in `choice`."""
         return next(trial for trial in self.tried if trial.mixer == self.choice.mixer)

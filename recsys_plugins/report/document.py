@@ -13,6 +13,7 @@ from recsys_plugins.report.blocks import Block, Blocks, Chart
 from recsys_plugins.report.charts import CONFIG
 from recsys_plugins.report.rendering import templates
 from recsys_plugins.report.sections import (
+    backtest,
     calibration,
     cold_start,
     data,
@@ -30,6 +31,7 @@ from recsys_plugins.workflows.outputs import require_not_input
 
 SECTIONS: dict[str, Callable[[ExperimentView], Blocks]] = {
     "Results": results.blocks,
+    "Backtest": backtest.blocks,
     "Study": results.studies,
     "Data": data.blocks,
     "Learning curves": training.curves,

@@ -178,8 +178,7 @@ def tuning_options(tuning: Tuning) -> list[object]:
     best = tuning.tried[0].mixer
     options: list[object] = [*tuning.choice.runs, "--method", best.method]
     options += ["--trials", tuning.trials] if tuning.trials not in (None, DEFAULT_TRIALS) else []
-    was_forced = not tuning.mix_gains and tuning.choice.mixer == best and tuning.difference.mean > 0
-    return [*options, "--keep-mix"] if was_forced else options
+    return [*options, "--keep-mix"] if tuning.was_forced else options
 
 
 def _hybrid_settings(hybrid: Run) -> HybridSettings:

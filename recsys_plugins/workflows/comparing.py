@@ -145,7 +145,7 @@ class Comparison:
             "protocol": split.describe(),
             "metric": self.metric,
             "baseline": self.baseline,
-            "verdict": asdict(self.verdict) | {"clear": self.verdict.clear, "text": str(self.verdict)},
+            "verdict": self.verdict.to_json(),
             "users": split.stage("test").count_users(split.stage("test").evaluated),
             "groups": self.groups,
             "notes": split.notes() + revenue_notes(split) + self.rule_notes,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from recsys_plugins.console import logger
 from recsys_plugins.data.dataset import Data
-from recsys_plugins.data.loading import DEFAULT_DATASET, DatasetSource, load_data
+from recsys_plugins.data.loading import DEFAULT_DATASET, DatasetSource, as_known_at_cut, load_data
 from recsys_plugins.data.protocols import DEFAULT_PROTOCOL, PRESETS, load_protocol
 from recsys_plugins.data.split import Split
 from recsys_plugins.data.splitting.making import make_split, require_all_stages
@@ -48,9 +48,9 @@ class RunRequest:
     seed: int
     jobs: list[Job]
 
-    def prepare_experiment(self, out: Path | str) -> Experiment:
-        """Split the dataset, and return its experiment in `out`."""
-        return prepare_experiment(self.dataset, self.protocol, self.settings, out)
+    def prepare_experiment(self, out: Path | str, data: Data | None = None) -> Experiment:
+        """Split the dataset, and return its experiment in `out`. Pass `data` if the dataset has been read already."""
+        return prepare_experiment(self.dataset, self.protocol, self.settings, out, data)
 
 
 def resolve_request(
@@ -196,10 +196,12 @@ def prepare_experiment(
 ) -> Experiment:
     """Split the dataset and return its experiment in `out`, which is created unless the same split is stored there."""
     by_scope = scopes(settings)
-    is_cut = load_protocol(protocol, by_scope.get("protocol", {})).test_until is not None
+    rules, known = load_protocol(protocol, by_scope.get("protocol", {})), data
+    is_cut = rules.test_until is not None
     if is_cut:  # The data is split twice then. Otherwise `make_split` is its only holder, and frees it as it goes.
         data = data or load_data(dataset, by_scope.get("dataset", {}))
-    split = split_dataset(dataset, protocol, settings, data)
+        known = as_known_at_cut(data, dataset, by_scope.get("dataset", {}), rules)
+    split = split_dataset(dataset, protocol, settings, known)
     require_all_stages(split)
     experiment = Experiment.create(split, out)
     if is_cut and data:

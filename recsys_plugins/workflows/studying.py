@@ -6,6 +6,7 @@ from statistics import mean, stdev
 from typing import Any
 
 from recsys_plugins.console import logger
+from recsys_plugins.data.dataset import Data
 from recsys_plugins.data.protocols import load_protocol
 from recsys_plugins.errors import UserError
 from recsys_plugins.evaluation.metrics import require_metric
@@ -21,7 +22,7 @@ from recsys_plugins.settings import validate
 from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment, summarise
 from recsys_plugins.store.studies import Cell, Column, FailedCell, StudyResults
 from recsys_plugins.store.unfinished import clear_unfinished, mark_unfinished
-from recsys_plugins.workflows.jobs import RunRequest, resolve_request, scopes
+from recsys_plugins.workflows.jobs import ConfigFiles, RunRequest, resolve_request, scopes
 from recsys_plugins.workflows.seeds import MultiSeedRun, train_all
 from recsys_plugins.workflows.spaces import declared_space, pinned_keys
 from recsys_plugins.workflows.study_file import StudyDataset, StudyFile
@@ -54,8 +55,33 @@ def study(
     """
     workers, tracker = Workers(jobs, scheduler), Tracker(track, out)
     asked = validate(StudyFile, plan, "study") if isinstance(plan, Mapping) else StudyFile.read(Path(plan))
+    results = run_study(asked, out, workers, tracker)
+    results = results if isinstance(plan, Mapping) else results.model_copy(update={"name": Path(plan).stem})
+    results.save(out)
+    return results
+
+
+def run_study(
+    asked: StudyFile,
+    out: Path | str,
+    workers: Workers,
+    tracker: Tracker,
+    *,
+    configs: ConfigFiles = (),
+    data: Data | None = None,
+) -> StudyResults:
+    """Run a study and return its table, which is not saved.
+
+    Args:
+        asked: What to run.
+        out: The folder in which experiments are saved.
+        workers: Where the models are trained.
+        tracker: Where the runs are logged.
+        configs: Files of settings, as for `run`.
+        data: If all columns split the same dataset, and it has been read already, that dataset.
+    """
     # A mistake in a name or a setting stops the study here, before hours are spent on the first datasets.
-    planned = [_plan_column(asked, dataset) for dataset in asked.datasets]
+    planned = [_plan_column(asked, dataset, configs) for dataset in asked.datasets]
     models = planned[0][0].jobs
     workers = workers.able_to_run(models)
     at_once = len(models) * max(len(asked.seeds), min(DEFAULT_BATCH, asked.trials))
@@ -64,7 +90,7 @@ def study(
         name = dataset.heading
         mark_unfinished(out, request.dataset)
         try:
-            experiment = request.prepare_experiment(out)
+            experiment = request.prepare_experiment(out, data)
         except (UserError, OSError, MemoryError) as error:
             logger.info(f"{name} failed: {describe_failure(error)}")
             columns.append(Column(name=name))
@@ -83,8 +109,8 @@ def study(
             cells += _cells(name, experiment, finished, searches)
         failed += [FailedCell(dataset=name, model=model, error=error) for model, error in errors.items()]
         columns.append(_describe_column(name, experiment))
-    results = StudyResults(
-        name="study" if isinstance(plan, Mapping) else Path(plan).stem,
+    return StudyResults(
+        name="study",
         datasets=columns,
         models=[job.model for job in models],
         trials=asked.trials,
@@ -92,15 +118,15 @@ def study(
         results=cells,
         failed=failed,
     )
-    results.save(out)
-    return results
 
 
-def _plan_column(asked: StudyFile, dataset: StudyDataset) -> tuple[RunRequest, list[tuple[Job, SearchSpace]]]:
+def _plan_column(
+    asked: StudyFile, dataset: StudyDataset, configs: ConfigFiles
+) -> tuple[RunRequest, list[tuple[Job, SearchSpace]]]:
     """Check one dataset's part of the study. Return its request, and each job to tune with its search space."""
     settings, protocol = asked.settings | dataset.settings, dataset.protocol or asked.protocol
     require_metric(load_protocol(protocol, scopes(settings).get("protocol", {})).lead_metric)
-    request = resolve_request(asked.models, dataset.dataset, protocol, settings, asked.seeds[0])
+    request = resolve_request(asked.models, dataset.dataset, protocol, settings, asked.seeds[0], configs)
     spaces = [(job, declared_space(job, pinned_keys(job, settings))) for job in request.jobs if asked.trials > 1]
     return request, [(job, space) for job, space in spaces if space]
 

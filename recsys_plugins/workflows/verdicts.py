@@ -3,9 +3,11 @@
 The validation set names one candidate. The test set can confirm a hybrid's lead, but never puts another model forward.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -55,6 +57,10 @@ class Verdict:
         """Whether there are other models, and the winner is significantly better than each on the test set."""
         return bool(self.worse) and not (self.tied or self.better)
 
+    def to_json(self) -> dict[str, Any]:
+        """Return the `verdict` of a command's `--json` document."""
+        return asdict(self) | {"clear": self.clear, "text": str(self)}
+
     def __str__(self) -> str:
         name, _, k = self.metric.partition("@")
         sentences = [f"Ship {self.winner}: {self.reason}.", f"Its test {METRICS[name]}@{k} is {self.test:.4f}."]
@@ -91,8 +97,26 @@ def user_means(seeds: Sequence[Lists], stage: Stage, metric: str) -> np.ndarray:
     return np.mean([per_user(lists, stage, [k])[metric] for lists in seeds], axis=0)
 
 
+class PairedTests(ABC):
+    """Tests of the differences between runs, which is all that a verdict needs to know of their users."""
+
+    metric: str
+
+    @abstractmethod
+    def difference(self, name: str, baseline: str) -> Difference:
+        """Return one run's paired difference from another, with a p-value that is not corrected."""
+
+    @abstractmethod
+    def differences(self, baseline: str, planned: Sequence[frozenset[str]] = ()) -> dict[str, Difference]:
+        """Return each other run's difference from the baseline. Holm's method corrects all but the `planned` pairs."""
+
+    def beats(self, name: str, rivals: Iterable[str]) -> bool:
+        """Return whether a run is significantly better than each of the `rivals`."""
+        return all(self.difference(name, rival).verdict == "better" for rival in rivals)
+
+
 @dataclass(frozen=True, eq=False)
-class Outcomes:
+class Outcomes(PairedTests):
     """How several runs did on one stage.
 
     Attributes:
@@ -114,15 +138,9 @@ class Outcomes:
         return bootstrap_interval(self.values[name], self.stage.clusters, self._weights)
 
     def difference(self, name: str, baseline: str) -> Difference:
-        """Return one run's paired difference from another, with a p-value that is not corrected."""
         return paired_difference(self.values[name], self.values[baseline], self.stage.clusters, self._weights)
 
-    def beats(self, name: str, rivals: Iterable[str]) -> bool:
-        """Return whether a run is significantly better than each of the `rivals`."""
-        return all(self.difference(name, rival).verdict == "better" for rival in rivals)
-
     def differences(self, baseline: str, planned: Sequence[frozenset[str]] = ()) -> dict[str, Difference]:
-        """Return each other run's difference from the baseline. Holm's method corrects all but the `planned` pairs."""
         others = {name: values for name, values in self.values.items() if name != baseline}
         corrected = differences_from(self.values[baseline], others, self.stage.clusters, self._weights)
         return corrected | {name: self.difference(name, baseline) for name in others if {name, baseline} in planned}
@@ -182,7 +200,13 @@ def best_first(runs: Mapping[str, Run], figures: Mapping[str, float | None]) -> 
     return sorted(runs, key=sort_key)
 
 
-def choose_winner(runs: Mapping[str, Run], figures: Mapping[str, float | None], metric: str, test: Outcomes) -> Choice:
+def choose_winner(
+    runs: Mapping[str, Run],
+    figures: Mapping[str, float | None],
+    metric: str,
+    test: PairedTests,
+    validation: Callable[..., PairedTests] | None = None,
+) -> Choice:
     """Choose the run to ship.
 
     The candidate is the best run on validation. A single model gives way to the best popularity model if none clearly
@@ -193,6 +217,7 @@ def choose_winner(runs: Mapping[str, Run], figures: Mapping[str, float | None], 
         figures: Each run's `ranking_figure`.
         metric: The metric of those figures.
         test: How the runs did on the test set. It is read only to confirm the lead of a hybrid.
+        validation: Returns how the runs with the given names did on validation. By default, their saved lists say.
     """
     order = best_first(runs, figures)
     # A model that lists items at random can lead by luck, but it is never the one to ship.
@@ -210,8 +235,10 @@ def choose_winner(runs: Mapping[str, Run], figures: Mapping[str, float | None], 
     if not (singles := [name for name in candidates if runs[name].kind != "hybrid" and runs[name].record.valid]):
         return Choice(leader, reason)
 
-    def on_validation(*names: str) -> Outcomes:
-        return _validation_outcomes({name: runs[name] for name in names}, figures, metric)
+    def on_validation(*names: str) -> PairedTests:
+        if validation:
+            return validation(*names)
+        return validation_outcomes({name: runs[name] for name in names}, figures, metric)
 
     single = best_single = singles[0]
     popular = next((name for name in singles if runs[name].record.capabilities.popularity), single)
@@ -232,7 +259,7 @@ def choose_winner(runs: Mapping[str, Run], figures: Mapping[str, float | None], 
     return Choice(single, f"{reason}. The lead of {leader} there may be chance, and test does not confirm it", planned)
 
 
-def _validation_outcomes(runs: Mapping[str, Run], figures: Mapping[str, float | None], metric: str) -> Outcomes:
+def validation_outcomes(runs: Mapping[str, Run], figures: Mapping[str, float | None], metric: str) -> Outcomes:
     """Return how the runs did on validation.
 
     A hybrid's values are shifted so that their mean is its cross-fitted figure. That removes the advantage that it has
@@ -246,7 +273,7 @@ def _validation_outcomes(runs: Mapping[str, Run], figures: Mapping[str, float | 
     return Outcomes(stage, metric, values)
 
 
-def reach_verdict(choice: Choice, runs: Mapping[str, Run], test: Outcomes, figure: float, baseline: str) -> Verdict:
+def reach_verdict(choice: Choice, runs: Mapping[str, Run], test: PairedTests, figure: float, baseline: str) -> Verdict:
     """Say how the other runs did against the chosen one on the test set.
 
     Args:

@@ -47,7 +47,7 @@ def test_every_section_is_drawn_offline_and_shows_text_as_typed(shop, page):
     page.on("request", lambda request: requests.append(request.url))
     page.goto((shop.path / "report.html").as_uri())
     expect(page.locator("h1")).to_have_text(f"Recommenders on {DATASET}")
-    for title in SECTIONS.keys() - {"Study"}:
+    for title in SECTIONS.keys() - {"Study", "Backtest"}:
         page.get_by_role("link", name=title, exact=True).click()
         expect(page.get_by_role("heading", name=title, exact=True, level=2)).to_be_in_viewport()
         plots = page.locator("section:target .rs-plot").all()

@@ -1,6 +1,7 @@
 """Read the interactions of a dataset, and count every row that is left out."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -23,7 +24,7 @@ from recsys_plugins.data.reading.session_rows import with_histories_unpacked
 from recsys_plugins.data.reading.sessions import with_sessions
 from recsys_plugins.data.reading.spec import ID_COLUMNS, ColumnRoles, DatasetSpec, TableInput
 from recsys_plugins.data.reading.table import RawTable
-from recsys_plugins.data.reading.times import times
+from recsys_plugins.data.reading.times import times, without_zone
 from recsys_plugins.data.reading.values import ids, without_unused
 from recsys_plugins.errors import UserError
 
@@ -88,7 +89,7 @@ def read_events(interactions: list[RawTable], spec: DatasetSpec) -> Data:
         events, low_rated = events[~low], events[low]
         dropped[f"rating below {spec.min_rating:g}"] = len(low_rated)
     rare_items = []
-    if max(spec.min_user_interactions, spec.min_item_interactions) > 1 or spec.user_counts or spec.item_counts:
+    if spec.limits_counts:
         items, events = set(events["item_id"].unique()), active_core(events, spec, dropped)
         rare_items = sorted(items - set(events["item_id"].unique()))
     for column in events.columns.intersection([*ID_COLUMNS.values(), "basket"]):
@@ -109,6 +110,13 @@ def read_events(interactions: list[RawTable], spec: DatasetSpec) -> Data:
         times_are_positions=times_are_positions,
         session_gap=spec.session_gap,
     )
+
+
+def event_times(table: RawTable, spec: DatasetSpec) -> pd.Series:
+    """Return the times of those rows of a table that are read as events, indexed by their positions in the table."""
+    table = replace(table, frame=table.frame.reset_index(drop=True))
+    with_duplicates = spec.model_copy(update={"deduplicate": None})
+    return without_zone(_read_file(table, with_duplicates, Counter(), [])["timestamp"])
 
 
 def read_candidates(source: TableInput, spec: DatasetSpec) -> pd.DataFrame:

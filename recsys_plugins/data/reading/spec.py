@@ -197,6 +197,12 @@ class DatasetSpec(FileFormat):
         """Whether each line of the files holds several items of one user, in order."""
         return self.layout == "lists" or self.history is not None
 
+    @property
+    def limits_counts(self) -> bool:
+        """Whether users or items are dropped for their number of interactions."""
+        least = max(self.min_user_interactions, self.min_item_interactions)
+        return least > 1 or bool(self.user_counts or self.item_counts)
+
 
 def read_dataset_yaml(path: Path) -> dict[str, Any]:
     """Return the keys of a dataset YAML. Relative paths in it are taken to start from the YAML's folder."""

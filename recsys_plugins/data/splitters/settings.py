@@ -63,6 +63,11 @@ class SplitSettings(Settings):
         return self.repeats or bool(self.target_events)
 
     @property
+    def cut_reason(self) -> str:
+        """The reason under which the rows from `test_until` on are counted as dropped."""
+        return f"at or after {self.test_until}"
+
+    @property
     def cuts(self) -> dict[str, Any]:
         """The values of those `CUTS` that are set, in the order of time."""
         return {key: cut for key in CUTS if (cut := getattr(self, key)) is not None}

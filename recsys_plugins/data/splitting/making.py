@@ -143,7 +143,8 @@ def _usable_events(data: Data, protocol: Protocol, dropped: dict[str, int]) -> t
     _require_times(data, events, protocol)
     if protocol.test_until is not None and len(events):
         late = reached(events["timestamp"], protocol, "test_until")
-        events, dropped[f"at or after {protocol.test_until}"] = events[~late], int(late.sum())
+        events, reason = events[~late], protocol.cut_reason
+        dropped[reason] = dropped.get(reason, 0) + int(late.sum())
     if protocol.exclude_self:
         is_self = _is_self_pair(events)
         events, dropped["user and item are the same"] = events[~is_self], int(is_self.sum())

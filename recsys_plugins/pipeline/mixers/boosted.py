@@ -27,7 +27,7 @@ MAX_USERS = 20_000
 MISSES_PER_USER = 50
 # When validation is one period of time, all its users share the same promotions and holidays. The trees learn those,
 # and cross-fitting over users cannot detect it. Adding the strongest member's ranking with this weight gives up some
-# gain, but makes the losses in later periods much smaller. See benchmarks/backtest.py.
+# gain, but makes the losses in later periods much smaller. docs/results.md has the figures.
 PERIOD_ANCHOR = 1.0
 
 

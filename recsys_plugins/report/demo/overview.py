@@ -12,7 +12,7 @@ from recsys_plugins.report.demo import widgets
 from recsys_plugins.report.demo.lists import answer_list, side_by_side
 from recsys_plugins.report.demo.view import DemoView
 from recsys_plugins.report.map_layout import MapLayout, load_layout
-from recsys_plugins.report.sections import item_map, results
+from recsys_plugins.report.sections import backtest, item_map, results
 from recsys_plugins.store.experiment import Run
 
 
@@ -46,7 +46,9 @@ def _has_similarity(view: DemoView, run: Run) -> bool:
 
 
 def comparison(view: DemoView) -> None:
-    blocks = view.cached("results", lambda: [*results.blocks(view), *results.studies(view)], "Comparing")
+    blocks = view.cached(
+        "results", lambda: [*results.blocks(view), *backtest.blocks(view), *results.studies(view)], "Comparing"
+    )
     widgets.draw(results.headline(view), *blocks)
 
 
