@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from recsys_plugins.backtesting.results import Backtest
-from recsys_plugins.evaluation.statistics import Difference
 from recsys_plugins.report.tables import INTERVAL, Table, interval_text, metric_label
 
 
@@ -11,7 +10,8 @@ def backtest_table(backtest: Backtest) -> Table:
     """Return the table of a backtest, with each model's mean, its worst period and its difference from the winner."""
     figures = [[*backtest.figures(model), *backtest.summary(model).values()] for model in backtest.models]
     best = [max(figure or 0 for figure in column) for column in zip(*figures, strict=True)]
-    count, differences = len(backtest.periods), backtest.differences
+    count = len(backtest.periods)
+    differences = {name: f"{gap.mean:+.4f} {interval_text(gap.ci, '+')}" for name, gap in backtest.differences.items()}
     return Table(
         "backtest",
         f"Test {metric_label(backtest.metric)} by the start of the period, until {backtest.periods[-1].until}",
@@ -23,8 +23,7 @@ def backtest_table(backtest: Backtest) -> Table:
             f"Minus {backtest.verdict.winner}",
         ],
         [
-            [model, *("failed" if figure is None else figure for figure in row[:count]), *row[count:]]
-            + [_difference_cell(differences[model]) if model in differences else None]
+            [model, *("failed" if f is None else f for f in row[:count]), *row[count:], differences.get(model)]
             for model, row in zip(backtest.models, figures, strict=True)
         ],
         list(_notes(backtest)),
@@ -32,15 +31,11 @@ def backtest_table(backtest: Backtest) -> Table:
     )
 
 
-def _difference_cell(difference: Difference) -> str:
-    return f"{difference.mean:+.4f} {interval_text(difference.ci, '+')}"
-
-
 def _notes(backtest: Backtest) -> Iterator[str]:
     yield (
         "Each period is validated on the one before it, and models are in the order of their mean on validation. The "
-        f"best of each column is bold. The last column is the difference of the means with its {INTERVAL}, which counts "
-        "a user who recurs only once. It does not cover what other periods would bring."
+        f"best of each column is bold. The last column is the difference of the means with its {INTERVAL}. It allows "
+        "for the same users recurring, but not for what other periods would bring."
     )
     last = next(period for period in reversed(backtest.periods) if period.protocol)
     yield " ".join([f"The last period: {last.protocol}", *last.notes])
