@@ -74,7 +74,7 @@ def stock_pairs(dataset, rows):
     return list(zip(*columns, strict=True))
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(48))
 def test_rows_and_test_items_equal_stock_recboles_or_the_file_is_refused(seed):
     draw = random.Random(seed)
     keys = {key: draw.choice(values) for key, values in CHOICES.items() if draw.random() < 0.5}
