@@ -21,6 +21,10 @@ class UserError(Exception):
         super().__init__(hide_passwords(message))
 
 
+class NewerFormatError(UserError):
+    """A file that a later release wrote. Unlike a damaged file, it is still of use to someone."""
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
     """Return the error for a `name` that is not among the `known` names of a `kind` of thing, such as "model".
 

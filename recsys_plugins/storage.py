@@ -14,7 +14,7 @@ from uuid import uuid4
 import numpy as np
 from safetensors import SafetensorError
 
-from recsys_plugins.errors import UserError
+from recsys_plugins.errors import NewerFormatError, UserError
 from recsys_plugins.nesting import nested_too_deeply
 
 # Matches the start of text that a spreadsheet would run as a formula.
@@ -133,7 +133,7 @@ def without_version(content: Any, version: int, path: Path) -> dict[str, Any]:
     if not isinstance(content, dict) or not isinstance(content.get("format_version"), int):
         raise UserError(f"{path} has no format_version: it is damaged, or recsys did not write it.")
     if content["format_version"] > version:
-        raise UserError(
+        raise NewerFormatError(
             f"{path} has format version {content['format_version']}, newer than the {version} "
             "that this release reads. Upgrade recsys-plugins."
         )

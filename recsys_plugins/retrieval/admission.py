@@ -8,7 +8,7 @@ import numpy as np
 
 from recsys_plugins.console import logger
 from recsys_plugins.data.split import Split
-from recsys_plugins.errors import UserError
+from recsys_plugins.errors import NewerFormatError, UserError
 from recsys_plugins.pipeline.snapshot import DataSnapshot
 from recsys_plugins.retrieval.bundle import read_snapshot
 from recsys_plugins.retrieval.data_checks import Check, check_data
@@ -32,7 +32,7 @@ def require_fit_to_go_live(target: Path, new: Split, evaluated: Split, force: bo
         force: Log the problems as a warning, and raise nothing.
     """
     problems = [] if new is evaluated else list(unrelated_data(new, evaluated))
-    if in_use := _bundle_in_use(target):
+    if in_use := _bundle_in_use(target, force):
         manifest, old = in_use
         reference = f"the bundle in {target} ({manifest.model}, exported {manifest.exported})"
         checks = _compare(old, new, manifest)
@@ -51,12 +51,14 @@ def require_fit_to_go_live(target: Path, new: Split, evaluated: Split, force: bo
     logger.warning(f"Warning: the export is forced, although {found}")
 
 
-def _bundle_in_use(target: Path) -> tuple[Manifest, DataSnapshot] | None:
+def _bundle_in_use(target: Path, force: bool) -> tuple[Manifest, DataSnapshot] | None:
     """Read the bundle in `target` or, if that is damaged, the one that it replaced. Return None if there is neither."""
     if (target / MANIFEST).exists():
         try:
             return read_snapshot(target)
         except UserError as error:
+            if isinstance(error, NewerFormatError) and not force:
+                raise UserError(f"Nothing was exported. {error} To discard that bundle, add --force.") from None
             logger.warning(f"The bundle in {target} cannot be read, so it is neither compared nor kept. {error}")
     with suppress(UserError):
         return read_snapshot(target, PREVIOUS)

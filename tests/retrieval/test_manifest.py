@@ -39,11 +39,15 @@ def test_damage_to_any_file_is_refused_with_its_name(bundle):
     assert Bundle(bundle).manifest.model == "TwoTower"
 
 
-def test_a_newer_bundle_is_refused_before_anything_listens(bundle):
+def test_a_newer_bundle_is_neither_served_nor_replaced(shop, bundle):
     content = json.loads((bundle / "bundle.json").read_text())
     (bundle / "bundle.json").write_text(json.dumps(content | {"format_version": 99}))
     outcome = recsys("serve", bundle, "--port", 0)
     assert outcome.code == 1 and "format version 99" in outcome.stderr and "Upgrade" in outcome.stderr
+    before = files_of(bundle)
+    with pytest.raises(UserError, match=r"format version 99.*--force"):
+        export(shop.run("Pop"), bundle)
+    assert files_of(bundle) == before
 
 
 def test_a_bundle_is_readable_as_the_umask_allows_and_holds_no_path_of_this_machine(bundle):
