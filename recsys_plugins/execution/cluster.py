@@ -119,7 +119,8 @@ def _on_worker(function: JobFunction, split: Split, job: Job, files: dict[str, b
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(content)
         plugin_file = Path(folder, next(iter(files)))
-        outcome = result_or_failure(function, split, replace(job, source=f"{plugin_file}:{job.model}"))
+        class_name = job.source.rpartition(":")[2]
+        outcome = result_or_failure(function, split, replace(job, source=f"{plugin_file}:{class_name}"))
     if isinstance(outcome, RunOutput):
         return replace(outcome, record=outcome.record.model_copy(update={"source": job.source}))
     return outcome

@@ -15,7 +15,7 @@ class Job:
     """One training, described in plain values.
 
     Attributes:
-        model: The model's name.
+        model: The name under which its runs are saved. It is the model's, unless a study names a variant.
         source: What the registry needs to find its class: a name, `module:Class` or `file.py:Class`.
         settings: All of its settings, including defaults, so that editing a settings file cannot change a planned job.
         seed: The seed of the training.

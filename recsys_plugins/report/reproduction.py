@@ -165,7 +165,8 @@ def model_options(run: Run, left_out: Sequence[str] = ()) -> list[object]:
     settings = run.resolved_settings() if record.resolved is None else record.settings
     changed = differing(settings, _defaults_and_space(record.source or record.model)[0])
     kept = {key: value for key, value in changed.items() if key not in left_out}
-    return [record.source, "--seed", record.seed, *set_options(record.model, kept)]
+    model = (record.source or record.model).rpartition(":")[2]  # A study's variant is saved under another name.
+    return [record.source, "--seed", record.seed, *set_options(model, kept)]
 
 
 def shares_option(shares: Shares) -> list[str]:

@@ -1,10 +1,10 @@
-"""Lays out a study as one table, with a row for each model and a column for each dataset."""
+"""Lays out a study as one table, with a row for each model and a column for each dataset and metric."""
 
 from collections.abc import Iterator
 
 from recsys_plugins.evaluation.statistics import CONFIDENCE
 from recsys_plugins.report.tables import Table, metric_label
-from recsys_plugins.store.studies import Cell, Column, StudyResults
+from recsys_plugins.store.studies import Cell, StudyResults
 
 _WORSE = "†"
 _ALPHA = 1 - CONFIDENCE
@@ -13,29 +13,32 @@ _ALPHA = 1 - CONFIDENCE
 def study_table(study: StudyResults) -> Table:
     """Return the study's table. Its notes explain the figures, the tuning budget and each dataset's protocol."""
     cells = {(cell.model, cell.dataset): cell for cell in study.results}
-    grid = [[cells.get((model, column.name)) for column in study.datasets] for model in study.models]
-    metrics = list(dict.fromkeys(metric_label(column.metric) for column in study.datasets if column.metric))
+    shown = [(column, metric) for column in study.datasets for metric in [column.metric, *column.further_metrics]]
+    labels = list(dict.fromkeys(metric_label(metric) for _, metric in shown if metric))
     header = [
-        f"{column.name}, {metric_label(column.metric)}" if len(metrics) > 1 and column.metric else column.name
-        for column in study.datasets
+        f"{column.name}, {metric_label(metric)}" if len(labels) > 1 and metric else column.name
+        for column, metric in shown
     ]
+    grid = [[_entry(cells.get((model, column.name)), metric) for column, metric in shown] for model in study.models]
     seeds = f"mean ± sd over {len(study.seeds)} seeds" if len(study.seeds) > 1 else "one seed"
     return Table(
         "study",
-        f"Test {' or '.join(metrics) or 'figures'}, {seeds}",
+        f"Test {', '.join(labels) or 'figures'}, {seeds}",
         ["Model", *header],
-        [[model, *map(_cell_text, row, study.datasets)] for model, row in zip(study.models, grid, strict=True)],
+        [[model, *(text for text, _ in row)] for model, row in zip(study.models, grid, strict=True)],
         list(_notes(study)),
-        bold={(r, c) for r, row in enumerate(grid) for c, cell in enumerate(row, start=1) if cell and cell.best},
+        bold={(r, c) for r, row in enumerate(grid) for c, (_, best) in enumerate(row, start=1) if best},
     )
 
 
-def _cell_text(cell: Cell | None, column: Column) -> str:
-    """Return a model's mean test metric on a dataset, with its deviation and a mark if it is worse than the best."""
-    if cell is None or column.metric is None:
-        return "failed"
-    sd, worse = cell.sd[column.metric], cell.p_value is not None and cell.p_value < _ALPHA
-    return f"{cell.test[column.metric]:.4f}" + ("" if sd is None else f" ± {sd:.4f}") + (_WORSE if worse else "")
+def _entry(cell: Cell | None, metric: str | None) -> tuple[str, bool]:
+    """Return a model's mean with its deviation and a mark if it is worse than the best, and whether it is the best."""
+    if cell is None or metric is None:
+        return "failed", False
+    against_best = cell.further_metrics.get(metric, cell)
+    sd, worse = cell.sd[metric], against_best.p_value is not None and against_best.p_value < _ALPHA
+    text = f"{cell.test[metric]:.4f}" + ("" if sd is None else f" ± {sd:.4f}") + (_WORSE if worse else "")
+    return text, against_best.best
 
 
 def _notes(study: StudyResults) -> Iterator[str]:
@@ -48,7 +51,7 @@ def _notes(study: StudyResults) -> Iterator[str]:
     else:
         yield f"Each model was tuned on each dataset's validation set, with {study.trials} trials."
         if fixed := dict.fromkeys(cell.model for cell in study.results if not cell.trials):
-            yield f"These models have no settings to tune: {', '.join(fixed)}."
+            yield f"These models had nothing to search, and were not tuned: {', '.join(fixed)}."
         if short := [cell for cell in study.results if 0 < cell.trials < study.trials]:
             counts = ", ".join(f"{cell.model} on {cell.dataset} ({cell.trials})" for cell in short)
             yield f"Fewer trials were finished for {counts}."

@@ -209,7 +209,7 @@ class Experiment:
         Returns:
             The split's experiment, with any runs that it has.
         """
-        path = Path(out) / _folder_name(split.info.dataset, split.protocol.name, split_fingerprint(split))
+        path = Path(out) / folder_name(split.info.dataset, split.protocol.name, split_fingerprint(split))
         if path.exists():
             repair_split(split, path / "split")
         else:
@@ -366,7 +366,7 @@ def experiments_in(out: Path | str, sweeps: bool = False) -> dict[Path, str]:
 
 def dated_name(*words: str) -> str:
     """Return a name for a file or folder that starts with the current time, so that such names sort by age."""
-    return _folder_name(datetime.now(UTC).strftime(_TIME), *words)
+    return folder_name(datetime.now(UTC).strftime(_TIME), *words)
 
 
 def time_of(name: str) -> datetime:
@@ -374,5 +374,6 @@ def time_of(name: str) -> datetime:
     return datetime.strptime(name.partition("-")[0], _TIME).replace(tzinfo=UTC)
 
 
-def _folder_name(*words: str) -> str:
+def folder_name(*words: str) -> str:
+    """Join words, which may be the user's, into a name that is safe for a file or folder."""
     return "-".join(re.sub(r"[^\w-]+", "_", word)[:40] for word in words)

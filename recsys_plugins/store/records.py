@@ -16,6 +16,7 @@ from recsys_plugins.storage import fingerprint
 from recsys_plugins.store.migrations import version_2
 
 HYBRID = "MixedHybrid"
+MAX_NAME = 100
 
 # A run holds a model that was trained here, a mix of other runs' lists, or lists that another program made.
 RunKind = Literal["model", "hybrid", "imported"]
@@ -81,6 +82,11 @@ class RunRecord(Settings):
 def is_hybrid_name(name: str) -> bool:
     """Return whether hybrids are saved under this name. No other run may take it, since it would hide them."""
     return name.partition("(")[0].strip().lower() == HYBRID.lower()
+
+
+def is_usable_name(name: str) -> bool:
+    """Return whether a user may give a run this name, so that tables can show it and commands can find it."""
+    return 0 < len(name) <= MAX_NAME and name.isprintable() and not is_hybrid_name(name) and ".py:" not in name
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,13 @@ from recsys_plugins.store.documents import read_document, write_document
 _FOLDER = "studies"
 
 
+class MetricTest(Settings):
+    """How a model compares with the best one in one metric. The fields mean what they do in `Cell`."""
+
+    best: bool
+    p_value: float | None
+
+
 class Cell(Settings):
     """One cell of a study's table: the result of one model on one dataset.
 
@@ -18,9 +25,10 @@ class Cell(Settings):
         test: The test metrics, as means over the seeds.
         sd: Their standard deviations over the seeds. Each is None if there is only one seed.
         valid: The validation metrics, as means over the seeds.
-        best: Whether no other model has a higher mean on this dataset.
+        best: Whether no other model has a higher mean of the column's `metric`.
         p_value: The p-value of a paired test against the best model, corrected for the number of models. It is None for
             the best model itself.
+        further_metrics: The same two for each of the column's `further_metrics`.
         trials: How many trials of its search were finished, or 0 if the model was not tuned.
         settings: The settings that it ran with.
         path: The folder of the first seed's run.
@@ -33,6 +41,7 @@ class Cell(Settings):
     valid: dict[str, float]
     best: bool
     p_value: float | None
+    further_metrics: dict[str, MetricTest] = {}
     trials: int
     settings: dict[str, Any]
     path: str
@@ -52,7 +61,8 @@ class Column(Settings):
     name: str
     experiment: str | None = None
     protocol: str | None = None
-    metric: str | None = None
+    metric: str | None = None  # The first metric that the table shows.
+    further_metrics: list[str] = []
     notes: list[str] = []
 
 

@@ -8,7 +8,7 @@ from recsys_plugins.models.settings import SearchSpace
 from recsys_plugins.settings import Settings
 from recsys_plugins.storage import fingerprint
 from recsys_plugins.store.documents import read_document, write_document
-from recsys_plugins.store.experiment import Experiment
+from recsys_plugins.store.experiment import Experiment, folder_name
 from recsys_plugins.store.migrations import version_1, version_2
 
 
@@ -53,7 +53,7 @@ class SavedSearch:
     def open(cls, experiment: Experiment, plan: Plan) -> Self:
         """Return the search that has this plan, and create its folder if it is new."""
         content = plan.model_dump(mode="json")
-        search = cls(experiment.path / "tuning" / f"{plan.model}-{fingerprint(content)}", plan)
+        search = cls(experiment.path / "tuning" / folder_name(plan.model, fingerprint(content)), plan)
         write_document(search.path / "plan.json", content)
         return search
 

@@ -21,6 +21,7 @@ from recsys_plugins.pipeline.rules import Rules, check_names
 from recsys_plugins.store.experiment import Experiment, Run, summarise
 from recsys_plugins.workflows.rule_grading import RuledFigures, grade_under_rules
 from recsys_plugins.workflows.stage_lists import RuledLists
+from recsys_plugins.workflows.sweeping import point_name
 from recsys_plugins.workflows.verdicts import (
     Outcomes,
     Verdict,
@@ -40,7 +41,7 @@ class Standing:
     """One run's figures in a comparison. If the run has several seeds, each figure is the mean over them.
 
     Attributes:
-        name: The model's name, or the name of the run's folder if two compared runs have the same model.
+        name: The model's name, with the settings of a sweep's point. If two runs have the same, it is the folder's.
         run: The saved run.
         valid: The validation metrics. It is empty for imported lists that came without validation lists.
         ranking_figure: The validation figure by which the runs are ordered. For a tuned hybrid it is cross-fitted.
@@ -278,8 +279,8 @@ def _find_run(experiment: Experiment, model: str | Run) -> Run:
 
 
 def _by_name(runs: list[Run]) -> dict[str, Run]:
-    """Key the runs by model name. If two runs have the same model, use their folder names instead."""
-    distinct = {run.path: run for run in runs}.values()
+    """Key the runs by model name, which for a sweep's point includes its settings. Folders tell equal names apart."""
+    distinct = [run.named(name) if (name := point_name(run)) else run for run in {r.path: r for r in runs}.values()]
     counts = Counter(run.model for run in distinct)
     return {run.model if counts[run.model] == 1 else run.path.name: run for run in distinct}
 

@@ -21,10 +21,9 @@ from recsys_plugins.evaluation.metrics import mean_metrics
 from recsys_plugins.inputs import recording_inputs
 from recsys_plugins.settings import Settings, validate
 from recsys_plugins.store.experiment import Experiment, Run
-from recsys_plugins.store.records import RunOutput, RunRecord, is_hybrid_name
+from recsys_plugins.store.records import MAX_NAME, RunOutput, RunRecord, is_usable_name
 from recsys_plugins.workflows.jobs import scopes
 
-MAX_NAME = 100
 _SCOPE = "dataset"  # The prefix of the settings, as in `dataset.columns.score`.
 
 ListsInput: TypeAlias = Path | str | pd.DataFrame
@@ -82,7 +81,7 @@ def import_lists(
 
 
 def _check_name(experiment: Experiment, name: str) -> None:
-    if not 0 < len(name) <= MAX_NAME or not name.isprintable() or is_hybrid_name(name) or ".py:" in name:
+    if not is_usable_name(name):
         raise UserError(f"Name the lists in 1 to {MAX_NAME} printable characters, not like a hybrid or a model's file.")
     for run in experiment.current().values():
         if run.model.lower() == name.lower() and run.kind == "model":

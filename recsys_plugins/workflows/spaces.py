@@ -27,13 +27,8 @@ def pinned_keys(job: Job, settings: Mapping[str, Any]) -> list[str]:
     return [model_setting_key(job.model, key) for key in settings if key.lower().startswith(f"{job.model.lower()}.")]
 
 
-def declared_space(job: Job, pinned: Collection[str]) -> SearchSpace:
-    """Return the space that the model declares, without the `pinned` settings. It may be empty."""
-    return search_space(job, None, pinned) if job.spec().search_space.keys() - set(pinned) else {}
-
-
-def search_space(job: Job, given: Mapping[str, Any] | Path | str | None, pinned: Collection[str]) -> SearchSpace:
-    """Return the `given` space, or else the declared one, without the `pinned` settings. An empty one is an error."""
+def remaining_space(job: Job, given: Mapping[str, Any] | Path | str | None, pinned: Collection[str]) -> SearchSpace:
+    """Return the `given` space, or else the declared one, without the `pinned` settings. It may be empty."""
     if given is None:
         given = job.spec().search_space
     elif not isinstance(given, Mapping):
@@ -42,9 +37,19 @@ def search_space(job: Job, given: Mapping[str, Any] | Path | str | None, pinned:
         logger.info(f"Read the search space from {given}.")
         given = read_yaml(Path(given))
     entries = {model_setting_key(job.model, str(key)): values for key, values in given.items()}
-    space = {key: _checked(job, key, values) for key, values in sorted(entries.items()) if key not in pinned}
-    if not space:
-        cause = "--set fixes all that there is to search" if entries else f"{job.model} has nothing to search"
+    return {key: _checked(job, key, values) for key, values in sorted(entries.items()) if key not in pinned}
+
+
+def declared_space(job: Job, pinned: Collection[str]) -> SearchSpace:
+    """Return the space that the model declares, without the `pinned` settings. It may be empty."""
+    return remaining_space(job, None, pinned)
+
+
+def search_space(job: Job, given: Mapping[str, Any] | Path | str | None, pinned: Collection[str]) -> SearchSpace:
+    """Return what `remaining_space` does, but raise a `UserError` if it is empty."""
+    if not (space := remaining_space(job, given, pinned)):
+        all_fixed = pinned and (given or job.spec().search_space)
+        cause = "--set fixes all that there is to search" if all_fixed else f"{job.model} has nothing to search"
         raise UserError(f"{cause}. Give --space a YAML file with lines such as {_EXAMPLE}.")
     return space
 

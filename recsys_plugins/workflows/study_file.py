@@ -13,6 +13,7 @@ from recsys_plugins.data.loading import DEFAULT_DATASET
 from recsys_plugins.data.protocols import DEFAULT_PROTOCOL, PRESETS
 from recsys_plugins.errors import UserError
 from recsys_plugins.settings import DEFAULT_SEED, MAX_SEED, CommaList, Settings, read_yaml, validate
+from recsys_plugins.store.records import HYBRID, MAX_NAME, is_usable_name
 from recsys_plugins.urls import is_url
 from recsys_plugins.workflows.jobs import MAX_JOBS, ModelReference
 from recsys_plugins.workflows.tuning import DEFAULT_TRIALS
@@ -58,14 +59,38 @@ class StudyDataset(Settings):
         return f"{name} {Path(self.protocol).stem}" if self.protocol else name
 
 
+class StudyModel(Settings):
+    """One model of a study, which is a row of its table. A name or a class alone stands for `{model: ...}`."""
+
+    model: ModelReference = Field(description="A name, `path/to/file.py:Class` or a class.")
+    name: str | None = Field(None, description="The name of the row and of its runs. By default, the model's.")
+    settings: dict[str, Any] = Field({}, description="This row's settings, which are not searched.")
+    space: dict[str, Any] | str | Path | None = Field(None, description="What to search, as for `recsys tune --space`.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return value if isinstance(value, Mapping) else {"model": value}
+
+    @field_validator("name")
+    @classmethod
+    def _check_name(cls, name: str | None) -> str | None:
+        if name is not None and not is_usable_name(name := name.strip()):
+            raise ValueError(f"give a name of 1 to {MAX_NAME} printable characters, other than {HYBRID}")
+        return name
+
+
 class StudyFile(Settings):
-    """What a study runs: its datasets, models, number of trials and seeds."""
+    """What a study runs and shows: its datasets, models, metrics, number of trials and seeds."""
 
     datasets: Annotated[list[StudyDataset], CommaList] = Field(
         [StudyDataset(dataset=DEFAULT_DATASET)], min_length=1, description="The table's columns."
     )
     protocol: str = Field(DEFAULT_PROTOCOL, description="As for --protocol.")
-    models: Annotated[list[ModelReference], CommaList] = Field(min_length=1, description="The table's rows.")
+    models: Annotated[list[StudyModel], CommaList] = Field(min_length=1, description="The table's rows.")
+    metrics: Annotated[list[str], CommaList] = Field(
+        [], description="What the table shows. By default, the main metric."
+    )
     trials: int = Field(DEFAULT_TRIALS, ge=0, le=MAX_JOBS, description="Trials per model. 0 or 1 skips tuning.")
     seeds: list[Annotated[int, Field(ge=0, le=MAX_SEED)]] = Field(
         [DEFAULT_SEED], min_length=1, max_length=MAX_JOBS, description="How many seeds, or a list of them."
@@ -104,13 +129,15 @@ class StudyFile(Settings):
         def protocol(name: str) -> str:
             return name if name.lower() in PRESETS else beside(name)
 
-        def model(name: str) -> str:
-            file, _, class_name = name.rpartition(":")
-            return f"{beside(file)}:{class_name}" if file.endswith(".py") else name
+        def model(entry: StudyModel) -> StudyModel:
+            file, _, class_name = str(entry.model).rpartition(":")
+            paths = {"model": f"{beside(file)}:{class_name}"} if file.endswith(".py") else {}
+            paths |= {"space": beside(entry.space)} if isinstance(entry.space, str) else {}
+            return entry.model_copy(update=paths)
 
         def dataset(entry: StudyDataset) -> StudyDataset:
             paths = {"dataset": beside(entry.dataset), "protocol": entry.protocol and protocol(entry.protocol)}
             return entry.model_copy(update=paths)
 
-        datasets, models = [dataset(entry) for entry in plan.datasets], [model(str(name)) for name in plan.models]
+        datasets, models = [dataset(entry) for entry in plan.datasets], [model(entry) for entry in plan.models]
         return plan.model_copy(update={"datasets": datasets, "protocol": protocol(plan.protocol), "models": models})

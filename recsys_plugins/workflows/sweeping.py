@@ -103,6 +103,15 @@ def saved_sweeps(experiment: Experiment) -> list[Sweep]:
     return sweeps
 
 
+def point_name(run: Run) -> str | None:
+    """Return a name such as "BPR (embedding_size=32)" if the run is a point of a sweep, and otherwise None."""
+    file = run.path.parent / "sweep.json"
+    points = read_document(file)["points"] if file.is_file() else []
+    return next(
+        (f"{run.record.model} ({describe_values(p['values'])})" for p in points if p["run"] == run.path.name), None
+    )
+
+
 @recording_inputs()
 def sweep(
     model: ModelReference,

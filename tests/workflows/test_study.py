@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from recsys_plugins import run, study, tune
+from recsys_plugins import Experiment, Recommender, run, study, tune
 from recsys_plugins.evaluation.metrics import per_user
 from recsys_plugins.store.studies import saved_studies
 from recsys_plugins.workflows.jobs import plan_jobs
@@ -51,6 +51,35 @@ def test_the_figures_equal_those_of_tune_and_run_by_hand():
     holm = sorted(cells[name]["p_value"] for name in ("Pop", "Random"))
     assert holm == pytest.approx([2 * low, max(2 * low, high)], rel=1e-6, abs=0)
     assert [(cell["best"], cell["p_value"] is None) for cell in cells.values()] == [(False, False)] * 2 + [(True, True)]
+
+
+def test_an_ablation_has_named_variants_with_their_own_spaces_in_several_metrics():
+    variant = "w/o power"
+    models = [
+        {"model": "toy.py:Toy", "space": {"noise": [0.02, 0.03]}},
+        {"model": "toy.py:Toy", "name": variant, "settings": {"power": 0, "noise": 9}},
+    ]
+    file = write_study(datasets=["first.csv"], models=models, metrics=["recall@5", "MRR"])
+    outcome = recsys("study", file, "--json", "--to", "table.tex")
+    full, ablated = outcome.json["results"]
+    assert (full["trials"], ablated["model"], ablated["trials"], ablated["settings"]["power"]) == (3, variant, 0, 0)
+    assert full["settings"]["noise"] in (0.02, 0.03) and f"{variant} has nothing to search" in outcome.stderr
+
+    experiment = Experiment.latest()
+    stage, latex = experiment.split.stage("test"), Path("table.tex").read_text()
+    for metric, test in {"recall@5": ablated, "mrr@10": ablated["further_metrics"]["mrr@10"]}.items():
+        values = [
+            np.mean([per_user(seed.lists("test"), stage, [5, 10])[metric] for seed in saved.seed_runs()], axis=0)
+            for saved in map(experiment.run, ["Toy", variant])
+        ]
+        assert ablated["test"][metric] == pytest.approx(values[1].mean())
+        assert test["p_value"] == pytest.approx(stats.ttest_rel(*values).pvalue) and not test["best"]
+        assert rf"{ablated['test'][metric]:.4f} $\pm$ {ablated['sd'][metric]:.4f}$^\dagger$" in latex
+    assert "first, Recall@5 & first, MRR@10" in latex
+    assert len(Recommender(experiment.run(variant)).recommend("u0", k=3).items) == 3
+
+    runs = len(experiment.runs())
+    assert study(file).to_json() == outcome.json and len(experiment.runs()) == runs
 
 
 def test_a_study_resumes_and_repeats_nothing():
@@ -102,6 +131,11 @@ def test_every_format_holds_the_table():
         ({"seeds": 0}, "number of seeds"),
         ({"seeds": [1, 1]}, "listed twice"),
         ({"models": ["Pop", "Popp"]}, "Did you mean 'Pop'"),
+        ({"models": ["Pop", {"model": "Random", "name": "pop"}]}, "Two models of the study are called 'pop'"),
+        ({"models": [{"model": "Pop", "name": "MixedHybrid"}]}, "give a name"),
+        ({"models": [{"model": "toy.py:Toy", "setings": {}}]}, "Did you mean 'settings'"),
+        ({"models": [{"model": "toy.py:Toy", "space": {"nois": [1, 2]}}]}, "Did you mean 'noise'"),
+        ({"metrics": ["recal@5"]}, "Did you mean 'recall'"),
         ({"models": []}, "study.models"),
         ({"datasets": ["first.csv", "other/first.csv"]}, "two datasets are called 'first'"),
         ({"datasets": ["first.csv", {"dataset": "second.csv", "protocol": "lo"}]}, "Did you mean 'loo'"),
@@ -118,4 +152,5 @@ def test_mistakes_are_named_before_any_work(changes, message):
 def test_the_shipped_studies_name_real_models_and_settings(file):
     plan = StudyFile.read(file)
     for dataset in plan.datasets:
-        assert len(plan_jobs(plan.models, plan.settings | dataset.settings, 0)) == len(plan.models)
+        models = [row.model for row in plan.models]
+        assert len(plan_jobs(models, plan.settings | dataset.settings, 0)) == len(models)

@@ -24,6 +24,15 @@ def test_a_sweep_equals_single_runs_is_saved_and_stays_out_of_the_results():
     assert [str(run.path) for run in experiment.runs()] == [single["path"]]
 
 
+def test_compare_labels_a_sweeps_points_by_their_settings():
+    swept = sweep(TOY, {"noise": [0.5, 50]}, events_file())
+    content = recsys(
+        "compare", *(point.run.path for point in swept.points), "--experiment", swept.experiment.path, "--json"
+    ).json
+    assert [result["model"] for result in content["results"]] == ["Toy (noise=0.5)", "Toy (noise=50.0)"]
+    assert content["verdict"]["winner"] == content["baseline"] == "Toy (noise=0.5)"
+
+
 def test_values_are_combined_or_taken_together():
     over = ["--over", "power=1,2", "--over", "steps=[1,2],[3]", "--dataset", events_file(), "--json"]
     combined, together = (
