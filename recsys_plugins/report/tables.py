@@ -175,7 +175,7 @@ def _rules_tables(comparison: Comparison) -> list[Table]:
         rows.append(cells + [None] * (len(header) - len(cells)))
     gaps = {s.name: s.with_rules.difference for s in comparison.standings if s.with_rules}
     differences = _differences_table(f"{label} with rules", comparison.baseline, gaps, noun)
-    title = f"Test {label} without and with the rules {', '.join(comparison.rules)}"
+    title = f"Test {label} without rules, and with {', '.join(f'{n}={rule}' for n, rule in comparison.rules.items())}"
     return [Table("rules", title, header, rows, notes), replace(differences, name="rules_differences")]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from recsys_plugins.bridge.config import stock_defaults
 from recsys_plugins.bridge.yaml_keys.translation import Translation
-from recsys_plugins.evaluation.metrics import METRICS
+from recsys_plugins.evaluation.metrics import METRICS, metric_labels
 from recsys_plugins.settings import as_list
 
 _BEYOND_ACCURACY = {"itemcoverage", "averagepopularity", "giniindex", "shannonentropy", "tailpercentage"}
@@ -111,7 +111,7 @@ def translate_metrics(translation: Translation, use_defaults: bool, command_sett
         return translation.take(key) if use_defaults or translation.is_in_file(key) else None
 
     metrics = [str(metric) for metric in as_list(take("metrics") or [])]
-    names = ", ".join(METRICS.values())
+    names = ", ".join(metric_labels(with_prices=False).values())
     if lacking := [metric for metric in metrics if metric.lower() not in {*METRICS, *_BEYOND_ACCURACY}]:
         translation.add_refusal("metrics", f"there is no {' or '.join(lacking)} here. Choose among {names}")
     elif translation.is_in_file("metrics"):
