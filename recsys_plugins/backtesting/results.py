@@ -63,6 +63,10 @@ class Backtest(Settings):
         models: The models' names, with the best mean on validation first.
         differences: For each other model that ran in every period, its mean on test minus the winner's.
         verdict: Which model to ship. Its test figure is the mean over the periods.
+        settings: Each model's settings before any tuning, under the source from which the model is found.
+        seed: The seed of the training.
+        trials: The number of trials with which each model was tuned in each period.
+        hybrid: The method of the hybrid, if there is one.
     """
 
     metric: str
@@ -72,6 +76,10 @@ class Backtest(Settings):
     failed: list[PeriodFailure]
     differences: dict[str, Difference]
     verdict: Verdict
+    settings: dict[str, dict[str, Any]]
+    seed: int
+    trials: int
+    hybrid: str | None
 
     def __repr__(self) -> str:
         return f"<Backtest of {len(self.models)} models in {len(self.periods)} periods. {self.verdict}>"

@@ -132,6 +132,10 @@ def backtest(
         failed=failed,
         differences=differences,
         verdict=verdict,
+        settings={job.source: job.settings for job in request.jobs},
+        seed=request.seed,
+        trials=trials,
+        hybrid=method,
     )
     results.save(out)
     if tracker.active:

@@ -8,6 +8,8 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from recsys_plugins.backtesting.results import Backtest
+from recsys_plugins.data.splitters.settings import CUTS
 from recsys_plugins.errors import UserError
 from recsys_plugins.hybrid.tuning import DEFAULT_TRIALS, Tuning, tuning_files
 from recsys_plugins.indexing.measurements import IndexBenchmark
@@ -44,8 +46,10 @@ class Reproduction:
     def __init__(self, view: ExperimentView, out: Path = DEFAULT_OUT) -> None:
         self.view, self._saved = view, view.experiment.runs()
         self._data_options = [*view.commands.dataset, *view.commands.protocol, *out_option(out)]
-        # After a study, the experiment that was last run may belong to another dataset, so this one has to be named.
-        self._where = ["--experiment", out / view.experiment.path.name] if view.studies else out_option(out)
+        # After a study or a backtest, another experiment may be the one that was last run, so this one is named.
+        self._where = (
+            ["--experiment", out / view.experiment.path.name] if view.studies or view.backtests else out_option(out)
+        )
         self._study_of_run = {Path(cell.path).name: study.name for study in view.studies for cell in study.results}
         self._tunings = self._tunings_to_repeat()
         choices = [tuning.choice for tuning in self._tunings.values()] + [_hybrid_settings(run) for run in view.hybrids]
@@ -71,6 +75,8 @@ class Reproduction:
     def _dated_commands(self) -> Iterator[DatedCommands]:
         """Yield the commands for each study, search, run, hybrid tuning and sweep, in no particular order."""
         view, made = self.view, set(self._study_of_run)
+        for backtest in view.backtests:
+            yield "", [self._backtest_command(backtest)]
         for study in view.studies:
             names = [run.path.name for run in self._saved if self._study_of_run.get(run.path.name) == study.name]
             yield min(names, default=""), [command("study", f"{study.name}.yaml")]
@@ -95,6 +101,19 @@ class Reproduction:
         used = {_tuning_behind(run, named) for run in view.hybrids}
         newest = set(map(id, view.newest_tunings.values()))
         return {name: tuning for name, tuning in named.items() if name in used or id(tuning) in newest}
+
+    def _backtest_command(self, backtest: Backtest) -> str:
+        options: list[object] = ["--periods", len(backtest.periods), "--seed", backtest.seed]
+        options += ["--hybrid", backtest.hybrid] if backtest.hybrid else []
+        options += ["--trials", backtest.trials] if backtest.trials else []
+        for source, settings in backtest.settings.items():
+            options += set_options(source.rpartition(":")[2], differing(settings, _defaults_and_space(source)[0]))
+        # The options of this experiment come in pairs, and hold its own cuts. The backtest takes its last period's.
+        own_cuts, last = tuple(f"protocol.{key}=" for key in CUTS), backtest.periods[-1]
+        pairs = zip(self._data_options[::2], self._data_options[1::2], strict=True)
+        options += [word for pair in pairs if not str(pair[1]).startswith(own_cuts) for word in pair]
+        options += set_options("protocol", {"test_from": last.start, "test_until": last.until})
+        return command("backtest", *backtest.settings, *options)
 
     def _run_command(self, run: Run) -> str:
         if run.kind == "imported":

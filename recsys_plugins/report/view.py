@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from recsys_plugins.backtesting.results import Backtest, saved_backtests
 from recsys_plugins.core.ids import read_rows
 from recsys_plugins.data.split import SplitInfo
 from recsys_plugins.errors import UserError
@@ -79,6 +80,11 @@ class ExperimentView:
             for study in saved_studies(self.experiment.path.parent)
             if any(Path(column.experiment or "").name == self.experiment.path.name for column in study.datasets)
         ]
+
+    @cached_property
+    def backtests(self) -> list[Backtest]:
+        """The backtests that include this experiment as one of their periods."""
+        return saved_backtests(self.experiment.path)
 
     @cached_property
     def cold_start_views(self) -> list["ExperimentView"]:

@@ -1,3 +1,4 @@
+import shlex
 from pathlib import Path
 from statistics import fmean
 
@@ -13,6 +14,7 @@ from recsys_plugins.backtesting.verdict import PooledOutcomes, verdict_over_peri
 from recsys_plugins.data.dataset import Data
 from recsys_plugins.data.protocols import load_protocol
 from recsys_plugins.report.document import write_report
+from recsys_plugins.report.reproduction import repeating_commands
 from recsys_plugins.store.records import RunOutput
 from tests.helpers import purchases, recsys, split_of
 from tests.workflows.made_up import TOY, add_run, diary_lines
@@ -54,6 +56,9 @@ def test_each_period_is_an_ordinary_experiment_and_the_report_shows_them_all():
     write_report(Experiment.latest(), "report.html", item_map=False)
     page = Path("report.html").read_text()
     assert "Test NDCG@10 in each period" in page and f"{tests['BuyAgain', 0]:.4f}" in page
+
+    repeating = shlex.split(repeating_commands(Experiment(first["experiment"]))[0])
+    assert recsys(*repeating[1:], "--json").json == content
 
 
 def test_no_period_sees_a_later_row():

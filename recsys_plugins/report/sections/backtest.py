@@ -1,6 +1,6 @@
 """The report's section on the backtests in which the experiment is one of the periods."""
 
-from recsys_plugins.backtesting.results import Backtest, saved_backtests
+from recsys_plugins.backtesting.results import Backtest
 from recsys_plugins.report.backtest_table import backtest_table
 from recsys_plugins.report.blocks import Blocks, Chart
 from recsys_plugins.report.charts import add_line, colours, new_figure
@@ -10,7 +10,7 @@ from recsys_plugins.report.view import ExperimentView
 
 def blocks(view: ExperimentView) -> Blocks:
     """Yield the verdict, the chart and the table of each backtest."""
-    for backtest in saved_backtests(view.experiment.path):
+    for backtest in view.backtests:
         yield f"Over all periods of the backtest: {backtest.verdict}"
         yield _chart(view, backtest)
         yield backtest_table(backtest)
