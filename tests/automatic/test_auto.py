@@ -31,7 +31,7 @@ class Machine:
 
     def attempt(self, seconds, function, *arguments):
         model = getattr(arguments[-2], "model", None) if function is steps.train else None
-        name = "refit" if function is steps.export_run and arguments[-1] else model or function.__name__
+        name = "refit" if function is steps.export_run and arguments[-2] else model or function.__name__
         if (cost := self.costs.get(name, 1)) == "Ctrl-C":
             raise KeyboardInterrupt
         if seconds is not None and cost > seconds:
