@@ -13,6 +13,10 @@ from recsys_plugins.errors import UserError
 _LOWEST = np.finfo(np.float32).min
 _SMALLEST_GROUP = 12
 
+LAST_NUMBER = 2**31 - 1
+# The key of an empty place in a list: that of the score minus infinity and the item 0. See `ranking_keys`.
+NO_KEY = np.int64(-0x7F800001 << 32 | LAST_NUMBER)
+
 
 # A single ranked list, as a pair of arrays: the item numbers, best first, and their scores.
 Found = tuple[np.ndarray, np.ndarray]
@@ -37,6 +41,14 @@ class ItemSets:
         """Return item sets with a single row, which holds `items`."""
         return cls(np.array([0, len(items)]), items)
 
+    def __len__(self) -> int:
+        return len(self.indptr) - 1
+
+    @property
+    def owners(self) -> np.ndarray:
+        """The row that each of `indices` belongs to."""
+        return np.repeat(np.arange(len(self)), np.diff(self.indptr))
+
     def row(self, row: int) -> np.ndarray:
         """Return the item numbers in one row."""
         return self.indices[self.indptr[row] : self.indptr[row + 1]]
@@ -55,15 +67,44 @@ class ItemSets:
 NO_ITEMS = ItemSets.single(np.zeros(0, np.int32))
 
 
-def rows_at_once(n_items: int) -> int:
-    """Return how many users to score in one batch, so that their scores fit the processor's cache if possible."""
-    return int(np.clip(2**20 // n_items, 64, 1024))
+def rows_at_once(width: int) -> int:
+    """Return how many users to take in one batch, so that `width` numbers for each fit the processor's cache."""
+    return min(max(2**20 // max(width, 1), 64), 1024)
 
 
 def best_of(items: np.ndarray, scores: np.ndarray, k: int) -> Found:
     """Return the `k` best of a few candidate `items` and their scores, breaking ties as `rank` does."""
+    if len(items) > _SMALLEST_GROUP * k > 0:  # Sorting is slow, so the items below the k-th score are dropped first.
+        contending = ~(scores < np.partition(scores, -k)[-k])
+        items, scores = items[contending], scores[contending]
     best = np.lexsort((items, -scores))[:k]
     return items[best], scores[best]
+
+
+def ranking_keys(items: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Return one integer for each item and its float32 score. The higher key is the one that `rank` lists first.
+
+    A key's upper 32 bits are in the order of the scores, and its lower bits are `LAST_NUMBER` minus the item's number.
+    """
+    # Adding 0 turns a negative zero into a positive one.
+    return _flip_negatives((scores + np.float32(0)).view(np.int32)).astype(np.int64) << 32 | (LAST_NUMBER - items)
+
+
+def scores_of_keys(keys: np.ndarray) -> np.ndarray:
+    """Return the scores that `ranking_keys` put into these keys."""
+    return _flip_negatives((keys >> 32).astype(np.int32)).view(np.float32)
+
+
+def lists_of_keys(keys: np.ndarray) -> Lists:
+    """Sort each row of keys into a list. `NO_KEY` becomes padding."""
+    keys = np.sort(keys, axis=1)[:, ::-1]
+    items = LAST_NUMBER - keys.astype(np.int32)
+    return Lists(items, np.where(items > 0, scores_of_keys(keys), 0))
+
+
+def _flip_negatives(bits: np.ndarray) -> np.ndarray:
+    """Convert between the bits of floats and integers of the same order. A lower negative float has higher bits."""
+    return bits ^ (bits >> 31 & LAST_NUMBER)
 
 
 def rank(

@@ -6,9 +6,11 @@ import numba
 import numpy as np
 from scipy import sparse
 
+from recsys_plugins.core.ranking import LAST_NUMBER
+from recsys_plugins.pipeline.scorers.compiled import offer
 from recsys_plugins.pipeline.scorers.neighbours import Neighbours
 
-_LAST_NUMBER = 2**31 - 1
+_MARGIN = np.float32(0.999)  # This keeps rounding from rejecting a row that ties with the lowest in the heap.
 
 
 def all_neighbours(neighbours: Neighbours, threads: int) -> sparse.csr_matrix:
@@ -25,7 +27,7 @@ def all_neighbours(neighbours: Neighbours, threads: int) -> sparse.csr_matrix:
     shared = *arrays, neighbours.lengths, np.float32(neighbours.shrink), reach, offsets, keys
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(lambda first: _search(first, threads, *shared), range(threads)))
-    similarities, numbers = (keys >> 32).astype(np.int32).view(np.float32), _LAST_NUMBER - (keys & _LAST_NUMBER)
+    similarities, numbers = (keys >> 32).astype(np.int32).view(np.float32), LAST_NUMBER - (keys & LAST_NUMBER)
     found = sparse.csr_matrix((similarities, numbers * (keys > 0), offsets), (rows.shape[0], rows.shape[0]))
     found.eliminate_zeros()
     return found
@@ -46,11 +48,8 @@ def _search(
     """Find the neighbours of the rows `first`, `first + step` and so on, and write them into `keys`.
 
     `rows` and `columns` are the matrix and its transpose, each as the CSR arrays of offsets, indices and values. Row
-    `r` writes to `keys[offsets[r] : offsets[r + 1]]`.
-
-    A key is one integer that stands for a neighbour. Its upper 32 bits are those of the positive similarity, and its
-    lower bits are `_LAST_NUMBER` minus the neighbour's number. So the higher key is the more similar neighbour, and a
-    tie goes to the lower number.
+    `r` writes to `keys[offsets[r] : offsets[r + 1]]`. The keys are those of `core.ranking.ranking_keys`, and 0 stands
+    for none.
     """
     (row_offsets, row_columns, row_values), (column_offsets, column_rows, column_values) = rows, columns
     products = np.zeros(len(lengths), np.float32)
@@ -76,26 +75,11 @@ def _collect(
     others: np.ndarray, products: np.ndarray, lengths: np.ndarray, length: float, shrink: float, best: np.ndarray
 ) -> None:
     """Push the best of the rows `others` onto `best`, a min-heap of keys, and reset their dot products to zero."""
-    floor = _floor(best)
+    floor = np.int32(best[0] >> 32).view(np.float32) * _MARGIN
     for other in others:
         product, divisor = products[other], length * lengths[other] + shrink
         products[other] = 0
         # Nearly all rows are too dissimilar to enter the heap, and this test rejects them without a division.
         if product <= floor * divisor:
             continue
-        key = np.int64(np.float32(product / divisor).view(np.int32)) << 32 | (_LAST_NUMBER - np.int64(other))
-        if key > best[0]:
-            place, child = 0, 1
-            while child < len(best):
-                child += child + 1 < len(best) and best[child + 1] < best[child]
-                if best[child] > key:
-                    break
-                best[place], place, child = best[child], child, 2 * child + 1
-            best[place] = key
-            floor = _floor(best)
-
-
-@numba.njit(cache=True, nogil=True)
-def _floor(best: np.ndarray) -> np.float32:
-    """Return a similarity just below the lowest in the heap, or 0 if the heap is not yet full."""
-    return np.int32(best[0] >> 32).view(np.float32) * np.float32(0.999)
+        floor = offer(best, np.float32(product / divisor), other) * _MARGIN

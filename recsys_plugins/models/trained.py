@@ -19,6 +19,7 @@ from recsys_plugins.pipeline.filters import Eligible
 from recsys_plugins.pipeline.members import Member
 from recsys_plugins.pipeline.scorers.base import Contributions, ItemColumns, Scorer
 from recsys_plugins.pipeline.scorers.baselines import Popularity
+from recsys_plugins.pipeline.scorers.vectors import ItemVectors
 from recsys_plugins.pipeline.sources import Source
 
 _PAIRS_AT_ONCE = 1024
@@ -79,7 +80,8 @@ class TrainedModel(Scorer):
     def lists(self, stage: Stage, users: np.ndarray, depth: int) -> Lists:
         """Return a stage's lists, with a row for each user number. Only the rows of `users` are filled."""
         n_items, member = self.dataset.item_num, self.member(self.dataset.histories)
-        lists, step = Lists.empty(len(stage.history), min(depth, n_items)), rows_at_once(n_items)
+        lists = Lists.empty(len(stage.history), min(depth, n_items))
+        step = rows_at_once(depth if stage.candidates is None else n_items)
         for start in range(0, len(users), step):
             block = users[start : start + step]
             seen = stage.seen[block]
@@ -93,7 +95,14 @@ class TrainedModel(Scorer):
             lists.items[block[kept]], lists.scores[block[kept]] = best.items[kept], best.scores[kept]
         return lists
 
+    @property
+    def needs_dense_rows(self) -> bool:
+        return self._searched_vectors is None
+
+    @torch.no_grad()
     def best(self, query: Query, k: int, eligible: Eligible) -> Lists:
+        if self._searched_vectors:
+            return self._searched_vectors.best(as_array(self.model.user_vectors(query)), k, eligible)
         return eligible.best(self.scores(query, eligible.allowed), k)
 
     @torch.no_grad()
@@ -114,6 +123,14 @@ class TrainedModel(Scorer):
     def item_vectors(self) -> torch.Tensor:
         with torch.no_grad():
             return self.model.item_vectors().detach()
+
+    @cached_property
+    def _searched_vectors(self) -> ItemVectors | None:
+        """The embeddings, if a search among them is faster than a product with all of them, as on a GPU it is not."""
+        if not (self.capabilities.embeddings and self.item_vectors.is_cpu and self.item_vectors.dtype == torch.float32):
+            return None
+        items = ItemVectors(as_array(self.item_vectors))
+        return items if items.fills_tiles else None
 
     def contributions(self, query: Query, items: np.ndarray) -> Contributions | None:
         return self.model.contributions(query, items) if isinstance(self.model, Scoring) else None

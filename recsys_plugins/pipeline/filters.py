@@ -1,7 +1,7 @@
 """Filters that decide which items a list may hold."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -27,9 +27,14 @@ class Eligible:
     allowed: np.ndarray | None = None
     exact: bool = False
 
+    @property
+    def masks_each_row(self) -> bool:
+        """Whether `allowed` has a mask for each row."""
+        return self.allowed is not None and self.allowed.ndim == 2
+
     def take(self, rows: np.ndarray) -> Self:
         """Return the filters of these rows, in this order."""
-        allowed = self.allowed[rows] if self.allowed is not None and self.allowed.ndim == 2 else self.allowed
+        allowed = self.allowed[rows] if self.allowed is not None and self.masks_each_row else self.allowed
         return replace(self, hidden=self.hidden.take(rows), allowed=allowed)
 
     def within(self, n_items: int | None) -> Self:
@@ -48,6 +53,19 @@ class Eligible:
     def best(self, scores: np.ndarray, k: int) -> Lists:
         """Return each row's k best eligible items, from scores of shape (rows, item numbers)."""
         return rank(scores, k, self.hidden, self.allowed)
+
+    def in_blocks(self, best: Callable[..., Lists], step: int) -> Lists:
+        """Make lists for at most `step` rows at a time.
+
+        `best` is given the numbers of a block's rows, or None if there is only one block, and their filters.
+        """
+        if len(self.hidden) <= step:
+            return best(None, self)
+        blocks = np.split(np.arange(len(self.hidden)), range(step, len(self.hidden), step))
+        parts = [best(rows, self.take(rows)) for rows in blocks]
+        depth = max(part.items.shape[1] for part in parts)
+        parts = [part.resized(depth) for part in parts]
+        return Lists(np.vstack([part.items for part in parts]), np.vstack([part.scores for part in parts]))
 
     def first(self, row: int, items: np.ndarray, k: int) -> np.ndarray:
         """Return the positions in `items` of the first k items that this row's list may hold."""

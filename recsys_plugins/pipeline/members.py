@@ -8,6 +8,7 @@ import numpy as np
 
 from recsys_plugins.core.lists import Lists
 from recsys_plugins.core.query import Query
+from recsys_plugins.core.ranking import rows_at_once
 from recsys_plugins.pipeline.filters import Eligible
 from recsys_plugins.pipeline.scorers.base import Scorer
 from recsys_plugins.pipeline.scorers.baselines import Popularity
@@ -79,13 +80,22 @@ class Member:
         sources = self._sources(query)
         needs_fallback, eligible = sources == _POPULARITY, eligible.within(self.n_items)
         if (count := np.count_nonzero(needs_fallback)) in (0, len(query)):
-            return (self.fallback if count else self.scorer).best(query, k, eligible), sources
+            return self._best(self.fallback if count else self.scorer, query, k, eligible), sources
         lists = Lists.empty(len(query), k)
         for scorer, mask in ((self.scorer, ~needs_fallback), (self.fallback, needs_fallback)):
             rows = np.flatnonzero(mask)
-            part = scorer.best(query.take(rows), k, eligible.take(rows)).resized(k)
+            part = self._best(scorer, query.take(rows), k, eligible.take(rows)).resized(k)
             lists.items[rows], lists.scores[rows] = part.items, part.scores
         return lists, sources
+
+    def _best(self, scorer: Scorer, query: Query, k: int, eligible: Eligible) -> Lists:
+        """Ask a scorer for its lists, in blocks of users if it holds a score for every item of each."""
+        if len(query) == 1 or not scorer.needs_dense_rows:
+            return scorer.best(query, k, eligible)
+        return eligible.in_blocks(
+            lambda rows, filters: scorer.best(query if rows is None else query.take(rows), k, filters),
+            rows_at_once(len(self.fallback.counts)),
+        )
 
     def _sources(self, query: Query) -> np.ndarray:
         """Return the `Source` of each row's list, for a query that `scorer_query` has prepared."""

@@ -186,7 +186,7 @@ class Pipeline:
         for note in reader.notes():
             logger.warning(note)
         # Under only="known", each user has a different mask of allowed items, so users are handled one at a time.
-        step = 1 if rules.get("only") == "known" else rows_at_once(snapshot.item_ids.size)
+        step = 1 if rules.get("only") == "known" else rows_at_once(max(k, self.depth))
         for start in track(range(0, len(user_ids), step), "Lists"):
             block = user_ids[start : start + step]
             query = snapshot.query(np.array([snapshot.user_ids.number(user_id) for user_id in block]))

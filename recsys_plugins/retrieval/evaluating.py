@@ -306,7 +306,7 @@ def _lists(pipeline: Pipeline, split: Split, stage: Stage, k: int) -> Lists:
     users, items = _numbers_in(snapshot.user_ids, split.user_ids), _numbers_in(split.item_ids, snapshot.item_ids)
     rules = Rules() if split.protocol.keeps_every_event else Rules(only="new")
     filters, lists = reader.eligible(NO_ITEMS, rules, pipeline.available), Lists.empty(stage.targets.shape[0], k)
-    step, bundle_items = rows_at_once(snapshot.item_ids.size), _numbers_in(snapshot.item_ids, split.item_ids)
+    step, bundle_items = rows_at_once(max(k, pipeline.depth)), _numbers_in(snapshot.item_ids, split.item_ids)
     for start in track(range(0, len(stage.evaluated), step), pipeline.name):
         rows = stage.evaluated[start : start + step]
         query = snapshot.query(users[stage.user_numbers(rows)])

@@ -41,7 +41,7 @@ class StoredUsers:
         scorer = self.member.scorer
         assert isinstance(scorer, VectorScorer)
         table = np.zeros((self.snapshot.user_ids.size, scorer.items.vectors.shape[1]), np.float32)
-        for block in self._blocks(users):
+        for block in self._blocks(users, table.shape[1]):
             table[block] = scorer.vectors(self.member.scorer_query(self.snapshot.query(block)))
         return require_finite(table)
 
@@ -55,14 +55,14 @@ class StoredUsers:
         """Return a list for each user number."""
         depth = min(depth, len(self.snapshot.item_ids))
         lists = Lists.empty(self.snapshot.user_ids.size, depth)
-        for block in track(self._blocks(self.served), "Lists"):
+        for block in track(self._blocks(self.served, depth), "Lists"):
             query = self.snapshot.query(block)
             best = self.member.best(query, depth, Eligible(self.snapshot.hidden(query)))[0].resized(depth)
             lists.items[block], lists.scores[block] = best.items, best.scores
         return lists
 
-    def _blocks(self, users: np.ndarray) -> list[np.ndarray]:
-        step = rows_at_once(self.snapshot.item_ids.size)
+    def _blocks(self, users: np.ndarray, width: int) -> list[np.ndarray]:
+        step = rows_at_once(width)
         return [users[start : start + step] for start in range(0, len(users), step)]
 
 

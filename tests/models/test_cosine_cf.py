@@ -12,7 +12,7 @@ from sklearn.metrics.pairwise import cosine_similarity
 from recsys_plugins.errors import UserError
 from recsys_plugins.models import cosine_cf
 from recsys_plugins.models.item_neighbours import all_neighbours
-from recsys_plugins.pipeline.scorers import item_matrix, neighbours
+from recsys_plugins.pipeline.scorers import neighbours, sparse_products
 from recsys_plugins.pipeline.scorers.neighbours import Neighbours
 from tests.helpers import clustered_events, purchases, query_of, split_of
 from tests.models.fitting import fit, fit_on_all, valid_ndcg
@@ -50,7 +50,7 @@ def test_the_item_form_by_hand():
 @pytest.mark.parametrize("heavy_product", [0, 10**9])
 def test_agrees_with_scikit_learn(form, mean_centring, heavy_product, monkeypatch):
     monkeypatch.setattr(neighbours, "_BLOCK_PAIRS", 200)
-    monkeypatch.setattr(item_matrix, "_HEAVY_PRODUCT", heavy_product)
+    monkeypatch.setattr(sparse_products, "_HEAVY_PRODUCT", heavy_product)
     events = clustered_events()
     rows = events[["user_id", "item_id", "rating"]].to_numpy()
     trained, split = fit_on_all("CosineCF", rows, knn_method=form, mean_centring=mean_centring, **TEXTBOOK)
@@ -103,11 +103,11 @@ def test_the_compiled_search_finds_the_same_neighbours(density, k, shrink):
 
 @pytest.mark.parametrize("users", [1, 40])
 def test_long_and_short_rows_add_up_to_the_plain_product(users, monkeypatch):
-    monkeypatch.setattr(item_matrix, "_HEAVY_PRODUCT", 0)
+    monkeypatch.setattr(sparse_products, "_HEAVY_PRODUCT", 0)
     rng, shares = np.random.default_rng(0), np.linspace(0, 1, 50) ** 4
     weights = rng.normal(size=(users, 50)) * (rng.random((users, 50)) < shares)
     matrix = rng.normal(size=(50, 30)) * (rng.random((50, 30)) < shares[:, None])
-    product = item_matrix.dense_product(sparse.csr_matrix(weights), sparse.csr_matrix(matrix))
+    product = sparse_products.dense_product(sparse.csr_matrix(weights), sparse.csr_matrix(matrix))
     np.testing.assert_allclose(product, weights @ matrix, atol=1e-12)
 
 

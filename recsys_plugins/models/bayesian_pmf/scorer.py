@@ -16,7 +16,7 @@ from recsys_plugins.models.bayesian_pmf.exploration import explore
 from recsys_plugins.models.bayesian_pmf.posterior import RatingPosterior
 from recsys_plugins.models.bayesian_pmf.settings import BayesianSettings
 from recsys_plugins.pipeline.scorers.base import ItemColumns, Scorer
-from recsys_plugins.pipeline.scorers.item_matrix import dense_product
+from recsys_plugins.pipeline.scorers.sparse_products import dense_product
 
 NO_RATINGS = "This needs ratings, and the training data has none. Name their column with dataset.columns.rating"
 

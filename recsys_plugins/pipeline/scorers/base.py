@@ -77,6 +77,11 @@ class Scorer:
         """
         return eligible.best(self.scores(query), k)
 
+    @property
+    def needs_dense_rows(self) -> bool:
+        """Whether `best` holds a score for every item and user of its query. It is then asked about fewer at once."""
+        return True
+
     def contributions(self, query: Query, items: np.ndarray) -> Contributions | None:
         """Break scores into their terms, so that a list can be explained.
 

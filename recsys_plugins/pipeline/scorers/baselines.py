@@ -8,7 +8,7 @@ import numpy as np
 
 from recsys_plugins.core.lists import Lists
 from recsys_plugins.core.query import Query
-from recsys_plugins.core.ranking import best_of
+from recsys_plugins.core.ranking import best_of, rows_at_once
 from recsys_plugins.pipeline.answers import Explanation, explanation
 from recsys_plugins.pipeline.filters import Eligible
 from recsys_plugins.pipeline.scorers.base import Scorer
@@ -20,6 +20,7 @@ _REASONS = {
     "recent events": "Popular of late: number {place:,} among all items.",
 }
 _NEVER_CHOSEN = "Fills the list: the model has seen nobody choose it."
+_SPARE_ITEMS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,20 +40,21 @@ class Popularity(Scorer):
     def scores(self, query: Query) -> np.ndarray:
         return np.tile(self.counts, (len(query), 1))
 
+    @property
+    def needs_dense_rows(self) -> bool:
+        return False
+
     def best(self, query: Query, k: int, eligible: Eligible) -> Lists:
-        hidden, allowed = eligible.hidden, eligible.allowed
-        n_hidden = np.diff(hidden.indptr)
-        # Without a mask, a row's k best items are among the k most popular plus as many as it hides.
-        top = self._ranked[: k + n_hidden.max(initial=0)] if allowed is None else self._ranked
-        # Items without interactions have no count, and are treated like the padding item.
-        hidden_positions = self._positions[hidden.indices * (hidden.indices < len(self.counts))]
-        # The extra last column takes the hidden items that are not in `top`.
-        skipped = np.zeros((len(query), len(top) + 1), bool)
-        skipped[np.repeat(np.arange(len(query)), n_hidden), np.minimum(hidden_positions, len(top))] = True
-        skipped = skipped[:, :-1] if allowed is None else skipped[:, :-1] | ~allowed[..., top]
-        positions = np.argsort(skipped, axis=1, kind="stable")[:, :k]
-        listed = ~np.take_along_axis(skipped, positions, axis=1)
-        return Lists(top[positions] * listed, self.counts[top[positions]] * listed)
+        if eligible.masks_each_row:
+            return self._best_within(len(self.counts), k, eligible)
+        # This many of the most popular items are enough for most rows. The other rows look further and further.
+        reach = 2 * k + _SPARE_ITEMS
+        lists = self._best_within(reach, k, eligible)
+        while reach < len(self._ranked) and len(short := np.flatnonzero(lists.items[:, -1] == 0)):
+            reach, filters = 4 * reach, eligible.take(short)
+            more = filters.in_blocks(lambda _, block, n=reach: self._best_within(n, k, block), rows_at_once(reach))
+            lists.items[short], lists.scores[short] = more.items, more.scores
+        return lists
 
     def reasons(self, query: Query, items: np.ndarray) -> list[Explanation]:
         text, counts, places = _REASONS[self.counted], self.counts[items], self._places[items]
@@ -60,6 +62,19 @@ class Popularity(Scorer):
             explanation("popularity", text.format(n=n, s="" if n == 1 else "s", place=place) if n else _NEVER_CHOSEN)
             for n, place in zip(counts.tolist(), places.tolist(), strict=True)
         ]
+
+    def _best_within(self, reach: int, k: int, eligible: Eligible) -> Lists:
+        """Return each row's k best eligible items among the `reach` most popular ones."""
+        hidden, allowed, top = eligible.hidden, eligible.allowed, self._ranked[:reach]
+        # Items without interactions have no count, and are treated like the padding item.
+        hidden_positions = self._positions[hidden.indices * (hidden.indices < len(self.counts))]
+        # The extra last column takes the hidden items that are not in `top`.
+        skipped = np.zeros((len(hidden), len(top) + 1), bool)
+        skipped[hidden.owners, np.minimum(hidden_positions, len(top))] = True
+        skipped = skipped[:, :-1] if allowed is None else skipped[:, :-1] | ~allowed[..., top]
+        positions = np.argsort(skipped, axis=1, kind="stable")[:, :k]
+        listed = ~np.take_along_axis(skipped, positions, axis=1)
+        return Lists(top[positions] * listed, self.counts[top[positions]] * listed)
 
     @cached_property
     def _places(self) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Scores that are a weighted sum of rows of an item-to-item matrix, one row for each item of the history."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -8,19 +9,15 @@ from pydantic import Field, PositiveInt
 from scipy import sparse
 
 from recsys_plugins.core.histories import Histories
+from recsys_plugins.core.lists import Lists
 from recsys_plugins.core.query import Query
+from recsys_plugins.pipeline.filters import Eligible
 from recsys_plugins.pipeline.scorers.base import LAST_RESORT, Contributions, Scorer
-from recsys_plugins.pipeline.scorers.neighbours import bounded_slices
+from recsys_plugins.pipeline.scorers.sparse_products import dense_product
+from recsys_plugins.pipeline.scorers.sparse_sums import SparseSums
 from recsys_plugins.settings import Settings
 
 Strength = Literal["damped", "raw", "binary"]
-
-# A product of fewer multiplications than this is left to SciPy.
-_HEAVY_PRODUCT = 100_000
-# The time that one cell of a dense row takes: once to fill it, and again for each user in the product. The unit is the
-# time to add one entry of a sparse row.
-_CELL_COST, _CELL_COST_PER_USER = 0.3, 0.012
-_MAX_DENSE_CELLS = 2**25
 
 
 class HistoryWeights(Settings):
@@ -94,9 +91,23 @@ class ItemMatrixScorer(Scorer):
         scores = dense_product(self.weights.matrix(query.history, self.matrix.shape[0]), self.matrix)
         return scores if self.bias is None else scores + self.bias
 
+    @property
+    def needs_dense_rows(self) -> bool:
+        # A subclass that replaces `scores` may compute something other than this sum.
+        return not isinstance(self.matrix, sparse.csr_matrix) or type(self).scores is not ItemMatrixScorer.scores
+
+    def best(self, query: Query, k: int, eligible: Eligible) -> Lists:
+        if self.needs_dense_rows:
+            return super().best(query, k, eligible)
+        return self._sums.best(self.weights.matrix(query.history, self.matrix.shape[0]), k, eligible)
+
     def contributions(self, query: Query, items: np.ndarray) -> Contributions:
         weights = self.weights.matrix(query.history, self.matrix.shape[0])
         return Contributions.of_product("items", weights, self.matrix, items)
+
+    @cached_property
+    def _sums(self) -> SparseSums:
+        return SparseSums(self.matrix, self.bias)
 
 
 def popularity_bias(counts: np.ndarray) -> np.ndarray:
@@ -109,47 +120,3 @@ def popularity_bias(counts: np.ndarray) -> np.ndarray:
         An array of the same shape, to use as the `bias` of an `ItemMatrixScorer`.
     """
     return counts * (LAST_RESORT / counts.max())
-
-
-def dense_product(weights: sparse.csr_matrix, matrix: sparse.csr_matrix | np.ndarray) -> np.ndarray:
-    """Return `weights @ matrix` as a dense array, computed in the way that is fastest for their sizes."""
-    if isinstance(matrix, np.ndarray):
-        return np.asarray(weights @ matrix)
-    if _row_sizes(matrix, weights.indices).sum() < _HEAVY_PRODUCT:
-        return (weights @ matrix).toarray()
-    # Popular items have long rows and are in many histories. Their part is cheaper as a product of dense matrices.
-    used, uses = np.unique(weights.indices, return_counts=True)
-    dense_row_cost = matrix.shape[1] * (_CELL_COST + _CELL_COST_PER_USER * weights.shape[0])
-    savings = (uses - 1) * _row_sizes(matrix, used) - dense_row_cost
-    hubs = used[np.argsort(-savings)[: min(np.count_nonzero(savings > 0), _MAX_DENSE_CELLS // matrix.shape[1])]]
-    if not len(hubs):
-        return _summed_rows(weights, matrix)
-    rest = weights.copy()
-    rest.data[np.isin(rest.indices, hubs)] = 0
-    rest.eliminate_zeros()
-    product = _summed_rows(rest, matrix)
-    product += weights[:, hubs].toarray() @ matrix[hubs].toarray()
-    return product
-
-
-def _row_sizes(matrix: sparse.csr_matrix, rows: np.ndarray) -> np.ndarray:
-    """Return the number of stored entries in each of the given rows."""
-    return (matrix.indptr[rows + 1] - matrix.indptr[rows]).astype(np.int64)
-
-
-def _summed_rows(weights: sparse.csr_matrix, matrix: sparse.csr_matrix) -> np.ndarray:
-    """Compute `weights @ matrix` without building a sparse result, which would take most of the time.
-
-    For each row of `weights`, the rows of `matrix` that it selects are scaled and joined into one sparse row with
-    duplicate columns. `toarray` then adds up the entries that share a column.
-    """
-    sizes = _row_sizes(matrix, weights.indices)
-    product = np.empty((weights.shape[0], matrix.shape[1]), np.result_type(weights.dtype, matrix.dtype))
-    offsets = np.concatenate([[0], np.cumsum(sizes)])[weights.indptr]
-    for rows in bounded_slices(np.diff(offsets)):
-        entries = slice(weights.indptr[rows.start], weights.indptr[rows.stop])
-        terms = matrix[weights.indices[entries]].astype(product.dtype, copy=False)
-        terms.data *= np.repeat(weights.data[entries], sizes[entries])
-        starts = offsets[rows.start : rows.stop + 1] - offsets[rows.start]
-        sparse.csr_matrix((terms.data, terms.indices, starts), product[rows].shape).toarray(out=product[rows])
-    return product

@@ -1,13 +1,18 @@
 """A scorer that recommends the items which a user has bought before."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
+from recsys_plugins.core.lists import Lists
 from recsys_plugins.core.query import Query
 from recsys_plugins.pipeline.answers import Explanation, explanation
+from recsys_plugins.pipeline.filters import Eligible
 from recsys_plugins.pipeline.scorers.base import Scorer
 from recsys_plugins.pipeline.scorers.baselines import Popularity
+from recsys_plugins.pipeline.scorers.sparse_sums import SparseSums
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,11 +36,14 @@ class Repurchases(Scorer):
     only_purchases: bool = True
 
     def scores(self, query: Query) -> np.ndarray:
-        history = query.history
-        weights = 0.5 ** (history.ages() / self.half_life) * self.item_weights[history.items]
-        scores = history.matrix(len(self.item_weights), weights.astype(np.float32)).toarray()
-        scores += np.float32(self.popularity_scale) * self.popularity.counts
-        return scores
+        return (self._purchases(query).toarray() + self._sums.bias).astype(np.float32, copy=False)
+
+    @property
+    def needs_dense_rows(self) -> bool:
+        return False
+
+    def best(self, query: Query, k: int, eligible: Eligible) -> Lists:
+        return self._sums.best(self._purchases(query), k, eligible)
 
     def reasons(self, query: Query, items: np.ndarray) -> list[Explanation]:
         history, reasons = query.history, self.popularity.reasons(query, items)
@@ -50,3 +58,14 @@ class Repurchases(Scorer):
                     text += f", last {when} their latest event"
                 reasons[place] = explanation("repeat", f"{text}.")
         return reasons
+
+    def _purchases(self, query: Query) -> sparse.csr_matrix:
+        """Return what each user's events add to the scores of their items. Shape (rows, item numbers)."""
+        history = query.history
+        weights = 0.5 ** (history.ages() / self.half_life) * self.item_weights[history.items]
+        return history.matrix(len(self.item_weights), weights.astype(np.float32))
+
+    @cached_property
+    def _sums(self) -> SparseSums:
+        itself = sparse.eye(len(self.item_weights), dtype=np.float32, format="csr")
+        return SparseSums(itself, np.float32(self.popularity_scale) * self.popularity.counts)

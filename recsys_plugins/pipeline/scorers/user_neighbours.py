@@ -7,10 +7,14 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from recsys_plugins.core.lists import Lists
 from recsys_plugins.core.query import Query
+from recsys_plugins.pipeline.filters import Eligible
 from recsys_plugins.pipeline.scorers.base import Contributions, Scorer
-from recsys_plugins.pipeline.scorers.item_matrix import HistoryWeights, dense_product
+from recsys_plugins.pipeline.scorers.item_matrix import HistoryWeights
 from recsys_plugins.pipeline.scorers.neighbours import Neighbours
+from recsys_plugins.pipeline.scorers.sparse_products import dense_product
+from recsys_plugins.pipeline.scorers.sparse_sums import SparseSums
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +40,19 @@ class UserNeighbourScorer(Scorer):
     def scores(self, query: Query) -> np.ndarray:
         return np.concatenate([dense_product(block, self.interactions) for block in self._shares(query)]) + self.bias
 
+    @property
+    def needs_dense_rows(self) -> bool:
+        return False
+
+    def best(self, query: Query, k: int, eligible: Eligible) -> Lists:
+        return self._sums.best(sparse.vstack(list(self._shares(query)), "csr"), k, eligible)
+
     def contributions(self, query: Query, items: np.ndarray) -> Contributions:
         return Contributions.of_product("users", next(self._shares(query)), self.interactions, items)
+
+    @cached_property
+    def _sums(self) -> SparseSums:
+        return SparseSums(self.interactions, self.bias)
 
     @cached_property
     def _neighbours(self) -> Neighbours:

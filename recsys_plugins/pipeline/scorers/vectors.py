@@ -7,9 +7,11 @@ import numpy as np
 
 from recsys_plugins.core.lists import Lists
 from recsys_plugins.core.query import Query
+from recsys_plugins.core.ranking import rows_at_once
 from recsys_plugins.pipeline.filters import Eligible
 from recsys_plugins.pipeline.index import IndexKind, ItemIndex, open_index
 from recsys_plugins.pipeline.scorers.base import Contributions, Scorer
+from recsys_plugins.pipeline.scorers.vector_search import TILE_ITEMS, best_in_tiles, vector_lengths
 
 
 class Encoder:
@@ -54,10 +56,33 @@ class ItemVectors:
         """Return the best k eligible items for each vector in `queries`, which has the shape (rows, dimensions)."""
         # For many rows, one product of matrices is several times faster than an exact search for each.
         if self.kind is None or (len(queries) > 1 and (self.kind == "flat" or eligible.exact)):
-            return eligible.best(queries @ self.vectors.T, k)
+            return self._best_by_products(queries, k, eligible)
         search = self.index.search_exactly if eligible.exact else self.index.search
         found = [search(query, k, eligible.mask(row, len(self.vectors))) for row, query in enumerate(queries)]
         return Lists.of_rows(found)
+
+    @property
+    def fills_tiles(self) -> bool:
+        """Whether there are so many items that searching them tile by tile is faster than scoring them all."""
+        return len(self.vectors) > 2 * TILE_ITEMS and self.vectors.dtype == np.float32
+
+    def _best_by_products(self, queries: np.ndarray, k: int, eligible: Eligible) -> Lists:
+        """Search exactly with NumPy. Scores that may not be finite are left to `rank`, which reports a NaN."""
+        step = rows_at_once(len(self.vectors))
+        worthwhile = self.fills_tiles and len(queries) > step and 4 * k <= TILE_ITEMS and not eligible.masks_each_row
+        if worthwhile and queries.dtype == np.float32 and vector_lengths(queries).max() * self._lengths.max() < 1e38:
+            return best_in_tiles(queries, self.vectors, self._lengths, self._by_length, k, eligible)
+        return eligible.in_blocks(
+            lambda rows, filters: filters.best((queries if rows is None else queries[rows]) @ self.vectors.T, k), step
+        )
+
+    @cached_property
+    def _lengths(self) -> np.ndarray:
+        return vector_lengths(self.vectors)
+
+    @cached_property
+    def _by_length(self) -> np.ndarray:
+        return 1 + np.argsort(-self._lengths[1:])
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +103,10 @@ class VectorScorer(Scorer):
 
     def scores(self, query: Query) -> np.ndarray:
         return self.vectors(query) @ self.items.vectors.T
+
+    @property
+    def needs_dense_rows(self) -> bool:
+        return False
 
     def best(self, query: Query, k: int, eligible: Eligible) -> Lists:
         return self.items.best(self.vectors(query), k, eligible)

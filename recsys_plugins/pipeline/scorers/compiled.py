@@ -1,0 +1,109 @@
+"""Compiled loops that keep a row's best items in a heap. Import this file late, because numba is slow to load.
+
+A heap holds the keys that `core.ranking.ranking_keys` describes, with the lowest first.
+"""
+
+import numba
+import numpy as np
+from scipy import sparse
+
+from recsys_plugins.core.ranking import LAST_NUMBER, NO_KEY, ItemSets
+
+# If a row touches more entries than this share of the items, one pass over all items is faster than over the entries.
+_SHARE_TO_SCAN_ALL = 0.5
+
+_SparseArrays = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+def best_sums(
+    weights: sparse.csr_matrix,
+    matrix: sparse.csr_matrix,
+    bias: np.ndarray,
+    by_bias: np.ndarray,
+    hidden: ItemSets,
+    allowed: np.ndarray,
+    k: int,
+) -> np.ndarray:
+    """Return the keys of the k best items in each row of `weights @ matrix + bias`, in no order.
+
+    `by_bias` holds all item numbers, ranked by their bias. Items that are `hidden` or not `allowed` are left out.
+    """
+    keys = np.full((weights.shape[0], k), NO_KEY)
+    sums = np.zeros(matrix.shape[1], np.result_type(weights.dtype, matrix.dtype))
+    hidden_arrays = hidden.indptr.astype(np.int64), hidden.indices.astype(np.int32)
+    _best_sums(_arrays(weights), _arrays(matrix), bias, by_bias[allowed[by_bias]], hidden_arrays, allowed, sums, keys)
+    return keys
+
+
+def _arrays(matrix: sparse.csr_matrix) -> _SparseArrays:
+    """Return the offsets, indices and values. Unsigned indices spare a loop the check for negative ones."""
+    return matrix.indptr.astype(np.int64), matrix.indices.view(f"u{matrix.indices.itemsize}"), matrix.data
+
+
+@numba.njit(cache=True, nogil=True)
+def _best_sums(
+    weights: _SparseArrays,
+    matrix: _SparseArrays,
+    bias: np.ndarray,
+    by_bias: np.ndarray,
+    hidden: tuple[np.ndarray, np.ndarray],
+    allowed: np.ndarray,
+    sums: np.ndarray,
+    keys: np.ndarray,
+) -> None:
+    """Fill `keys` for `best_sums`. `sums` is working space, which holds only zeros between two rows."""
+    (weight_offsets, terms, term_weights), (offsets, items, values) = weights, matrix
+    listable, highest_bias = allowed.copy(), bias.max()
+    for row in range(len(keys)):
+        best, entries, touched = keys[row], range(weight_offsets[row], weight_offsets[row + 1]), 0
+        hidden_items = hidden[1][hidden[0][row] : hidden[0][row + 1]]
+        for item in hidden_items:
+            listable[item] = False
+        for entry in entries:
+            start, end, weight = offsets[terms[entry]], offsets[terms[entry] + 1], term_weights[entry]
+            term_items, term_values = items[start:end], values[start:end]
+            for place in range(len(term_items)):
+                sums[term_items[place]] += weight * term_values[place]
+            touched += end - start
+
+        floor = np.float32(-np.inf)
+        if touched > _SHARE_TO_SCAN_ALL * len(sums):
+            for item in range(len(sums)):
+                score = np.float32(sums[item] + bias[item])
+                if score >= floor and listable[item]:
+                    floor = offer(best, score, item)
+            sums[:] = 0
+        else:
+            # Once k items with a sum of 0 have been offered, no further item with that sum can be among the best.
+            untouched = 0
+            for item in by_bias:
+                if listable[item]:
+                    floor = offer(best, np.float32(sums[item] + bias[item]), item)
+                    untouched += sums[item] == 0
+                    sums[item] = 0
+                    if untouched == len(best):
+                        break
+            for entry in entries:
+                for item in items[offsets[terms[entry]] : offsets[terms[entry] + 1]]:
+                    total, sums[item] = sums[item], 0
+                    if np.float32(total + highest_bias) >= floor and total != 0 and listable[item]:
+                        floor = offer(best, np.float32(total + bias[item]), item)
+        for item in hidden_items:
+            listable[item] = allowed[item]
+
+
+@numba.njit(cache=True, nogil=True)
+def offer(best: np.ndarray, score: np.float32, item: int) -> np.float32:
+    """Put an item into the heap `best` if it beats the lowest there. Return the lowest score that may still enter."""
+    bits = np.int64(np.float32(score + np.float32(0)).view(np.int32))
+    key = (bits ^ (bits >> 31 & LAST_NUMBER)) << 32 | (LAST_NUMBER - np.int64(item))
+    if key > best[0]:
+        place, child = 0, 1
+        while child < len(best):
+            child += child + 1 < len(best) and best[child + 1] < best[child]
+            if best[child] > key:
+                break
+            best[place], place, child = best[child], child, 2 * child + 1
+        best[place] = key
+    lowest = best[0] >> 32
+    return np.int32(lowest ^ (lowest >> 31 & LAST_NUMBER)).view(np.float32)
