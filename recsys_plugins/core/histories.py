@@ -1,11 +1,14 @@
 """Store the events of many users, in the order of time, in a few flat arrays."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
+
+_EVENTS_AT_ONCE = 2**16
 
 
 def elapsed(since: np.ndarray | np.generic, until: np.ndarray | np.generic) -> np.ndarray:
@@ -237,4 +240,16 @@ class Histories:
         Returns:
             A sparse float32 matrix of shape (rows, n_items).
         """
-        return self.matrix(n_items, np.broadcast_to(np.float32(1), len(self.items)))
+        items = self.items
+        if len(items) > _EVENTS_AT_ONCE:
+            # NumPy sorts the rows several times faster than SciPy would.
+            items = np.empty_like(items)
+            cuts = np.searchsorted(self.offsets, range(0, len(items), _EVENTS_AT_ONCE))
+            for first, end in pairwise([*cuts, len(self)]):
+                events = slice(self.offsets[first], self.offsets[end])
+                owners = np.repeat(np.arange(end - first) << 32, np.diff(self.offsets[first : end + 1]))
+                items[events] = np.sort(owners | self.items[events]).astype(np.int32)
+        ones = np.ones(len(items), np.float32)
+        matrix = sparse.csr_matrix((ones, items, self.offsets.copy()), (len(self), n_items), copy=items is self.items)
+        matrix.sum_duplicates()
+        return matrix

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 from recsys_plugins.storage import reading
 
-_ROWS_AT_ONCE = 2**18
+_ROWS_AT_ONCE = 2**20
 # No-break spaces become plain ones. Zero-width spaces, direction marks and byte order marks are removed.
 _INVISIBLE = str.maketrans("\u00a0\u2007\u202f", "   ", "\u200b\u200e\u200f\u2060\ufeff")
 
@@ -150,10 +150,16 @@ def write_rows(path: Path, blocks: Iterable[pd.DataFrame], users: Ids, items: Id
                 user_ids, item_ids = users.column(block["user"].to_numpy()), items.column(block["item"].to_numpy())
                 others = {name: pa.array(block[name]) for name in block.columns.drop(["user", "item"])}
                 table = pa.table({"user_id": user_ids, "item_id": item_ids, **others})
-                # Without Arrow's schema in the file, other programs read the ids as text and not as categories.
-                writer = writer or stack.enter_context(pq.ParquetWriter(path, table.schema, store_schema=False))
+                writer = writer or stack.enter_context(_writer(path, table.schema))
                 writer.write_table(table)
     pa.default_memory_pool().release_unused()  # Arrow would otherwise hold on to the memory that it has freed.
+
+
+def _writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
+    # Times and scores rarely repeat, and trying a dictionary for them would take much of the time.
+    repeating = [name for name in schema.names if name not in ("timestamp", "score")]
+    # Without Arrow's schema in the file, other programs read the ids as text and not as categories.
+    return pq.ParquetWriter(path, schema, use_dictionary=repeating, write_statistics=False, store_schema=False)
 
 
 def read_blocks(path: Path, users: Ids, items: Ids) -> Iterator[pd.DataFrame]:

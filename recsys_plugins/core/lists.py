@@ -10,7 +10,7 @@ import pandas as pd
 
 from recsys_plugins.core.ids import Ids, read_blocks, write_rows
 
-_SLOTS_AT_ONCE = 2**18
+_SLOTS_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,10 +52,10 @@ class Lists:
 
     def frame(self) -> pd.DataFrame:
         """Return the listed items as a table with the columns `user` (the row), `item`, `rank` (from 1), `score`."""
-        users, places = np.nonzero(self.items)
-        return pd.DataFrame(
-            {"user": users, "item": self.items[users, places], "rank": places + 1, "score": self.scores[users, places]}
-        )
+        listed, indices = self.items != 0, np.indices(self.items.shape, sparse=True)
+        users, places = (np.broadcast_to(index, listed.shape)[listed] for index in indices)
+        columns = {"user": users, "item": self.items[listed], "rank": places + 1, "score": self.scores[listed]}
+        return pd.DataFrame(columns, copy=False)
 
     def save(self, path: Path, users: Ids, items: Ids) -> None:
         """Write the lists to a Parquet file, with the ids of the users and items in place of their numbers."""
@@ -77,7 +77,8 @@ class Lists:
             places = rows["rank"].to_numpy() - 1
             if (missing := places.max(initial=0) + 1 - lists.items.shape[1]) > 0:
                 lists = cls(*(np.pad(array, ((0, 0), (0, missing))) for array in (lists.items, lists.scores)))
-            lists.items[rows["user"], places], lists.scores[rows["user"], places] = rows["item"], rows["score"]
+            cells = rows["user"].to_numpy(np.int64) * lists.items.shape[1] + places
+            lists.items.ravel()[cells], lists.scores.ravel()[cells] = rows["item"].to_numpy(), rows["score"].to_numpy()
         return lists
 
     @classmethod

@@ -1,5 +1,6 @@
 """Recognise numbers that stand for dates."""
 
+import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
@@ -17,10 +18,15 @@ def as_dates(times: pd.Series) -> pd.Series | None:
     """
     if not is_numeric_dtype(times):
         return times
-    if times.between(1900_01_01, 2100_01_01).all():
+    if times.empty or (times.min(skipna=False) >= 1900_01_01 and times.max() <= 2100_01_01):
         days = compact_dates(times, _COMPACT_FORMATS[8])
         return None if days.hasnans else days
-    return pd.to_datetime(times, unit=unit) if (unit := epoch_unit(times.max())) else None
+    if not (unit := epoch_unit(times.max())):
+        return None
+    if isinstance(times.dtype, np.dtype) and times.dtype.kind == "i":  # pandas would copy these several times.
+        dates = times.to_numpy(np.int64).view(f"M8[{unit}]").astype("M8[ns]" if unit == "ns" else "M8[us]")
+        return pd.Series(dates, times.index, name=times.name, copy=False)
+    return pd.to_datetime(times, unit=unit)
 
 
 def epoch_unit(number: float) -> str | None:

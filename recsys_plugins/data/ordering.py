@@ -9,6 +9,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
+_LOWER_HALF = 2**32 - 1
 _MOST_GROUPS = 16
 _SMALLEST_GROUP = 50_000  # rows
 
@@ -21,8 +22,11 @@ def pair_keys(rows: pd.DataFrame) -> np.ndarray:
 def user_groups(users: np.ndarray) -> Iterator[np.ndarray]:
     """Divide the user numbers into a few ranges, and yield the positions of the rows in each range."""
     n_groups = min(len(users) // _SMALLEST_GROUP + 1, _MOST_GROUPS)
-    for low, high in pairwise(np.linspace(0, users.max(initial=0) + 1, n_groups + 1).astype(users.dtype)):
-        yield np.flatnonzero((users >= low) & (users < high))
+    limits = np.linspace(0, users.max(initial=0) + 1, n_groups + 1).astype(users.dtype)
+    if (users[1:] >= users[:-1]).all():
+        yield from (np.arange(start, end) for start, end in pairwise(np.searchsorted(users, limits)))
+    else:
+        yield from (np.flatnonzero((users >= low) & (users < high)) for low, high in pairwise(limits))
 
 
 def row_order(rows: pd.DataFrame, ties: str, seed: int, rng: np.random.Generator) -> np.ndarray:
@@ -43,7 +47,7 @@ def row_order(rows: pd.DataFrame, ties: str, seed: int, rng: np.random.Generator
     orders = []
     for group in user_groups(users):
         instants = instant_keys(users[group], times[group])
-        order = np.argsort(instants, kind="stable")
+        order = order_of_instants(instants)
         positions = group[order].astype(np.min_scalar_type(len(rows)))
         if ties == "seeded":
             _order_ties(positions, instants[order], rows, seed)
@@ -53,7 +57,19 @@ def row_order(rows: pd.DataFrame, ties: str, seed: int, rng: np.random.Generator
 
 def instant_keys(users: np.ndarray, times: np.ndarray) -> np.ndarray:
     """Return an integer for each row that sorts by user and then by time."""
+    whole = times.view(np.int64) if times.dtype.kind == "M" else times
+    if len(times) and whole.dtype.kind == "i" and int(whole.max()) - int(whole.min()) <= _LOWER_HALF:
+        return users.astype(np.int64) << 32 | np.subtract(whole, whole.min(), dtype=np.int64)
     return users.astype(np.int64) << 32 | np.unique(times, return_inverse=True)[1]
+
+
+def order_of_instants(instants: np.ndarray) -> np.ndarray:
+    """Return the positions that sort the result of `instant_keys`. Equal keys keep their order."""
+    # NumPy sorts values several times faster than it finds their order. So the keys are sorted by time and then by
+    # user, each time with the position packed into the lower half.
+    places = np.arange(len(instants))
+    by_time = np.sort((instants << 32 | places).view(np.uint64)).view(np.int64) & _LOWER_HALF
+    return by_time[np.sort(instants[by_time] & ~_LOWER_HALF | places) & _LOWER_HALF]
 
 
 def _order_ties(positions: np.ndarray, instants: np.ndarray, rows: pd.DataFrame, seed: int) -> None:
@@ -88,7 +104,7 @@ def share_an_instant(rows: pd.DataFrame, others: list[pd.DataFrame]) -> np.ndarr
     return tied
 
 
-def select_rows(rows: pd.DataFrame, chosen: np.ndarray, consume: bool = False) -> pd.DataFrame:
+def select_rows(rows: pd.DataFrame, chosen: np.ndarray | slice, consume: bool = False) -> pd.DataFrame:
     """Return the rows that `chosen` selects, by position or as a mask, with a new index.
 
     With `consume`, `rows` loses each column as it is copied, so that the table is never held twice.

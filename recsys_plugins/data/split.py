@@ -14,7 +14,7 @@ from recsys_plugins.core.query import Codes, Query
 from recsys_plugins.data.clicks import Clicks
 from recsys_plugins.data.dates import as_dates
 from recsys_plugins.data.features import FeatureTable
-from recsys_plugins.data.ordering import instant_keys, share_an_instant, user_groups
+from recsys_plugins.data.ordering import instant_keys, order_of_instants, share_an_instant, user_groups
 from recsys_plugins.data.protocols import Protocol
 from recsys_plugins.data.splitters.base import PARTS
 from recsys_plugins.data.task import Task
@@ -263,7 +263,7 @@ class Split:
         if len(parts) > 1 and joined.times is not None and not self.info.ordered:
             users = np.repeat(np.arange(len(joined), dtype=np.int32), joined.lengths)
             for group in user_groups(users):
-                order = group[np.argsort(instant_keys(users[group], joined.times[group]), kind="stable")]
+                order = group[order_of_instants(instant_keys(users[group], joined.times[group]))]
                 for array in (joined.items, joined.ratings, joined.times):
                     if array.flags.writeable:  # Ratings that are all missing are read-only, and need no sorting.
                         array[group] = array[order]

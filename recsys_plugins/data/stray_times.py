@@ -46,13 +46,24 @@ def stray_times(times: np.ndarray) -> np.ndarray:
     years cuts them off.
     """
     few = most_strays(len(times))
-    if not few or (days := _day_numbers(times)) is None:
+    if not few or _has_no_long_gap(times) or (days := _day_numbers(times)) is None:
         return np.zeros(len(times), bool)
     counts = pd.Series(days, copy=False).value_counts(sort=False).sort_index()
     distinct, rows = counts.index.to_numpy(), counts.to_numpy()
     last = _last_sound_day(distinct, rows, LATE_GAP_DAYS, few)
     first = -_last_sound_day(-distinct[::-1], rows[::-1], _EARLY_GAP_DAYS, few)
     return (days < first) | (days > last)
+
+
+def _has_no_long_gap(times: np.ndarray) -> bool:
+    """Return whether a sample already shows that the times are dates without a long gap, as in most large logs."""
+    sample = np.sort(np.append(times[:: len(times) // _SAMPLE + 1], [times.min(), times.max()]))
+    if times.dtype.kind != "M":
+        unit = epoch_unit(float(sample[0]))
+        if not unit or unit != epoch_unit(float(sample[-1])):
+            return False
+    days = _day_numbers(sample)
+    return days is not None and bool(np.diff(days).max() <= LATE_GAP_DAYS)
 
 
 def _last_sound_day(days: np.ndarray, rows: np.ndarray, shortest_gap: float, few: int) -> float:

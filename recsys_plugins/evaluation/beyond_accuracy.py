@@ -6,6 +6,7 @@ from statistics import mean
 import numpy as np
 from scipy import sparse
 
+from recsys_plugins.core.sparse_products import dense_product, row_sizes
 from recsys_plugins.data.split import Split
 
 MEASURES = {
@@ -22,6 +23,8 @@ HEAD_FRACTION = 0.2
 # would grow with the square of that number.
 DIVERSITY_LISTS = 2000
 _LISTS_AT_ONCE = 100
+# An entry of a sparse product takes as long as this many cells of a dense one.
+_CELLS_PER_ENTRY = 4
 
 
 class Catalogue:
@@ -82,11 +85,16 @@ class Catalogue:
             return None
         # The squared length of a sum of n unit vectors is n plus the cosines of all n * (n - 1) ordered pairs.
         blocks = (lists[start : start + _LISTS_AT_ONCE] for start in range(0, len(sizes), _LISTS_AT_ONCE))
-        squares = np.concatenate([_squared_lengths(block @ self._unit_vectors) for block in blocks])
+        squares = np.concatenate([_squared_lengths(block, self._unit_vectors) for block in blocks])
         return float(1 - np.mean((squares - sizes) / (sizes * (sizes - 1))))
 
 
-def _squared_lengths(rows: sparse.csr_matrix) -> np.ndarray:
+def _squared_lengths(lists: sparse.csr_matrix, vectors: sparse.csr_matrix) -> np.ndarray:
+    """Return the squared length of each row of `lists @ vectors`."""
+    if _CELLS_PER_ENTRY * row_sizes(vectors, lists.indices).sum() > lists.shape[0] * vectors.shape[1]:
+        sums = dense_product(lists, vectors)
+        return np.einsum("ij,ij->i", sums, sums, dtype=np.float64)
+    rows = lists @ vectors
     # Squaring `data` in place is faster than SciPy's `power`, which sorts each row first.
     rows.data **= 2
     return rows @ np.ones(rows.shape[1])

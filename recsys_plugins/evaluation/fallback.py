@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from recsys_plugins.core.histories import Histories
-from recsys_plugins.core.ranking import rank, rows_at_once
+from recsys_plugins.core.ranking import best_of, rank, rows_at_once
 from recsys_plugins.core.trends import TRENDING_DAYS, decayed_counts, in_time_unit
 from recsys_plugins.data.split import Split
 from recsys_plugins.evaluation.metrics import user_metrics
@@ -42,9 +42,13 @@ def _lead_metric(split: Split, users: np.ndarray, scores: np.ndarray) -> np.ndar
     valid = Histories.of_users(split.parts["valid"], split.user_ids.size)
     # On a sample of users, revenue would be decided by a few large orders.
     metric = f"ndcg@{protocol.lead_k}" if is_revenue(protocol.lead_metric) else protocol.lead_metric
+    ranked = best_of(np.arange(1, n_items), scores[1:], n_items)[0]
     values, step = [], rows_at_once(n_items)
     for block in np.split(users, range(step, len(users), step)):
         seen = None if protocol.keeps_every_event else split.histories("train").take(block).matrix(n_items)
-        lists = rank(np.broadcast_to(scores, (len(block), n_items)), protocol.lead_k, seen)
-        values.append(user_metrics(lists.items, valid.take(block).matrix(n_items), [protocol.lead_k])[metric])
+        # Only the items with the highest scores can be listed: k of them, and as many as a user has seen.
+        top = np.append(0, np.sort(ranked[: protocol.lead_k + (0 if seen is None else seen.getnnz(axis=1).max())]))
+        hidden = None if seen is None else seen[:, top]
+        lists = rank(np.broadcast_to(scores[top], (len(block), len(top))), protocol.lead_k, hidden)
+        values.append(user_metrics(top[lists.items], valid.take(block).matrix(n_items), [protocol.lead_k])[metric])
     return np.concatenate(values)

@@ -8,11 +8,12 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from scipy import sparse
 
 from recsys_plugins.core.covisits import count_followers, count_together, recency_weights
+from recsys_plugins.core.sparse_products import bounded_slices
 from recsys_plugins.models.base import FittedPlugin
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.models.settings import Range, SearchSpace
 from recsys_plugins.pipeline.scorers.item_matrix import HistoryWeights, ItemMatrixScorer, popularity_bias
-from recsys_plugins.pipeline.scorers.neighbours import bounded_slices, keep_largest
+from recsys_plugins.pipeline.scorers.neighbours import keep_largest
 from recsys_plugins.pipeline.similarity import MatrixSimilarity
 from recsys_plugins.settings import Settings
 

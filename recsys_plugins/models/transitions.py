@@ -10,17 +10,20 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from scipy import sparse
 
 from recsys_plugins.core.histories import Histories
+from recsys_plugins.core.sparse_products import bounded_slices
 from recsys_plugins.models.base import FittedPlugin
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.models.settings import Range, SearchSpace
 from recsys_plugins.pipeline.scorers.item_matrix import HistoryWeights, ItemMatrixScorer, popularity_bias
-from recsys_plugins.pipeline.scorers.neighbours import bounded_slices, keep_largest
+from recsys_plugins.pipeline.scorers.neighbours import keep_largest
 from recsys_plugins.pipeline.similarity import MatrixSimilarity
 from recsys_plugins.settings import Settings
 
 # The default window is this many half-lives long, after which an event has a weight of about 1%.
 _WINDOW_HALF_LIVES = 6.5
 _MAX_WINDOW = 200
+# A matrix with a higher share of entries is multiplied faster as a dense array.
+_DENSE_FROM = 0.05
 
 
 class TransitionsSettings(Settings):
@@ -175,8 +178,19 @@ def _solve(examples: list[_RegressionData], joint: np.ndarray, regularization: f
     blocks = []
     for targets in bounded_slices(examples[0].input_sizes() + len(joint)):
         moments: sparse.csr_matrix = sum(order.moments(targets) for order in examples)
-        solved = sparse.csr_matrix(moments[:, joint].toarray() @ inverse)
+        solved = _largest_of_product(moments[:, joint], inverse, k)
         moments.data *= diagonal_inverse[moments.indices]
         weights = moments + sparse.csr_matrix((solved.data, joint[solved.indices], solved.indptr), moments.shape)
         blocks.append(keep_largest(weights, k))
     return sparse.vstack(blocks).T.tocsr()
+
+
+def _largest_of_product(rows: sparse.csr_matrix, matrix: np.ndarray, k: int) -> sparse.csr_matrix:
+    """Return `rows @ matrix`, without the entries that are closer to zero than k others of their row."""
+    product = (rows.toarray() if rows.nnz > _DENSE_FROM * math.prod(rows.shape) else rows) @ matrix
+    if k >= (width := product.shape[1]):
+        return sparse.csr_matrix(product)
+    sizes = np.abs(product)
+    cells = np.flatnonzero((sizes >= np.partition(sizes, -k, axis=1)[:, [-k]]) & (sizes > 0))
+    offsets = np.searchsorted(cells, np.arange(len(product) + 1) * width)
+    return sparse.csr_matrix((product.take(cells), cells % width, offsets), product.shape)

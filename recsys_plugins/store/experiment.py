@@ -263,7 +263,7 @@ class Experiment:
         """A digest of the split. Each run saves it, so that a run that is moved to another experiment is noticed."""
         split = self.split
         frames = split.parts | {f"{stage} negatives": rows for stage, rows in split.negatives.items()}
-        pairs = [frames[name][["user", "item"]].to_numpy(np.int32) for name in sorted(frames)]
+        pairs = [np.stack([frames[name]["user"], frames[name]["item"]], 1, dtype=np.int32) for name in sorted(frames)]
         ids = [split.user_ids.index.tolist(), split.item_ids.index.tolist()]
         return fingerprint(ids, split.protocol.split, split.protocol.refit, *pairs)
 

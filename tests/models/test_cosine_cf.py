@@ -9,10 +9,10 @@ from hypothesis.extra.numpy import arrays
 from scipy import sparse
 from sklearn.metrics.pairwise import cosine_similarity
 
+from recsys_plugins.core import sparse_products
 from recsys_plugins.errors import UserError
 from recsys_plugins.models import cosine_cf
 from recsys_plugins.models.item_neighbours import all_neighbours
-from recsys_plugins.pipeline.scorers import neighbours, sparse_products
 from recsys_plugins.pipeline.scorers.neighbours import Neighbours
 from tests.helpers import clustered_events, purchases, query_of, split_of
 from tests.models.fitting import fit, fit_on_all, valid_ndcg
@@ -49,7 +49,7 @@ def test_the_item_form_by_hand():
 @pytest.mark.parametrize("form", ["user", "item"])
 @pytest.mark.parametrize("heavy_product", [0, 10**9])
 def test_agrees_with_scikit_learn(form, mean_centring, heavy_product, monkeypatch):
-    monkeypatch.setattr(neighbours, "_BLOCK_PAIRS", 200)
+    monkeypatch.setattr(sparse_products, "_BLOCK_PAIRS", 200)
     monkeypatch.setattr(sparse_products, "_HEAVY_PRODUCT", heavy_product)
     events = clustered_events()
     rows = events[["user_id", "item_id", "rating"]].to_numpy()

@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 import recsys_plugins as rp
+from recsys_plugins.core import sparse_products
 from recsys_plugins.data.split import PARTS
 from recsys_plugins.models import covisitation
-from recsys_plugins.pipeline.scorers import neighbours
 from tests.helpers import clicks, query_of, split_of
 from tests.models.fitting import fit
 
@@ -41,7 +41,7 @@ def plain_weights(split, window, hop_neighbours):
 
 
 def test_weights_and_scores_equal_a_plain_calculation(monkeypatch):
-    monkeypatch.setattr(neighbours, "_BLOCK_PAIRS", 100)
+    monkeypatch.setattr(sparse_products, "_BLOCK_PAIRS", 100)
     monkeypatch.setattr(covisitation, "_HOP_NEIGHBOURS", 6)
     split = split_of_clicks(clicks(sessions=80, items=25))
     trained, expected = fit("CoVisitation", split, PARTS, window=3), plain_weights(split, 3, 6)

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 from sklearn.linear_model import Ridge
 
+from recsys_plugins.core import sparse_products
 from recsys_plugins.data.split import PARTS
-from recsys_plugins.pipeline.scorers import neighbours
 from tests.helpers import purchases, split_of
 from tests.models.fitting import fit
 
@@ -34,7 +34,7 @@ def regression_data(split, by_basket):
 
 @pytest.mark.parametrize("protocol", ["loo", "next-basket"])
 def test_the_weights_are_a_ridge_regression(protocol, monkeypatch):
-    monkeypatch.setattr(neighbours, "_BLOCK_PAIRS", 500)
+    monkeypatch.setattr(sparse_products, "_BLOCK_PAIRS", 500)
     split = split_of(purchases(), protocol, ties="file")
     inputs, targets = regression_data(split, by_basket=protocol == "next-basket")
     expected = Ridge(alpha=3, fit_intercept=False).fit(inputs, targets).coef_.T

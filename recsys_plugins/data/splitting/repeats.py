@@ -24,11 +24,16 @@ def first_of_each_pair(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
             # In a split that the user supplied, the pair stays in the earliest part that has it.
             group = group[np.argsort(rows["part"].to_numpy()[group], kind="stable")]
         keys = pair_keys(select_rows(rows[["user", "item"]], group))
+        if np.diff(np.sort(keys)).all():  # Finding out that there is no repeat is several times faster.
+            kept[group] = True
+            continue
         _, earliest, pair = np.unique(keys, return_index=True, return_inverse=True)
         first[group], kept[group[earliest]] = group[earliest][pair], True
-    repeats = select_rows(rows, ~kept).assign(first=np.cumsum(kept, dtype=first.dtype)[first[~kept]] - 1)
-    repeats["position"] = np.flatnonzero(~kept).astype(first.dtype)
-    return select_rows(rows, kept, consume=True), repeats
+    positions = np.flatnonzero(~kept).astype(first.dtype)
+    # Among the earliest rows, a row moves up by the number of repeats before it.
+    firsts = first[positions] - np.searchsorted(positions, first[positions]).astype(first.dtype)
+    repeats = select_rows(rows, positions).assign(first=firsts, position=positions)
+    return select_rows(rows, kept if len(positions) else slice(None), consume=True), repeats
 
 
 def count_overlap(rows: pd.DataFrame, repeats: pd.DataFrame) -> int:

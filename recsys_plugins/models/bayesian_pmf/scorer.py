@@ -8,6 +8,7 @@ import numpy as np
 
 from recsys_plugins.core.histories import Histories
 from recsys_plugins.core.query import Codes, Query
+from recsys_plugins.core.sparse_products import dense_product
 from recsys_plugins.errors import UserError
 from recsys_plugins.evaluation.ratings import INTERVAL_LEVEL
 from recsys_plugins.models.bayesian_pmf import exposure
@@ -16,7 +17,6 @@ from recsys_plugins.models.bayesian_pmf.exploration import explore
 from recsys_plugins.models.bayesian_pmf.posterior import RatingPosterior
 from recsys_plugins.models.bayesian_pmf.settings import BayesianSettings
 from recsys_plugins.pipeline.scorers.base import ItemColumns, Scorer
-from recsys_plugins.pipeline.scorers.sparse_products import dense_product
 
 NO_RATINGS = "This needs ratings, and the training data has none. Name their column with dataset.columns.rating"
 

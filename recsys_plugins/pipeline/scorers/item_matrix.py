@@ -11,9 +11,9 @@ from scipy import sparse
 from recsys_plugins.core.histories import Histories
 from recsys_plugins.core.lists import Lists
 from recsys_plugins.core.query import Query
+from recsys_plugins.core.sparse_products import dense_product
 from recsys_plugins.pipeline.filters import Eligible
 from recsys_plugins.pipeline.scorers.base import LAST_RESORT, Contributions, Scorer
-from recsys_plugins.pipeline.scorers.sparse_products import dense_product
 from recsys_plugins.pipeline.scorers.sparse_sums import SparseSums
 from recsys_plugins.settings import Settings
 

@@ -1,13 +1,12 @@
 """Find the nearest neighbours by cosine among the rows of a sparse matrix, in blocks that bound the memory used."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import norm
 
-_BLOCK_PAIRS = 2_000_000
+from recsys_plugins.core.sparse_products import bounded_slices
 
 
 class Neighbours:
@@ -50,12 +49,6 @@ class Neighbours:
         found.eliminate_zeros()
         # Copying frees the memory of the entries that were just removed.
         return found.copy()
-
-
-def bounded_slices(sizes: np.ndarray) -> list[slice]:
-    """Cut rows into consecutive slices of a few megabytes each. `sizes` holds each row's number of entries."""
-    cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // _BLOCK_PAIRS)) + 1
-    return [slice(start, stop) for start, stop in pairwise([0, *cuts, len(sizes)])]
 
 
 def keep_highest(values: np.ndarray, numbers: np.ndarray, k: int) -> None:

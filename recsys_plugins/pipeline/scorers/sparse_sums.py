@@ -13,8 +13,8 @@ from scipy import sparse
 
 from recsys_plugins.core.lists import Lists
 from recsys_plugins.core.ranking import Found, best_of, lists_of_keys, rows_at_once
+from recsys_plugins.core.sparse_products import dense_product, row_sizes
 from recsys_plugins.pipeline.filters import Eligible
-from recsys_plugins.pipeline.scorers.sparse_products import dense_product, row_sizes
 
 # With fewer pairs of a user and an item than this, the compiled loop saves less time than numba takes to load.
 _COMPILED_FROM = 8_000_000

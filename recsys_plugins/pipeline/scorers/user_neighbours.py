@@ -9,11 +9,11 @@ from scipy import sparse
 
 from recsys_plugins.core.lists import Lists
 from recsys_plugins.core.query import Query
+from recsys_plugins.core.sparse_products import dense_product
 from recsys_plugins.pipeline.filters import Eligible
 from recsys_plugins.pipeline.scorers.base import Contributions, Scorer
 from recsys_plugins.pipeline.scorers.item_matrix import HistoryWeights
 from recsys_plugins.pipeline.scorers.neighbours import Neighbours
-from recsys_plugins.pipeline.scorers.sparse_products import dense_product
 from recsys_plugins.pipeline.scorers.sparse_sums import SparseSums
 
 

@@ -1,16 +1,23 @@
-"""Multiply sparse matrices whose product is wanted as a dense array."""
+"""Multiply sparse matrices in blocks that bound the memory used, or into a dense array."""
+
+from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
 
-from recsys_plugins.pipeline.scorers.neighbours import bounded_slices
-
+_BLOCK_PAIRS = 2_000_000
 # A product of fewer multiplications than this is left to SciPy.
 _HEAVY_PRODUCT = 100_000
 # The time that one cell of a dense row takes: once to fill it, and again for each user in the product. The unit is the
 # time to add one entry of a sparse row.
 _CELL_COST, _CELL_COST_PER_USER = 0.3, 0.012
 _MAX_DENSE_CELLS = 2**25
+
+
+def bounded_slices(sizes: np.ndarray) -> list[slice]:
+    """Cut rows into consecutive slices of a few megabytes each. `sizes` holds each row's number of entries."""
+    cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // _BLOCK_PAIRS)) + 1
+    return [slice(start, stop) for start, stop in pairwise([0, *cuts, len(sizes)])]
 
 
 def dense_product(weights: sparse.csr_matrix, matrix: sparse.csr_matrix | np.ndarray) -> np.ndarray:
