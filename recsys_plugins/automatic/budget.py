@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from time import monotonic
+from typing import Any
 
 from pydantic import Field
 
@@ -23,6 +24,7 @@ class StepRecord(Settings):
     allowed: float | None = Field(None, description="The step's time limit, if it needed more time than that.")
     problem: str | None = Field(None, description="Why the step has no result, or None if it has one.")
     inputs: str = Field("", description="A digest of the runs that the step worked on, if any.")
+    result: Any = Field(None, description="What the step returned, such as the folder name of the run that it saved.")
 
 
 class Budget:
@@ -57,15 +59,21 @@ class Budget:
         """The seconds until this command must have ended, including its export and its report."""
         return _DEADLINE * self.seconds - self.elapsed
 
-    def should_run(self, name: str, seconds: float, inputs: str) -> bool:
-        """Return whether a step is new, has other `inputs`, or ran out of time and now gets many more `seconds`."""
+    def should_run(self, name: str, seconds: float | None, inputs: str) -> bool:
+        """Return whether a step is new, has other `inputs`, or ran out of time and now gets much more, or no limit."""
         if (earlier := self.steps.get(name)) is None or earlier.inputs != inputs:
             return True
-        return earlier.allowed is not None and seconds > _RETRY_FACTOR * max(earlier.allowed, 0)
+        return earlier.allowed is not None and (seconds is None or seconds > _RETRY_FACTOR * max(earlier.allowed, 0))
+
+    def result(self, name: str) -> Any:
+        """Return what a step returned, or None if it has not succeeded."""
+        return self.steps[name].result if name in self.steps else None
 
     def record(self, name: str, step: StepRecord, seconds: float) -> None:
-        """Save an attempt that took `seconds`. A failed attempt does not discard the result of an earlier one."""
+        """Save an attempt that took `seconds`. A failed one keeps the result of an earlier one on the same inputs."""
         earlier = self.steps.get(name, step)
-        update = {"seconds": earlier.seconds + seconds, "problem": earlier.problem and step.problem}
+        update: dict[str, Any] = {"seconds": earlier.seconds + seconds}
+        if step.problem and not earlier.problem and step.inputs == earlier.inputs:
+            update |= {"problem": None, "result": earlier.result}
         self.steps[name] = step.model_copy(update=update)
         write_document(self._journal, {"steps": {name: step.model_dump() for name, step in self.steps.items()}})

@@ -1,11 +1,13 @@
 """The function `auto`, which goes from a dataset to an exported bundle within a time budget."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from recsys_plugins.automatic import steps
 from recsys_plugins.automatic.budget import Budget
+from recsys_plugins.automatic.earlier_periods import ExperimentSource
 from recsys_plugins.automatic.outcome import AutoResults
 from recsys_plugins.automatic.protocol import choose_protocol, graded_events
 from recsys_plugins.automatic.schedule import Schedule, refit_seconds
@@ -15,11 +17,13 @@ from recsys_plugins.data.loading import DEFAULT_DATASET, DatasetSource, load_dat
 from recsys_plugins.errors import UserError
 from recsys_plugins.execution.tasks import Failure
 from recsys_plugins.inputs import recording_inputs
-from recsys_plugins.models.candidates import BASELINE, suitable_models
+from recsys_plugins.models.candidates import suitable_models
 from recsys_plugins.report.commands import command
+from recsys_plugins.report.conclusions import Conclusions
 from recsys_plugins.retrieval.admission import require_fit_to_go_live
 from recsys_plugins.retrieval.manifest import Manifest, require_room
 from recsys_plugins.settings import DEFAULT_SEED
+from recsys_plugins.store.auto_record import AutoRecord
 from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment, Run
 from recsys_plugins.store.hybrid_settings import saved_members
 from recsys_plugins.store.unfinished import clear_unfinished, mark_unfinished
@@ -50,7 +54,8 @@ def auto(
 
     Args:
         dataset: The name of a known dataset, a DataFrame, or the path of a table, a folder or a dataset YAML.
-        minutes: The time budget, including the export. The call may take up to 1.25 times as long.
+        minutes: The time budget, including the export. The call may take up to 1.25 times as long, or more
+            if the quick models alone need that.
         to: The folder to which the winner's bundle is written.
         protocol: A preset's name or a YAML file. By default, the protocol closest to live use is chosen for the data.
         settings: Settings with the keys of `--set`, such as `{"ALS.embedding_size": 64}`. A model's setting that is
@@ -72,28 +77,31 @@ def auto(
     require_room(target)
     mark_unfinished(out, dataset)
     with Worker(steps.PRELOADED) as worker:
-        experiment, models, reason = _prepare(dataset, protocol, settings, out)
+        prepared = prepare(dataset, protocol, settings, out)
+        experiment = prepared.experiment
         if not force:  # The export checks this too, but only after the budget has been spent.
             require_fit_to_go_live(target, whole_split(experiment), experiment.split, force)
-        if isinstance(planned := worker.attempt(None, steps.plan, models, settings, seed), Failure):
+        if isinstance(planned := worker.attempt(None, steps.plan, prepared.models, settings, seed), Failure):
             raise UserError(planned.reason)
-        schedule = Schedule(experiment, planned, worker, budget)
+        schedule = Schedule(experiment, prepared.source, planned, worker, budget)
         schedule.run_steps()
         clear_unfinished(out)
 
         runs = schedule.runs()
-        comparison = compare(experiment, runs, baseline=BASELINE)
+        comparison = compare(experiment, runs)
         manifest = _export(comparison.winner.run, target, schedule, force)
+        record = _record(prepared, schedule, comparison.winner.run, target, manifest)
+        record.save(experiment)
         commands = worker.attempt(None, steps.commands, experiment.path)
         report = experiment.path / "report.html"
         if failure := worker.attempt(budget.left_until_deadline, steps.report, experiment.path, report):
             logger.info(f"The report was not written: {failure.reason}.")
     exporting = command("export", comparison.winner.name, "--to", target, *([] if manifest.refit else ["--no-refit"]))
     return AutoResults(
-        results=Results(experiment, runs, schedule.problems(for_lack_of_time=False)),
-        skipped=schedule.problems(for_lack_of_time=True),
-        comparison=comparison,
-        protocol_reason=reason,
+        results=Results(experiment, runs, record.failed),
+        skipped=record.skipped,
+        conclusions=Conclusions(comparison, record),
+        protocol_reason=record.protocol_reason,
         bundle=target,
         manifest=manifest,
         report=None if failure else report,
@@ -103,10 +111,20 @@ def auto(
     )
 
 
-def _prepare(
-    dataset: DatasetSource, protocol: str | Path | None, settings: dict[str, Any], out: Path | str
-) -> tuple[Experiment, list[str], str]:
-    """Load and split the data. Return the experiment, the models that suit it, and the reason for its protocol."""
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """An `experiment`, its `source` and the `models` that suit it. The other fields are those of `AutoRecord`."""
+
+    experiment: Experiment
+    source: ExperimentSource
+    models: list[str]
+    protocol_reason: str
+    item_column: str | None
+    filtered_items: list[str]
+
+
+def prepare(dataset: DatasetSource, protocol: str | Path | None, settings: dict[str, Any], out: Path | str) -> Prepared:
+    """Load the data, choose a protocol unless one is given, and split the data."""
     by_scope, reason = scopes(settings), f"Protocol {protocol}, as asked."
     data = load_data(dataset, by_scope.get("dataset", {}))
     if protocol is None:
@@ -119,7 +137,26 @@ def _prepare(
         logger.info(graded)
         reason += f" {graded}"
     comparable_times = "timestamp" in data.events and not data.times_are_positions
-    return experiment, suitable_models(experiment.split, comparable_times), reason
+    source, models = ExperimentSource(dataset, protocol, settings), suitable_models(experiment.split, comparable_times)
+    return Prepared(experiment, source, models, reason, data.item_column, data.filtered_items)
+
+
+def _record(prepared: Prepared, schedule: Schedule, winner: Run, target: Path, manifest: Manifest) -> AutoRecord:
+    skipped = schedule.problems(for_lack_of_time=True)
+    return AutoRecord(
+        runs=[run.path.name for run in schedule.runs()],
+        protocol_reason=prepared.protocol_reason,
+        skipped=skipped,
+        untried=[model for model in prepared.models if model in skipped],
+        failed=schedule.problems(for_lack_of_time=False),
+        checks=schedule.checks(),
+        winner_checked_as=schedule.checked_as(winner),
+        bundle=str(target),
+        refit=manifest.refit,
+        served=[member.capabilities for member in manifest.members],
+        item_column=prepared.item_column,
+        filtered_items=prepared.filtered_items,
+    )
 
 
 def _export(winner: Run, target: Path, schedule: Schedule, force: bool) -> Manifest:

@@ -1,25 +1,31 @@
 """Decides which models to train, tune and mix in the time available. Every choice is made on the validation set."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from recsys_plugins.automatic import steps
 from recsys_plugins.automatic.budget import Budget, StepRecord
+from recsys_plugins.automatic.earlier_periods import ExperimentSource, has_periods
 from recsys_plugins.automatic.worker import DIED, Worker
 from recsys_plugins.console import logger
 from recsys_plugins.errors import UserError
 from recsys_plugins.execution.job import Job
 from recsys_plugins.execution.tasks import Failure
-from recsys_plugins.hybrid.tuning import Method, saved_tunings, strongest_first
+from recsys_plugins.hybrid.tuning import Method, saved_tunings, strongest_first, tuning_files
 from recsys_plugins.models.candidates import BASELINE, CANDIDATES
 from recsys_plugins.models.settings import SearchSpace
+from recsys_plugins.pipeline.mixers import Mixer
 from recsys_plugins.storage import fingerprint
+from recsys_plugins.store.auto_record import AUTO_FOLDER, PeriodCheck
 from recsys_plugins.store.experiment import Experiment, Run
 from recsys_plugins.store.hybrid_settings import HybridSettings
-from recsys_plugins.store.records import HYBRID
 
-_TESTING_MIX = "testing the mix"
+# These are names of steps. The last two are followed by the name of a candidate, such as "the tuned ALS".
+_CUTTING = "cutting earlier periods"
+_CHECKING, _TESTING = "checking ", "testing "
+
 _MIXING_METHODS: tuple[Method, ...] = ("logistic", "boosted")
 
 _MAX_TUNED_MODELS = 3
@@ -28,8 +34,8 @@ _MIN_TRIALS = 4
 _MIN_EPOCHS = 3
 # A model is tuned only if its validation metric reaches this share of the best model's.
 _MIN_SHARE_OF_BEST = 0.6
-# A model without epochs may take at most this share of the time that is left.
-_QUICK_SHARE = 0.4
+# A model without epochs, or the cutting of earlier periods, may take at most this share of the time that is left.
+_STEP_SHARE = 0.4
 # This share of the budget is reserved for tuning and testing a hybrid.
 _MIXING_SHARE = 0.15
 # A fit on all rows takes about this many times as long as one on the training rows.
@@ -48,30 +54,53 @@ def _fit_seconds(run: Run) -> float:
     return run.record.seconds / (2 if "valid" in run.record.trained_on else 1)
 
 
+def _tuned_name(model: str) -> str:
+    return f"the tuned {model}"
+
+
+def _mix_name(method: str) -> str:
+    return f"the {method} mix"
+
+
 class Schedule:
     """Runs the steps of `auto`, each with a time limit that leaves enough time to export the winner.
 
+    A tuned model or a mix is a candidate. It is checked in earlier periods before it is tested, and one that does not
+    hold up there gets no run. So `compare` chooses the same winner as `auto`.
+
     Args:
         experiment: The experiment into which the runs are saved.
+        source: What that experiment was made from.
         planned: Each model's job and search space, cheapest model first.
         worker: The process that runs the steps.
         budget: The time that is available. The steps of an earlier command with the same jobs are loaded into it.
     """
 
     def __init__(
-        self, experiment: Experiment, planned: Sequence[tuple[Job, SearchSpace]], worker: Worker, budget: Budget
+        self,
+        experiment: Experiment,
+        source: ExperimentSource,
+        planned: Sequence[tuple[Job, SearchSpace]],
+        worker: Worker,
+        budget: Budget,
     ) -> None:
-        self.experiment, self.worker, self.budget = experiment, worker, budget
+        self.experiment, self.worker, self.budget, self._source = experiment, worker, budget, source
         self._jobs = {job.model: job for job, _ in planned}
         self._spaces = {job.model: space for job, space in planned}
         self._fits_per_run = 2 if experiment.split.protocol.refits(takes_history=True) else 1
         self._mixing_seconds = _MIXING_SHARE * budget.seconds
+        self._lead = experiment.split.protocol.lead_metric
+        self._hybrid: Run | None = None
         plan = fingerprint([(job.model, job.implementation, job.settings, job.seed) for job in self._jobs.values()])
-        budget.resume(experiment.path / "auto" / f"{plan}.json")
-        current = experiment.current()
-        for step, model in [*zip(self._jobs, self._jobs, strict=True), (_TESTING_MIX, HYBRID)]:
-            if self._has_result(step) and model not in current:
-                del budget.steps[step]  # The user has deleted this step's run.
+        budget.resume(experiment.path / AUTO_FOLDER / f"{plan}.json")
+        files = {run.path.name for run in experiment.runs()} | {file.name for file in tuning_files(experiment)}
+        for name, step in list(budget.steps.items()):
+            if (
+                isinstance(step.result, str)
+                and step.result not in files
+                and not (experiment.path / step.result).exists()
+            ):
+                del budget.steps[name]  # The user has deleted what this step saved.
         if budget.steps:
             logger.info(f"Resuming an earlier command, which has attempted {len(budget.steps)} steps.")
 
@@ -81,22 +110,46 @@ class Schedule:
             if CANDIDATES[model].scales_epochs:
                 self._run_step(model, self._training_limit(self._mixing_seconds), partial(self._train_in_epochs, model))
             else:
-                limit = min(self._training_limit(), _QUICK_SHARE * self.budget.left)
-                self._run_step(model, limit, partial(self._train, model))
+                limit = min(self._training_limit(), _STEP_SHARE * self.budget.left)
+                is_quick = CANDIDATES[model].is_quick(self.experiment.split)
+                self._run_step(model, None if is_quick else limit, partial(self._train, model))
+        if has_periods(self.experiment.split):
+            self._worker_step(_CUTTING, _STEP_SHARE * self._training_limit(), steps.cut_earlier_periods, [self._source])
         to_tune = self._runs_to_tune()
         for done, run in enumerate(to_tune):
-            spare = self._spare_seconds(self._refittable_members(self._mixing_seconds), self._mixing_seconds)
-            self._run_step(f"tuning {run.model}", spare / (len(to_tune) - done), partial(self._tune, run))
+            members = self._refittable_members(self._mixing_seconds)
+            spare = self._spare_seconds(members, self._mixing_seconds + self._checking_seconds(members))
+            self._tune(run, spare / (len(to_tune) - done))
+        # Someone may have run the same models since. Hybrids, `export` and `compare` all take a model's newest run.
+        for run in self.models():
+            self.experiment.make_newest(run)
         self._mix()
 
+    def defaults(self) -> list[Run]:
+        """Return the untuned run of each model whose training step succeeded."""
+        return list(filter(None, map(self._run_of, self._jobs)))
+
     def models(self) -> list[Run]:
-        """Return the current run of each model whose training step succeeded."""
-        current = self.experiment.current()
-        return [current[model] for model in self._jobs if self._has_result(model)]
+        """Return each model's tuned run if it has one that holds up, and otherwise its untuned run."""
+        return [self._tested(_tuned_name(run.model)) or run for run in self.defaults()]
 
     def runs(self) -> list[Run]:
         """Return the models' runs, followed by the hybrid's run if one was tested."""
-        return self.models() + ([self.experiment.run(HYBRID)] if self._has_result(_TESTING_MIX) else [])
+        return self.models() + ([self._hybrid] if self._hybrid else [])
+
+    def checks(self) -> dict[str, list[PeriodCheck]]:
+        """Return the checks in earlier periods, by the name of the candidate."""
+        return {
+            name.removeprefix(_CHECKING): [PeriodCheck(**fields) for fields in step.result]
+            for name, step in self.budget.steps.items()
+            if name.startswith(_CHECKING) and step.result
+        }
+
+    def checked_as(self, run: Run) -> str | None:
+        """Return the name that a run has, or would have, in `checks`. It is None if no check applies to the run."""
+        if not has_periods(self.experiment.split) or run.path in (default.path for default in self.defaults()):
+            return None
+        return _mix_name(run.record.settings["mixer"]["method"]) if run.kind == "hybrid" else _tuned_name(run.model)
 
     def problems(self, for_lack_of_time: bool) -> dict[str, str]:
         """Map each step without a result to the reason: either the steps that ran out of time, or all the others."""
@@ -113,8 +166,24 @@ class Schedule:
         pop_seconds = self.budget.steps.get(BASELINE, StepRecord()).seconds
         return 2 * self.worker.preload_seconds + pop_seconds * (1 + len(self._jobs) / 2)
 
-    def _has_result(self, step: str) -> bool:
-        return step in self.budget.steps and self.budget.steps[step].problem is None
+    def _run_of(self, step: str) -> Run | None:
+        """Return the run that a step saved, or None if it saved none."""
+        folder = self.budget.result(step)
+        return self.experiment.open_run(self.experiment.path / "runs" / folder) if folder else None
+
+    def _tested(self, candidate: str) -> Run | None:
+        """Return a candidate's run, or None if it has none or has failed its check."""
+        return None if self._is_set_aside(candidate) else self._run_of(_TESTING + candidate)
+
+    def _is_set_aside(self, candidate: str) -> bool:
+        return not all(check.holds for check in self.checks().get(candidate, []))
+
+    def _job_of(self, run: Run) -> Job:
+        return replace(self._jobs[run.model], settings=run.record.settings)
+
+    def _checking_seconds(self, runs: Sequence[Run]) -> float:
+        """Estimate how long these models take in the earlier periods, which is nothing if there are none."""
+        return sum(run.record.seconds for run in runs) if self.budget.result(_CUTTING) else 0
 
     def _spare_seconds(self, exported: Sequence[Run], reserved: float = 0) -> float:
         """Return the time left after setting aside the final work, a refit of `exported`, and `reserved` seconds."""
@@ -130,9 +199,9 @@ class Schedule:
         return strongest_first(self.models())[:_MAX_MEMBERS]
 
     def _refittable_members(self, reserved: float) -> list[Run]:
-        """Return the best runs, dropping the slowest runners-up until refitting the rest leaves `reserved` seconds."""
+        """Return the best runs, without the slowest runners-up if refits and checks would not leave `reserved`."""
         members = self._best_runs()
-        while len(members) > 2 and self._spare_seconds(members) < reserved:
+        while len(members) > 2 and self._spare_seconds(members, self._checking_seconds(members)) < reserved:
             members.remove(max(members[1:], key=_fit_seconds))
         return members
 
@@ -141,23 +210,21 @@ class Schedule:
 
         The quickest comes first, so that any time it does not use goes to the slower ones.
         """
-        runs, lead = strongest_first(self.models()), self.experiment.split.protocol.lead_metric
+        runs, lead = strongest_first(self.defaults()), self._lead
         good = [run for run in runs if run.record.valid[lead] >= _MIN_SHARE_OF_BEST * runs[0].record.valid[lead]]
         tunable = [run for run in good if self._spaces[run.model] and self.budget.steps[run.model].allowed is None]
         return sorted(tunable[:_MAX_TUNED_MODELS], key=_fit_seconds)
 
-    def _run_step(self, name: str, seconds: float, action: Callable[[Any], StepRecord], inputs: str = "") -> None:
-        """Call `action` with its time limit and record the outcome, unless an earlier command has done this step.
-
-        The baseline gets no time limit, because without it there might be no model to export.
-        """
+    def _run_step(
+        self, name: str, seconds: float | None, action: Callable[[Any], StepRecord], inputs: str = ""
+    ) -> None:
+        """Call `action` with its time limit and record the outcome, unless an earlier command has done this step."""
         if not self.budget.should_run(name, seconds, inputs):
             return
-        started, required = self.budget.elapsed, name == BASELINE
-        spent = self.budget.seconds - self.budget.left
+        started, spent = self.budget.elapsed, self.budget.seconds - self.budget.left
         logger.info(f"[{_minutes_text(spent)} of {_minutes_text(self.budget.seconds)}] {name}")
-        step = action(None if required else seconds) if required or seconds > 0 else _skipped(seconds)
-        if step.problem and required:
+        step = action(seconds) if seconds is None or seconds > 0 else _skipped(seconds)
+        if step.problem and name == BASELINE:
             raise UserError(f"{name} failed: {step.problem}")
         if step.problem and step.allowed is not None:
             logger.info(f"Skipped {name}: {step.problem}.")
@@ -166,7 +233,13 @@ class Schedule:
     def _in_worker(self, seconds: float | None, function: Callable[..., Any], arguments: Sequence[Any]) -> StepRecord:
         """Run a function of `steps` on this experiment in the worker, and return the record of that attempt."""
         outcome = self.worker.attempt(seconds, function, self.experiment.path, *arguments)
-        return _failed(outcome, seconds) if isinstance(outcome, Failure) else StepRecord()
+        return _failed(outcome, seconds) if isinstance(outcome, Failure) else StepRecord(result=outcome)
+
+    def _worker_step(
+        self, name: str, seconds: float, function: Callable[..., Any], arguments: Sequence[Any], inputs: str = ""
+    ) -> None:
+        """Run a step that is a single function of `steps`."""
+        self._run_step(name, seconds, partial(self._in_worker, function=function, arguments=arguments), inputs)
 
     def _train(self, model: str, seconds: float | None) -> StepRecord:
         """Train a model with its given settings, unless even a low estimate of its time exceeds `seconds`."""
@@ -193,36 +266,79 @@ class Schedule:
         step = self._in_worker(limit, steps.train, (job, {"epochs": epochs} if epochs < wanted else {}))
         return step if epochs == wanted and step.allowed is None else step.model_copy(update={"allowed": seconds})
 
-    def _tune(self, run: Run, seconds: float) -> StepRecord:
-        """Search for better settings of a run's model within `seconds`, and train the model with the best ones."""
+    def _tune(self, run: Run, seconds: float) -> None:
+        """Search for better settings of a run's model, check them, and test the model with them, within `seconds`."""
+        job, space, name = self._jobs[run.model], self._spaces[run.model], _tuned_name(run.model)
+        best_default = strongest_first(self.defaults())[0]
+        after_search = (run.record.seconds + self._checking_seconds([run, *{run, best_default}])) / _MARGIN
+        self._run_step(f"tuning {run.model}", seconds, partial(self._search, run, after_search))
+        if not (best := self.budget.result(f"tuning {run.model}")):
+            return
+        # The tuned model has to beat whatever it would replace: its own defaults, and the leader if it overtakes that.
+        rivals = [run, best_default] if best["valid"] > best_default.record.valid[self._lead] else [run]
+        limit = self._training_limit(self._mixing_seconds / 2) - run.record.seconds / _MARGIN
+        if self._may_ship(name, limit, [replace(job, settings=best["settings"])], None, rivals):
+            limit = self._training_limit(self._mixing_seconds / 2)
+            self._worker_step(_TESTING + name, limit, steps.train_best_trial, (job, space), fingerprint(best))
+
+    def _search(self, run: Run, reserved: float, seconds: float) -> StepRecord:
+        """Run trials of a run's model until `reserved` of the `seconds` are left. The result is the best trial."""
         job, space = self._jobs[run.model], self._spaces[run.model]
-        limit = seconds - run.record.seconds / _MARGIN  # The rest of the time is for training the best trial.
-        if limit < _MIN_TRIALS * _fit_seconds(run):
+        if (limit := seconds - reserved) < _MIN_TRIALS * _fit_seconds(run):
             return _skipped(seconds)
         complete = self.worker.attempt(limit, steps.search, self.experiment.path, job, space, _MARGIN * limit)
-        # Even a search that was stopped has saved its finished trials, so the best of them can be trained.
-        step = self._in_worker(self._training_limit(self._mixing_seconds / 2), steps.train_best_trial, (job, space))
-        return step if complete is True or step.problem else StepRecord(allowed=seconds)
+        # Even a search that was stopped has saved its finished trials, so the best of them can be used.
+        step = self._in_worker(None, steps.best_trial, (job, space))
+        return step if complete is True or step.problem else step.model_copy(update={"allowed": seconds})
 
     def _mix(self) -> None:
-        """Tune a hybrid of the best runs with each mixing method, and evaluate the best hybrid on the test set."""
+        """Tune a hybrid of the best runs with each mixing method, and test the best one that holds up."""
         if len(members := self._refittable_members(self._mixing_seconds / 2)) < 2:
             return
         inputs = fingerprint([run.identity for run in self._best_runs()])
         names = [run.model for run in members]
         for method in _MIXING_METHODS:
-            tuning = partial(self._in_worker, function=steps.tune_mix, arguments=(names, method))
-            self._run_step(f"mixing by {method}", _MARGIN * self._spare_seconds(members), tuning, inputs)
-        if choice := self._best_mix():
-            testing = partial(self._in_worker, function=steps.run_mix, arguments=(choice,))
-            chosen_mix = fingerprint(choice.model_dump(mode="json"))
-            self._run_step(_TESTING_MIX, self._spare_seconds(members), testing, chosen_mix)
+            limit = _MARGIN * self._spare_seconds(members)
+            self._worker_step(f"mixing by {method}", limit, steps.tune_mix, (names, method), inputs)
+        rivals = [strongest_first(runs)[0] for runs in (self.models(), self.defaults())]
+        for choice in self._gaining_mixes():
+            name, mixer = _mix_name(choice.mixer.method), choice.mixer.pruned()
+            jobs = {run.model: self._job_of(run) for run in self.models()}
+            limit = _MARGIN * self._spare_seconds(members)
+            if self._may_ship(name, limit, [jobs[model] for model in mixer.members], mixer, rivals):
+                chosen = fingerprint(choice.model_dump(mode="json"))
+                self._worker_step(_TESTING + name, self._spare_seconds(members), steps.run_mix, [choice], chosen)
+                if tested := self._tested(name):
+                    self._hybrid = tested
+                    self.experiment.make_newest(tested)
+                return
 
-    def _best_mix(self) -> HybridSettings | None:
-        """Return the hybrid with the highest cross-fitted metric, or None if none beats its best member."""
-        identities, lead = {run.identity for run in self.models()}, self.experiment.split.protocol.lead_metric
-        tunings = [t for t in saved_tunings(self.experiment) if t.mix_gains and identities >= {*t.choice.runs.values()}]
-        return max(tunings, key=lambda tuning: tuning.cross_fitted[lead]).choice if tunings else None
+    def _gaining_mixes(self) -> list[HybridSettings]:
+        """Return the mixes of the mixing steps that beat their best member, the highest cross-fitted metric first."""
+        files = {self.budget.result(f"mixing by {method}") for method in _MIXING_METHODS}
+        saved = zip(tuning_files(self.experiment), saved_tunings(self.experiment), strict=True)
+        tunings = [tuning for file, tuning in saved if file.name in files and tuning.mix_gains]
+        return [tuning.choice for tuning in sorted(tunings, key=lambda tuning: -tuning.cross_fitted[self._lead])]
+
+    def _may_ship(
+        self, name: str, seconds: float, members: Sequence[Job], mixer: Mixer | None, rivals: Sequence[Run]
+    ) -> bool:
+        """Check a candidate in the earlier periods, if there are any and time allows. Return False if it fails there.
+
+        Args:
+            name: The candidate's name, such as "the tuned ALS".
+            seconds: The time limit of the check.
+            members: The job of a tuned model, or those of a mix's members.
+            mixer: The mix's mixer, or None for a tuned model.
+            rivals: The runs that it has to beat.
+        """
+        if earlier := self.budget.result(_CUTTING):
+            jobs = {f"the {'tuned' if r.record.tuned else 'default'} {r.model}": self._job_of(r) for r in rivals}
+            settings = [(job.model, job.settings) for job in [*members, *jobs.values()]]
+            inputs = fingerprint(settings, mixer and mixer.model_dump(mode="json"))
+            arguments = (earlier, members, mixer, jobs)
+            self._worker_step(_CHECKING + name, seconds, steps.check_earlier_periods, arguments, inputs)
+        return not self._is_set_aside(name)
 
 
 def _skipped(seconds: float) -> StepRecord:

@@ -1,6 +1,7 @@
 """The functions that `auto` runs in its worker process.
 
 Most take the `path` of an experiment's folder, and save their results there as the matching `recsys` command does.
+They return plain values, which the journal of steps can hold.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,17 +11,20 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
+from recsys_plugins.automatic.earlier_periods import ExperimentSource, check_periods, earlier_experiment
+from recsys_plugins.console import logger, silenced
 from recsys_plugins.errors import UserError
 from recsys_plugins.execution.executors import Workers
 from recsys_plugins.execution.job import Job
 from recsys_plugins.execution.tasks import JobFunction
 from recsys_plugins.execution.tracking import Tracker
 from recsys_plugins.hybrid.running import run_hybrid
-from recsys_plugins.hybrid.tuning import Method, tune
+from recsys_plugins.hybrid.tuning import Method, tune, tuning_files
 from recsys_plugins.models.settings import SearchSpace
+from recsys_plugins.pipeline.mixers import Mixer
 from recsys_plugins.retrieval.export import export
 from recsys_plugins.retrieval.manifest import Manifest
-from recsys_plugins.store.experiment import Experiment
+from recsys_plugins.store.experiment import Experiment, Run
 from recsys_plugins.store.hybrid_settings import HybridSettings
 from recsys_plugins.workflows.jobs import plan_jobs
 from recsys_plugins.workflows.seeds import MultiSeedRun, train_all
@@ -40,9 +44,9 @@ def plan(models: Sequence[str], settings: Mapping[str, Any], seed: int) -> list[
     return [(job, declared_space(job, pinned_keys(job, settings))) for job in plan_jobs(models, settings, seed)]
 
 
-def train(path: Path, job: Job, changes: Mapping[str, Any]) -> None:
-    """Train and test a model, with `changes` to its settings. Applying those imports torch, so it is done here."""
-    _train(_open_experiment(path), MultiSeedRun(job.with_settings(changes), [job.seed]))
+def train(path: Path, job: Job, changes: Mapping[str, Any]) -> str:
+    """Train and test a model, with `changes` to its settings, and return the name of the run's folder."""
+    return _train(_open_experiment(path), MultiSeedRun(job.with_settings(changes), [job.seed])).path.name
 
 
 def time_one_epoch(path: Path, job: Job) -> tuple[float, int]:
@@ -71,19 +75,59 @@ def search(path: Path, job: Job, space: SearchSpace, seconds: float) -> bool:
     return False
 
 
-def train_best_trial(path: Path, job: Job, space: SearchSpace) -> None:
-    """Train and test the search's best settings. Skip trial 1, since the default settings already have a run."""
+def best_trial(path: Path, job: Job, space: SearchSpace) -> dict[str, Any]:
+    """Return the best trial's `settings` and its lead metric as `valid`, or nothing if the defaults are best."""
+    model_search = _open_search(_open_experiment(path), job, space)
+    if not model_search.trials or (best := model_search.best()).number == 1:
+        return {}
+    return {"settings": job.with_settings(best.values).settings, "valid": best.valid[model_search.plan.metric]}
+
+
+def train_best_trial(path: Path, job: Job, space: SearchSpace) -> str:
+    """Train and test the search's best settings, and return the name of the run's folder."""
     model_search = _open_search(experiment := _open_experiment(path), job, space)
-    if model_search.trials and model_search.best().number > 1:
-        _train(experiment, model_search.winner([job.seed]))
+    return _train(experiment, model_search.winner([job.seed])).path.name
 
 
-def tune_mix(path: Path, members: Sequence[str], method: Method) -> None:
-    tune(_open_experiment(path), members, method)
+def tune_mix(path: Path, members: Sequence[str], method: Method) -> str:
+    """Tune a hybrid of the members' newest runs, and return the name of the file that holds the tuning."""
+    tune(experiment := _open_experiment(path), members, method)
+    return tuning_files(experiment)[-1].name
 
 
-def run_mix(path: Path, choice: HybridSettings) -> None:
-    run_hybrid(_open_experiment(path), choice)
+def run_mix(path: Path, choice: HybridSettings) -> str:
+    """Test a hybrid, and return the name of its run's folder."""
+    return run_hybrid(_open_experiment(path), choice).runs[-1].path.name
+
+
+def cut_earlier_periods(path: Path, source: ExperimentSource) -> str | None:
+    """Make the experiment of the earlier periods. Return its folder inside `path`, or None if there is no room."""
+    try:
+        with silenced():
+            return str(earlier_experiment(_open_experiment(path), source).path.relative_to(path))
+    except UserError:
+        logger.info("The rows before the validation set are too few for two more periods.")
+        return None
+
+
+def check_earlier_periods(
+    path: Path, earlier: str, members: Sequence[Job], mixer: Mixer | None, rivals: Mapping[str, Job]
+) -> list[dict[str, Any]]:
+    """Run a candidate and its rivals in the earlier periods, and return the fields of a `PeriodCheck` for each rival.
+
+    Args:
+        path: The main experiment's folder.
+        earlier: What `cut_earlier_periods` returned.
+        members: The job of a tuned model, or those of a mix's members.
+        mixer: The mix's mixer, or None for a tuned model.
+        rivals: The jobs of the models that the candidate has to beat, by the names that messages give them.
+    """
+    experiment = _open_experiment(path / earlier)
+    with silenced():
+        rival_runs = {name: _train(experiment, MultiSeedRun(job, [job.seed])) for name, job in rivals.items()}
+        runs = [_train(experiment, MultiSeedRun(job, [job.seed])) for job in members]
+    candidate = run_hybrid(experiment, HybridSettings.of(mixer, runs)).runs[-1] if mixer else runs[0]
+    return [check_periods(candidate, run, name).model_dump(mode="json") for name, run in rival_runs.items()]
 
 
 def export_run(path: Path, model: str, target: Path, refit: bool, force: bool) -> Manifest:
@@ -104,7 +148,7 @@ def report(path: Path, target: Path) -> None:
     write_report(_open_experiment(path), target, item_map=False)
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)
 def _open_experiment(path: Path) -> Experiment:
     """Open an experiment once for all steps, so that its split is not read again."""
     return Experiment(path)
@@ -115,10 +159,11 @@ def _open_search(experiment: Experiment, job: Job, space: SearchSpace) -> ModelS
     return ModelSearch(experiment, job, space, MAX_TRIALS, None, batch=1)
 
 
-def _train(experiment: Experiment, training: MultiSeedRun) -> None:
-    """Train and save a run, unless an identical one exists. Raise `UserError` if the training fails."""
-    training.reuse([run for name, run in experiment.current().items() if name == training.job.model])
+def _train(experiment: Experiment, training: MultiSeedRun) -> Run:
+    """Return a model's run, which is trained unless an identical one exists. Raise `UserError` if that fails."""
+    training.reuse(experiment.runs())
     with Workers().start(experiment.split, 1) as execute:
         train_all([training], experiment, execute, Tracker(False, experiment.path.parent))
-    if training.failed:
+    if training.first is None:
         raise UserError(training.failed[training.job.model])
+    return experiment.make_newest(training.first)

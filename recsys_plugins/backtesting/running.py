@@ -20,7 +20,7 @@ from recsys_plugins.inputs import recording_inputs
 from recsys_plugins.pipeline.mixers import METHODS
 from recsys_plugins.settings import as_list, validate
 from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment, Run
-from recsys_plugins.store.records import HYBRID, RunOutput
+from recsys_plugins.store.records import HYBRID
 from recsys_plugins.store.studies import StudyResults
 from recsys_plugins.workflows.jobs import ConfigFiles, ModelReference, resolve_request, scopes
 from recsys_plugins.workflows.study_file import StudyFile
@@ -151,15 +151,9 @@ def _runs_by_period(study: StudyResults) -> dict[str, dict[str, Run]]:
     for column in study.datasets:
         if column.experiment and (cells := [cell for cell in study.results if cell.dataset == column.name]):
             experiment = Experiment(column.experiment)
-            runs[column.name] = {cell.model: _made_newest(experiment.open_run(Path(cell.path))) for cell in cells}
+            saved = {cell.model: experiment.open_run(Path(cell.path)) for cell in cells}
+            runs[column.name] = {model: experiment.make_newest(run) for model, run in saved.items()}
     return runs
-
-
-def _made_newest(run: Run) -> Run:
-    """Save a resumed run again if its model was run with other settings since. Hybrids and exports take the newest."""
-    if run.experiment.run(run.model).identity == run.identity:
-        return run
-    return run.experiment.save(RunOutput(run.record, run.lists("valid"), run.lists("test"), run.weights()))
 
 
 def _tuned_hybrid(members: list[Run], method: tuning.Method, tracker: Tracker) -> Run:

@@ -85,11 +85,13 @@ def verdict_over_periods(periods: Mapping[str, Mapping[str, Run]]) -> tuple[Verd
     ]
     means = {name: mean(period[name] or 0 for period in figures) for name in latest}
     tests = [_test_outcomes(runs, metric) for runs in by_period]
-    test = _pooled(tests, by_period)
+    test = pool_periods(tests, by_period)
 
     def on_validation(*names: str) -> PooledOutcomes:
         chosen = [{name: runs[name] for name in names} for runs in by_period]
-        return _pooled([validation_outcomes(*period, metric) for period in zip(chosen, figures, strict=True)], chosen)
+        return pool_periods(
+            [validation_outcomes(*period, metric) for period in zip(chosen, figures, strict=True)], chosen
+        )
 
     # A hybrid whose tuning kept a single model in every period adds nothing to choose from.
     contenders = {name: run for name, run in latest.items() if not all(name in same for same in copies)}
@@ -117,7 +119,7 @@ def _test_outcomes(runs: Mapping[str, Run], metric: str) -> Outcomes:
     return Outcomes(stage, metric, {name: user_means([run.lists("test")], stage, metric) for name, run in runs.items()})
 
 
-def _pooled(outcomes: Sequence[Outcomes], by_period: Sequence[Mapping[str, Run]]) -> PooledOutcomes:
+def pool_periods(outcomes: Sequence[Outcomes], by_period: Sequence[Mapping[str, Run]]) -> PooledOutcomes:
     """Join the periods' outcomes. Users are matched by their ids, since each split numbers them anew."""
     ids = [
         np.asarray(next(iter(runs.values())).split.user_ids.text(stage.user_numbers(stage.evaluated)), object)

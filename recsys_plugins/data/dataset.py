@@ -38,6 +38,8 @@ class Data:
         session_gap: The pause after which a visitor's next event starts a new session, if the user gave one.
         summarises_rows: Whether it holds anything that was worked out from all rows together: which users and items
             have enough interactions, which row of a pair is kept, or features that were taken from the interactions.
+        item_column: The column that the item ids were read from, or None if the rows are lines of several items.
+        filtered_items: The values that the dataset's filters drop from that column.
     """
 
     name: str
@@ -54,3 +56,5 @@ class Data:
     retractions: pd.DataFrame | None = None
     session_gap: timedelta | float | None = None
     summarises_rows: bool = False
+    item_column: str | None = None
+    filtered_items: list[str] = field(default_factory=list)

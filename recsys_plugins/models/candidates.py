@@ -5,6 +5,13 @@ from dataclasses import dataclass
 
 from recsys_plugins.data.split import Split
 
+# Up to this size, models without epochs take only seconds.
+SMALL_INTERACTIONS, SMALL_ITEMS = 200_000, 3_000
+
+
+def _always(split: Split) -> bool:
+    return True
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -13,17 +20,23 @@ class Candidate:
     Attributes:
         suits: Says whether the model suits a split.
         needs_comparable_times: Whether one user's times must be comparable with another's.
-        is_baseline: Whether the others are compared with it. The baseline always runs to its end.
+        is_baseline: Whether `auto` stops if the model fails, since there might be nothing to export.
+        is_quick: Says whether the model is quick on a split. A quick model runs to its end, whatever the budget.
         scales_epochs: Whether the model is given as many epochs as fit the time, and is not stopped midway.
         least_cost: From the number of items, a lower estimate of the time of one fit. Its unit is the time that a
             worker process takes to start, which reflects the speed of the machine.
     """
 
-    suits: Callable[[Split], bool] = lambda split: True
+    suits: Callable[[Split], bool] = _always
     needs_comparable_times: bool = False
     is_baseline: bool = False
+    is_quick: Callable[[Split], bool] = lambda split: False
     scales_epochs: bool = False
     least_cost: Callable[[int], float] = lambda n_items: 0
+
+
+def _is_small(split: Split) -> bool:
+    return split.info.summary.interactions <= SMALL_INTERACTIONS and len(split.item_ids) <= SMALL_ITEMS
 
 
 def _is_ordered(split: Split) -> bool:
@@ -32,15 +45,15 @@ def _is_ordered(split: Split) -> bool:
 
 # The cheapest model comes first.
 CANDIDATES = {
-    "Pop": Candidate(is_baseline=True),
-    "Trending": Candidate(_is_ordered, needs_comparable_times=True),
-    "BuyAgain": Candidate(lambda split: split.task.repeats),
-    "CoVisitation": Candidate(lambda split: split.task.sessions),
-    "CosineCF": Candidate(),
-    "Transitions": Candidate(_is_ordered),
-    "ALS": Candidate(),
+    "Pop": Candidate(is_baseline=True, is_quick=_always),
+    "Trending": Candidate(_is_ordered, needs_comparable_times=True, is_quick=_always),
+    "BuyAgain": Candidate(lambda split: split.task.repeats, is_quick=_always),
+    "CoVisitation": Candidate(lambda split: split.task.sessions, is_quick=_always),
+    "CosineCF": Candidate(is_quick=_always),
+    "Transitions": Candidate(_is_ordered, is_quick=_is_small),
+    "ALS": Candidate(is_quick=_is_small),
     # EASE inverts a matrix of items by items. At 5,000 items, that takes about as long as a worker's start.
-    "EASE": Candidate(least_cost=lambda n_items: (n_items / 5000) ** 3),
+    "EASE": Candidate(is_quick=_is_small, least_cost=lambda n_items: (n_items / 5000) ** 3),
     "ContentBased": Candidate(lambda split: split.protocol.splitter.tests_new_items and any(split.items.texts)),
     "TwoTower": Candidate(scales_epochs=True),
 }

@@ -320,6 +320,18 @@ class Experiment:
         mistake = unknown(f"model in {self.path.name}", name, current)
         raise UserError(f"{mistake} To add it: recsys run {shlex.quote(model)}")
 
+    def make_newest(self, run: Run) -> Run:
+        """Save a run again if its model was run with other settings since, because hybrids and exports take the newest.
+
+        Returns:
+            The new copy, or `run` itself if none was needed.
+        """
+        if self.run(run.model).identity == run.identity:
+            return run
+        with atomic_folder(path := run.path.with_name(dated_name(run.record.model, run.identity))) as draft:
+            shutil.copytree(run.path, draft, dirs_exist_ok=True)
+        return self.open_run(path)
+
     def open_run(self, path: Path) -> Run:
         """Return the run that is saved in the folder `path`, converted to the current format."""
         content = read_document(path / "run.json", version_1.upgrade_run, version_2.upgrade_run)

@@ -7,7 +7,7 @@ import typer
 
 from recsys_plugins.automatic import running
 from recsys_plugins.cli import app as options
-from recsys_plugins.cli.formats import print_results
+from recsys_plugins.cli.formats import print_results, print_tables
 from recsys_plugins.cli.output import print_json, print_line
 from recsys_plugins.data.loading import DEFAULT_DATASET
 from recsys_plugins.settings import DEFAULT_SEED, parse_assignments
@@ -36,4 +36,5 @@ def auto(
     if outcome.commands:
         print_line("", "To repeat this result without a time limit, run these commands in an empty folder:")
         print_line(*(f"  {command}" for command in outcome.commands))
+    print_tables(outcome.conclusions.tables())
     print_line("", *outcome.summary())

@@ -98,6 +98,9 @@ def read_events(interactions: list[RawTable], spec: DatasetSpec) -> Data:
         refuse_implausible(events, spec.name)
         if spec.layout == "rows" and not spec.has_lines:
             warn_of_placeholders(events, interactions, spec)
+    first = next((table for table in interactions if len(table.frame)), interactions[0])
+    item_column = choose_columns(first, spec.columns)[1]["item"] if spec.layout == "rows" else None
+    item_filters = [rule for name, rule in spec.filters.items() if first.find(name, "dataset.filters") == item_column]
     return Data(
         spec.name,
         events.filter(_COLUMNS).reset_index(drop=True),
@@ -109,6 +112,8 @@ def read_events(interactions: list[RawTable], spec: DatasetSpec) -> Data:
         event_weights=weights,
         times_are_positions=times_are_positions,
         session_gap=spec.session_gap,
+        item_column=item_column,
+        filtered_items=[value for rule in item_filters for value in rule.none_of],
     )
 
 

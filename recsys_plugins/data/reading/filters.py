@@ -1,9 +1,11 @@
 """Apply a dataset's filters, and its limits on the number of interactions of each user and item."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator
 from datetime import date, datetime
 from pathlib import Path
+from shlex import quote
 
 import numpy as np
 import pandas as pd
@@ -50,6 +52,15 @@ def failing_rows(table: RawTable, column: str, rule: Filter, spec: DatasetSpec) 
             yield (text == value).to_numpy(), f"{column} is {value or 'empty'}"
         for start in rule.not_starting_with:
             yield text.str.startswith(start).to_numpy(), f"{column} starts with {start}"
+
+
+def dropping_option(column: str, values: list[str]) -> str:
+    """Return the `--set` option, quoted for a shell, that drops the rows with these values in a column."""
+    if "." in column or "=" in column:  # Such a name cannot be part of a key.
+        return "--set " + quote(f"dataset.filters={json.dumps({column: {'none_of': values}}, ensure_ascii=False)}")
+    is_plain = len(values) == 1 and values[0].isalnum() and values[0] != "null"
+    listed = values[0] if is_plain else json.dumps(values, ensure_ascii=False)
+    return "--set " + quote(f"dataset.filters.{column}.none_of={listed}")
 
 
 def _dates(table: RawTable, column: str, spec: DatasetSpec) -> np.ndarray:

@@ -1,14 +1,12 @@
 """Name the ids that probably stand for nobody or nothing in particular, such as `0`, `guest` or `(not set)`."""
 
-import json
-from shlex import quote
-
 import numpy as np
 import pandas as pd
 
 from recsys_plugins.console import logger
 from recsys_plugins.data.names import plain
 from recsys_plugins.data.reading.columns import choose_columns
+from recsys_plugins.data.reading.filters import dropping_option
 from recsys_plugins.data.reading.spec import ID_COLUMNS, DatasetSpec
 from recsys_plugins.data.reading.table import RawTable
 from recsys_plugins.data.reading.values import ids, texts
@@ -33,12 +31,11 @@ def warn_of_placeholders(events: pd.DataFrame, tables: list[RawTable], spec: Dat
             column = choose_columns(table, spec.columns)[1][role]
             spellings |= dict.fromkeys(texts(table.where(ids(table, column).isin(found.index)), column).unique())
         values = [*(spec.filters[column].none_of if column in spec.filters else []), *spellings]
-        listed = values[0] if len(values) == 1 and values[0].isalnum() else json.dumps(values, ensure_ascii=False)
         shares = " and ".join(f"{role} {id_!r} has {rows / len(events):.0%}" for id_, rows in found.items())
         meaning = "guests or unknown users" if role == "user" else "unknown items"
         logger.warning(
             f"Of all rows, {shares}. That is likely a placeholder for {meaning}, which distorts the figures and the "
-            f"lists. To drop those rows: --set {quote(f'dataset.filters.{column}.none_of={listed}')}"
+            f"lists. To drop those rows: {dropping_option(column, values)}"
         )
 
 
