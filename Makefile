@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test browser postgres
+.PHONY: run test docs browser postgres
 
 run: .venv/.installed
 	$(BIN)/python run_model.py ItemKNN BPR TwoTower
@@ -14,6 +14,10 @@ test: .venv/.installed-dev browser postgres
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadgroup
+
+# Builds the manual into site/. A broken link or anchor is an error.
+docs: .venv/.installed-docs
+	$(BIN)/python -m mkdocs build
 
 # The report and the demo are tested in Chromium: the system's where there can be one, or else Playwright's.
 browser: .venv/.installed-dev
@@ -35,6 +39,10 @@ postgres: .venv/.installed-dev
 	$(if $(CPU_ONLY),$(BIN)/pip install --quiet torch --index-url https://download.pytorch.org/whl/cpu)
 	$(BIN)/pip install --quiet -r requirements.txt
 	$(BIN)/pip install --quiet --no-deps recbole==1.2.1
+	touch $@
+
+.venv/.installed-docs: .venv/.installed
+	$(BIN)/pip install --quiet --no-warn-conflicts -e '.[docs]'
 	touch $@
 
 .venv/.installed-dev: .venv/.installed

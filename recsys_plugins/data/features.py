@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 from scipy import sparse
 
 from recsys_plugins.core.ids import Ids
@@ -19,19 +20,12 @@ Names = Annotated[list[str], CommaList]
 
 
 class FeatureColumns(Settings):
-    """The columns of a table of users or items that are used as features, by kind.
+    """The columns of a table of users or items that are used as features, by kind."""
 
-    Attributes:
-        text: Columns of free text. The first one is the title.
-        categorical: Columns with one category in each cell.
-        multi_valued: Columns with several categories in a cell, each with the separator between those.
-        numeric: Columns of numbers.
-    """
-
-    text: Names = []
-    categorical: Names = []
-    multi_valued: dict[str, str] = {}
-    numeric: Names = []
+    text: Names = Field([], description="Columns of free text. The first one is the title.")
+    categorical: Names = Field([], description="Columns with one category in each cell.")
+    multi_valued: dict[str, str] = Field({}, description="Columns with several categories, each with its separator.")
+    numeric: Names = Field([], description="Columns of numbers.")
 
 
 class Feature(Settings):
