@@ -63,6 +63,12 @@ class IndexBenchmark(Settings):
             crossover = size
         return crossover
 
+    @property
+    def conclusion(self) -> str:
+        """A sentence that says from which size on an approximate index is worth having."""
+        where = f"from {self.crossover:,} items on" if self.crossover else "at none of these sizes"
+        return f"An approximate index is at least twice as fast as flat search {where}."
+
     def figure(self) -> "Figure":
         """Plot each index's latency against the size of the catalogue."""
         from plotly import graph_objects

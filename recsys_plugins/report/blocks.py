@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from plotly.graph_objects import Figure
 
@@ -16,6 +17,17 @@ class Chart:
     figure: Figure
     note: str = ""
     wide: bool = False
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the figure would show only its axes, because it has no point, and no bar longer than zero."""
+        return not any(map(_shows_something, self.figure.data))
+
+
+def _shows_something(trace: Any) -> bool:
+    lengths_or_positions = trace.x if getattr(trace, "orientation", None) == "h" else trace.y
+    values = () if lengths_or_positions is None else lengths_or_positions
+    return any(values) if trace.type == "bar" else len(values) > 0
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,18 @@
 import json
 import shlex
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from recsys_plugins.data.protocols import DEFAULT_PROTOCOL, PRESETS, load_protocol
+from recsys_plugins.errors import UserError
 from recsys_plugins.store.experiment import DEFAULT_OUT, Experiment
 from recsys_plugins.store.origin import load_origin
 
 _COLD_START = "cold-start"
+# The protocol's settings that say what is graded and how, as opposed to where the data is cut.
+_GRADING_SETTINGS = ("repeats", "target_events", "min_rating", "exclude_self", "ties", "topk", "valid_metric")
 
 
 def command(*words: object) -> str:
@@ -67,8 +71,19 @@ class CommandBuilder:
         return command(*words, *self.dataset, *self.protocol, *out_option(self.out))
 
     def cold_start(self, protocol: str, *models: str) -> str:
-        """Return the command that runs `models` on the same data under a cold-start `protocol`."""
-        return command("run", *models, *self.dataset, "--protocol", protocol, *out_option(cold_start_out(self.out)))
+        """Return the command that runs `models` on the same data under a cold-start `protocol`.
+
+        It keeps this experiment's settings of what is graded, such as `repeats`, as far as that protocol allows them.
+        """
+        current = self.experiment.split.protocol.model_dump(mode="json")
+        kept: dict[str, Any] = {}
+        for key in _GRADING_SETTINGS:
+            with suppress(UserError):
+                load_protocol(protocol, kept | {key: current[key]})
+                kept[key] = current[key]
+        changed = differing(kept, load_protocol(protocol, {}).model_dump(mode="json"))
+        options = [*self.dataset, "--protocol", protocol, *set_options("protocol", changed)]
+        return command("run", *models, *options, *out_option(cold_start_out(self.out)))
 
     def reading(self, *words: object) -> str:
         """Return a command, such as `export` or `report`, with the option that makes it open this experiment."""

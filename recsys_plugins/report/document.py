@@ -1,7 +1,8 @@
 """Writes the report: a single HTML file that opens offline."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from plotly.offline import get_plotlyjs
 
 from recsys_plugins.console import logger
 from recsys_plugins.errors import UserError
-from recsys_plugins.report.blocks import Block, Blocks, Chart
+from recsys_plugins.report.blocks import Block, Blocks, Chart, Commands
 from recsys_plugins.report.charts import CONFIG
 from recsys_plugins.report.rendering import templates
 from recsys_plugins.report.sections import (
@@ -29,6 +30,7 @@ from recsys_plugins.storage import atomic_file
 from recsys_plugins.store.experiment import Experiment
 from recsys_plugins.workflows.outputs import require_not_input
 
+REPRODUCE, NEXT_STEPS = "Reproduce", "What else to try"
 SECTIONS: dict[str, Callable[[ExperimentView], Blocks]] = {
     "Results": results.blocks,
     "Backtest": backtest.blocks,
@@ -42,7 +44,7 @@ SECTIONS: dict[str, Callable[[ExperimentView], Blocks]] = {
     "Cold start": cold_start.blocks,
     "Rating intervals": calibration.blocks,
     "Index": indexes.blocks,
-    "Reproduce": reproduction.blocks,
+    REPRODUCE: reproduction.blocks,
 }
 
 
@@ -69,7 +71,7 @@ def write_report(experiment: Experiment, path: Path | str, item_map: bool = True
     headline = results.headline(view)
     # The file is opened first, so that a path that cannot be written fails before the slow sections are made.
     with atomic_file(path) as draft:
-        sections = {title: blocks for title, make in makers.items() if (blocks := _collect(title, make(view)))}
+        sections = _with_hints_last({title: _collect(title, make(view)) for title, make in makers.items()})
         charts = [block for blocks in sections.values() for block in blocks if isinstance(block, Chart)]
         page = templates.get_template("report.html").render(
             view=view,
@@ -84,12 +86,27 @@ def write_report(experiment: Experiment, path: Path | str, item_map: bool = True
 
 
 def _collect(title: str, section: Blocks) -> list[Block]:
-    """Return a section's blocks. If a `UserError` interrupts it, such as for a missing library, its message ends it."""
+    """Return a section's blocks, without the charts that have nothing to show.
+
+    If a `UserError` interrupts the section, such as for a missing library, its message ends the section as a hint.
+    """
     blocks: list[Block] = []
     try:
         for block in section:
             blocks.append(block)
     except UserError as mistake:
         logger.info(f"{title}: {mistake}")
-        blocks.append(str(mistake))
-    return blocks
+        blocks.append(Commands(str(mistake), []))
+    return [block for block in blocks if not (isinstance(block, Chart) and block.is_empty)]
+
+
+def _with_hints_last(sections: Mapping[str, list[Block]]) -> dict[str, list[Block]]:
+    """Move the commands that would fill a section into one closing list, and leave out the sections that are empty."""
+    arranged: dict[str, list[Block]] = {title: [] for title in [*sections, NEXT_STEPS]}
+    for title, blocks in sections.items():
+        for block in blocks:
+            if isinstance(block, Commands) and title != REPRODUCE:
+                arranged[NEXT_STEPS].append(replace(block, text=f"{title}: {block.text}"))
+            else:
+                arranged[title].append(block)
+    return {title: blocks for title, blocks in arranged.items() if blocks}

@@ -4,7 +4,7 @@ import json
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import product
+from itertools import product, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -38,14 +38,17 @@ class Reproduction:
     """Builds the commands that repeat an experiment and save it into `out`.
 
     The commands give every changed setting explicitly, because an empty folder has no `configs/` to read them from.
+    If `dataset` is another path of the experiment's file, they use that path, so that a report gives only one.
 
     Attributes:
         runs: The runs that are repeated: each model's current one, and any older ones that a hybrid mixes.
     """
 
-    def __init__(self, view: ExperimentView, out: Path = DEFAULT_OUT) -> None:
+    def __init__(self, view: ExperimentView, out: Path = DEFAULT_OUT, dataset: str = "") -> None:
         self.view, self._saved = view, view.experiment.runs()
         self._data_options = [*view.commands.dataset, *view.commands.protocol, *out_option(out)]
+        if Path(dataset).name == Path(view.commands.dataset[1]).name:
+            self._data_options[1] = dataset
         # After a study or a backtest, another experiment may be the one that was last run, so this one is named.
         self._where = (
             ["--experiment", out / view.experiment.path.name] if view.studies or view.backtests else out_option(out)
@@ -59,7 +62,8 @@ class Reproduction:
 
     def all_lines(self) -> list[str]:
         """Return the commands for the cold-start experiments on the same data, for this one, and for the report."""
-        cold = [Reproduction(sibling, cold_start_out(DEFAULT_OUT)) for sibling in self.view.cold_start_views]
+        out, dataset = cold_start_out(DEFAULT_OUT), self.view.commands.dataset[1]
+        cold = [Reproduction(sibling, out, dataset) for sibling in self.view.cold_start_views]
         lines = [line for reproduction in [*cold, self] for line in reproduction._lines()]
         return [*lines, command("report", "--to", "report.html", *self._where)]
 
@@ -81,10 +85,14 @@ class Reproduction:
             names = [run.path.name for run in self._saved if self._study_of_run.get(run.path.name) == study.name]
             yield min(names, default=""), [command("study", f"{study.name}.yaml")]
         for number, search in enumerate(view.searches, start=1):
-            winner = self._best_run(search)
+            trials, winner = self._trials_to_repeat(search)
             name = winner.path.name if winner else ""
             if name not in self._study_of_run:
-                yield name, list(self._tune_commands(search, winner, number))
+                lines = list(self._tune_commands(search, trials, winner, number)) if trials else []
+                if left_out := len(search.trials()) - trials:
+                    stopped = f"A search for {search.plan.model!r} was stopped before it made a run"
+                    lines.append(f"# {stopped}, so this leaves out {left_out} of its trials.")
+                yield name, lines
                 made.add(name)
         for run in self.runs:
             if run.path.name not in made:
@@ -136,14 +144,26 @@ class Reproduction:
         """Return a `--config` option with a separate file for this tuning, if several would overwrite the default."""
         return ["--config", f"hybrid-{list(self._tunings).index(tuning) + 1}.yaml"] if len(self._tunings) > 1 else []
 
-    def _best_run(self, search: SavedSearch) -> Run | None:
-        """Return the newest run with the search's best settings, or None if the search ended before making one."""
-        plan = search.plan
-        wanted = (plan.model, plan.seed, merge(plan.settings, nest(min(search.trials(), key=plan.loss).values)))
-        tuned = (run for run in reversed(self._saved) if run.record.tuned)
-        return next((run for run in tuned if (run.record.model, run.record.seed, run.record.settings) == wanted), None)
+    def _trials_to_repeat(self, search: SavedSearch) -> tuple[int, Run | None]:
+        """Return how many of a search's trials can be repeated, and the tuned run that those gave, if any.
 
-    def _tune_commands(self, search: SavedSearch, winner: Run | None, number: int) -> Iterator[str]:
+        `recsys tune` ends by testing its best trial. For a search that was stopped, that would add a run which the
+        experiment does not have, and which might win. So only as many trials are repeated as lead to a saved run.
+        """
+        plan, saved = search.plan, search.trials()
+        # Trials that ran in parallel may leave gaps, and a missing trial could be better than the saved ones.
+        unbroken = [trial for _, trial in takewhile(lambda pair: pair[0] == pair[1].number, enumerate(saved, start=1))]
+        tuned = [run for run in reversed(self._saved) if run.record.tuned]
+        while unbroken:
+            best = min(unbroken, key=plan.loss)
+            wanted = (plan.model, plan.seed, merge(plan.settings, nest(best.values)))
+            for run in [*tuned, *self.view.runs]:
+                if (run.record.model, run.record.seed, run.record.settings) == wanted:
+                    return len(unbroken), run if run.record.tuned else None
+            unbroken = unbroken[: best.number - 1]
+        return 0, None
+
+    def _tune_commands(self, search: SavedSearch, trials: int, winner: Run | None, number: int) -> Iterator[str]:
         """Yield the `recsys tune` command for a search, after the commands that write any files that it needs."""
         plan, files = search.plan, {}
         same_model = (run for run in [winner, *reversed(self._saved)] if run and run.record.model == plan.model)
@@ -159,7 +179,7 @@ class Reproduction:
             files["--space"] = (f"space-{number}.yaml", plan.model_dump(mode="json")["space"])
         for name, content in files.values():
             yield f"printf %s {shlex.quote(json.dumps(content))} > {name}"
-        options = ["--trials", len(search.trials()), "--metric", plan.metric, "--batch", plan.batch]
+        options = ["--trials", trials, "--metric", plan.metric, "--batch", plan.batch]
         options += [word for option, (name, _) in files.items() for word in (option, name)]
         yield command(
             "tune", source, *options, *self._data_options, "--seed", plan.seed, *set_options(plan.model, fixed)

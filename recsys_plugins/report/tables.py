@@ -33,6 +33,8 @@ _BREAKDOWNS = {
     "items": "on targets in the head and in the tail",
     "repeats": "on items that the {} had before, and on items new to them",
 }
+# The names of groups are keys of `compare --json`, so one that reads badly is changed only in a table's header.
+_GROUP_NAMES = {"1 items": "1 item"}
 
 
 @dataclass(frozen=True)
@@ -78,14 +80,24 @@ def metric_label(metric: str) -> str:
     return METRICS.get(name, name.upper()) + at + k
 
 
+def setting_text(value: Any) -> str:
+    """Return a setting's value for a table or a chart. None means that the model chooses the value itself."""
+    return "automatic" if value is None else str(value)
+
+
+def settings_text(values: Mapping[str, Any]) -> str:
+    """Return settings for a title or a label, such as `k=100, alpha=automatic`."""
+    return ", ".join(f"{key}={setting_text(value)}" for key, value in values.items())
+
+
 def interval_text(interval: Interval, sign: str = "") -> str:
     """Return an interval as "[0.1000, 0.2000]". With `sign="+"`, positive ends get a plus sign."""
     return "[{:{sign}.4f}, {:{sign}.4f}]".format(*interval, sign=sign)
 
 
-def counted(count: int, noun: str) -> str:
-    """Return a count with its noun, such as "1 user" or "1,200 users"."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def counted(count: int, noun: str, plural: str = "") -> str:
+    """Return a count with its noun, such as "1 user" or "1,200 users". By default, the plural adds an s."""
+    return f"{count:,} {noun if count == 1 else plural or f'{noun}s'}"
 
 
 def evaluated_text(split: Split, name: StageName) -> str:
@@ -152,7 +164,10 @@ def comparison_tables(comparison: Comparison) -> list[Table]:
         ),
     ]
     for kind, sizes in comparison.groups.items():
-        header = ["Model", *(f"{group} ({size:,} {noun}s)" for group, size in sizes.items())]
+        header = [
+            "Model",
+            *(f"{_GROUP_NAMES.get(group, group)} ({counted(size, noun)})" for group, size in sizes.items()),
+        ]
         cells = [[s.name, *s.breakdowns[kind].values()] for s in standings]
         tables.append(Table(kind, f"Test {label} {_BREAKDOWNS[kind].format(noun)}", header, cells))
     return [table for table in tables if table.rows]
@@ -256,7 +271,7 @@ def ratings_tables(runs: Sequence[Run]) -> list[Table]:
     # All runs of an experiment have the same baseline.
     figures += [("Biases only", "train", report.baseline_train), ("Biases only", "test", report.baseline_test)]
     rows = [[model, part, *map(metrics.get, RATING_METRICS)] for model, part, metrics in figures]
-    title = f"Rating prediction, {report.test_ratings:,} test ratings, liked from {report.liked_rating:g}"
+    title = f"Rating prediction, {counted(report.test_ratings, 'test rating')}, liked from {report.liked_rating:g}"
     return [Table("ratings", title, ["Model", "Part", *RATING_METRICS.values()], rows, left=2)]
 
 
@@ -278,7 +293,7 @@ def sweep_table(sweep: Sweep) -> Table:
     hit = f"hit@{sweep.experiment.split.protocol.lead_k}"
     rows = [
         [
-            *map(str, point.values.values()),
+            *map(setting_text, point.values.values()),
             point.run.record.valid[lead],
             point.run.record.test[lead],
             interval_text(point.ci),
@@ -301,7 +316,7 @@ def trials_table(plan: Plan, trials: Sequence[Trial]) -> Table:
     rows = [
         [
             "1 (defaults)" if trial.number == 1 else str(trial.number),
-            *map(str, trial.values.values()),
+            *map(setting_text, trial.values.values()),
             trial.valid[plan.metric],
             f"{trial.seconds:.1f}",
         ]
@@ -310,7 +325,8 @@ def trials_table(plan: Plan, trials: Sequence[Trial]) -> Table:
     ]
     header = ["Trial", *plan.space, metric_label(plan.metric), "Seconds"]
     notes = [f"Trial {trial.number} failed: {trial.error}" for trial in trials if trial.error]
-    return Table("trials", f"{plan.model} on validation, the best of {len(trials)} trials", header, rows, notes)
+    title = f"{plan.model} on validation, the best of {counted(len(trials), 'trial')}"
+    return Table("trials", title, header, rows, notes)
 
 
 def hybrid_tables(tuning: Tuning, lead: str) -> list[Table]:
@@ -328,7 +344,7 @@ def hybrid_tables(tuning: Tuning, lead: str) -> list[Table]:
     return [
         Table(
             "mixes",
-            f"Validation metrics @{k}, the best of {len(tuning.tried):,} mixes",
+            f"Validation metrics @{k}, the best of {counted(len(tuning.tried), 'mix', 'mixes')}",
             [best.mixer.method.capitalize(), *columns],
             [[t.mixer.describe(), *map(t.valid.get, columns.values())] for t in tuning.tried[:_BEST_SHOWN]],
         ),
@@ -344,8 +360,8 @@ def hybrid_tables(tuning: Tuning, lead: str) -> list[Table]:
 
 
 def _importance_tables(mixer: Mixer) -> list[Table]:
-    """Return the table of a boosted mixer's most important features in a list, which is empty for other mixers."""
-    if mixer.method != "boosted" or mixer.ranker is None:
+    """Return a list with the table of a boosted mixer's most important features, if its trees use any."""
+    if mixer.method != "boosted" or mixer.ranker is None or not any(mixer.ranker.importances.values()):
         return []
     largest = sorted(mixer.ranker.importances.items(), key=lambda pair: -pair[1])[:_FEATURES_SHOWN]
     rows = [[name, share] for name, share in largest if share]

@@ -304,7 +304,8 @@ def _caveats(run: Run, short_lists: int, same_as: str | None) -> list[str]:
     """
     caveats = [f"is {same_as} alone."] if same_as else []
     if short_lists:
-        caveats.append(f"has a shorter list than another model for {short_lists:,} users; an empty slot is a miss.")
+        users = f"{short_lists:,} {run.split.user_noun}{'' if short_lists == 1 else 's'}"
+        caveats.append(f"has a shorter list than another model for {users}; an empty slot is a miss.")
     if run.kind == "hybrid":
         current = {member.identity for member in run.experiment.current().values()}
         if changed := [model for model, identity in run.record.settings["runs"].items() if identity not in current]:

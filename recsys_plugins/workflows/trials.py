@@ -70,7 +70,7 @@ class ModelSearch:
 
     def winner(self, seeds: Sequence[int]) -> MultiSeedRun:
         """Return the trainings that will test the best trial's settings under these seeds."""
-        note = f"tuned on validation, the best of {self.finished} trials."
+        note = f"tuned on validation, the best of {self.finished} trial{'' if self.finished == 1 else 's'}."
         if interrupted := len(self.trials) - self.finished:
             note += f" {interrupted} more were cut off; repeat the command to try them again."
         return MultiSeedRun(self.base.with_settings(self.best().values), seeds, note)

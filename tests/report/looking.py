@@ -1,6 +1,7 @@
 """What a reader finds in a section, and what a person would see and do in the browser."""
 
 import io
+import re
 
 import numpy as np
 from PIL import Image
@@ -11,6 +12,10 @@ from recsys_plugins.report.view import ExperimentView
 
 def blocks_of(experiment, section, kind):
     return [block for block in SECTIONS[section](ExperimentView(experiment)) if isinstance(block, kind)]
+
+
+def section_of(report, name):
+    return re.search(rf'<section id="{name}">.*?</section>', report.read_text("utf-8"), re.DOTALL)[0]
 
 
 def shadowed_sides(element):

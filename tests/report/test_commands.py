@@ -5,17 +5,20 @@ import re
 import shlex
 import shutil
 import subprocess
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
 
 from recsys_plugins.report.blocks import Chart, Commands
-from recsys_plugins.report.document import SECTIONS
+from recsys_plugins.report.document import SECTIONS, write_report
+from recsys_plugins.report.reproduction import repeating_commands
 from recsys_plugins.report.tables import Table
 from recsys_plugins.report.view import ExperimentView
 from recsys_plugins.store.experiment import Experiment
-from tests.helpers import ROOT
-from tests.report.looking import blocks_of
+from recsys_plugins.workflows import trials
+from tests.helpers import ROOT, recsys
+from tests.report.looking import blocks_of, section_of
 from tests.report.odd_shop import succeed
 
 EVENTS = ["--dataset", ROOT / "examples/shop/events.csv", "--protocol", "ratio", "--out", "my runs"]
@@ -27,10 +30,6 @@ def follow(lines):
             succeed(*shlex.split(line)[1:])
         else:
             subprocess.run(line, shell=True, check=True)
-
-
-def section_of(report, name):
-    return re.search(rf'<section id="{name}">.*?</section>', report.read_text("utf-8"), re.DOTALL)[0]
 
 
 def commands_in(report, section):
@@ -99,5 +98,72 @@ def test_sweeps_alone_make_a_report_and_have_titles_of_their_own():
         "CosineCF by shrink (shrink=5.0/6.0, seed=2020)",
         "CosineCF by shrink (shrink=5.0/6.0, seed=1)",
     ]
-    follow(commands_in(Path(written["report"]), "results"))
+    follow(commands_in(Path(written["report"]), "what-else-to-try")[:1])
     assert list(experiment.current()) == ["CosineCF"]
+
+
+def stop_tuning(monkeypatch, after, *arguments):
+    """Run `recsys tune`, and press Ctrl-C once trial number `after` is saved."""
+    add = trials.ModelSearch.add
+
+    def add_and_stop(search, trial, tracker):
+        add(search, trial, tracker)
+        if trial.number == after:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(trials.ModelSearch, "add", add_and_stop)
+        assert recsys("tune", *arguments).code
+
+
+@pytest.mark.parametrize("before", [["run", "Pop"], ["run", "Transitions"], ["tune", "Transitions", "--trials", 1]])
+def test_reproduce_does_not_finish_a_search_that_was_stopped(before, monkeypatch):
+    def results():
+        return {run["model"]: run["valid"] for run in succeed("compare", "--json").json["results"]}
+
+    Path("space.yaml").write_text("regularization: [10, 11, 12, 13, 14, 15]")
+    data = ["--dataset", ROOT / "examples/shop/orders.csv", "--protocol", "time", "--set", "protocol.repeats=true"]
+    space = ["--space", "space.yaml"]
+    succeed(*before, *data, *(space if "tune" in before else []))
+    stop_tuning(monkeypatch, 3, "Transitions", *space, *data)
+    (search,) = ExperimentView(Experiment.latest()).searches
+    assert min(search.trials(), key=search.plan.loss).number > 1
+    expected, lines = results(), repeating_commands(Experiment.latest())
+    assert any("was stopped" in line for line in lines)
+    Path("empty").mkdir()
+    with chdir("empty"):
+        follow(lines[:-1])
+        assert results() == expected
+
+
+@pytest.mark.parametrize("absolute", [True, False])
+def test_reproduce_spells_the_path_of_a_dataset_in_one_way(absolute):
+    shutil.copytree(ROOT / "examples/shop", "shop")
+    Path("work").mkdir()
+    with chdir("." if absolute else "work"):
+        spellings = [Path("shop").resolve(), Path("shop")] if absolute else [Path("../shop"), Path("../shop").resolve()]
+        succeed("run", "Pop", "--dataset", spellings[1] / "orders.yaml", "--protocol", "cold-users")
+        succeed("run", "Pop", "--dataset", spellings[0] / "orders.yaml")
+        write_report(Experiment.latest(), "report.html", item_map=False)
+        folders = re.findall(r"([^\s>]*)/\w+\.(?:csv|yaml)", section_of(Path("report.html"), "reproduce"))
+    assert len(folders) == 6 and set(folders) == {str(spellings[0])}
+
+
+def test_the_cold_start_hints_grade_what_the_experiment_grades(baskets):
+    users, items = (hint.lines[0] for hint in blocks_of(baskets, "Cold start", Commands))
+    assert "--protocol cold-users --set protocol.repeats=true" in users
+    assert "repeats" not in items  # Nobody has had a new item before.
+    shutil.copy(baskets.path.parents[1] / "orders.csv", ".")
+    for line, repeats in {users: True, items: False}.items():
+        words = [word for word in shlex.split(line.partition(" --out")[0])[1:] if word != "TwoTower"]
+        assert Experiment(succeed(*words, "--json").json["experiment"]).split.protocol.repeats == repeats
+
+
+def test_commands_that_would_fill_a_section_stand_in_one_closing_list():
+    succeed("run", "EASE", *EVENTS)
+    write_report(Experiment.latest("my runs"), report := Path("report.html"), item_map=False)
+    sections = re.findall('<section id="(.*?)">', report.read_text("utf-8"))
+    assert sections == ["results", "data", "reproduce", "what-else-to-try"]
+    assert not commands_in(report, "results") and not commands_in(report, "data")
+    hinted = set(re.findall("<p>(.*?): ", section_of(report, "what-else-to-try")))
+    assert hinted == SECTIONS.keys() - {"Results", "Backtest", "Study", "Data", "Reproduce"}

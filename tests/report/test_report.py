@@ -14,8 +14,10 @@ import pytest
 from playwright.sync_api import expect
 from plotly.offline import get_plotlyjs
 
+from recsys_plugins.indexing.measurements import IndexBenchmark
 from recsys_plugins.report import map_layout
 from recsys_plugins.report.blocks import Chart
+from recsys_plugins.report.charts import bar_figure, new_figure
 from recsys_plugins.report.document import SECTIONS, write_report
 from recsys_plugins.report.reproduction import repeating_commands
 from recsys_plugins.report.sections import item_map, results
@@ -23,7 +25,7 @@ from recsys_plugins.report.tables import Table
 from recsys_plugins.report.view import ExperimentView
 from recsys_plugins.store.experiment import Experiment
 from tests.helpers import ROOT, recsys
-from tests.report.looking import blocks_of, shadowed_sides, swipe_up
+from tests.report.looking import blocks_of, section_of, shadowed_sides, swipe_up
 from tests.report.odd_shop import CATEGORIES, DATASET, TITLES, succeed
 from tests.workflows.made_up import add_run, experiment_in
 
@@ -172,7 +174,9 @@ def test_a_phone_scrolls_over_charts_and_sees_that_tables_go_on(shop, phone):
     table = phone.locator(".rs-table-accuracy .rs-scroll").first
     assert shadowed_sides(table) == {"right"}
     table.evaluate("table => table.scrollLeft = table.scrollWidth")
-    assert shadowed_sides(table) == {"left"}
+    assert not shadowed_sides(table)
+    name = table.locator("td").first.bounding_box()
+    assert name["x"] == pytest.approx(table.bounding_box()["x"], abs=1) and name["width"] < 390 / 2
     assert not shadowed_sides(phone.locator(".rs-table-rows .rs-scroll"))
 
 
@@ -220,8 +224,7 @@ def test_without_umap_the_map_gives_the_install_command(shop, tmp_path, monkeypa
     copy = shutil.copytree(shop.path, tmp_path / "out" / shop.path.name, ignore=shutil.ignore_patterns("maps"))
     monkeypatch.setitem(sys.modules, "umap", None)
     succeed("report", "--experiment", copy, "--to", "report.html")
-    section = re.search(r'<section id="item-map">.*?</section>', Path("report.html").read_text("utf-8"), re.DOTALL)
-    assert "pip install -e '.[demo]'" in html.unescape(section[0])
+    assert "pip install -e '.[demo]'" in html.unescape(section_of(Path("report.html"), "what-else-to-try"))
 
 
 def test_a_report_on_format_version_1_has_its_hybrids_and_their_commands():
@@ -242,8 +245,47 @@ def test_the_files_that_a_dataset_names_are_listed_without_a_message():
 
 def test_the_map_can_be_left_for_later(shop):
     write_report(shop, "report.html", item_map=False)
-    section = re.search(r'<section id="item-map">.*?</section>', Path("report.html").read_text("utf-8"), re.DOTALL)
-    assert "recsys report --experiment" in section[0] and "rs-plot" not in section[0]
+    assert "recsys report --experiment" in section_of(Path("report.html"), "what-else-to-try")
+    assert 'id="item-map"' not in Path("report.html").read_text("utf-8")
+
+
+def test_no_chart_is_drawn_empty(monkeypatch):
+    data = ["--dataset", ROOT / "examples/shop/orders.csv", "--protocol", "time", "--set", "protocol.repeats=true"]
+    succeed("run", "Transitions", "ALS", "CosineCF", *data)
+    succeed("tune-hybrid", "--method", "boosted", "--keep-mix")
+    experiment = Experiment.latest()
+    assert not any(ExperimentView(experiment).tunings[0].tried[0].mixer.ranker.importances.values())
+    assert [chart.title for chart in blocks_of(experiment, "Hybrid", Chart)] == ["Overlap between lists"]
+    figures = {
+        "no points": new_figure("", "").add_scatter(x=[], y=[]),
+        "flat bars": bar_figure(["a"], {"b": [0]}, ""),
+        "a bar": bar_figure(["a"], {"b": [1]}, ""),
+        "a dot at zero": new_figure("", "").add_scatter(x=[0], y=[0]),
+    }
+    monkeypatch.setitem(SECTIONS, "Data", lambda view: (Chart(*pair) for pair in figures.items()))
+    write_report(experiment, "report.html", item_map=False)
+    assert re.findall("<h3>(.*?)</h3>", section_of(Path("report.html"), "data")) == ["a bar", "a dot at zero"]
+
+
+def test_headers_and_settings_read_as_english():
+    data = ["--dataset", ROOT / "examples/shop/orders.csv", "--protocol", "time", "--set", "protocol.repeats=true"]
+    succeed("tune", "Transitions", "--trials", 1, *data)
+    succeed("sweep", "Transitions", "--over", "half_life=null,2", *data)
+    write_report(Experiment.latest(), "report.html", item_map=False)
+    page = Path("report.html").read_text("utf-8").replace(get_plotlyjs(), "")
+    assert "(1 user)" in page and "of 1 trial<" in page and ">automatic<" in page
+    assert not re.search(r"\bNone\b|[ (>]1 (users|items|trials)", page)
+
+
+def test_the_index_section_concludes_and_its_recall_ends_at_one(shop, monkeypatch):
+    for chart in blocks_of(shop, "Index", Chart)[:2]:
+        assert 1 <= chart.figure.layout.xaxis.range[1] <= 1.05
+    saved = IndexBenchmark.load(shop.run("ALS"))
+    for flat_ms, advice in {1.0: "an approximate index is not needed", 5.0: "it is 5.0 times as fast"}.items():
+        changes = [{"p99_ms": flat_ms if m.index == "flat" else 1.0, "recall": 1.0} for m in saved.measurements]
+        timed = [m.model_copy(update=change) for m, change in zip(saved.measurements, changes, strict=True)]
+        monkeypatch.setattr(IndexBenchmark, "load", lambda run, m=timed: saved.model_copy(update={"measurements": m}))
+        assert advice in blocks_of(shop, "Index", str)[0]
 
 
 def test_mistakes(shop):

@@ -57,5 +57,4 @@ def _print_benchmark(benchmark: IndexBenchmark) -> None:
         left=2,
     )
     print_line(f"Effort is nprobe or efSearch, chosen on other users to reach a recall of {TARGET_RECALL}.")
-    where = f"from {benchmark.crossover:,} items on" if benchmark.crossover else "at none of these sizes"
-    print_line(f"An approximate index is at least twice as fast as flat search {where}.")
+    print_line(benchmark.conclusion)

@@ -12,7 +12,8 @@ _TITLES_AND_BASELINES = {"cold-users": ("New users", "Pop"), "cold-items": ("New
 def blocks(view: ExperimentView) -> Blocks:
     for split, (title, baseline) in _TITLES_AND_BASELINES.items():
         tested = [cold for cold in [view, *view.cold_start_views] if cold.split.protocol.split == split and cold.runs]
-        if not tested:
+        # Data with its own test file cannot be split again. Under next-click, every test session is new already.
+        if not (tested or view.split.info.given or (view.split.grades_clicks and split == "cold-users")):
             line = view.commands.cold_start(split, baseline, "TwoTower")
             yield Commands(f"{title} have not been tested. To do so:", [line])
         for cold in tested:

@@ -5,7 +5,9 @@ from plotly.graph_objects import Figure
 from recsys_plugins.indexing.measurements import IndexBenchmark, Measurement
 from recsys_plugins.report.blocks import Blocks, Chart, Commands
 from recsys_plugins.report.charts import add_line, colours, log_or_linear_axis, new_figure, styled
+from recsys_plugins.report.tables import counted
 from recsys_plugins.report.view import ExperimentView
+from recsys_plugins.retrieval.settings import TARGET_RECALL
 from recsys_plugins.settings import DEFAULT_K
 
 
@@ -16,6 +18,7 @@ def blocks(view: ExperimentView) -> Blocks:
         yield Commands("No index has been measured. To do so:", lines)
     for model, benchmark in benchmarks.items():
         measurements = benchmark.measurements
+        yield _conclusion(model, benchmark)
         for size in dict.fromkeys([measurements[0].items, measurements[-1].items]):
             of_size = [measured for measured in measurements if measured.items == size]
             kind = "synthetic" if of_size[0].synthetic else "real"
@@ -33,13 +36,31 @@ def blocks(view: ExperimentView) -> Blocks:
             yield Chart(f"{model}: latency by catalogue size", figure, "Open dots are synthetic catalogues.")
 
 
+def _conclusion(model: str, benchmark: IndexBenchmark) -> str:
+    """Return sentences on whether the real catalogue needs an approximate index, and from which size one would."""
+    real = [measured for measured in benchmark.measurements if not measured.synthetic]
+    flat = next(measured for measured in real if measured.index == "flat")
+    fastest = max((m for m in real if m is flat or m.recall >= TARGET_RECALL), key=benchmark.speedup)
+    advice = "an approximate index is not needed"
+    if benchmark.crossover and benchmark.crossover <= flat.items:
+        advice = f"the index {fastest.index} is worth having: it is {benchmark.speedup(fastest):.1f} times as fast"
+    return (
+        f"With {model} on your {counted(flat.items, 'item')}, {advice}. Flat search, which scores every item, answers "
+        f"99 of 100 queries within {flat.p99_ms:.2f} ms. {benchmark.conclusion} The charts call that time p99. An "
+        "index's recall is the share of flat search's results that it finds."
+    )
+
+
 def _latency_against_recall(measurements: list[Measurement]) -> Figure:
     """Return a figure with one line for each kind of index, and one dot for each search effort that was tried."""
-    figure = new_figure(f"Recall@{DEFAULT_K} of the exact search", "p99 of one query, ms")
+    figure = new_figure(f"Share of the exact top {DEFAULT_K} that is found", "p99 of one query, ms")
     colour_of = colours(measured.index for measured in measurements)
     for measured in measurements:
         points = [(point.recall, point.p99_ms) for point in measured.curve]
         labels = [f"effort {point.effort}" if point.effort else "exact" for point in measured.curve]
         sizes = [13 if point.effort == measured.effort else 6 for point in measured.curve]
         add_line(figure, measured.index, points, colour_of[measured.index], text=labels, marker_size=sizes)
-    return figure.update_yaxes(rangemode="tozero")
+    # Without a fixed range, Plotly would run the axis to 2 when every recall is 1. The margin keeps the dots whole.
+    lowest = min([TARGET_RECALL, *(point.recall for measured in measurements for point in measured.curve)])
+    margin = (1 - lowest) / 20
+    return figure.update_xaxes(range=[lowest - margin, 1 + margin], tickformat="~%").update_yaxes(rangemode="tozero")

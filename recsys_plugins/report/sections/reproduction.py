@@ -11,7 +11,6 @@ from recsys_plugins.data.reading.folders import YAML_SUFFIXES
 from recsys_plugins.data.reading.spec import read_dataset_yaml
 from recsys_plugins.errors import UserError
 from recsys_plugins.report.blocks import Blocks, Commands
-from recsys_plugins.report.commands import short_path
 from recsys_plugins.report.reproduction import Reproduction
 from recsys_plugins.report.tables import Table, counted
 from recsys_plugins.report.view import ExperimentView
@@ -62,10 +61,10 @@ def _data_needed(view: ExperimentView) -> list[str]:
 
 
 def _files_named_in(description: Path) -> str:
-    """Return the files that a dataset YAML refers to, as text for a sentence."""
+    """Return the files that a dataset YAML refers to, as text. Their paths start as that of the YAML was typed."""
     # Reading the file logs its settings as if they were in use. That would mislead, as a report uses the saved split.
     with suppress(UserError, OSError), silenced():
-        return ", ".join(dict.fromkeys(map(short_path, _paths_in(read_dataset_yaml(description))))) or "its database"
+        return ", ".join(dict.fromkeys(map(str, _paths_in(read_dataset_yaml(description))))) or "its database"
     return "the files that it names"
 
 

@@ -10,11 +10,10 @@ from plotly.graph_objects import Figure
 
 from recsys_plugins.report.blocks import Blocks, Chart, Commands
 from recsys_plugins.report.charts import GREY, MAIN, add_line, error_bars, integer_ticks, new_figure, plain
-from recsys_plugins.report.tables import INTERVAL, metric_label, sweep_table, trials_table
+from recsys_plugins.report.tables import INTERVAL, metric_label, setting_text, settings_text, sweep_table, trials_table
 from recsys_plugins.report.view import ExperimentView
 from recsys_plugins.store.experiment import Run
 from recsys_plugins.store.trials import Plan, Trial
-from recsys_plugins.workflows.jobs import describe_values
 from recsys_plugins.workflows.sweeping import Sweep
 
 # The hint suggests tuning one of these cheap models. No other section suggests them, so no hint replaces another's run.
@@ -63,7 +62,7 @@ def _unique(titles: list[tuple[str, dict[str, Any]]]) -> Iterator[str]:
     for title, facts in titles:
         rivals = [other_facts for other_title, other_facts in titles if other_title == title]
         differing = {key: value for key, value in facts.items() if any(rival.get(key) != value for rival in rivals)}
-        longer.append(f"{title} ({describe_values(differing)})" if differing else title)
+        longer.append(f"{title} ({settings_text(differing)})" if differing else title)
     for place, title in enumerate(longer):
         yield title if longer.count(title) == 1 else f"{title}, number {longer[: place + 1].count(title)}"
 
@@ -71,7 +70,9 @@ def _unique(titles: list[tuple[str, dict[str, Any]]]) -> Iterator[str]:
 def _sweep_facts(sweep: Sweep) -> dict[str, Any]:
     """Return the settings that can tell a sweep from another one of the same model."""
     record = next(point.run.record for point in sweep.points if point.run)
-    swept = {key: "/".join(dict.fromkeys(str(point.values[key]) for point in sweep.points)) for key in sweep.keys}
+    swept = {
+        key: "/".join(dict.fromkeys(setting_text(point.values[key]) for point in sweep.points)) for key in sweep.keys
+    }
     return record.settings | swept | {"seed": record.seed}
 
 
@@ -92,7 +93,7 @@ def _curve_figure(view: ExperimentView, runs: list[Run], key: str, axis: str) ->
 
 def _sweep_figure(view: ExperimentView, sweep: Sweep) -> Figure:
     points = [(point, point.run.record, point.ci) for point in sweep.points if point.run and point.ci]
-    labels = [plain(", ".join(map(str, point.values.values()))) for point, _, _ in points]
+    labels = [plain(", ".join(map(setting_text, point.values.values()))) for point, _, _ in points]
     valid, test = ([getattr(record, part)[view.metric] for _, record, _ in points] for part in ("valid", "test"))
     figure = new_figure(", ".join(sweep.keys), view.metric_label).update_xaxes(type="category")
     add_line(figure, "Validation", zip(labels, valid, strict=True), MAIN)
@@ -110,7 +111,7 @@ def _search_figure(plan: Plan, trials: list[Trial]) -> Figure:
         name="Trial",
         x=numbers,
         y=[trial.valid[plan.metric] for trial in done],
-        text=[plain(describe_values(trial.values)) for trial in done],
+        text=[plain(settings_text(trial.values)) for trial in done],
         mode="markers",
         marker={"size": 9, "color": GREY},
     )
