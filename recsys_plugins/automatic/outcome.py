@@ -102,8 +102,5 @@ class AutoResults:
         if self.seconds > MAX_OVERRUN * 60 * self.minutes:
             yield f"It took {self.seconds / 60:.1f} minutes, since the quick models and the export always finish."
         where = ["--experiment", self.results.experiment.path]
-        if not self.manifest.refit:
-            refit = command("export", self.winner.model, "--to", self.bundle, *where)
-            yield f"There was no time to refit it, so the bundle has the evaluated weights. To refit it: {refit}"
         yield f"The report is {self.report}." if self.report else f"To write the report: {command('report', *where)}"
         yield f"To serve it: {command('serve', self.bundle)}"

@@ -46,6 +46,18 @@ class Headline:
     command: str = ""
 
 
+@dataclass(frozen=True)
+class Definitions:
+    """Short headings, each with its text, in which a new line starts a new paragraph.
+
+    Without a title, they are drawn small, as explanations of the block above. `wide` is as for a `Chart`.
+    """
+
+    entries: dict[str, str]
+    title: str = ""
+    wide: bool = True
+
+
 # A string is drawn as a paragraph.
-Block = str | Headline | Table | Chart | Commands
+Block = str | Headline | Table | Chart | Commands | Definitions
 Blocks = Iterator[Block]

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Self
 
 from recsys_plugins.evaluation.statistics import Difference
+from recsys_plugins.report.commands import command
 from recsys_plugins.report.list_tables import most_listed_table, sample_lists_table
 from recsys_plugins.report.tables import Table, difference_text, metric_label
 from recsys_plugins.store.auto_record import AutoRecord, PeriodCheck
@@ -63,8 +64,8 @@ class Conclusions:
             *self._verdict_sentences(),
             *self._period_sentences(),
             *self._repeat_sentences(),
-            *self._limit_sentences(),
-            *self._unfinished_sentences(),
+            *self.limit_sentences(),
+            *self.unfinished_sentences(),
         ]
 
     def tables(self) -> list[Table]:
@@ -142,7 +143,8 @@ class Conclusions:
                 "of new items, send only=new with the request. 'recsys compare --only new' grades such lists."
             )
 
-    def _limit_sentences(self) -> Iterator[str]:
+    def limit_sentences(self) -> Iterator[str]:
+        """Yield what the winner cannot do."""
         trained = [run.record.capabilities for run in saved_members(self._winner.run)[1] if run.kind == "model"]
         served = self.auto.served if self.auto else trained
         unable = {
@@ -154,13 +156,18 @@ class Conclusions:
         if trained and (limits := [limit for limit, holds in unable.items() if holds]):
             yield f"It cannot {'; or '.join(limits)}."
 
-    def _unfinished_sentences(self) -> Iterator[str]:
+    def unfinished_sentences(self) -> Iterator[str]:
+        """Yield what `auto` had no time for, and what failed."""
         if self.auto is None:
             return
         if skipped := self.auto.skipped:
             yield f"Left out for lack of time: {', '.join(skipped)}. To try these, repeat with more --minutes."
         for step, reason in self.auto.failed.items():
             yield f"{step} failed: {reason}"
+        if not self.auto.refit:
+            where = self.comparison.experiment.path
+            refit = command("export", self._winner.name, "--to", self.auto.bundle, "--experiment", where)
+            yield f"There was no time to refit it, so the bundle has the evaluated weights. To refit it: {refit}"
 
 
 def _complexity(run: Run) -> int:

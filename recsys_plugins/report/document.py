@@ -12,6 +12,7 @@ from recsys_plugins.console import logger
 from recsys_plugins.errors import UserError
 from recsys_plugins.report.blocks import Block, Blocks, Chart, Commands
 from recsys_plugins.report.charts import CONFIG
+from recsys_plugins.report.glossary import Glossary
 from recsys_plugins.report.rendering import templates
 from recsys_plugins.report.sections import (
     backtest,
@@ -22,6 +23,7 @@ from recsys_plugins.report.sections import (
     indexes,
     reproduction,
     results,
+    summary,
     training,
 )
 from recsys_plugins.report.sections import item_map as map_section
@@ -32,7 +34,8 @@ from recsys_plugins.workflows.outputs import require_not_input
 
 REPRODUCE, NEXT_STEPS = "Reproduce", "What else to try"
 SECTIONS: dict[str, Callable[[ExperimentView], Blocks]] = {
-    "Results": results.blocks,
+    "Summary": summary.blocks,
+    "Results": results.with_verdict,
     "Backtest": backtest.blocks,
     "Study": results.studies,
     "Data": data.blocks,
@@ -68,14 +71,14 @@ def write_report(experiment: Experiment, path: Path | str, item_map: bool = True
     require_not_input(path, experiment)
     view = ExperimentView(experiment)
     makers = SECTIONS if item_map else SECTIONS | {"Item map": map_section.without_map}
-    headline = results.headline(view)
     # The file is opened first, so that a path that cannot be written fails before the slow sections are made.
     with atomic_file(path) as draft:
         sections = _with_hints_last({title: _collect(title, make(view)) for title, make in makers.items()})
+        glossary = Glossary([run for one in [view, *view.cold_start_views] for run in one.runs])
+        sections = {title: list(glossary.explained(blocks)) for title, blocks in sections.items()}
         charts = [block for blocks in sections.values() for block in blocks if isinstance(block, Chart)]
         page = templates.get_template("report.html").render(
             view=view,
-            headline=headline,
             sections=sections,
             figures=[json.loads(chart.figure.to_json()) for chart in charts],
             config=CONFIG | {"responsive": True},

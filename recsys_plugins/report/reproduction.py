@@ -88,10 +88,11 @@ class Reproduction:
             trials, winner = self._trials_to_repeat(search)
             name = winner.path.name if winner else ""
             if name not in self._study_of_run:
-                lines = list(self._tune_commands(search, trials, winner, number)) if trials else []
-                if left_out := len(search.trials()) - trials:
-                    stopped = f"A search for {search.plan.model!r} was stopped before it made a run"
-                    lines.append(f"# {stopped}, so this leaves out {left_out} of its trials.")
+                is_whole = trials == len(search.trials())
+                lines = list(self._tune_commands(search, trials, winner, number)) if winner or is_whole else []
+                if not is_whole:
+                    what = f"{'The end of a' if winner else 'A'} search for {search.plan.model!r}"
+                    lines.append(f"# {what} is left out, because it was stopped or its best trial was not used.")
                 yield name, lines
                 made.add(name)
         for run in self.runs:

@@ -46,6 +46,7 @@ class Table:
         rows: Each cell is text, a number or None. Floats are shown with four decimals, and None as an empty cell.
         left: The number of leading columns that hold labels. These are aligned left, and the others right.
         bold: The row and column index of each cell that is shown in bold.
+        wide: Whether the table fills a row of the report. Other tables share a row with their neighbour.
     """
 
     name: str
@@ -55,6 +56,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
     left: int = 1
     bold: Collection[tuple[int, int]] = ()
+    wide: bool = True
 
 
 def as_frames(tables: Sequence[Table]) -> dict[str, pd.DataFrame]:

@@ -163,7 +163,7 @@ def test_commands_that_would_fill_a_section_stand_in_one_closing_list():
     succeed("run", "EASE", *EVENTS)
     write_report(Experiment.latest("my runs"), report := Path("report.html"), item_map=False)
     sections = re.findall('<section id="(.*?)">', report.read_text("utf-8"))
-    assert sections == ["results", "data", "reproduce", "what-else-to-try"]
+    assert sections == ["summary", "results", "data", "reproduce", "what-else-to-try"]
     assert not commands_in(report, "results") and not commands_in(report, "data")
     hinted = set(re.findall("<p>(.*?): ", section_of(report, "what-else-to-try")))
     assert hinted == SECTIONS.keys() - {"Results", "Backtest", "Study", "Data", "Reproduce"}

@@ -49,7 +49,7 @@ def test_every_section_is_drawn_offline_and_shows_text_as_typed(shop, page):
     page.on("request", lambda request: requests.append(request.url))
     page.goto((shop.path / "report.html").as_uri())
     expect(page.locator("h1")).to_have_text(f"Recommenders on {DATASET}")
-    for title in SECTIONS.keys() - {"Study", "Backtest"}:
+    for title in SECTIONS.keys() - {"Summary", "Study", "Backtest"}:
         page.get_by_role("link", name=title, exact=True).click()
         expect(page.get_by_role("heading", name=title, exact=True, level=2)).to_be_in_viewport()
         plots = page.locator("section:target .rs-plot").all()
@@ -144,7 +144,10 @@ def test_the_map_is_bounded_and_says_whether_its_colours_were_an_input(shop, mon
 
 def headline_says_what_to_ship(shop, page):
     compared = recsys("compare", "--experiment", shop.path, "--json").json
-    expect(page.locator(".rs-headline p")).to_contain_text(compared["verdict"]["text"])
+    expect(page.locator(".rs-headline p")).to_contain_text(f"Ship {compared['verdict']['winner']}. It ")
+    expect(page.locator("#results p").first).to_contain_text(compared["verdict"]["text"])
+    listed = page.locator(".rs-table-sample-lists td:last-child").all_inner_texts()
+    assert listed and set(listed) <= set(TITLES.values())
     table = page.locator(".rs-table-accuracy").first
     expect(table.locator("th").last).to_have_text("Valid NDCG@10")
     shown = list(map(float, table.locator("td:last-child").all_inner_texts()))

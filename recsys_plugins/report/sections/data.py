@@ -18,8 +18,11 @@ _CURVE_POINTS = 400
 
 def blocks(view: ExperimentView) -> Blocks:
     facts, rows = profile(view.split), view.split.rows(*PARTS)
-    yield Table("rows", "Rows read, dropped and kept", ["", "Rows"], [[n, f"{r:,}"] for n, r in row_counts(facts)])
-    yield Table("facts", "Interactions", ["", ""], [list(fact) for fact in interaction_facts(facts)], left=2)
+    counts_of_rows = [[label, f"{count:,}"] for label, count in row_counts(facts)]
+    yield Table("rows", "Rows read, dropped and kept", ["", "Rows"], counts_of_rows, wide=False)
+    yield Table(
+        "facts", "Interactions", ["", ""], [list(fact) for fact in interaction_facts(facts)], left=2, wide=False
+    )
     noun = view.split.user_noun
     yield Chart(f"Activity of {noun}s", _activity(rows["user"].value_counts().to_numpy(), noun))
     counts = rows["item"].value_counts().to_numpy()

@@ -107,4 +107,5 @@ def _contributions(view: ExperimentView, hybrid: Run) -> Blocks:
     rows = [
         [model, f"{slots:,}", f"{hits:,}", hits / slots if slots else None] for model, slots, hits in tally.itertuples()
     ]
-    yield Table("contributions", f"{hybrid.model}: slots and hits", ["Member", "Slots", "Hits", "Hits per slot"], rows)
+    header = ["Member", "Slots", "Hits", "Hits per slot"]
+    yield Table("contributions", f"{hybrid.model}: slots and hits", header, rows, wide=False)

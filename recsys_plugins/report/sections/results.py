@@ -15,17 +15,12 @@ from recsys_plugins.report.charts import (
     new_figure,
     plain,
 )
+from recsys_plugins.report.glossary import MEASURES
 from recsys_plugins.report.reproduction import model_options
 from recsys_plugins.report.study_table import study_table
 from recsys_plugins.report.tables import INTERVAL, comparison_tables
 from recsys_plugins.report.view import ExperimentView
 from recsys_plugins.workflows.comparing import Standing
-
-_MEASURES_EXPLAINED = (
-    "Coverage is the share of items that appear in any list, and Gini measures how unevenly they appear. "
-    "Novelty (in bits), popularity (users in training) and tail share describe the listed items. "
-    "Diversity measures how different the items within a list are."
-)
 
 
 def headline(view: ExperimentView) -> Headline:
@@ -41,6 +36,14 @@ def headline(view: ExperimentView) -> Headline:
     return Headline(" ".join([str(verdict), *copies]), export)
 
 
+def with_verdict(view: ExperimentView) -> Blocks:
+    """Yield the report's section: the verdict of `recsys compare`, the protocol, and then `blocks`."""
+    if view.runs:
+        yield headline(view).text
+        yield view.split.describe()
+    yield from blocks(view)
+
+
 def blocks(view: ExperimentView) -> Blocks:
     """Yield the tables of `recsys compare`, and charts of accuracy against training time and coverage."""
     if not view.runs:
@@ -51,7 +54,9 @@ def blocks(view: ExperimentView) -> Blocks:
     for table in comparison_tables(view.comparison):
         if table.name == "repeats":
             yield _repeats_chart(view)
-        yield replace(table, notes=[*table.notes, _MEASURES_EXPLAINED]) if table.name == "beyond_accuracy" else table
+        if table.name == "beyond_accuracy":
+            table = replace(table, notes=[*table.notes, *(f"{name}: {MEASURES[name]}" for name in table.header[1:])])
+        yield table
     seconds = {standing.name: _total_seconds(view, standing) for standing in standings}
     if timed := {name: value for name, value in seconds.items() if value}:
         figure = _accuracy_against(view, timed, "").update_xaxes(
@@ -60,7 +65,7 @@ def blocks(view: ExperimentView) -> Blocks:
         note = "A hybrid's time includes the training time of its members." if view.hybrids else ""
         yield Chart("Accuracy against training time", figure, note)
     coverage = {standing.name: standing.beyond_accuracy["coverage"] or 0 for standing in standings}
-    figure = _accuracy_against(view, coverage, f"Items that reach some user's top {view.k}")
+    figure = _accuracy_against(view, coverage, f"Items that reach some {view.split.user_noun}'s top {view.k}")
     yield Chart("Accuracy against coverage", figure.update_xaxes(tickformat="~%", rangemode="tozero"))
 
 
@@ -86,7 +91,8 @@ def _repeats_chart(view: ExperimentView) -> Chart:
         for group in view.comparison.groups["repeats"]
     }
     figure = bar_figure([s.name for s in standings], series, f"Test {view.metric_label}")
-    note = "Items that a user had before are far easier to predict than new ones, so judge the two separately."
+    noun = view.split.user_noun
+    note = f"Items that a {noun} had before are far easier to predict than new ones, so judge the two separately."
     return Chart("Repeat and new items", figure, note, wide=True)
 
 
