@@ -153,6 +153,8 @@ class Split:
             dislikes and, under `protocol.target_events` without repeats, the pairs that have had a target event.
         line_values: If the data has prices: for "valid" and "test", the `user`, `item` and `value` of each line of a
             graded kind from that part's time, repeats included. The value is price times the quantity not returned.
+        baskets: The `user`, `item`, `timestamp` and `basket` of the rows of those users whose baskets are not simply
+            their rows of equal time, or None if there are none. It is only for display, and `basket` is a hash.
     """
 
     TABLES_BY_PART: ClassVar = ("known_after", "hidden_after", "line_values")
@@ -169,6 +171,7 @@ class Split:
     known_after: dict[str, pd.DataFrame] = field(default_factory=dict)
     hidden_after: dict[str, pd.DataFrame] = field(default_factory=dict)
     line_values: dict[str, pd.DataFrame] = field(default_factory=dict)
+    baskets: pd.DataFrame | None = None
     _histories: dict[tuple[str, ...], Histories] = field(default_factory=dict, init=False, repr=False)
     _clicks: dict[str, Clicks] = field(default_factory=dict, init=False, repr=False)
     _stages: dict[StageName, Stage] = field(default_factory=dict, init=False, repr=False)

@@ -19,8 +19,8 @@ _REPAIR = "To repair it, repeat a 'recsys run' with the same data and protocol."
 
 
 def split_fingerprint(split: Split) -> str:
-    """Return a digest of everything in the split that can change a metric."""
-    frames = [*split.parts.values(), *split.negatives.values(), split.low_rated, *_tables_by_part(split).values()]
+    """Return a digest of everything in the split."""
+    frames = [*split.parts.values(), *split.negatives.values(), split.low_rated, *_optional_tables(split).values()]
     columns = [frame[name].values for frame in frames for name in frame]
     tables = (split.users, split.items, split.unsold)
     features = [[table.columns.model_dump(), table.frame.to_csv()] for table in tables]
@@ -28,9 +28,10 @@ def split_fingerprint(split: Split) -> str:
     return fingerprint(split.info.model_dump(), ids, features, *columns)
 
 
-def _tables_by_part(split: Split) -> dict[str, pd.DataFrame]:
-    """Return the split's tables that belong to a part, under the names of their files, such as `valid_known_after`."""
-    return {f"{part}_{name}": rows for name in Split.TABLES_BY_PART for part, rows in getattr(split, name).items()}
+def _optional_tables(split: Split) -> dict[str, pd.DataFrame]:
+    """Return the tables that only some splits have, under the names of their files, such as `valid_known_after`."""
+    tables = {f"{part}_{name}": rows for name in Split.TABLES_BY_PART for part, rows in getattr(split, name).items()}
+    return tables if split.baskets is None else tables | {"baskets": split.baskets}
 
 
 def save_split(split: Split, folder: Path) -> None:
@@ -40,7 +41,7 @@ def save_split(split: Split, folder: Path) -> None:
     for stage in STAGES if split.grades_clicks else ():
         write_rows(folder / f"{stage}.parquet", [split.graded(stage)], split.list_ids(stage), split.item_ids)
         frames[f"{stage}_sessions"] = frames.pop(stage)
-    for name, rows in (frames | _tables_by_part(split) | {"low_rated": split.low_rated}).items():
+    for name, rows in (frames | _optional_tables(split) | {"low_rated": split.low_rated}).items():
         write_rows(folder / f"{name}.parquet", [rows], split.user_ids, split.item_ids)
     tables = {"users": split.users, "items": split.items, "unsold": split.unsold}
     for name, table in tables.items():
@@ -118,4 +119,5 @@ def load_split(folder: Path) -> Split:
     unsold = read_features("unsold") if "unsold" in columns else FeatureTable()
     users, items = read_features("users"), read_features("items")
     later = {name: read_those_present(PARTS, f"_{name}") for name in Split.TABLES_BY_PART}
-    return Split(info, user_ids, item_ids, users, items, parts, negatives, low_rated, unsold, **later)
+    baskets = read_those_present(("baskets",), "").get("baskets")
+    return Split(info, user_ids, item_ids, users, items, parts, negatives, low_rated, unsold, baskets=baskets, **later)

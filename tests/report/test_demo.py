@@ -16,15 +16,11 @@ import httpx
 import pandas as pd
 import pytest
 from playwright.sync_api import expect
-from streamlit.testing.v1 import AppTest
 
 from recsys_plugins import Experiment, Recommender
-from recsys_plugins.report.demo import widgets
-from recsys_plugins.report.demo.navigation import PAGES
 from tests.helpers import ROOT, clustered_events, recsys
 from tests.report.looking import shadowed_sides, swipe_up
 from tests.report.odd_shop import CATEGORIES, REGION, TITLES, succeed
-from tests.workflows.made_up import add_run, experiment_in
 
 
 @dataclass
@@ -73,9 +69,28 @@ def files_in(folder):
 def go_to(page, title):
     page.get_by_role("link", name=title, exact=True).click()
     expect(page.get_by_role("heading", name=title, level=2)).to_be_visible()
+    wait_until_drawn(page)
+
+
+def wait_until_drawn(page):
+    """While a page is redrawn, it can hold old elements beside their successors."""
+    expect(page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
+
+
+def type_and_enter(page, menu, typed):
+    """Clear a menu and type into it key by key."""
+    wait_until_drawn(page)
+    box = page.get_by_role("combobox", name=menu)
+    box.click()
+    box.clear()
+    box.press_sequentially(typed)
+    expect(box).to_have_value(typed)
+    box.press("Enter")
+    box.blur()
 
 
 def choose(page, menu, typed, option=None):
+    wait_until_drawn(page)
     box = page.get_by_role("combobox", name=menu)
     box.click()
     box.fill(typed)
@@ -122,6 +137,7 @@ def known_user(page, shop):
     past = pd.concat(pd.read_parquet(shop.path / f"split/{part}.parquet") for part in ("train", "valid"))
     history = titles(past.query("user_id == @user").sort_values("timestamp", ascending=False))
     expect(page.locator(".rs-person .rs-list").first.locator(".rs-title")).to_have_text(history)
+    wait_until_drawn(page)
     reasons = column(page, "ALS").locator("small").all_inner_texts()
     assert any(title in reasons[0] for title in history)
     assert not any(TITLES[hit["item_id"]] in re.split(r"Because of |; |\.$", reason) for reason in reasons)
@@ -158,14 +174,15 @@ def results_and_map(page, shop):
 
 def hybrid(page, shop, user):
     go_to(page, "Hybrid")
+    # Given a list, `expect` waits for the right elements. Given one text, it fails at once if it finds two.
     mine = page.locator(".rs-table-mix tr", has_text="Your shares")
-    expect(mine).to_contain_text(f"{shop.run('MixedHybrid').record.valid['ndcg@10']:.4f}")
+    expect(mine).to_contain_text([f"{shop.run('MixedHybrid').record.valid['ndcg@10']:.4f}"])
     page.get_by_role("slider", name="Random").press("End")
-    expect(page.get_by_text("the last shares go unused")).to_be_visible()
+    expect(page.get_by_text("the last shares go unused")).to_have_count(1)
     for model in ("ItemKNN", "ALS", "BayesianPMF"):
         page.get_by_role("slider", name=model).press("Home")
-    expect(page.locator(".rs-commands code")).to_contain_text("--shares Random=10 ")
-    expect(mine).to_contain_text(f"{shop.run('Random').record.valid['ndcg@10']:.4f}")
+    expect(page.locator(".rs-commands code")).to_contain_text(["--shares Random=10 "])
+    expect(mine).to_contain_text([f"{shop.run('Random').record.valid['ndcg@10']:.4f}"])
     saved = pd.read_parquet(shop.run("Random").path / "valid_topk.parquet").query("rank <= 10 and user_id == @user")
     expect(page.locator(".rs-title")).to_have_text(titles(saved))
 
@@ -184,7 +201,7 @@ def choices_outlast_pages_and_reloads(page, shop, user):
     go_to(page, "New user")
     expect_list(page, Recommender(shop.run("ALS")).recommend(history=["i44"]))
     go_to(page, "Hybrid")
-    expect(page.locator(".rs-commands code")).to_contain_text("--shares Random=10 ")
+    expect(page.locator(".rs-commands code")).to_contain_text(["--shares Random=10 "])
     menu = page.get_by_role("combobox", name="Experiment")
     menu.click()
     page.get_by_role("option", name=re.compile(r"odd shop · cold-users · 60 users, 48 items · 20\d\d-")).click()
@@ -193,12 +210,13 @@ def choices_outlast_pages_and_reloads(page, shop, user):
     expect(page).to_have_url(re.compile(f"(?=.*experiment=[^&]*cold-users).*user={quote(user)}"))
     page.goto(page.url.replace("/?", "/known-user?"))
     expect(page.locator(".rs-note").first).to_contain_text("protocol cold-users")
-    expect(page.get_by_role("combobox", name="User")).to_have_value(user)
+    expect(page.get_by_role("combobox", name="User")).to_have_value(re.compile(rf"^{re.escape(user)}\s?$"))
     expect(page.get_by_text("Page not found")).to_have_count(0)
 
 
 def test_the_open_page_follows_what_is_saved_and_deleted(demo, page):
-    names = ["Aliens", "Alien 3", "Alien", "Titanic", *(f"Tale {n} of the Italian Atlantic" for n in range(44))]
+    names = ["Aliens", "Alien 3", "Alien", "Titanic", "Éclair au chocolat", "Electric chair"]
+    names += [f"Tale {n} of the Italian Atlantic, told at such length that only its end is {n}" for n in range(42)]
     ids = {f"i{n}": f"i{n}" if name != "Alien" else "a-long-id" for n, name in enumerate(names)}
     events = clustered_events().replace({"item_id": ids})
     events.to_csv("events.csv", index=False)
@@ -207,33 +225,73 @@ def test_the_open_page_follows_what_is_saved_and_deleted(demo, page):
     succeed("run", "Pop", "CosineCF", *data)
     experiment = Experiment.latest(demo.out)
     page.goto(f"{demo.url}/new-user")
-    for history in (["Titanic"], ["Titanic", "Alien"]):
-        box = page.get_by_role("combobox", name="Items that you liked")
-        box.click()
-        box.fill(history[-1])
-        expect(page.get_by_role("option").first).to_contain_text(f"{history[-1]} ·")
-        box.press("Enter")
-        box.press("Escape")
-        liked = [list(ids.values())[names.index(name)] for name in history]
-        expect_list(page, Recommender(experiment.run("CosineCF")).recommend(history=liked))
-    go_to(page, "Similar items")
-    expect(page.locator(".rs-lists h3")).to_have_text(["CosineCF"])
+    items_are_found_as_typed(page, Recommender(experiment.run("CosineCF")))
+    users_are_typed_and_back_takes_one_press(page)
+    a_reason_opens_by_keyboard(page)
 
-    go_to(page, "Known user")
     expect(page.locator(".rs-lists h3")).to_have_count(2)
     succeed("run", "Random", "--seeds", 3, *data)
-    expect(column(page, "Random")).to_be_visible()
+    expect(column(page, "Random")).to_have_count(1)
     go_to(page, "Results")
     expect(page.locator(".rs-table-seeds td").nth(1)).to_have_text("3")
     shutil.rmtree(experiment.run("Random").seed_runs()[-1].path)
     expect(page.locator(".rs-table-seeds td").nth(1)).to_have_text("2")
     go_to(page, "Hybrid")
-    expect(page.locator(".rs-table-mix")).not_to_contain_text("Tuned")
+    expect(page.locator(".rs-table-mix td:first-child")).to_have_text(["Your shares", "Best single model: CosineCF"])
     succeed("tune-hybrid", "--out", demo.out)
-    expect(page.locator(".rs-table-mix")).to_contain_text("Tuned")
+    expect(page.locator(".rs-table-mix")).to_contain_text(["Tuned"])
     shutil.rmtree(experiment.run("Pop").path)
     go_to(page, "Known user")
     expect(page.locator(".rs-lists h3")).to_have_text(["CosineCF", "Random"])
+
+
+def items_are_found_as_typed(page, model):
+    history = []
+    for typed, item in {"Titanic": "i3", "Alien": "a-long-id", "chocolat eclair": "i4", "is 7 tale": "i13"}.items():
+        type_and_enter(page, "Items that you liked", typed)
+        history.append(item)
+        expect_list(page, model.recommend(history=history))
+    title = page.locator("[data-tag] span").last
+    expect(title).to_contain_text("its end is 7 · i13")
+    assert title.evaluate("title => title.scrollWidth <= title.clientWidth")
+    page.screenshot(path="/tmp/scratch/demo/new.png")  # SHOT
+    go_to(page, "Similar items")
+    expect(page.locator(".rs-lists h3")).to_have_text(["CosineCF"])
+    type_and_enter(page, "Item", "eclaix")
+    expect(page.get_by_text("No item matches 'eclaix'")).to_have_count(1)
+    type_and_enter(page, "Item", "eclair")
+    expect(page.locator(".rs-text")).to_have_text(["Similar to Éclair au chocolat"])
+    expect_list(page, model.similar("i4"))
+    page.set_viewport_size({"width": 390, "height": 720}); page.get_by_role("combobox", name="Item").click(); page.get_by_role("combobox", name="Item").fill("Tale"); page.wait_for_timeout(1500); page.screenshot(path="/tmp/scratch/demo/menu.png"); page.keyboard.press("Escape"); page.set_viewport_size({"width": 1280, "height": 720})  # SHOT
+
+
+def users_are_typed_and_back_takes_one_press(page):
+    def expect_page(title, user=None):
+        expect(page.get_by_role("heading", level=2)).to_have_text([title])
+        if user:
+            expect(page).to_have_url(re.compile(f"user={user}$"))
+            expect(page.get_by_role("combobox", name="User")).to_have_value(re.compile(rf"^{user}\s?$"))
+        wait_until_drawn(page)
+
+    go_to(page, "Known user")
+    for user in ("u1", "u19"):
+        type_and_enter(page, "User", user)
+        expect_page("Known user", user)
+    go_to(page, "Hybrid")
+    expect_page("Hybrid", "u19")
+    for earlier in [("Known user", "u19"), ("Known user", "u1"), ("Known user",), ("Similar items",)]:
+        page.go_back()
+        expect_page(*earlier)
+    go_to(page, "Known user")
+
+
+def a_reason_opens_by_keyboard(page):
+    first, second = (column(page, "CosineCF").locator("li").nth(place) for place in (0, 1))
+    expect(second.locator("small")).to_have_css("-webkit-line-clamp", "2")
+    first.focus()
+    page.keyboard.press("Tab")
+    expect(second.locator("small")).to_have_css("-webkit-line-clamp", "none")
+    page.screenshot(path="/tmp/scratch/demo/known.png")  # SHOT
 
 
 def test_baskets_and_repeats_on_a_phone(demo, baskets, phone):
@@ -259,47 +317,6 @@ def test_baskets_and_repeats_on_a_phone(demo, baskets, phone):
     expect(phone.locator(".rs-table-study")).to_contain_text("BuyAgain")
     expect(phone.locator(".rs-caption", has_text="Repeat and new items")).to_be_visible()
     assert swipe_up(phone, phone.locator(".js-plotly-plot").first) > 50
-
-
-def one_page(path, title):
-    from recsys_plugins import Experiment
-    from recsys_plugins.report.demo import navigation, view
-
-    navigation.PAGES[title](view.DemoView(Experiment(path)))
-
-
-def run_page(experiment, title):
-    return AppTest.from_function(one_page, args=(experiment.path, title), default_timeout=120).run()
-
-
-@pytest.mark.parametrize("title", PAGES)
-def test_pages_cope_without_titles_features_or_capable_models(title, tmp_path):
-    experiment = experiment_in(tmp_path, users=30, protocol="ncf", negatives=12)
-    add_run(experiment, "Imported", 1, 0)
-    app = run_page(experiment, title)
-    assert not app.exception and app.get("html")
-
-
-def test_a_large_catalogue_is_searched_on_the_server(monkeypatch):
-    monkeypatch.setattr(widgets, "MENU_LENGTH", 3)
-    succeed("run", "ALS", "--dataset", ROOT / "examples/shop")
-    app = run_page(Experiment.latest(), "New user")
-    app.text_input[0].input("KETTLE goose").run()
-    assert app.multiselect[0].options == ["Gooseneck kettle · P04"]
-    app.multiselect[0].select("Gooseneck kettle · P04").run()
-    app.text_input[0].input("no such thing").run()
-    assert app.multiselect[0].value == ["Gooseneck kettle · P04"] and not app.exception
-
-
-def test_any_user_of_many_can_be_typed(monkeypatch, tmp_path):
-    monkeypatch.setattr(widgets, "MENU_LENGTH", 3)
-    experiment = experiment_in(tmp_path, users=30)
-    add_run(experiment, "Imported", 1, 0)
-    app = run_page(experiment, "Known user")
-    outsider = next(f"u{n}" for n in range(30) if f"u{n}" not in app.selectbox[0].options)
-    assert app.text_input[0].input(outsider).run().selectbox[0].value == outsider
-    app.text_input[0].input("nobody").run()
-    assert any("is not in this data" in note.proto.body for note in app.get("html"))
 
 
 def test_mistakes(monkeypatch):

@@ -26,6 +26,24 @@ def basket_numbers(rows: pd.DataFrame, protocol: Protocol) -> np.ndarray:
     return np.cumsum(starts, dtype=np.int32)
 
 
+def baskets_unlike_times(rows: pd.DataFrame, events: pd.DataFrame, protocol: Protocol) -> pd.DataFrame | None:
+    """Return `Split.baskets`, given the events and their numbered rows in the same order."""
+    shows_baskets = (protocol.repeats or protocol.splitter.holds_out_baskets) and not protocol.splitter.grades_clicks
+    if "basket" not in events or not shows_baskets:
+        return None
+    # Unlike a code, a hash of the basket's id does not depend on the order of the rows.
+    hashes = pd.util.hash_pandas_object(events["basket"], index=False).to_numpy()
+    lines, named = rows[["user", "item", "timestamp"]].assign(basket=hashes), events["basket"].notna().to_numpy()
+    # An order's lines mostly follow one another, so leaving out all but the first saves most of the work.
+    differs = np.zeros(len(lines), bool)
+    differs[0] = True
+    for name in ("user", "timestamp", "basket"):
+        differs[1:] |= (values := lines[name].to_numpy())[1:] != values[:-1]
+    visits = lines[differs & named].drop_duplicates(["user", "timestamp", "basket"])
+    users = visits["user"][visits.duplicated(["user", "basket"]) | visits.duplicated(["user", "timestamp"])]
+    return lines[named & lines["user"].isin(users)].sort_values(list(lines), ignore_index=True) if len(users) else None
+
+
 def target_steps(rows: pd.DataFrame, protocol: Protocol) -> np.ndarray:
     """Like `basket_numbers`, for a protocol with target events. Only a basket that holds a target starts a new number.
 

@@ -13,7 +13,7 @@ from recsys_plugins.data.ordering import row_order, select_rows
 from recsys_plugins.data.protocols import Protocol
 from recsys_plugins.data.split import PARTS, STAGES, Split, SplitInfo, Summary
 from recsys_plugins.data.splitters.by_time import reached
-from recsys_plugins.data.splitting.baskets import basket_numbers, target_steps
+from recsys_plugins.data.splitting.baskets import basket_numbers, baskets_unlike_times, target_steps
 from recsys_plugins.data.splitting.evidence import decide_evidence, row_meanings
 from recsys_plugins.data.splitting.given_test import parts_like_test
 from recsys_plugins.data.splitting.negatives import with_negatives
@@ -52,6 +52,7 @@ def make_split(data: Data, protocol: Protocol, asked_for_min_rating: bool = True
     unsold = _unsold(data)
     rng = np.random.default_rng(protocol.seed)
     rows = _numbered(events, user_ids, item_ids)
+    baskets = baskets_unlike_times(rows, events, protocol)
     rows = rows.assign(**row_meanings(events, protocol, with_returns=retractions["returned"].notna().any()))
     if protocol.hold_out == "last-basket" and "basket" in events:
         rows["basket"] = pd.factorize(events["basket"])[0]
@@ -107,7 +108,9 @@ def make_split(data: Data, protocol: Protocol, asked_for_min_rating: bool = True
     low_rated = low_rated[low_rated.all(axis=1)].drop_duplicates().sort_values(["user", "item"], ignore_index=True)
     users, items = data.users.aligned(user_ids), data.items.aligned(item_ids)
     later = {name: getattr(evidence, name) for name in Split.TABLES_BY_PART}
-    split = Split(info, user_ids, item_ids, users, items, evidence.parts, {}, low_rated, unsold, **later)
+    split = Split(
+        info, user_ids, item_ids, users, items, evidence.parts, {}, low_rated, unsold, baskets=baskets, **later
+    )
     return with_negatives(split, data.candidates, rng) if all(len(split.parts[stage]) for stage in STAGES) else split
 
 

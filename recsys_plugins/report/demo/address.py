@@ -1,25 +1,44 @@
-"""Keeps the visitor's choices in the page's URL, so that a reload or a shared link shows the same page."""
+"""Keeps the chosen experiment and user in the page's URL, so that Back, a reload and a shared link all work.
+
+Each change of the URL is a step in the browser's history. It is therefore changed only when the visitor makes a choice,
+and the links between pages carry it along.
+"""
 
 from typing import Any
 
 import streamlit as st
 
-
-def recall(name: str) -> str | None:
-    """Return a choice from the URL, or from the session, because Streamlit clears the URL on a change of page."""
-    return st.query_params.get(name) or st.session_state.get(f"address/{name}")
+_OPEN_EXPERIMENT = "open experiment"
 
 
-def keep(name: str, value: str | None) -> None:
-    """Store a choice in both the URL and the session. An empty value removes it from the URL."""
-    st.session_state[f"address/{name}"] = value
-    if not value:
-        st.query_params.pop(name, None)
-    elif st.query_params.get(name) != value:
-        st.query_params[name] = value
+def asked_experiment() -> str | None:
+    """Return the experiment that the URL names, or else the one that this visitor saw first."""
+    return st.query_params.get("experiment") or st.session_state.get(_OPEN_EXPERIMENT)
 
 
-def bind(name: str, value: str, key: str) -> dict[str, Any]:
-    """Return the arguments for a widget with this `key` that shows `value` and stores its changes under `name`."""
-    st.session_state[key] = value
-    return {"key": key, "on_change": lambda: keep(name, st.session_state[key])}
+def stay_with(experiment: str) -> None:
+    """Keep showing this experiment while the URL names none, even if another one gets a newer run."""
+    if "experiment" not in st.query_params:
+        st.session_state[_OPEN_EXPERIMENT] = experiment
+
+
+def asked_user() -> str | None:
+    """Return the id of the user that the visitor chose, or None if the page is to choose one."""
+    return st.query_params.get("user")
+
+
+def choices(**changes: str | None) -> dict[str, str]:
+    """Return the URL's parameters with these changes. An empty value removes a parameter."""
+    values = {"experiment": asked_experiment(), "user": asked_user()} | changes
+    return {name: value for name, value in values.items() if value}
+
+
+def choose(**changes: str | None) -> None:
+    """Change the URL's parameters in one step."""
+    st.query_params.from_dict(choices(**changes))
+
+
+def bind(name: str, value: str) -> dict[str, Any]:
+    """Return the arguments for a widget that shows `value`, and stores its changes in the parameter `name`."""
+    st.session_state[key := f"{name} menu"] = value
+    return {"key": key, "on_change": lambda: choose(**{name: st.session_state[key].strip()})}

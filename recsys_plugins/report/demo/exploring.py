@@ -6,9 +6,9 @@ import streamlit as st
 from recsys_plugins.evaluation.ratings import INTERVAL_LEVEL
 from recsys_plugins.report.blocks import Chart
 from recsys_plugins.report.charts import MAIN, PALETTE, interval_figure
-from recsys_plugins.report.demo import widgets
-from recsys_plugins.report.demo.lists import title_of
+from recsys_plugins.report.demo import menus, widgets
 from recsys_plugins.report.demo.view import DemoView
+from recsys_plugins.report.item_names import shortened
 from recsys_plugins.report.sections import calibration
 from recsys_plugins.report.tables import Table
 
@@ -21,22 +21,23 @@ def uncertainty(view: DemoView) -> None:
         widgets.draw(calibration.missing_hint(view))
         return
     model_column, user_column, bonus = st.columns([1, 1, 2], gap="medium")
-    run = runs[model_column.selectbox("Model", runs, **widgets.persist(view, "exploring model"))]
+    with model_column:
+        run = runs[menus.menu("Model", runs, **widgets.persist(view, "exploring model"))]
     with user_column:
         stage = view.split.stage("test")
-        (user,) = view.split.user_ids.text([widgets.pick_user(view, np.unique(stage.user_numbers(stage.evaluated)))])
+        (user,) = view.split.user_ids.text([menus.pick_user(view, np.unique(stage.user_numbers(stage.evaluated)))])
     factor = bonus.slider("Exploration factor", 0.0, _MAX_FACTOR, 0.0, 0.25, **widgets.persist(view, "exploration"))
     widgets.note(
         "Items are ranked by expected rating plus the factor times its uncertainty, a standard deviation. "
         "The model's usual list also weighs what people choose to look at, so it differs even at 0."
     )
     answer = view.recommender(run).recommend(user, k=view.k, explore=factor)
-    items, titles = answer.items, [title_of(item) for item in answer.items]
+    items, titles = answer.items, [view.item_names.name(item["item_id"]) for item in answer.items]
     widgets.draw(*answer.notes)
     if not items or "uncertainty" not in items[0]:
         return
     figure = interval_figure(
-        [title if len(title) <= _TITLE_LETTERS else f"{title[:_TITLE_LETTERS]}…" for title in titles],
+        [shortened(title, _TITLE_LETTERS) for title in titles],
         [item["rating"] for item in items],
         [(item["low"], item["high"]) for item in items],
         "Rating",

@@ -8,6 +8,7 @@ import streamlit as st
 
 from recsys_plugins.errors import UserError
 from recsys_plugins.pipeline.answers import Answer
+from recsys_plugins.report.demo.view import DemoView
 from recsys_plugins.report.rendering import render
 from recsys_plugins.store.experiment import Run
 
@@ -40,14 +41,18 @@ class ItemList:
     note: str = ""
 
 
-def side_by_side(lists: Iterable[ItemList]) -> None:
-    st.html(render("demo.html", "side_by_side", list(lists)))
+def side_by_side(lists: Iterable[ItemList], note: str = "") -> None:
+    """Draw lists as columns, with a note under them."""
+    st.html(render("demo.html", "side_by_side", list(lists), note))
 
 
-def answer_list(run: Run, ask: Callable[[Run], Answer], preposition: str, had: Collection[str] = ()) -> ItemList:
+def answer_list(
+    view: DemoView, run: Run, ask: Callable[[Run], Answer], preposition: str, had: Collection[str] = ()
+) -> ItemList:
     """Ask a run for a list, and return it as a column. If the model cannot answer, the column says why.
 
     Args:
+        view: The run's experiment.
         run: The run to ask.
         ask: Returns a run's answer.
         preposition: The word before the answer's basis in the note, such as "From" in "From popularity alone".
@@ -57,16 +62,15 @@ def answer_list(run: Run, ask: Callable[[Run], Answer], preposition: str, had: C
         answer = ask(run)
     except UserError as mistake:
         return ItemList(run.model, note=str(mistake))
-    entries = [ListEntry(title_of(item), _detail(item), repeat=item["item_id"] in had) for item in answer.items]
+    entries = [
+        ListEntry(view.item_names.name(item["item_id"]), _detail(view, item), repeat=item["item_id"] in had)
+        for item in answer.items
+    ]
     return ItemList(answer.model, entries, " ".join([f"{preposition} {answer.basis}.", *answer.notes]))
 
 
-def title_of(item: Mapping[str, Any]) -> str:
-    return item["title"] or f"Item {item['item_id']}"
-
-
-def _detail(item: Mapping[str, Any]) -> str:
+def _detail(view: DemoView, item: Mapping[str, Any]) -> str:
     """Return the reason for a recommended item, or the score of a similar item."""
     if "explanation" not in item:
         return f"Similarity {item['score']:.3g}"
-    return (f"{item['model']}: " if "model" in item else "") + item["explanation"]["text"]
+    return (f"{item['model']}: " if "model" in item else "") + view.reason_text(item["explanation"])

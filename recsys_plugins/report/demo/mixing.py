@@ -13,12 +13,12 @@ from recsys_plugins.hybrid.validation import MixEvaluator
 from recsys_plugins.pipeline.mixers.shares import Shares
 from recsys_plugins.pipeline.sources import Source
 from recsys_plugins.report.blocks import Commands
-from recsys_plugins.report.demo import widgets
+from recsys_plugins.report.demo import menus, widgets
 from recsys_plugins.report.demo.lists import ItemList, ListEntry, side_by_side
 from recsys_plugins.report.demo.view import DemoView
 from recsys_plugins.report.reproduction import shares_option
 from recsys_plugins.report.sections.hybrid import tuning_blocks
-from recsys_plugins.report.tables import Table, evaluated_text
+from recsys_plugins.report.tables import Table, evaluated_text, metric_label
 from recsys_plugins.store.experiment import Run
 
 
@@ -28,12 +28,13 @@ def hybrid(view: DemoView) -> None:
     except UserError as mistake:
         widgets.draw(Commands(str(mistake), view.commands_to_add("ItemKNN", "ALS")))
         return
-    tuned = _tuned_shares(view, members)
+    tuning_number, tuned = _tuned_shares(view, members)
     controls, outcome = st.columns([2, 3], gap="large")
     with controls:
         widgets.note("In each round, each model in turn adds this many items that are not yet in the list.")
         start = tuned.shares if tuned else {run.model: 1 for run in members}
-        shares = {run.model: share for run in members if (share := _slider(view, run.model, start.get(run.model, 0)))}
+        sliders = {run.model: _slider(view, run.model, start.get(run.model, 0), tuning_number) for run in members}
+        shares = {model: share for model, share in sliders.items() if share}
     if shares:
         mixer = Shares(shares=shares)
         with outcome:
@@ -47,35 +48,40 @@ def hybrid(view: DemoView) -> None:
     widgets.draw(*view.cached("tunings", lambda: list(tuning_blocks(view))))
 
 
-def _slider(view: DemoView, model: str, start: int) -> int:
-    # The widget's key includes `start`, so that the slider moves when a new tuning changes the shares.
-    return st.slider(
-        widgets.escape_markdown(model), 0, view.k, start, **widgets.persist(view, f"share {model} from {start}")
-    )
+def _slider(view: DemoView, model: str, start: int, tuning_number: int) -> int:
+    # Each tuning has sliders of its own, so a new one also resets those that the visitor has moved.
+    state = widgets.persist(view, f"share of {model} in tuning {tuning_number} from {start}")
+    return st.slider(widgets.escape_markdown(model), 0, view.k, start, **state)
 
 
 def _show_mix(view: DemoView, members: list[Run], mixer: Shares, tuned: Shares | None) -> None:
     """Draw the validation score of the visitor's shares beside the tuned ones, and one user's mixed list."""
-    if sum(mixer.shares.values()) > view.k:
-        widgets.note(f"The list is full after {view.k} items, so the last shares go unused. Lower one above them.")
     evaluator = view.cached("evaluator", lambda: MixEvaluator(members, max(view.split.protocol.topk)))
     mixes = {"Your shares": mixer} | ({f"Tuned: {tuned.describe()}": tuned} if tuned else {})
-    scores = {name: evaluator.metrics(mix)[view.metric] for name, mix in mixes.items()}
+    scores = {name: evaluator.metrics(mix) for name, mix in mixes.items()}
     for method, tuning in view.newest_tunings.items():
         if not isinstance(tuning.choice.mixer, Shares):
-            scores[f"Tuned {method}, cross-fitted"] = tuning.cross_fitted[view.metric]
-    scores[f"Best single model: {members[0].model}"] = members[0].record.valid[view.metric]
-    users = view.split.stage("valid").evaluated
+            scores[f"Tuned {method}, cross-fitted"] = tuning.cross_fitted
+    scores[f"Best single model: {members[0].model}"] = members[0].record.valid
+    metrics = list(dict.fromkeys([view.metric, view.revenue_metric or view.metric]))
+    rows = [[name, *map(figures.get, metrics)] for name, figures in scores.items()]
+    full = f"The list is full after {view.k} items, so the last shares go unused. Lower one above them."
+    # This is a note of the table. As an element above it, it would move the table, which then shows twice for a moment.
+    notes = [full] if sum(mixer.shares.values()) > view.k else []
     title = f"Validation score over {evaluated_text(view.split, 'valid')}"
-    widgets.draw(Table("mix", title, ["", view.metric_label], [list(row) for row in scores.items()]))
-    side_by_side([_mixed_list(view, mixer, members, widgets.pick_user(view, users, "valid"))])
+    widgets.draw(Table("mix", title, ["", *map(metric_label, metrics)], rows, notes))
+    with st.container():
+        user = menus.pick_user(view, view.split.stage("valid").evaluated, "valid")
+    side_by_side([_mixed_list(view, mixer, members, user)])
 
 
-def _tuned_shares(view: DemoView, members: list[Run]) -> Shares | None:
-    """Return the newest shares that were tuned on the members' current runs, or None if there are none."""
+def _tuned_shares(view: DemoView, members: list[Run]) -> tuple[int, Shares | None]:
+    """Return the number and shares of the newest tuning of shares on the members' current runs, or 0 and None."""
     current = {run.model: run.identity for run in members}.items()
-    choices = (tuning.choice for tuning in reversed(view.tunings))
-    return next((c.mixer for c in choices if isinstance(c.mixer, Shares) and c.runs.items() <= current), None)
+    for number, tuning in reversed(list(enumerate(view.tunings, start=1))):
+        if isinstance(tuning.choice.mixer, Shares) and tuning.choice.runs.items() <= current:
+            return number, tuning.choice.mixer
+    return 0, None
 
 
 def _mixed_list(view: DemoView, mixer: Shares, members: list[Run], user: int) -> ItemList:
@@ -90,4 +96,5 @@ def _mixed_list(view: DemoView, mixer: Shares, members: list[Run], user: int) ->
         ListEntry(view.title(row.item), f"From {origins[row.model]}", row.item in targets, row.item in had)
         for row in rows.itertuples()
     ]
-    return ItemList("The mixed list", entries, "A hit is an item held out for validation.")
+    unlisted = "This experiment does not validate on this user, so no list was saved. The menu holds those it does."
+    return ItemList("The mixed list", entries, "A hit is an item held out for validation." if entries else unlisted)

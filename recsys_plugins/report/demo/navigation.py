@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from functools import partial
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import streamlit as st
 
@@ -35,36 +36,44 @@ def show(out: Path, first: Path | None = None) -> None:
     st.set_page_config("Recommenders", layout="wide")
     st.html(f"<style>{templates.get_template('demo.css').render()}</style>")
 
-    def page(title: str) -> Callable[[], None]:
-        return partial(_show_page, title, out, first)
+    def page(title: str, **options: Any) -> st.Page:
+        # `links` is filled by the time that a page is drawn.
+        return st.Page(lambda: _show_page(title, links, out, first), title=title, **options)
 
     paths = {title: title.lower().replace(" ", "-") for title in PAGES}
     home = next(iter(PAGES))
-    # Streamlit serves the first page only at the root URL, so a hidden copy serves it under its name as well.
-    copy = st.Page(page(home), title=home, url_path=paths[home], visibility="hidden")
-    pages = [st.Page(page(title), title=title, url_path=path) for title, path in (paths | {home: "home"}).items()]
-    st.navigation([*pages, copy], position="top").run()
+    links: list[st.Page] = [page(title, url_path=path) for title, path in (paths | {home: "home"}).items()]
+    # Streamlit serves the first page only at the root URL, so a copy serves it under its name as well.
+    st.navigation([*links, page(home, url_path=paths[home])], position="hidden").run()
 
 
-def _show_page(title: str, out: Path, first: Path | None) -> None:
+def _draw_links(pages: list[st.Page]) -> None:
+    """Draw a link to each page. Unlike those of Streamlit's own menu, they keep the URL's experiment and user."""
+    with st.container(horizontal=True, gap="xsmall", key="pages"):
+        for page in pages:
+            st.page_link(page, query_params=address.choices())
+
+
+def _show_page(title: str, links: list[st.Page], out: Path, first: Path | None) -> None:
     experiments = _experiments(out)
     if not experiments:
+        _draw_links(links)
         st.header("No experiment yet", anchor=False)
         line = command("run", "ItemKNN", "BPR", "TwoTower", *out_option(out))
         draw(Commands(f"There are no results in {out}. Run some models, and they appear here:", [line]))
         _redraw_on_change(out, None, _state_on_disk(out, None))
         return
     by_name = {path.name: path for path in experiments}
-    asked = address.recall("experiment") or (first and first.name)
+    asked = address.asked_experiment() or (first and first.name)
     path = by_name.get(asked or "", next(iter(experiments)))
     state = _state_on_disk(out, path)
-    address.keep("experiment", path.name)
-    address.keep("user", address.recall("user"))
+    address.stay_with(path.name)
+    _draw_links(links)
 
     heading, menu = st.columns([2, 3], vertical_alignment="center")
     heading.header(title, anchor=False)
     labels = _labels(experiments)
-    bound = address.bind("experiment", path.name, "experiment menu")
+    bound = address.bind("experiment", path.name)
     menu.selectbox("Experiment", by_name, format_func=labels.__getitem__, label_visibility="collapsed", **bound)
     try:
         view = open_view(path, state[1])
@@ -109,4 +118,11 @@ def _label(path: Path, newest_run: str) -> str:
         return path.name  # The error is shown when the visitor chooses this experiment.
     noun = "session" if info.protocol.splitter.grades_clicks else "user"
     size = f"{counted(info.summary.users, noun)}, {counted(info.summary.items, 'item')}"
-    return f"{info.dataset} · {info.protocol.name} · {size} · {time_of(newest_run).astimezone():%Y-%m-%d %H:%M}"
+    facts = [info.dataset, info.protocol.name, size]
+    if targets := info.protocol.target_events:
+        facts.append(f"grades {' and '.join(targets)}")
+    if (start := info.protocol.cuts.get("test_from")) is not None:
+        facts.append(f"tests from {start}")  # This tells the periods of a backtest apart.
+    with suppress(ValueError):  # A run's folder that was renamed may no longer start with its time.
+        facts.append(f"{time_of(newest_run).astimezone():%Y-%m-%d %H:%M}")
+    return " · ".join(facts)

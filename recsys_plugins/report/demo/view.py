@@ -10,6 +10,9 @@ import numpy as np
 import streamlit as st
 
 from recsys_plugins.data.split import PARTS
+from recsys_plugins.evaluation.revenue import REVENUE
+from recsys_plugins.pipeline.answers import Explanation
+from recsys_plugins.report.item_names import ItemNames
 from recsys_plugins.report.view import ExperimentView
 from recsys_plugins.storage import fingerprint
 from recsys_plugins.store.experiment import Experiment, Run
@@ -56,7 +59,7 @@ class DemoView(ExperimentView):
         if asked.kind == "imported":
             return ["From lists made elsewhere."] * len(items)
         query = self.split.stage("test").query(self.split.users.codes, np.array([user]))
-        return [explanation["text"] for explanation in self.recommender(asked).explain(query, items, source)]
+        return list(map(self.reason_text, self.recommender(asked).explain(query, items, source)))
 
     def users_with_hits(self) -> np.ndarray:
         """Return the numbers of the users for whom at least one model has a hit on the test set."""
@@ -64,29 +67,43 @@ class DemoView(ExperimentView):
         return self.cached("users with hits", lambda: np.unique(np.concatenate(list(hits))))
 
     @cached_property
-    def item_labels(self) -> dict[str, str]:
-        """Maps each item's menu label to its id, with the most popular items first and unsold items last.
-
-        A label includes the id, because several items can have the same title.
-        """
-        order = self.split.rows(*PARTS)["item"].value_counts().index.to_numpy()
-        titles = dict(zip(self.split.item_ids.text(order), (self.split.items.titles[n] for n in order), strict=True))
-        titles |= zip(self.split.unsold.frame.index, self.split.unsold.titles[1:], strict=True)
-        # A menu offers the shortest match first. Ids are padded to one width, so that "Alien" comes before "Aliens".
-        width = max(map(len, titles))
-        return {f"{title} · {id_:<{width}}" if title else id_: id_ for id_, title in titles.items()}
+    def item_names(self) -> ItemNames:
+        """The names of all items, with the most popular first and the unsold ones last."""
+        split = self.split
+        counts = np.bincount(split.rows(*PARTS)["item"], minlength=split.item_ids.size)
+        order = np.argsort(-counts[1:], kind="stable") + 1
+        titles = dict(zip(split.item_ids.text(order), (split.items.titles[item] for item in order), strict=True))
+        return ItemNames(titles | dict(zip(split.unsold.frame.index, split.unsold.titles[1:], strict=True)))
 
     def title(self, item: int) -> str:
-        """Return the title of the item with this number, or its id if it has no title."""
-        return self.split.items.titles[item] or f"Item {self.split.item_ids.text([item])[0]}"
+        """Return the name of the item with this number."""
+        return self.item_names.name(self.split.item_ids.text([item])[0])
+
+    def reason_text(self, explanation: Explanation) -> str:
+        """Return an explanation's text, in which items are named as they are in the lists."""
+        causes = [cause for cause in explanation["because"] if "item_id" in cause]
+        titles = "; ".join(cause.get("title") or cause["item_id"] for cause in causes)
+        names = "; ".join(self.item_names.name(c["item_id"]) if c.get("title") else c["item_id"] for c in causes)
+        return explanation["text"].replace(f" {titles}", f" {names}", 1)
+
+    @property
+    def list_noun(self) -> str:
+        """What a saved list is made for: a user or, under next-click, a click."""
+        return "click" if self.split.grades_clicks else "user"
+
+    @property
+    def revenue_metric(self) -> str | None:
+        """The revenue metric at the lead cut-off, or None if the held-out lines have no prices."""
+        values = self.split.stage("test").values
+        return f"{REVENUE}@{self.k}" if values is not None and values.sum() else None
 
 
 def saved_state(experiment: Path) -> str:
-    """Return a digest that changes when a run, a seed, a hybrid's tuning or a study is saved or deleted."""
-    # A saved folder never changes, so its name is enough. A study's file is overwritten, so its time is needed too.
+    """Return a digest that changes when a run, a seed, a tuning, a study or a backtest is saved or deleted."""
+    # A saved folder never changes, so its name is enough. Studies and backtests are overwritten, so times count.
     paths = [*experiment.glob("*/[!.]*"), *experiment.glob("seeds/*/[!.]*")]
-    studies = {path.name: path.stat().st_mtime_ns for path in experiment.parent.glob("studies/*.json")}
-    return fingerprint(sorted(map(str, paths)), studies)
+    files = [*experiment.parent.glob("studies/[!.]*.json"), *experiment.parent.glob("backtests/[!.]*.json")]
+    return fingerprint(sorted(map(str, paths)), {str(path): path.stat().st_mtime_ns for path in files})
 
 
 @st.cache_resource(max_entries=_CACHED_EXPERIMENTS, show_spinner="Opening the experiment")

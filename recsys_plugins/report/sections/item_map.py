@@ -9,6 +9,7 @@ from recsys_plugins.data.features import Feature
 from recsys_plugins.data.split import Split
 from recsys_plugins.report.blocks import Blocks, Chart, Commands
 from recsys_plugins.report.charts import GREY, colours, new_figure, plain
+from recsys_plugins.report.item_names import ItemNames
 from recsys_plugins.report.map_layout import MapLayout, load_layout
 from recsys_plugins.report.view import ExperimentView
 from recsys_plugins.store.experiment import Run
@@ -59,7 +60,8 @@ def chart(run: Run, layout: MapLayout, feature: Feature | None) -> Chart:
     """Return a run's item map, coloured by `feature` or, if that is None, by popularity."""
     split, points = run.experiment.split, np.array(layout.points)
     ids = split.item_ids.text(layout.items)
-    labels = [plain(split.items.titles[item] or f"Item {id_}") for item, id_ in zip(layout.items, ids, strict=True)]
+    item_names = ItemNames({id_: split.items.titles[item] for item, id_ in zip(layout.items, ids, strict=True)})
+    labels = [plain(item_names.name(id_)) for id_ in ids]
     figure = new_figure("", "", _HEIGHT).update_xaxes(visible=False).update_yaxes(visible=False)
     notes = []
     if feature is None:
