@@ -254,7 +254,6 @@ def items_are_found_as_typed(page, model):
     title = page.locator("[data-tag] span").last
     expect(title).to_contain_text("its end is 7 · i13")
     assert title.evaluate("title => title.scrollWidth <= title.clientWidth")
-    page.screenshot(path="/tmp/scratch/demo/new.png")  # SHOT
     go_to(page, "Similar items")
     expect(page.locator(".rs-lists h3")).to_have_text(["CosineCF"])
     type_and_enter(page, "Item", "eclaix")
@@ -262,7 +261,6 @@ def items_are_found_as_typed(page, model):
     type_and_enter(page, "Item", "eclair")
     expect(page.locator(".rs-text")).to_have_text(["Similar to Éclair au chocolat"])
     expect_list(page, model.similar("i4"))
-    page.set_viewport_size({"width": 390, "height": 720}); page.get_by_role("combobox", name="Item").click(); page.get_by_role("combobox", name="Item").fill("Tale"); page.wait_for_timeout(1500); page.screenshot(path="/tmp/scratch/demo/menu.png"); page.keyboard.press("Escape"); page.set_viewport_size({"width": 1280, "height": 720})  # SHOT
 
 
 def users_are_typed_and_back_takes_one_press(page):
@@ -291,7 +289,6 @@ def a_reason_opens_by_keyboard(page):
     first.focus()
     page.keyboard.press("Tab")
     expect(second.locator("small")).to_have_css("-webkit-line-clamp", "none")
-    page.screenshot(path="/tmp/scratch/demo/known.png")  # SHOT
 
 
 def test_baskets_and_repeats_on_a_phone(demo, baskets, phone):
