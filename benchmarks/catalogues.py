@@ -72,7 +72,7 @@ def main() -> None:
         for dataset, size in zip(datasets, SIZES[arguments.grows], strict=True):
             write_events(dataset, *size, 0)
         # A first run loads the libraries. It has enough items to load the compiled loops too.
-        write_events(folder / "start.parquet", 60_000, 1_100, 20_000, 0)
+        write_events(folder / "start.parquet", 90_000, 1_100, 200_000, 0)
         timed_run("CosineCF", folder / "start.parquet", folder)
         print("| Model | Small, CPU seconds | Large | Large / small | `implicit`, large | Large / `implicit` |")
         print("|---|--:|--:|--:|--:|--:|")

@@ -88,9 +88,10 @@ class Bench:
 
 def show(measured: dict[str, Process]) -> None:
     first = next(iter(measured.values()))
-    print("| Command | Seconds | Peak GB | Time / the first's |\n|---|--:|--:|--:|")
+    print("| Command | Seconds | CPU seconds | Peak GB | Time / the first's |\n|---|--:|--:|--:|--:|")
     for name, process in measured.items():
-        print(f"| {name} | {process.seconds:.1f} | {process.gigabytes:.2f} | {process.seconds / first.seconds:.2f} |")
+        costs = f"{process.seconds:.1f} | {process.cpu_seconds:.1f} | {process.gigabytes:.2f}"
+        print(f"| {name} | {costs} | {process.seconds / first.seconds:.2f} |")
 
 
 def ten_times(bench: Bench, models: list[str]) -> None:

@@ -22,6 +22,7 @@ from recsys_plugins.settings import Settings
 MAX_STORED_PAIRS = 200_000_000
 # Below this many multiplications, SciPy finds the neighbours in less time than numba takes to load.
 _COMPILED_FROM = 100_000_000
+_MULTIPLICATIONS_PER_ITEM = 3000  # Selecting one item's neighbours in NumPy takes as long as this many.
 
 
 class CosineCFSettings(Settings):
@@ -104,7 +105,8 @@ class CosineCF(FittedPlugin):
 
 def nearest_items(items: Neighbours) -> sparse.csr_matrix:
     """Return a square matrix of items by items, whose column `i` holds the similarities of item `i`'s neighbours."""
-    if items.k and np.square(items.columns.getnnz(axis=1), dtype=float).sum() > _COMPILED_FROM:
+    work = np.square(items.columns.getnnz(axis=1), dtype=float).sum() + _MULTIPLICATIONS_PER_ITEM * len(items.lengths)
+    if items.k and work > _COMPILED_FROM:
         # This is imported late, because numba is slow to load.
         from recsys_plugins.models.item_neighbours import all_neighbours
 

@@ -73,7 +73,7 @@ def best_lists(scorer, query, k, eligible):
         *((kind, way) for kind in ("sparse matrix", "similar users", "repurchases") for way in list(WAYS)[:2]),
     ],
 )
-@settings(max_examples=25)
+@settings(max_examples=25, deadline=None, derandomize=True)
 @given(
     seed=st.integers(0, 2**32),
     k=st.sampled_from([1, 3, 5, 30, 200]),

@@ -11,6 +11,7 @@ from recsys_plugins.core.ranking import LAST_NUMBER, NO_KEY, ItemSets
 
 # If a row touches more entries than this share of the items, one pass over all items is faster than over the entries.
 _SHARE_TO_SCAN_ALL = 0.5
+_SAMPLE_STEP = 8
 
 _SparseArrays = tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -54,6 +55,9 @@ def _best_sums(
     """Fill `keys` for `best_sums`. `sums` is working space, which holds only zeros between two rows."""
     (weight_offsets, terms, term_weights), (offsets, items, values) = weights, matrix
     listable, highest_bias = allowed.copy(), bias.max()
+    # These hold a row's candidate items with their sums, and a heap for a sample of those.
+    found, totals = np.empty(len(sums) + 1, np.uint32), np.empty(len(sums) + 1, sums.dtype)
+    sampled = np.empty(keys.shape[1] // _SAMPLE_STEP + 4, np.int64)
     for row in range(len(keys)):
         best, entries, touched = keys[row], range(weight_offsets[row], weight_offsets[row + 1]), 0
         hidden_items = hidden[1][hidden[0][row] : hidden[0][row + 1]]
@@ -74,20 +78,32 @@ def _best_sums(
                     floor = offer(best, score, item)
             sums[:] = 0
         else:
-            # Once k items with a sum of 0 have been offered, no further item with that sum can be among the best.
-            untouched = 0
+            # Only the first k listable items with a sum of 0 can be among the best.
+            count = 0
             for item in by_bias:
-                if listable[item]:
-                    floor = offer(best, np.float32(sums[item] + bias[item]), item)
-                    untouched += sums[item] == 0
-                    sums[item] = 0
-                    if untouched == len(best):
+                if listable[item] and sums[item] == 0:
+                    found[count], totals[count] = item, 0
+                    count += 1
+                    if count == len(best):
                         break
             for entry in entries:
                 for item in items[offsets[terms[entry]] : offsets[terms[entry] + 1]]:
                     total, sums[item] = sums[item], 0
-                    if np.float32(total + highest_bias) >= floor and total != 0 and listable[item]:
-                        floor = offer(best, np.float32(total + bias[item]), item)
+                    found[count], totals[count] = item, total
+                    count += total != 0
+            # Entering the heap is slow. So the items above a guess of the k-th sum go first, and keep most others out.
+            sampled[:], guess = NO_KEY, floor
+            for place in range(0, count, _SAMPLE_STEP):
+                if totals[place] > guess:
+                    guess = offer(sampled, np.float32(totals[place]), place)
+            for place in range(count):
+                if totals[place] >= guess and listable[found[place]]:
+                    floor = offer(best, np.float32(totals[place] + bias[found[place]]), found[place])
+            if np.float32(guess + highest_bias) >= floor:
+                for place in range(count):
+                    total = totals[place]
+                    if np.float32(total + highest_bias) >= floor and total < guess and listable[found[place]]:
+                        floor = offer(best, np.float32(total + bias[found[place]]), found[place])
         for item in hidden_items:
             listable[item] = allowed[item]
 
