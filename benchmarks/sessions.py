@@ -6,12 +6,11 @@ python benchmarks/sessions.py configs/datasets/diginetica.yaml [--members CoVisi
 import argparse
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from time import perf_counter, thread_time
 
+from latency import print_visitor_latency
 from processes import Process, recsys
 
 MEMBERS = ["CoVisitation", "CosineCF"]
-REQUESTS = 2000
 
 
 def main() -> None:
@@ -38,7 +37,7 @@ def main() -> None:
         print(f"\nThe mix's lead metric minus that of {tested['best_member']}: {tested['difference']}\n")
 
         step(["export", "MixedHybrid"], ["--experiment", experiment, "--to", out / "bundle"])
-        latency(experiment, out / "bundle")
+        print_visitor_latency(experiment, out / "bundle")
 
 
 def step(command: list[str], options: list[object]) -> Process:
@@ -49,25 +48,6 @@ def step(command: list[str], options: list[object]) -> Process:
 
 def percentages(metrics: dict[str, float]) -> str:
     return f"{100 * metrics['hit@20']:.2f} / {100 * metrics['mrr@20']:.2f}"
-
-
-def latency(experiment: str, path: Path) -> None:
-    """Ask the bundle for 20 items, with the histories of a random sample of the test clicks, one at a time."""
-    # These are imported late, because a child process's peak memory starts from that of its parent.
-    import numpy as np
-
-    from recsys_plugins import Bundle, Experiment
-
-    bundle, split = Bundle(path), Experiment(experiment).split
-    stage, times = split.stage("test"), []
-    histories = [split.item_ids.text(stage.history.take(row).items) for row in stage.evaluated[:REQUESTS, None]]
-    for history in histories:
-        started = thread_time(), perf_counter()
-        bundle.for_visitor(history, k=20)
-        times.append((thread_time() - started[0], perf_counter() - started[1]))
-    print("\n| Milliseconds for a session | p50 | p99 |\n|---|--:|--:|")
-    for clock, (p50, p99) in zip(("CPU", "Elapsed"), 1000 * np.percentile(times, [50, 99], axis=0).T, strict=True):
-        print(f"| {clock} | {p50:.2f} | {p99:.2f} |")
 
 
 if __name__ == "__main__":

@@ -243,7 +243,7 @@ class Schedule:
 
     def _train(self, model: str, seconds: float | None) -> StepRecord:
         """Train a model with its given settings, unless even a low estimate of its time exceeds `seconds`."""
-        cost = CANDIDATES[model].least_cost(len(self.experiment.split.item_ids))
+        cost = CANDIDATES[model].least_cost(len(self.experiment.split.user_ids), len(self.experiment.split.item_ids))
         if seconds is not None and self._fits_per_run * self.worker.preload_seconds * cost > seconds:
             return _skipped(seconds)
         return self._in_worker(seconds, steps.train, (self._jobs[model], {}))

@@ -52,7 +52,7 @@ def memory_guard(config: Config, users: int, items: int) -> Iterator[None]:
 
     per_item_pair, per_user_item = _BYTES_PER_CELL.get(stock_name(config.model_class), (0, 0))
     if (needed := (per_item_pair * items + per_user_item * users) * items) > available:
-        raise refusal(needed, "CosineCF, ALS, BPR and TwoTower need far less.")
+        raise refusal(needed, "GraphFilter, CosineCF, ALS, BPR and TwoTower need far less.")
     uses_gradients = config["MODEL_TYPE"] != ModelType.TRADITIONAL
     copies = _COPIES_IN_TRAINING if uses_gradients and config["device"].type == "cpu" else 1
     if (needed := _least_bytes(config, users, items, uses_gradients) * copies) > available:

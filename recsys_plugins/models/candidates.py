@@ -7,6 +7,8 @@ from recsys_plugins.data.split import Split
 
 # Up to this size, models without epochs take only seconds.
 SMALL_INTERACTIONS, SMALL_ITEMS = 200_000, 3_000
+# With this many items, EASE needs about 13 GB.
+_MAX_EASE_ITEMS = 20_000
 
 
 def _always(split: Split) -> bool:
@@ -23,8 +25,8 @@ class Candidate:
         is_baseline: Whether `auto` stops if the model fails, since there might be nothing to export.
         is_quick: Says whether the model is quick on a split. A quick model runs to its end, whatever the budget.
         scales_epochs: Whether the model is given as many epochs as fit the time, and is not stopped midway.
-        least_cost: From the number of items, a lower estimate of the time of one fit. Its unit is the time that a
-            worker process takes to start, which reflects the speed of the machine.
+        least_cost: From the numbers of users and items, a lower estimate of the time of one fit. Its unit is the time
+            that a worker process takes to start, which reflects the speed of the machine.
     """
 
     suits: Callable[[Split], bool] = _always
@@ -32,7 +34,7 @@ class Candidate:
     is_baseline: bool = False
     is_quick: Callable[[Split], bool] = lambda split: False
     scales_epochs: bool = False
-    least_cost: Callable[[int], float] = lambda n_items: 0
+    least_cost: Callable[[int, int], float] = lambda n_users, n_items: 0
 
 
 def _is_small(split: Split) -> bool:
@@ -52,8 +54,18 @@ CANDIDATES = {
     "CosineCF": Candidate(is_quick=_always),
     "Transitions": Candidate(_is_ordered, is_quick=_is_small),
     "ALS": Candidate(is_quick=_is_small),
+    # GraphFilter scores every item for every user. It ignores the order of clicks, which matters most in a session.
+    "GraphFilter": Candidate(
+        lambda split: not split.task.sessions,
+        is_quick=_is_small,
+        least_cost=lambda n_users, n_items: n_users * n_items / 1e9,
+    ),
     # EASE inverts a matrix of items by items. At 5,000 items, that takes about as long as a worker's start.
-    "EASE": Candidate(is_quick=_is_small, least_cost=lambda n_items: (n_items / 5000) ** 3),
+    "EASE": Candidate(
+        lambda split: len(split.item_ids) <= _MAX_EASE_ITEMS,
+        is_quick=_is_small,
+        least_cost=lambda n_users, n_items: (n_items / 5000) ** 3,
+    ),
     "ContentBased": Candidate(lambda split: split.protocol.splitter.tests_new_items and any(split.items.texts)),
     "TwoTower": Candidate(scales_epochs=True),
 }

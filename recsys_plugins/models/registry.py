@@ -34,6 +34,7 @@ BUILT_IN = {
     "CosineCF": "cosine_cf",
     "ContentBased": "content_based",
     "ALS": "als",
+    "GraphFilter": "graph_filter",
     "Transitions": "transitions",
     "CoVisitation": "covisitation",
     "BayesianPMF": "bayesian_pmf.model",

@@ -30,6 +30,7 @@ from recsys_plugins.pipeline.mixers import MIXERS
 from recsys_plugins.pipeline.mixers.context import Covisits
 from recsys_plugins.pipeline.recommending import Pipeline
 from recsys_plugins.pipeline.scorers.baselines import Popularity, Shuffled
+from recsys_plugins.pipeline.scorers.graph_filter import GraphFilterScorer
 from recsys_plugins.pipeline.scorers.history_sum import HistorySum
 from recsys_plugins.pipeline.scorers.item_matrix import HistoryWeights, ItemMatrixScorer
 from recsys_plugins.pipeline.scorers.onnx_encoder import OnnxEncoder
@@ -65,6 +66,7 @@ _CLASSES: dict[str, Any] = {
     "HistorySum": HistorySum,
     "ItemMatrixScorer": ItemMatrixScorer,
     "UserNeighbourScorer": UserNeighbourScorer,
+    "GraphFilterScorer": GraphFilterScorer,
     "HistoryWeights": HistoryWeights,
     "BayesianScorer": BayesianScorer,
     "BayesianSettings": BayesianSettings,
