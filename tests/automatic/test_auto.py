@@ -140,7 +140,7 @@ def test_the_quick_models_run_whatever_the_budget_and_the_others_are_named(machi
     monkeypatch.setattr(steps, "report", lambda *_: None)
     monkeypatch.setattr(steps, "commands", lambda _: [])
     outcome = auto(purchases(users=60, loyalty=0), minutes=0.001)
-    quick = ["Pop", "Trending", "BuyAgain", "CosineCF", "Transitions", "ALS", "EASE"]
+    quick = ["Pop", "Trending", "BuyAgain", "CosineCF", "Transitions", "ALS", "GraphFilter", "EASE"]
     assert [saved.model for saved in outcome.results.runs] == quick
     text = " ".join(outcome.summary())
     assert outcome.winner.model in ("Pop", "Trending") and outcome.gain is None
