@@ -58,7 +58,7 @@ MEASURES = {
 # Each term has a regular expression for the forms in which it appears, and its explanation.
 _TERMS = {
     "Validation": ("[Vv]alid(ation)?", "Events that are hidden from the models, and used to choose between them."),
-    "Test": ("[Tt]est", "Other hidden events, which are kept for checking that choice."),
+    "Test": ("[Tt]est", "Events that are hidden from the models, and used to check the choice of the winner."),
     "Cut-off": (r"\w+@\d+", "In a name such as NDCG@10, the number says how many items of each list count."),
     INTERVAL: (INTERVAL, "The range in which the true figure probably lies. More users make it narrower."),
     "p": (
@@ -101,15 +101,15 @@ class Glossary:
     def explained(self, blocks: Iterable[Block]) -> Iterator[Block]:
         """Yield the blocks, with explanations after those that use a word for the first time."""
         pending: dict[str, str] = {}
-        row_is_open = False
+        row_is_open = in_list = False
         for block in blocks:
-            # Two narrow blocks share a row, so their explanations wait until the row is complete.
-            if pending and not (row_is_open and _is_narrow(block)):
+            # Explanations wait for the end of a row of two narrow blocks, and for the end of a list of commands.
+            if pending and not (row_is_open and _is_narrow(block)) and not (in_list and isinstance(block, Commands)):
                 yield Definitions(pending)
                 pending, row_is_open = {}, False
             yield block
             pending |= self._first_uses(" | ".join(_texts(block)))
-            row_is_open = _is_narrow(block) and not row_is_open
+            row_is_open, in_list = _is_narrow(block) and not row_is_open, isinstance(block, Commands)
         if pending:
             yield Definitions(pending)
 

@@ -17,9 +17,10 @@ from recsys_plugins.report.blocks import Definitions
 from recsys_plugins.report.conclusions import Conclusions
 from recsys_plugins.report.document import write_report
 from recsys_plugins.report.glossary import MEASURES, MODELS
+from recsys_plugins.report.tables import Table
 from recsys_plugins.store.auto_record import AutoRecord
 from recsys_plugins.store.experiment import Experiment
-from tests.helpers import clicks, purchases
+from tests.helpers import ROOT, clicks, purchases
 from tests.report.looking import blocks_of, section_of
 from tests.workflows.made_up import add_run, experiment_in
 
@@ -63,6 +64,19 @@ def test_sessions_are_counted_in_clicks():
     said = answers(experiment)
     assert "of the clicks" in said["Against bestsellers"] and "each click" in said["The task"]
     assert re.search(r"on \d+ clicks of 20 sessions, which is too few", said["How sure that is"])
+
+
+def test_bestsellers_that_win_for_lack_of_users_say_so_and_titles_can_be_added():
+    shop = ROOT / "examples/shop"
+    for items, has_titles in [({}, False), ({"dataset.items": str(shop / "products.csv")}, True)]:
+        results = run(
+            ["Pop", "Trending", "Transitions", "CosineCF", "ALS", "EASE"], shop / "orders.csv", "time", REPEATS | items
+        )
+        samples = blocks_of(results.experiment, "Summary", Table)[0]
+        assert bool(samples.notes) == bool(re.fullmatch(r"P\d+", samples.rows[0][2])) != has_titles
+    said = answers(results.experiment)
+    assert re.match(r"There is no gain.* Transitions scored \d+% higher .* may be chance", said["Against bestsellers"])
+    assert "4 users, which is too few" in said["How sure that is"]
 
 
 def test_a_backtest_is_named():

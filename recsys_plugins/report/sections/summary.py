@@ -15,6 +15,7 @@ from recsys_plugins.store.auto_record import AutoRecord
 
 # A test on fewer users than this gets a warning.
 _FEW_USERS = 50
+_NO_TITLES = "These are ids, since the data has no titles. To add a file of titles, use --set dataset.items=FILE."
 
 
 def blocks(view: ExperimentView) -> Blocks:
@@ -38,7 +39,7 @@ def blocks(view: ExperimentView) -> Blocks:
     entries = {question: text for question, sentences in answers.items() if (text := " ".join(sentences))}
     tables = [replace(table, wide=False) for table in conclusions.tables()]
     yield Definitions(entries, "In short", wide=False)
-    yield from tables[:1]
+    yield from (replace(table, notes=[] if any(view.split.items.titles) else [_NO_TITLES]) for table in tables[:1])
     details = [text for text in conclusions.sentences() if not any(text in entry for entry in entries.values())]
     yield Definitions({"The task": _task(view), "The findings": "\n".join(details)}, "In detail", wide=False)
     yield from tables[1:]
@@ -58,7 +59,7 @@ def _headline(view: ExperimentView, conclusions: Conclusions) -> Headline:
     winner = view.comparison.winner
     text = f"Ship {winner.name}. {describe_model(winner.run)}"
     if conclusions.auto:
-        return Headline(f"{text} It has been exported. To serve it:", command("serve", conclusions.auto.bundle))
+        return Headline(text, command("serve", conclusions.auto.bundle))
     return Headline(text, results.headline(view).command)
 
 
@@ -82,6 +83,9 @@ def _gain(view: ExperimentView, conclusions: Conclusions) -> Iterator[str]:
         yield "This is not known, because no list of bestsellers was tested."
     elif gain is None:
         yield f"There is no gain, because {winner.name} is a list of bestsellers itself."
+        leader = view.comparison.standings[0]
+        if (gap := leader.difference) and gap.relative and gap.relative > 0 and not gap.significant:
+            yield f"{leader.name} scored {gap.relative:.0%} higher on the test, but that may be chance."
     elif gain.relative is None:
         yield f"It scores {gain.mean:.4f}, where bestsellers ({popular.name}) score 0."
     else:
@@ -92,7 +96,7 @@ def _gain(view: ExperimentView, conclusions: Conclusions) -> Iterator[str]:
     else:
         found = f"something that the user went on to choose for {winner.test[hit]:.0%} of the users"
     rival = f", against {popular.test[hit]:.0%} for bestsellers" if popular and gain else ""
-    yield f"Its list of {view.k} held {found}{rival}."
+    yield f"{winner.name}'s list of {view.k} held {found}{rival}."
 
 
 def _certainty(view: ExperimentView, conclusions: Conclusions) -> Iterator[str]:
