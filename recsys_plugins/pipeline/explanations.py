@@ -19,7 +19,22 @@ _MIN_WEIGHT = 1e-9
 
 @dataclass(frozen=True, eq=False)
 class Explainer:
-    """Explains the items that one member of a pipeline listed."""
+    """Explains the items that one member of a pipeline listed.
+
+    An explanation has a `text`, the causes in `because`, and one of these values as its `kind`:
+
+    - `history` names the history's items whose terms add most to the score. ALS, ContentBased and item-to-item models
+      give it.
+    - `neighbours` names the similar users whose terms add most.
+    - `removal` names the items, of the latest 128, without which the score falls most. TwoTower and other models that
+      take a history give it.
+    - `nearness` names the history's items that are nearest to the listed one. All other models give it. It shows a
+      resemblance and not a cause, and the text says so.
+    - `features`, `popularity` and `exploration` say that the list is based on that alone, and `none` that there is no
+      reason to give.
+
+    In a hybrid, each item also names the member that chose it.
+    """
 
     member: Member
     snapshot: DataSnapshot

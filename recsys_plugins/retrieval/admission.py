@@ -25,6 +25,11 @@ _CHECKS_OF_EVENTS = ("events kept", "pairs", "clicks by item")
 def require_fit_to_go_live(target: Path, new: Split, evaluated: Split, force: bool) -> None:
     """Raise a UserError with the figures if a bundle of this data should not be written to `target`.
 
+    The data must pass `check_data`. The dataset counts as another one if it has another name and does not hold the
+    bundle's events. The protocol counts as another one if it differs in its name, `split`, `hold_out`, `repeats`,
+    `min_rating`, `exclude_self` or `target_events`. Bundles from releases 0.1.0 and 0.2.0 do not name their protocol,
+    so only `repeats`, `exclude_self` and, from 0.2.0, `min_rating` are compared.
+
     Args:
         target: The bundle's folder. If it holds no bundle, `new` is compared with `evaluated`.
         new: The data that the bundle would be trained on.

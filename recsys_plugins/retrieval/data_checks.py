@@ -62,6 +62,20 @@ class Check:
 def check_data(old: DataSnapshot, new: DataSnapshot, use_times: bool = True) -> list[Check]:
     """Compare two snapshots of what should be the same log.
 
+    A sliding window is data that ends later, spans at least half as much time, and agrees with the old data on the
+    time that both cover. It may shrink more than other data, as it does when a shop closes over Christmas.
+
+    Two events agree if they have the same user and item. Where histories keep repeats, their times must also be within
+    a day, or be equal if they are plain numbers. Ids that do not return within the old data, such as those of anonymous
+    sessions, are not expected to return in a later period.
+
+    Without times, as in a bundle from release 0.1.0, one of the two must have half of the other's pairs of user and
+    item.
+
+    A next-click bundle stores no sessions. It records their number, each item's number of clicks, and the item and time
+    of 1,000 clicks, which the new data must have too. Without times, half of the clicks must go to the same items as
+    before.
+
     Args:
         old: The data that is in use.
         new: The data that is to replace it.

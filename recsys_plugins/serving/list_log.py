@@ -22,7 +22,7 @@ class LoggedList(TypedDict):
     """One line of the log.
 
     Attributes:
-        time: When the list was made.
+        time: When the list was made, in UTC.
         request_id: The id that the reply had.
         user_id: The id in the request, or None if it had none.
         bundle: The name of the bundle that made the list.

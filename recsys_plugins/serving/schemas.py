@@ -22,16 +22,25 @@ from recsys_plugins.retrieval.settings import MAX_K
 from recsys_plugins.settings import DEFAULT_K, Settings
 
 MAX_ITEMS = 20_000
+"""The most ids in each of `history`, `exclude` and `candidates`."""
 MAX_TEXT = 2000
+"""The most characters in an id or in a feature's value."""
 MAX_FEATURES = 200
+"""The most features in a request."""
 MAX_VALUES = 2000
+"""The most values of one feature in `where`."""
 MAX_BATCH = 256
+"""The most requests in a batch."""
 MAX_BODY_BYTES = 4 * 2**20
+"""The most bytes in a request's body."""
 
 # The limits in a URL are lower, because servers and proxies refuse a long one.
 MAX_VALUES_IN_URL = 200
+"""The most values of each rule in a URL."""
 MAX_TEXT_IN_URL = 250
+"""The most characters in each of those values."""
 MAX_FIELDS_IN_URL = 1000
+"""The most fields in a URL."""
 
 LimitedText = Annotated[str, Field(max_length=MAX_TEXT)]
 # Ids are text, but people write 50 for "50".
@@ -157,19 +166,21 @@ class BatchRequest(_Body):
 
 
 class Item(BaseModel):
-    item_id: str
-    score: float
-    title: str | None
-    model: str | None = Field(None, description="The hybrid's member that filled the slot, or 'popularity'.")
+    item_id: str = Field(description="The item's id in the data.")
+    score: float = Field(description="The score by which it was ranked.")
+    title: str | None = Field(description="Its title, if the items have a column of text.")
+    model: str | None = Field(None, description="The hybrid's member that chose it, or 'popularity' if no model did.")
     rating: float | None = Field(None, description="The predicted rating, from a model that gives one.")
     low: float | None = Field(None, description="With `high`, the interval that holds the true rating in 90% of cases.")
-    high: float | None = None
+    high: float | None = Field(None, description="The upper end of that interval.")
     explanation: dict[str, Any] | None = Field(None, description="With `explain`: `kind`, `text` and `because`.")
 
 
 class Reply(BaseModel):
-    items: list[Item]
-    source: Literal["model", "history", "features", "popularity"] = Field(description="What the list is based on.")
+    items: list[Item] = Field(description="The best k items that the rules allow. `/similar` may give fewer.")
+    source: Literal["model", "history", "features", "popularity"] = Field(
+        description="What the list is based on. For a hybrid, the most personal source among its items."
+    )
     unknown_items: list[str] = Field(description="Ids in the request that the model does not know. They are ignored.")
     unknown_features: dict[str, list[str]] = Field(description="Values in the request that the data lacks, by feature.")
     notes: list[str] = Field(description="Sentences about the parts of the request that could not be met.")
@@ -182,7 +193,7 @@ class BatchReply(BaseModel):
 
 
 class MemberHealth(BaseModel):
-    model: str
+    model: str = Field(description="The member's name.")
     scorer: str = Field(description="The form in which the bundle holds the model.")
     index: IndexKind | None = Field(description="The kind of index, or null for a model without vectors.")
     recall: float | None = Field(description="The index's recall@10 against exact search.")
@@ -190,21 +201,21 @@ class MemberHealth(BaseModel):
 
 
 class BundleHealth(BaseModel):
-    model: str
-    exported: str
-    refit: bool
-    users: int
-    items: int
-    interactions: int | None
-    first_event: str | None
-    last_event: str | None
-    members: list[MemberHealth]
+    model: str = Field(description="The name of the model or hybrid.")
+    exported: str = Field(description="The time of the export.")
+    refit: bool = Field(description="Whether the model was retrained on all rows.")
+    users: int = Field(description="The number of users.")
+    items: int = Field(description="The number of items.")
+    interactions: int | None = Field(description="The number of rows in the data.")
+    first_event: str | None = Field(description="When the data begins, if it has times.")
+    last_event: str | None = Field(description="When the data ends, if it has times.")
+    members: list[MemberHealth] = Field(description="The models in the bundle.")
 
 
 class Health(BundleHealth):
     """The fields from `model` to `members` describe the bundle that answers by default."""
 
-    status: Literal["ok", "degraded"]
+    status: Literal["ok", "degraded"] = Field(description="It is 'degraded' if any bundle or the log has a problem.")
     problems: list[str] = Field(description="Why the status is 'degraded'. Requests are still answered.")
     bundles: dict[str, BundleHealth] = Field(description="All bundles, by name.")
     split: dict[str, float] | None = Field(description="Each bundle's share of the users, during an A/B test.")

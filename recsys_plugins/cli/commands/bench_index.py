@@ -27,7 +27,13 @@ def bench_index(
     saved: ExperimentOptions = LATEST,
     as_json: JsonOption = False,
 ) -> None:
-    """Measure flat, IVF and HNSW indexes on a model's embeddings and on larger synthetic catalogues."""
+    """Measure flat, IVF and HNSW indexes on a model's embeddings and on larger synthetic catalogues.
+
+    It reports build time, size, p50, p95, p99, throughput and recall, and saves them with a plot of the crossover in
+    the experiment's folder 'indexes'. The queries are real users, and recall is measured on other users than the
+    settings were chosen on. A synthetic catalogue is the real items plus noisy copies of them, which keep the real
+    mean, covariance and lengths.
+    """
     options = validate(_CatalogueSizes, {"sizes": sizes}, "bench-index")
     from recsys_plugins.indexing.benchmark import benchmark_indexes, embedding_run
 
