@@ -36,7 +36,8 @@ plugins:
 nav:
   - Home: README.md
   - Start:
-      - A shop: docs/shop.md
+      - For a shop: docs/shop.md
+      - For a researcher: docs/research.md
       - Glossary: docs/glossary.md
   - Data:
       - Your data: docs/data.md

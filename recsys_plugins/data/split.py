@@ -306,7 +306,7 @@ class Split:
             meaning = (
                 "predicting the file's next row, which is the next event only if the file is in the order of events"
                 if self.protocol.ties == "file"
-                else "completing a basket or a sitting, not predicting a later one"
+                else "completing a basket or a visit, not predicting a later one"
             )
             share = f"{self.tied_share:.1%} of the test targets have the same time as part of their user's history"
             notes.append(f"{share}. For them, the figures measure {meaning}.")

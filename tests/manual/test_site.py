@@ -76,6 +76,6 @@ def test_the_reference_describes_every_setting(site):
 
 def test_the_reference_has_every_command_and_option(site):
     sections = dict(re.findall(r'<h2 id="recsys-([\w-]+)">(.*?)(?=<h2|</article>)', reference(site, "commands"), re.S))
-    assert set(re.findall(r"^│ ([a-z][a-z-]+)  ", recsys("--help").stdout, re.MULTILINE)) == sections.keys()
+    assert set(re.findall(r"^  ([a-z][a-z-]+)  ", recsys("--help").stdout, re.MULTILINE)) == sections.keys()
     for option in re.findall(r"--[a-z-]+ ", recsys("export", "--help").stdout):
         assert option == "--help " or option.strip() in html.unescape(sections["export"]), option

@@ -76,3 +76,10 @@ def test_a_tutorial_prints_what_it_shows(page):
             assert any(block in file.read_text("utf-8") for file in examples), f"No example holds:\n{block}"
     if mismatches:
         pytest.fail("\n\n".join(mismatches), pytrace=False)
+
+
+def test_the_readme_example_runs(capsys):
+    shutil.copytree(ROOT / "examples" / "grocer", "examples/grocer")
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
+    exec(example, {})
+    assert len(re.findall(r"\bP\d\d\b", capsys.readouterr().out)) == 3
