@@ -9,6 +9,7 @@ theme:
   name: material
   font: false  # The default fonts come from another host.
   features: [navigation.sections, navigation.footer, content.code.copy]
+extra_css: [docs/site.css]
 
 markdown_extensions:
   - pymdownx.highlight

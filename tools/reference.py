@@ -67,7 +67,7 @@ def _field_rows(schema: type[BaseModel], prefix: str) -> Iterator[list[str]]:
         key, parts = prefix + (field.alias or name), list(_type_parts(field.annotation))
         choices = [choice for part in parts if get_origin(part) is Literal for choice in get_args(part)]
         nested = [part for part in parts if isinstance(part, type) and issubclass(part, BaseModel)]
-        default = "required" if field.is_required() else "" if nested else _value(field.get_default())
+        default = "" if nested or field.is_required() else _value(field.get_default())
         yield [_code(key), default, _meaning(field.description, choices, _field_limits(field))]
         container = {dict: ".NAME.", list: "[]."}.get(get_origin(field.annotation), ".")
         for inner in nested:
