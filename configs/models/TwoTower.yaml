@@ -1,3 +1,3 @@
-# Settings for TwoTower, laid over its defaults. docs/two-tower.md lists them all.
+# Settings for TwoTower, laid over its defaults. `recsys models TwoTower` lists them all.
 # embedding_size: 128
 # use_text: true

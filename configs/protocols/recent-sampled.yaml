@@ -1,4 +1,4 @@
-# An example for --protocol: the latest 5% of all rows, ranked among 500 negatives. docs/protocols.md lists the keys.
+# An example for --protocol: the latest 5% of all rows, ranked among 500 negatives. docs/reference/settings.md has the keys.
 split: time
 valid_fraction: 0.05
 test_fraction: 0.05

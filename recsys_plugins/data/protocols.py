@@ -43,25 +43,38 @@ class Protocol(SplitSettings):
     """The settings under `protocol.`, which docs/protocols.md explains."""
 
     split: Literal[*SPLITTERS] = Field(  # type: ignore[valid-type]
-        LeaveOneOut.name, description="How rows are dealt to training, validation and test."
+        LeaveOneOut.name, description="How rows are divided into training, validation and test sets."
     )
     min_rating: float | None = Field(None, description="Lower ratings are dropped. A row without a rating stays.")
     liked_rating: float | None = Field(
-        None, description="The lowest rating that a rating model counts as liked. By default 4 of 5, or 7 of 10."
+        None,
+        description="The lowest rating that counts as liked in a rating model's precision and recall. By default it "
+        "is 4 of 5, 7 of 10 or 70 of 100, and the upper quartile on other scales.",
     )
-    negatives: NonNegativeInt = Field(0, description="Rank targets among this many other items; 0 ranks among all.")
+    negatives: NonNegativeInt = Field(
+        0, description="Rank targets among this many other items. With 0, all are ranked."
+    )
     refit: bool | None = Field(
-        None, description="Train again with the validation rows before test. By default, where rivals would know them."
+        None,
+        description="Whether every model is trained again with the validation rows before the test, for the epochs "
+        "that validation chose. By default, a model is refitted if it would otherwise know less than its rivals.",
     )
     valid_in_history: bool = Field(
-        True, description="If false, histories at test lack the validation rows, unless refitted."
+        True,
+        description="If false, histories at test lack the validation rows, which then reach a model only through a "
+        "refit.",
     )
-    fallback: bool = Field(True, description="If false, users whom a model cannot serve are graded on an empty list.")
+    fallback: bool = Field(
+        True,
+        description="If false, users whom a single model cannot serve count as misses. Serving still gives them "
+        "popular items.",
+    )
     topk: Annotated[list[Depth], CommaList] = Field([DEFAULT_K], min_length=1, description="The metrics' cut-offs.")
     valid_metric: Annotated[str, BeforeValidator(lambda name: str(name).lower())] | None = Field(
         None,
         pattern=r"^[a-z_]+@[0-9]+$",
-        description="What early stopping, tuning and tests look at, such as `recall@20`. By default NDCG.",
+        description="The metric for early stopping, tuning and tests, such as `recall@20`. Its cut-off must be in "
+        "`topk`. By default it is NDCG@10, or NDCG at the first cut-off if 10 is not one.",
     )
     depth: Depth = Field(100, description="The length of the saved lists.")
     seed: int = Field(DEFAULT_SEED, ge=0, le=MAX_SEED, description="The seed of the split, which is not the models'.")

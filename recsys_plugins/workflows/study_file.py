@@ -64,8 +64,12 @@ class StudyModel(Settings):
 
     model: ModelReference = Field(description="A name, `path/to/file.py:Class` or a class.")
     name: str | None = Field(None, description="The name of the row and of its runs. By default, the model's.")
-    settings: dict[str, Any] = Field({}, description="This row's settings, which are not searched.")
-    space: dict[str, Any] | str | Path | None = Field(None, description="What to search, as for `recsys tune --space`.")
+    settings: dict[str, Any] = Field(
+        {}, description="This row's settings. They override the study's, and are not searched."
+    )
+    space: dict[str, Any] | str | Path | None = Field(
+        None, description="A search space in place of the model's, or its file, as for `recsys tune --space`."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -89,11 +93,18 @@ class StudyFile(Settings):
     protocol: str = Field(DEFAULT_PROTOCOL, description="As for --protocol.")
     models: Annotated[list[StudyModel], CommaList] = Field(min_length=1, description="The table's rows.")
     metrics: Annotated[list[str], CommaList] = Field(
-        [], description="What the table shows. By default, the main metric."
+        [],
+        description="The metrics that the table shows, such as `recall@20`. By default it shows "
+        "`protocol.valid_metric`, which tuning follows in any case.",
     )
-    trials: int = Field(DEFAULT_TRIALS, ge=0, le=MAX_JOBS, description="Trials per model. 0 or 1 skips tuning.")
+    trials: int = Field(
+        DEFAULT_TRIALS, ge=0, le=MAX_JOBS, description="The trials for each model on each dataset. 0 or 1 skips tuning."
+    )
     seeds: list[Annotated[int, Field(ge=0, le=MAX_SEED)]] = Field(
-        [DEFAULT_SEED], min_length=1, max_length=MAX_JOBS, description="How many seeds, or a list of them."
+        [DEFAULT_SEED],
+        min_length=1,
+        max_length=MAX_JOBS,
+        description="How many seeds, counted up from 2020, or a list of them.",
     )
     settings: DottedSettings = Field({}, description="The keys of --set. A model's setting is then not searched.")
 

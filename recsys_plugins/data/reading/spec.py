@@ -98,10 +98,17 @@ Bound = Annotated[float | date, PlainValidator(_number_or_date)]
 class FileFormat(Settings):
     """How a file is written. A setting that is left out is detected from the file, except for the encoding."""
 
-    encoding: Encoding | None = Field(None, description="The text encoding, if it is not UTF-8.")
+    encoding: Encoding | None = Field(
+        None, description="The text encoding if it is not UTF-8, such as `cp1252`, `latin-1` or `utf-16`."
+    )
     separator: Separator | None = Field(None, description="The text between values, or `tab` or `space`.")
     quoted: bool = Field(True, description="If false, a quotation mark is a character like any other.")
-    escape: str | None = Field(None, min_length=1, max_length=1, description="What stands before an inner quote.")
+    escape: str | None = Field(
+        None,
+        min_length=1,
+        max_length=1,
+        description="The character that stands before a quote inside a quoted value, such as a backslash.",
+    )
     header: bool | None = Field(None, description="Whether the first row holds the names of the columns.")
     names: Names = Field([], description="Names for the columns of a file without a header.")
     sheet: str | None = Field(None, description="The sheet to read, if several hold tables.")
@@ -115,13 +122,22 @@ class ColumnRoles(Settings):
 
     user: str | None = Field(None, description="The user's id.")
     item: str | None = Field(None, description="The item's id.")
-    rating: str | None = Field(None, description="A rating, or a count that serves as the weight.")
-    time: str | None = Field(None, description="When it happened. `Date+Time` joins two columns.")
+    rating: str | None = Field(None, description="A rating, or a count such as `plays` that serves as the weight.")
+    time: str | None = Field(
+        None,
+        description="When the event happened. `Day+Hour` joins two columns. Pairs such as `Date` and `Time` are "
+        "joined by default.",
+    )
     event: str | None = Field(None, description="The kind of event, which `event_weights` turns into a rating.")
-    label: str | None = Field(None, description="Whether it happened, as 0 or 1. Rows with 0 are dropped.")
+    label: str | None = Field(
+        None,
+        description="Whether the event happened, as 0 or 1. Rows with 0 are dropped. With `none`, all rows are kept.",
+    )
     session: str | None = Field(None, description="The id of the visit that the row belongs to, for next-click.")
     basket: str | None = Field(None, description="The id of the order or invoice that the row belongs to.")
-    quantity: str | None = Field(None, description="The number of units. A row with a negative one is a return.")
+    quantity: str | None = Field(
+        None, description="The number of units. A row with a negative one is a return. With `none`, no row is a return."
+    )
     price: str | None = Field(None, description="The price of one unit.")
 
     def is_given(self, role: str) -> bool:
@@ -132,21 +148,33 @@ class ColumnRoles(Settings):
 class SideFile(FileFormat, FeatureColumns):
     """The file and the columns that hold the features of users or of items."""
 
-    file: TableSource | None = Field(None, description="By default, the interactions' own table.")
-    id: str | None = Field(None, description="The column of the user's or item's id.")
+    file: TableSource | None = Field(
+        None, description="The table of features. By default, they are read from the interactions' table."
+    )
+    id: str | None = Field(
+        None,
+        description="The column of the user's or item's id. By default, it has the interactions' name for it, a usual "
+        "name, or `id`.",
+    )
 
 
 class Filter(Settings):
     """What a column must hold for its row to be kept."""
 
-    min: Bound | None = Field(None, description="The lowest number or the earliest date.")
-    max: Bound | None = Field(None, description="The highest number or the latest date, which is kept whole.")
+    min: Bound | None = Field(
+        None, description="The lowest number or the earliest date to keep, in UTC. An empty cell passes."
+    )
+    max: Bound | None = Field(
+        None,
+        description="The highest number or the latest date to keep. A date without a time keeps that whole day. An "
+        "empty cell passes.",
+    )
     within: Intervals | None = Field(None, description="The numbers that are kept, such as `(0,1];[4,5]`.")
     one_of: Names = Field([], description="The only values that are kept.")
     listed_in: TableSource | None = Field(
         None, description="A table whose column of the same name has the kept values."
     )
-    none_of: Names = Field([], description="Values that are dropped.")
+    none_of: Names = Field([], description="The values that are dropped. An empty string drops empty cells.")
     not_starting_with: Names = Field([], description="Values with these beginnings are dropped.")
 
     @model_validator(mode="after")
@@ -161,36 +189,78 @@ class DatasetSpec(FileFormat):
 
     name: str = Field(description="The dataset's name in tables and folders.")
     caveat: str = Field("", description="A sentence that is printed with every table.")
-    interactions: TableSources = Field(description="A file, a pattern such as `logs/*.csv`, or a list of them.")
+    interactions: TableSources = Field(
+        description="A file, a pattern such as `logs/*.csv`, or a list of them. `*` and `?` are wildcards."
+    )
     valid: TableSources | None = Field(None, description="The validation rows of a split made elsewhere.")
     test: TableSources | None = Field(None, description="The test rows of a split made elsewhere.")
-    candidates: TableSource | None = Field(None, description="Fixed negatives for test.")
+    candidates: TableSource | None = Field(
+        None,
+        description="A table of fixed negatives for the test set, with a user and an item in each row. Validation "
+        "then draws as many for each user as their median.",
+    )
     layout: Literal["rows", "lists", "baskets"] = Field(
-        "rows", description="`lists`: a line is a user, then their items in order. `baskets`: a line is only items."
+        "rows",
+        description="With `rows`, a line is one event. With `lists`, it is a user and then their items in order. With "
+        "`baskets`, it is only items, and each basket counts as a user.",
     )
     history: str | None = Field(
-        None, description="A column of the items before the row's item, between spaces. Each row is then a session."
+        None,
+        description="A column that holds the items before the row's item, separated by spaces. Each row is then a "
+        "session.",
     )
     columns: ColumnRoles = Field(ColumnRoles(), description="The column of each role, if its name is not recognised.")
     time_zone: TimeZone | None = Field(None, description="The zone of the dates that name none, such as `Asia/Tokyo`.")
     date_order: Literal["dmy", "mdy", "ymd"] | None = Field(None, description="The order in dates such as 01/02/24.")
-    time_format: str | None = Field(None, description="A `strptime` format for the times, or `excel` or `number`.")
-    session_gap: Duration | None = Field(None, description="For next-click: a pause that ends a session, as in `30m`.")
-    unrated: float | None = Field(None, description="The rating that stands for none.")
-    event_weights: dict[str, float] = Field({}, description="Each kind of event's rating. 0 or less is no positive.")
+    time_format: str | None = Field(
+        None,
+        description="A `strptime` format for the times, such as `%d%m%Y`. `excel` reads a spreadsheet's dates under "
+        "any name, and `number` leaves numbers as they are.",
+    )
+    session_gap: Duration | None = Field(
+        None,
+        description="Under next-click, a pause of this length ends a session, as in `30m`. If the times are counters, "
+        "give a number.",
+    )
+    unrated: float | None = Field(None, description="The rating that means that the user gave none.")
+    event_weights: dict[str, float] = Field(
+        {},
+        description="The weight of each kind of event, such as `{share: 5, view: 0.5}`. These override the default "
+        "weights and replace any ratings. An event that weighs 0 or less is never a positive.",
+    )
     deduplicate: Literal["first", "last"] | None = Field(
         None, description="Keep only the earliest or the latest row of each pair in a file, before any filter."
     )
-    filters: dict[str, Filter] = Field({}, description="For each column, what it must hold.")
-    min_rating: float | None = Field(None, description="Lower ratings are dropped.")
-    min_user_interactions: PositiveInt = Field(1, description="Users with fewer different items are dropped.")
+    filters: dict[str, Filter] = Field(
+        {},
+        description="For each column, what it must hold for a row to be kept. Filters apply to all files of the split.",
+    )
+    min_rating: float | None = Field(None, description="Lower ratings are dropped. A row without a rating stays.")
+    min_user_interactions: PositiveInt = Field(
+        1, description="Users with fewer different items are dropped. This is repeated until both minimums hold."
+    )
     min_item_interactions: PositiveInt = Field(1, description="Items with fewer different users are dropped.")
-    check_plausibility: bool = Field(True, description="Drop stray times, and refuse data that is surely misread.")
-    user_counts: Intervals | None = Field(None, description="Only users with so many rows are kept, as in `[5,100]`.")
-    item_counts: Intervals | None = Field(None, description="Only items with so many rows are kept.")
-    count_repeats: bool = Field(True, description="Whether those two count each row of a repeated pair, or only one.")
-    users: Annotated[SideFile | None, BeforeValidator(_as_file)] = Field(None, description="The users' features.")
-    items: Annotated[SideFile | None, BeforeValidator(_as_file)] = Field(None, description="The items' features.")
+    check_plausibility: bool = Field(
+        True, description="Drop rows with stray times. From 50 rows on, also refuse data that was surely misread."
+    )
+    user_counts: Intervals | None = Field(
+        None,
+        description="Only users whose number of rows is in these intervals are kept, as in `[5,100]` or `[5,inf)`.",
+    )
+    item_counts: Intervals | None = Field(
+        None, description="Only items whose number of rows is in these intervals are kept."
+    )
+    count_repeats: bool = Field(
+        True, description="Whether `user_counts` and `item_counts` count every row of a repeated pair, or only one."
+    )
+    users: Annotated[SideFile | None, BeforeValidator(_as_file)] = Field(
+        None, description="The users' features, with the same keys as `items`."
+    )
+    items: Annotated[SideFile | None, BeforeValidator(_as_file)] = Field(
+        None,
+        description="The items' features. Of the settings for the file's format, only `encoding` and `decimal` are "
+        "inherited.",
+    )
 
     @property
     def has_lines(self) -> bool:

@@ -36,26 +36,57 @@ class SplitSettings(Settings):
     name: str = Field(description="What tables call the protocol.")
     split: str
     hold_out: Literal["last", "last-basket", "highest-rated"] = Field(
-        "last", description="What leave-one-out holds out of each user's rows."
+        "last",
+        description="What leave-one-out holds out for each user. Of equal ratings, `highest-rated` takes the later.",
     )
     ties: Literal["seeded", "file"] = Field(
-        "seeded", description="The order of a user's rows of equal time. With `file` and no times, row order is time."
+        "seeded",
+        description="The order of a user's rows of equal time. With `file` and no column of times, the file's order "
+        "is the time.",
     )
     repeats: bool = Field(False, description="Keep every event, so that targets and lists may repeat earlier items.")
     target_events: Annotated[list[str], CommaList] = Field(
-        [], description="The kinds of event that are graded, such as `purchase`. All kinds are evidence."
+        [],
+        description="The kinds of event that are targets, such as `purchase`. By default all are. Histories hold "
+        "every kind.",
     )
-    exclude_self: bool = Field(False, description="Where users and items are the same people: list nobody to themself.")
-    valid_fraction: float = Field(DEFAULT_FRACTION, gt=0, lt=1, description="The share held out for validation.")
-    test_fraction: float = Field(DEFAULT_FRACTION, gt=0, lt=1, description="The share held out for test.")
-    valid_from: Cut = Field(None, description="In a split by time: when validation starts, in place of its fraction.")
-    test_from: Cut = Field(None, description="In a split by time: when test starts, in place of its fraction.")
-    test_until: Cut = Field(None, description="In a split by time: rows from this time on are left out.")
+    exclude_self: bool = Field(
+        False,
+        description="For data in which users and items are the same people. Nobody is then in their own list, here or "
+        "when served, and rows that pair someone with themself are dropped.",
+    )
+    valid_fraction: float = Field(
+        DEFAULT_FRACTION,
+        gt=0,
+        lt=1,
+        description="The share of the rows, sessions, users or items that is held out for validation.",
+    )
+    test_fraction: float = Field(
+        DEFAULT_FRACTION,
+        gt=0,
+        lt=1,
+        description="The share of the rows, sessions, users or items that is held out for the test set.",
+    )
+    valid_from: Cut = Field(
+        None,
+        description="Under `time` and `next-click`, when validation starts, in place of its fraction. Give a date "
+        "such as `2011-11-01T18:30`, or a number if the times are counters.",
+    )
+    test_from: Cut = Field(
+        None, description="Under `time` and `next-click`, when the test set starts, in place of its fraction."
+    )
+    test_until: Cut = Field(
+        None,
+        description="Under `time` and `next-click`, rows from this time on are left out. An export still trains on "
+        "them.",
+    )
     round_down: bool = Field(
-        False, description="In a split by time: round the fractions' numbers of rows down, not up."
+        False, description="Under `time`, round the fractions' numbers of rows down as RecBole does, and not up."
     )
-    last_click_only: bool = Field(False, description="Under next-click: grade only the last click of each session.")
-    known_items: NonNegativeInt = Field(0, description="How many of a cold user's latest events a model is shown.")
+    last_click_only: bool = Field(False, description="Under `next-click`, evaluate only each session's last click.")
+    known_items: NonNegativeInt = Field(
+        0, description="Under `cold-users`, how many of the items before a user's last one the model is shown."
+    )
 
     @property
     def keeps_every_event(self) -> bool:

@@ -25,36 +25,63 @@ _CLASSIC = {"likelihood": "poisson", "embedding_size": 2, "use_features": False,
 
 class BayesianSettings(Settings):
     preset: Literal["hierarchical", "classic"] = Field(
-        "hierarchical", description="Learnt priors, or the fixed ones of a textbook Poisson model with two factors."
+        "hierarchical",
+        description="`hierarchical` learns its priors. `classic` is a textbook Poisson model with two factors and no "
+        "features. It has a Gamma(2, 0.5) prior on the mean rating, a variance of 1/sqrt(count) for each bias, and "
+        "Half-Cauchy(1) priors on the factors' scales.",
     )
     likelihood: Literal["normal", "poisson", "negative-binomial"] = Field(
-        "normal", description="How ratings scatter: `normal` for stars and scores, the others for counts."
+        "normal",
+        description="How ratings scatter. Use `normal` for stars, since the others are for counts and give stars too "
+        "wide intervals.",
     )
     embedding_size: int = Field(10, ge=0, le=64, description="The rating model's factors. With 0 it has biases only.")
-    use_features: bool = Field(True, description="Whether users' and items' features shift their priors.")
+    use_features: bool = Field(
+        True, description="Whether the 1,000 commonest values of users' and items' features shift their priors."
+    )
     taste_size: int = Field(
-        32, ge=0, le=256, description="The number of summaries of who chose what, which also shift the priors."
+        32,
+        ge=0,
+        le=256,
+        description="The dimensions of an SVD of who chose what, which also shifts the priors. It lets a visitor's "
+        "history change their predicted ratings.",
     )
 
     inference: Literal["auto", "gibbs", "advi", "nuts"] = Field(
         "auto", description="How the rating model is fitted. `auto` is Gibbs where that applies, and otherwise ADVI."
     )
     epochs: PositiveInt | None = Field(
-        None, description="Sweeps of Gibbs (300, or 600 on sparse data), passes of ADVI (200) or steps of NUTS (1,000)."
+        None,
+        description="The length of the fit. Gibbs makes 300 sweeps, or 600 with under 10 ratings for each user and "
+        "item, and discards the first fifth. ADVI makes 200 passes of at least 20 steps. NUTS makes 1,000 steps in "
+        "each of two chains, and tunes in the first half.",
     )
     train_batch_size: PositiveInt = Field(4096, description="Ratings in each step of ADVI.")
     learning_rate: PositiveFloat = Field(0.02, description="ADVI's step size.")
     draws: int = Field(120, ge=2, le=10_000, description="The posterior draws that are kept.")
-    draws_memory_mb: PositiveFloat = Field(256, description="Fewer draws are kept if they would take more than this.")
+    draws_memory_mb: PositiveFloat = Field(
+        256,
+        description="Fewer draws are kept if they would take more than this, and the run is refused if four do not "
+        "fit. A draw takes 4 * (`embedding_size` + 1) bytes for each user and item with a rating. Ranking copies some "
+        "draws under the same limit. The other factors take up to 1,300 more bytes for each item.",
+    )
 
     ranking: Literal["both", "exposure", "rating"] = Field(
-        "both", description="Rank by how likely an item is to be chosen (exposure), by its predicted rating, or both."
+        "both",
+        description="Rank by how likely an item is to be chosen (`exposure`), by its predicted `rating`, or by "
+        "`both`. The rating alone usually loses to popularity.",
     )
     rating_weight: NonNegativeFloat = Field(
-        0.5, description="What one standard deviation of the predicted rating adds to the log exposure rate."
+        0.5,
+        description="What each standard deviation of the predicted rating, up to three, adds to the log exposure rate.",
     )
     neighbour_share: float = Field(
-        0.65, ge=0, lt=1, description="The share of a user's exposure rate that goes to their items' neighbours."
+        0.65,
+        ge=0,
+        lt=1,
+        description="The share of a user's exposure rate that goes to their items' neighbours, as CosineCF finds "
+        "them. It was chosen on the validation sets of ML-100K and Book-Crossing. With 0, lists on sparse data are "
+        "little better than popularity.",
     )
     exposure_size: int = Field(40, ge=1, le=512, description="The exposure model's factors.")
     exposure_epochs: PositiveInt = Field(100, description="The exposure model's passes over the interactions.")
@@ -63,7 +90,9 @@ class BayesianSettings(Settings):
     )
 
     regret_threshold: NonNegativeFloat = Field(
-        0.0, description="In exploring, an item gets the bonus for uncertainty once its regret reaches this."
+        0.0,
+        description="In exploring, an item gets the bonus for uncertainty once its regret reaches this. With 0, all "
+        "get it.",
     )
     lookahead: bool = Field(True, description="In exploring, each pick counts as rated before the next is made.")
 
