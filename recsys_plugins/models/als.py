@@ -17,10 +17,15 @@ class ALSSettings(Settings):
     epochs: PositiveInt = Field(10, description="Rounds of solving for all users and then all items.")
     # No fixed values of `alpha` and `regularization` suit both dense and sparse data, so `fit` chooses them.
     alpha: float | None = Field(
-        None, ge=1, description="The weight of an event, where a missing pair has 1. By default it follows the density."
+        None,
+        ge=1,
+        description="The weight of an event, where a missing pair has 1. By default it is 0.45 / sqrt(density), kept "
+        "between 2 and 40.",
     )
     regularization: PositiveFloat | None = Field(
-        None, description="The ridge penalty on the vectors. By default it follows the data's size and `alpha`."
+        None,
+        description="The ridge penalty on the vectors. By default it is 0.9 sqrt(`alpha`) times the largest singular "
+        "value that chance would give.",
     )
 
 

@@ -26,14 +26,19 @@ _FEWEST_BASKETS = 100
 class BuyAgainSettings(Settings):
     half_life: PositiveFloat | None = Field(
         default=None,
-        description="The age at which one of the user's own purchases counts a half: by default 180 days. "
-        "For times that are mere counters, see Trending.",
+        description="The age at which one of the user's purchases counts half, measured from their latest event. By "
+        "default it is 180 days. For times that are counters, see Trending.",
     )
     rebuy_power: NonNegativeFloat = Field(
-        default=0.5, description="The power of an item's rebuy rate, relative to all items'. 0 treats all alike."
+        default=0.5,
+        description="The power of an item's rebuy rate, relative to all items'. With 0, all are treated alike. The "
+        "rate is the share of its purchases that were not the buyer's first, drawn towards the overall rate by 20 "
+        "purchases.",
     )
     popularity_weight: PositiveFloat = Field(
-        default=7.0, description="How many own purchases it is worth if an item is in every recent basket of everyone."
+        default=7.0,
+        description="How many of the user's purchases it is worth if an item is in everyone's recent baskets. At "
+        "least 100 baskets are assumed.",
     )
     popularity_half_life: PositiveFloat | None = Field(
         default=None, description="The half-life of that popularity: by default 14 days."

@@ -29,13 +29,20 @@ class CosineCFSettings(Settings):
     knn_method: Literal["item", "user"] = Field("item", description="Whether neighbours are items or users.")
     k: PositiveInt | None = Field(100, description="The number of neighbours, or null for all.")
     shrink: NonNegativeFloat = Field(10.0, description="Lowers similarities that rest on few interactions.")
-    strength: Strength = Field("damped", description="What an event's rating becomes: a damped form, itself, or 1.")
+    strength: Strength = Field(
+        "damped",
+        description="How much an event weighs. `raw` is its rating, and `binary` is 1. `damped` is 1.5 - median / "
+        "(rating + median), so that a very high count cannot dominate. An event without a rating gets the median, and "
+        "repeats add up.",
+    )
     mean_centring: bool = Field(False, description="Subtract each user's mean strength.")
     max_user_events: PositiveInt | None = Field(
-        5000, description="Item form: only this many of a user's latest events shape the similarities; null is all."
+        5000,
+        description="In the item form, only this many of a user's latest events shape the similarities, since the "
+        "work grows with their square. Lists use the whole history. Null means all.",
     )
     repeat_weight: NonNegativeFloat = Field(
-        4.0, description="Item form, with `protocol.repeats`: an item's similarity to itself."
+        4.0, description="An item's similarity to itself, in the item form with `protocol.repeats`."
     )
 
 

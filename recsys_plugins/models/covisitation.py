@@ -26,18 +26,47 @@ _HALF_LIVES_READ = 10
 
 
 class CoVisitationSettings(Settings):
-    half_life: float = Field(1.4, ge=0.01, le=1000, description="A history's click counts half after this many more.")
+    half_life: float = Field(
+        1.4,
+        ge=0.01,
+        le=1000,
+        description="A click in the history counts half after this many later ones. Ten half-lives are read.",
+    )
     data_half_life: PositiveFloat = Field(
         0.5, description="A training click counts half when this share of all training clicks came later."
     )
-    window: int = Field(20, ge=1, le=200, description="Two clicks form a pair if they are at most this far apart.")
-    shrink: PositiveFloat = Field(5.0, description="Lowers the shares that rest on few clicks.")
-    after_weight: NonNegativeFloat = Field(0.6, description="The weight of what was clicked after an item.")
-    before_weight: NonNegativeFloat = Field(0.2, description="The weight of what was clicked before an item.")
-    together_weight: NonNegativeFloat = Field(0.4, description="The weight of what was in a session with an item.")
-    two_hop_weight: NonNegativeFloat = Field(0.6, description="The weight of the neighbours of an item's neighbours.")
+    window: int = Field(
+        20,
+        ge=1,
+        le=200,
+        description="Two clicks form a pair if they are at most this far apart. For `together_weight`, distinct items "
+        "are counted.",
+    )
+    shrink: PositiveFloat = Field(
+        5.0,
+        description="This is added to the total by which an item's counts are divided, to lower shares that rest on "
+        "few clicks.",
+    )
+    after_weight: NonNegativeFloat = Field(
+        0.6, description="The weight of what was clicked after an item. A pair that is d clicks apart counts 1 / d^1.5."
+    )
+    before_weight: NonNegativeFloat = Field(
+        0.2, description="The weight of what was clicked before an item, which is counted in the same way."
+    )
+    together_weight: NonNegativeFloat = Field(
+        0.4,
+        description="The weight of what was in a session with an item. A pair counts once in a session, as 1 / "
+        "sqrt(the session's distinct items).",
+    )
+    two_hop_weight: NonNegativeFloat = Field(
+        0.6,
+        description="The weight of the neighbours of an item's neighbours. Those are its best 50 by after + before / "
+        "2 + together, scaled to sum to 1.",
+    )
     repeat_weight: NonNegativeFloat = Field(0.15, description="The weight of the item itself.")
-    repeat_rate_weight: NonNegativeFloat = Field(0.3, description="The weight of how often an item follows itself.")
+    repeat_rate_weight: NonNegativeFloat = Field(
+        0.3, description="The weight of an item's share of the clicks that come after it."
+    )
     k: PositiveInt = Field(200, description="The most weights that are kept from each item.")
 
 

@@ -23,13 +23,24 @@ _MAX_DEFAULT_CELLS = 100_000_000
 class GraphFilterSettings(Settings):
     # No fixed values suit both dense and sparse data, so `defaults_for` chooses those that are None.
     rank: PositiveInt | None = Field(
-        None, description="How many of the graph's strongest patterns are boosted. By default it follows the data."
+        None,
+        description="How many of the graph's strongest patterns (eigenvectors) are boosted. By default it is 2 "
+        "sqrt(n), up to n / 10 and 384, where n is the smaller of the numbers of users and items. To bound memory, it "
+        "is also at most 100 million divided by their sum.",
     )
     boost: float | None = Field(
-        None, ge=0, le=100, description="Added to the weight of those patterns. By default it follows the data."
+        None,
+        ge=0,
+        le=100,
+        description="This is added to the weight of those patterns. By default it is 0.15 + 0.25 / m, where m is an "
+        "item's mean number of users.",
     )
     shrink: float | None = Field(
-        None, ge=0, le=1e6, description="Added to each item's popularity. By default it follows the data."
+        None,
+        ge=0,
+        le=1e6,
+        description="This is added to each item's number of users, to lower the weight of rare items. By default it "
+        "is 2 m, up to 12.",
     )
     history_power: float = Field(
         0.25, ge=-1, le=1, description="An item in a history is divided by its popularity to this power."
@@ -38,7 +49,8 @@ class GraphFilterSettings(Settings):
         None,
         ge=-1,
         le=1,
-        description="A score is multiplied by the item's popularity to this power. By default it follows the data.",
+        description="A score is multiplied by the item's popularity to this power. Lower it to list rarer items. By "
+        "default it is 0.4 + 0.3 / m.",
     )
 
 

@@ -29,7 +29,8 @@ _DENSE_FROM = 0.05
 class TransitionsSettings(Settings):
     half_life: PositiveFloat | None = Field(
         None,
-        description="An event counts half after this many later ones. Default: 3 if the next event is graded, else 20.",
+        description="An event counts half after this many later ones. The default is 3 if the next event is the "
+        "target, and otherwise 20.",
     )
     window: PositiveInt | None = Field(
         None, description="How many of the latest events count. By default, those that weigh over 1%, up to 200."
@@ -39,7 +40,8 @@ class TransitionsSettings(Settings):
         2048,
         ge=0,
         le=8192,
-        description="The weights from this many of the commonest items are solved together, and the rest one by one.",
+        description="The weights from this many of the commonest items are solved together. The rest are solved one "
+        "by one, as if those items never occurred together.",
     )
     k: PositiveInt = Field(500, description="The most weights that are kept towards each item.")
 

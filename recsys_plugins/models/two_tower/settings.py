@@ -21,9 +21,10 @@ def _with_default(name: str, default: Any) -> Any:
 class TwoTowerSettings(GradientSettings):
     embedding_size: int | None = _follows_data("The length of the users' and items' vectors.", ge=2)
     hidden_size: PositiveInt = Field(128, description="The hidden units of each tower's MLP.")
-    temperature: PositiveFloat | None = _follows_data(
-        "Scores are divided by this in training. The usual value is 1.15 / sqrt(rows for each item), kept between "
-        "0.05 and 0.2, or 0.1 from 5,000 items on."
+    temperature: PositiveFloat | None = Field(
+        None,
+        description="Scores are divided by this in training. By default it is 1.15 / sqrt(rows for each item), kept "
+        "between 0.05 and 0.2. The upper end falls to 0.1 as the catalogue grows to 5,000 items.",
     )
 
     use_ids: bool | None = _follows_data("Whether the user tower learns an embedding for each user.")
@@ -37,8 +38,10 @@ class TwoTowerSettings(GradientSettings):
     encoder: Literal["pools", "attention"] = Field(
         "pools", description="How the latest items are read: summed over `recent_windows`, or by causal attention."
     )
-    history_length: PositiveInt | None = _follows_data(
-        "How many of a history's latest items are read. On sparse data, it usually covers 95% of the users."
+    history_length: PositiveInt | None = Field(
+        None,
+        description="How many of a history's latest items are read. By default it follows the data, and on sparse "
+        "data it covers 95% of the users.",
     )
     history_size: PositiveInt = Field(64, description="The width of a pool, unless `share_item_table` is on.")
     recent_windows: Annotated[list[PositiveInt], CommaList] | None = _follows_data(
@@ -52,17 +55,20 @@ class TwoTowerSettings(GradientSettings):
     attention_size: int = Field(128, ge=2, multiple_of=2, description="The width of the attention layers.")
     attention_layers: PositiveInt = Field(2, description="The number of attention layers.")
 
-    horizon: NonNegativeFloat | None = _follows_data(
-        "The days (or units of a time counter) over which a list is meant to hold. 0 trains for the very next event. "
-        "Under `time`, it is usually the length of the validation period."
+    horizon: NonNegativeFloat | None = Field(
+        None,
+        description="The days (or units of a time counter) over which a list is meant to hold. 0 trains for the very "
+        "next event. The default is the length of the validation period under `time`, and otherwise 0.",
     )
-    half_life: NonNegativeFloat | None = _follows_data(
-        "The age, in the unit of `horizon`, at which a training row counts half. No row counts less than 0.03, and 0 "
-        "counts all alike. Under `time`, it is usually two validation periods."
+    half_life: NonNegativeFloat | None = Field(
+        None,
+        description="The age, in the unit of `horizon`, at which a training row counts half. No row counts less than "
+        "0.03, and 0 counts all alike. The default is two validation periods under `time`, and otherwise 0.",
     )
-    trend_weight: NonNegativeFloat | None = _follows_data(
-        "The weight in an item's score of its recent log count, with a half-life of a quarter `horizon`. It needs a "
-        "`popularity_prior` above 0. Under `time`, it is usually 2, or 0.5 with repeats."
+    trend_weight: NonNegativeFloat | None = Field(
+        None,
+        description="The weight in an item's score of its recent log count, with a half-life of a quarter `horizon`. "
+        "It needs a `popularity_prior` above 0. Under `time`, the default is 2, or 0.5 with repeats.",
     )
     logq: bool = Field(True, description="Whether training corrects for popular items being negatives more often.")
     sampled_negatives: NonNegativeInt = Field(0, description="Negatives for each batch, beside its own items.")
@@ -71,13 +77,15 @@ class TwoTowerSettings(GradientSettings):
     activity_power: NonNegativeFloat | None = _follows_data("A row weighs its user's row count to minus this power.")
 
     dropout_prob: Probability | None = _follows_data("The dropout of the user tower's inputs and of the text.")
-    id_dropout_prob: Probability | None = _follows_data(
-        "The share of users that training shows without their id. It is usually 0.5, and rises to 0.95 as users have "
-        "fewer than 100 rows."
+    id_dropout_prob: Probability | None = Field(
+        None,
+        description="The share of users that training shows without their id. The default is 0.5, and rises to 0.95 "
+        "as users have fewer than 100 rows. It is 0 without `use_history`.",
     )
-    item_id_dropout_prob: Probability | None = _follows_data(
-        "The share of items that training shows without their id. Above 0, the model can rank new items. Where items "
-        "have features or text, it is usually 0.1, or 0.6 under `cold-items`."
+    item_id_dropout_prob: Probability | None = Field(
+        None,
+        description="The share of items that training shows without their id. Above 0, the model can rank new items. "
+        "Where items have features or text, the default is 0.1, or 0.6 under `cold-items`.",
     )
     history_dropout_prob: Probability = Field(
         0.1, description="The share of users that training shows as new, with a short history or none."
