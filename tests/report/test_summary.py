@@ -55,7 +55,7 @@ def test_the_gain_the_hits_and_the_money_equal_those_counted_from_the_saved_list
     assert "for {:.0%} of the users, against {:.0%} for".format(*hits) in said["Against bestsellers"]
     assert "{:.0%} went on items in its lists, against {:.0%} for".format(*money) in said["Money"]
     assert f"on {bought['user_id'].nunique()} users" in said["How sure that is"]
-    assert "is more than chance" in said["How sure that is"]
+    assert "is more than chance. The scores are {:.3f} against {:.3f}".format(*scores) in said["How sure that is"]
     assert "Only purchase events count" in said["The task"] and "It cannot" in said["What it cannot do"]
 
 

@@ -46,8 +46,9 @@ def _conclusion(model: str, benchmark: IndexBenchmark) -> str:
         advice = f"the index {fastest.index} is worth having: it is {benchmark.speedup(fastest):.1f} times as fast"
     return (
         f"With {model} on your {counted(flat.items, 'item')}, {advice}. Flat search, which scores every item, answers "
-        f"99 of 100 queries within {flat.p99_ms:.2f} ms. {benchmark.conclusion} The charts call that time p99. An "
-        "index's recall is the share of flat search's results that it finds."
+        f"99 of 100 queries within {flat.p99_ms:.2f} ms, which the charts call p99. The approximate indexes, ivf and "
+        f"hnsw, skip most items, and their recall is the share of flat search's results that they still find. "
+        f"{benchmark.conclusion}"
     )
 
 

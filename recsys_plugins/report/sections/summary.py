@@ -9,7 +9,7 @@ from recsys_plugins.report.commands import command
 from recsys_plugins.report.conclusions import Conclusions
 from recsys_plugins.report.glossary import describe_model
 from recsys_plugins.report.sections import results
-from recsys_plugins.report.tables import INTERVAL, counted, evaluated_text
+from recsys_plugins.report.tables import counted, evaluated_text
 from recsys_plugins.report.view import ExperimentView
 from recsys_plugins.store.auto_record import AutoRecord
 
@@ -110,9 +110,9 @@ def _certainty(view: ExperimentView, conclusions: Conclusions) -> Iterator[str]:
     yield from filter(None, [verdict.caveat, view.split.info.caveat])
     if gain and conclusions.popular:
         yield f"The difference from bestsellers {'is more than' if gain.significant else 'may be'} chance."
-        if baseline := conclusions.popular.test[view.metric]:
-            low, high = (end / baseline for end in gain.ci)
-            yield f"It probably lies between {low:+.0%} and {high:+.0%} ({INTERVAL})."
+        # The interval is not given in percent, because that would ignore how uncertain the bestsellers' score is.
+        scores, (low, high) = f"{verdict.test:.3f} against {conclusions.popular.test[view.metric]:.3f}", gain.ci
+        yield f"The scores are {scores}, and the true difference probably lies from {low:+.3f} to {high:+.3f}."
     if verdict.better:
         yield f"Beware: {counted(len(verdict.better), 'other model')} did clearly better on the test."
     if verdict.tied:
@@ -129,8 +129,12 @@ def _revenue(view: ExperimentView, conclusions: Conclusions) -> Iterator[str]:
     if _has_revenue(view):
         metric, popular = f"{REVENUE}@{view.k}", conclusions.popular
         rival = f", against {popular.test[metric]:.0%} for bestsellers" if popular and conclusions.gain else ""
-        yield f"Of the money spent, {view.comparison.winner.test[metric]:.0%} went on items in its lists{rival}."
-        yield "People bought these without seeing the lists, so only a live test can show added sales."
+        # Where views or clicks are graded too, their prices count although nobody paid them.
+        split = view.split
+        only_sales = split.protocol.target_events or not (len(split.info.event_kinds) > 1 or split.grades_clicks)
+        whole = "the money spent" if only_sales else "the value of all chosen items, bought or not"
+        yield f"Of {whole}, {view.comparison.winner.test[metric]:.0%} went on items in its lists{rival}."
+        yield "Nobody was shown these lists, so only a live test can measure added sales."
 
 
 def _backtests(view: ExperimentView) -> Iterator[str]:
