@@ -67,6 +67,11 @@ class Reproduction:
         lines = [line for reproduction in [*cold, self] for line in reproduction._lines()]
         return [*lines, command("report", "--to", "report.html", *self._where)]
 
+    def unfinished_searches(self) -> list[str]:
+        """Return the models of the searches that are not repeated in full, because their best trial has no run."""
+        searches = self.view.searches
+        return list(dict.fromkeys(s.plan.model for s in searches if self._trials_to_repeat(s)[0] < len(s.trials())))
+
     def _lines(self) -> Iterator[str]:
         """Yield this experiment's commands in their original order, so that each hybrid mixes the same runs again."""
         for _, lines in sorted(self._dated_commands(), key=lambda step: step[0]):
@@ -87,13 +92,8 @@ class Reproduction:
         for number, search in enumerate(view.searches, start=1):
             trials, winner = self._trials_to_repeat(search)
             name = winner.path.name if winner else ""
-            if name not in self._study_of_run:
-                is_whole = trials == len(search.trials())
-                lines = list(self._tune_commands(search, trials, winner, number)) if winner or is_whole else []
-                if not is_whole:
-                    what = f"{'The end of a' if winner else 'A'} search for {search.plan.model!r}"
-                    lines.append(f"# {what} is left out, because it was stopped or its best trial was not used.")
-                yield name, lines
+            if name not in self._study_of_run and (winner or trials == len(search.trials())):
+                yield name, list(self._tune_commands(search, trials, winner, number))
                 made.add(name)
         for run in self.runs:
             if run.path.name not in made:

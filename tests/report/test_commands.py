@@ -129,7 +129,7 @@ def test_reproduce_does_not_finish_a_search_that_was_stopped(before, monkeypatch
     (search,) = ExperimentView(Experiment.latest()).searches
     assert min(search.trials(), key=search.plan.loss).number > 1
     expected, lines = results(), repeating_commands(Experiment.latest())
-    assert any("was stopped" in line for line in lines)
+    assert "Transitions was stopped" in blocks_of(Experiment.latest(), "Reproduce", str)[0]
     Path("empty").mkdir()
     with chdir("empty"):
         follow(lines[:-1])

@@ -31,6 +31,11 @@ def blocks(view: ExperimentView) -> Blocks:
         f"With the same data and versions, the experiment's folder is again called {view.experiment.path.name}."
     )
     yield Commands(text, reproduction.all_lines())
+    for model in reproduction.unfinished_searches():
+        yield (
+            f"A search for {model} was stopped, or its best trial was not used. The commands leave out the trials that "
+            "led to no run, because testing their best could change the winner."
+        )
 
     models_by_versions: dict[tuple[tuple[str, str], ...], dict[str, None]] = {}
     for run in runs:
