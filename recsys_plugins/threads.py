@@ -13,7 +13,7 @@ from threading import Event, Thread
 
 _OPENMP_WAITING = {
     "OMP_WAIT_POLICY": "PASSIVE",
-    "GOMP_SPINCOUNT": "2000",  # GNU's runtime, which torch uses on Linux, spins this many times before it sleeps.
+    "GOMP_SPINCOUNT": "300",  # GNU's runtime, which torch uses on Linux, spins this many times before it sleeps.
 }
 _OPENBLAS_TIMEOUT = "16"  # Threads sleep after two to the power of this many processor cycles.
 

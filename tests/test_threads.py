@@ -17,7 +17,7 @@ print(json.dumps([os.environ.get(name) for name in {NAMES[:3]}]))
 @pytest.mark.parametrize(
     ("users_settings", "expected"),
     [
-        ({}, ["PASSIVE", "2000", "16"]),
+        ({}, ["PASSIVE", "300", "16"]),
         ({"OMP_WAIT_POLICY": "ACTIVE"}, ["ACTIVE", None, "16"]),
         ({"GOMP_SPINCOUNT": "5", "OPENBLAS_THREAD_TIMEOUT": "26"}, [None, "5", "26"]),
     ],

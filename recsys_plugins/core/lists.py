@@ -52,7 +52,8 @@ class Lists:
 
     def frame(self) -> pd.DataFrame:
         """Return the listed items as a table with the columns `user` (the row), `item`, `rank` (from 1), `score`."""
-        listed, indices = self.items != 0, np.indices(self.items.shape, sparse=True)
+        listed = self.items != 0
+        indices: tuple[np.ndarray, ...] = np.indices(self.items.shape, sparse=True)
         users, places = (np.broadcast_to(index, listed.shape)[listed] for index in indices)
         columns = {"user": users, "item": self.items[listed], "rank": places + 1, "score": self.scores[listed]}
         return pd.DataFrame(columns, copy=False)
