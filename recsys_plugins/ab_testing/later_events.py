@@ -84,7 +84,7 @@ def read_later_events(dataset: DatasetSource, settings: Mapping[str, Any]) -> La
         if not key.lower().startswith("dataset.") and key.lower() != "protocol.target_events":
             raise UserError(f"'{key}' has no meaning in an A/B test. Set only dataset.* or protocol.target_events.")
     protocol = load_protocol("time", by_scope.get("protocol", {}))
-    data = load_data(dataset, merge(_KEEP_ALL_ROWS, by_scope.get("dataset", {})))
+    data = load_data(dataset, merge(_KEEP_ALL_ROWS, by_scope.get("dataset", {})), protocol)
     events, dates = data.events, _dates(data)
     user_ids, item_ids = Ids.shuffled(events["user_id"]), Ids.shuffled(events["item_id"])
 

@@ -12,8 +12,9 @@ from recsys_plugins.automatic.outcome import AutoResults
 from recsys_plugins.automatic.protocol import choose_protocol, graded_events
 from recsys_plugins.automatic.schedule import Schedule, refit_seconds
 from recsys_plugins.automatic.worker import Worker
-from recsys_plugins.console import logger
+from recsys_plugins.console import logger, silenced
 from recsys_plugins.data.loading import DEFAULT_DATASET, DatasetSource, load_data
+from recsys_plugins.data.protocols import load_protocol
 from recsys_plugins.errors import UserError
 from recsys_plugins.execution.tasks import Failure
 from recsys_plugins.inputs import recording_inputs
@@ -132,6 +133,10 @@ def prepare(dataset: DatasetSource, protocol: str | Path | None, settings: dict[
         protocol, reason = chosen.name, chosen.reason
         settings = settings | {"protocol.repeats": True} if chosen.repeats else settings
     logger.info(reason)
+    rules = load_protocol(protocol, by_scope.get("protocol", {}))
+    if not rules.splitter.grades_clicks and "anonymous" in data.events and data.events["anonymous"].any():
+        with silenced():  # The rows without a user were read only to choose the protocol.
+            data = load_data(dataset, by_scope.get("dataset", {}), rules)
     experiment = prepare_experiment(dataset, protocol, settings, out, data)
     if graded := graded_events(experiment.split):
         logger.info(graded)

@@ -80,7 +80,7 @@ def backtest(
         raise UserError("Name the models to test, and two or more for a hybrid: recsys backtest Trending ALS")
     by_scope = scopes(request.settings)
     rules = load_protocol(request.protocol, by_scope.get("protocol", {}))
-    data = load_data(request.dataset, by_scope.get("dataset", {}))
+    data = load_data(request.dataset, by_scope.get("dataset", {}), rules)
     cuts = period_settings(data, rules, periods)
     columns = [{"dataset": request.dataset, "name": str(cut["protocol.test_from"]), "settings": cut} for cut in cuts]
     plan = {"datasets": columns, "protocol": str(request.protocol), "models": singles, "settings": request.settings}

@@ -39,18 +39,20 @@ __all__ = [
 DATABASE_KEYS = ("table", "query")
 
 
-def load_data(source: DatasetSource, overrides: Mapping[str, Any]) -> Data:
+def load_data(source: DatasetSource, overrides: Mapping[str, Any], protocol: Protocol | None = None) -> Data:
     """Read and check a dataset.
 
     Args:
         source: A known name, a DataFrame, a database's URL, or the path of a table, a SQLite file, a folder or a
             dataset YAML. A path may be a pattern, such as `logs/*.csv`.
         overrides: Keys of a dataset YAML, which replace those that `source` gives.
+        protocol: The protocol that the data is for, if that is known. Unless it is next-click, rows without a user are
+            dropped as they are read, so that they count towards no limit, such as `min_item_interactions`.
 
     Returns:
         The events and features, ready for `make_split`.
     """
-    return _read(*_open(source, overrides))
+    return _read(*_open(source, overrides), keep_anonymous=protocol is None or protocol.splitter.grades_clicks)
 
 
 def as_known_at_cut(data: Data, source: DatasetSource, overrides: Mapping[str, Any], protocol: Protocol) -> Data:
@@ -70,17 +72,18 @@ def as_known_at_cut(data: Data, source: DatasetSource, overrides: Mapping[str, A
         return data
     if events.empty or not reached(events["timestamp"], protocol, "test_until").any():
         return data
+    keep_anonymous = protocol.splitter.grades_clicks
     span, earlier, n_late = events["timestamp"].agg(["min", "max"]), [], 0
     with silenced():
         tables, spec = _open(source, overrides)
         for table in (table for table in tables if len(table.frame)):
-            times, kept = event_times(table, spec), np.ones(len(table.frame), bool)
+            times, kept = event_times(table, spec, keep_anonymous), np.ones(len(table.frame), bool)
             # The dataset's first and last time go along, so that each file's times are understood as the whole's are.
             late = reached(pd.concat([span, times.clip(*span)]), protocol, "test_until")[len(span) :]
             kept[times.index[late]] = False
             earlier.append(table.where(kept))
             n_late += int((~kept).sum())
-        known = _read(earlier, spec)
+        known = _read(earlier, spec, keep_anonymous)
     return replace(known, dropped=known.dropped | {protocol.cut_reason: n_late})
 
 
@@ -89,8 +92,8 @@ def _open(source: DatasetSource, overrides: Mapping[str, Any]) -> tuple[list[Raw
     return open_interactions(spec.interactions, spec, for_training=True), spec
 
 
-def _read(interactions: list[RawTable], spec: DatasetSpec) -> Data:
-    data = read_events(interactions, spec)
+def _read(interactions: list[RawTable], spec: DatasetSpec, keep_anonymous: bool) -> Data:
+    data = read_events(interactions, spec, keep_anonymous)
     sides = {role: read_side(role, spec, interactions, data.events[f"{role}_id"].cat.categories) for role in ID_COLUMNS}
     from_rows = [sides[role] for role in sides if getattr(getattr(spec, f"{role}s"), "file", None) is None]
     return replace(

@@ -11,7 +11,7 @@ from scipy import sparse
 from recsys_plugins.core.histories import Histories
 from recsys_plugins.core.ids import Ids
 from recsys_plugins.core.query import Codes, Query
-from recsys_plugins.data.clicks import Clicks
+from recsys_plugins.data.clicks import LONGEST_HISTORY, Clicks
 from recsys_plugins.data.dates import as_dates
 from recsys_plugins.data.features import FeatureTable
 from recsys_plugins.data.ordering import instant_keys, order_of_instants, share_an_instant, user_groups
@@ -315,6 +315,13 @@ class Split:
                 f"{tied:,} test clicks have the same time as their session's first, and went ungraded. If the file has "
                 "them in their real order, --set protocol.ties=file grades them."
             )
+        for stage, name in zip(STAGES, ("validation", "test"), strict=True) if self.grades_clicks else ():
+            sizes = np.bincount(self.clicks(stage).sessions[1:], minlength=1)
+            if sizes.max() > max(LONGEST_HISTORY, sizes.sum() / 10):
+                notes.append(
+                    f"One session has {sizes.max():,} of the {sizes.sum():,} {name} clicks, and weighs as much in the "
+                    "figures. If it is a bot's, drop it with dataset.filters."
+                )
         if round(self.info.ungraded_share or 0, 3):
             notes.append(
                 f"{self.info.ungraded_share:.1%} of the held-out events repeat an item that their user had before, "

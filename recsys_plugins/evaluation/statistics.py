@@ -18,6 +18,8 @@ from recsys_plugins.settings import DEFAULT_SEED
 CONFIDENCE = 0.95
 RESAMPLES = 2000
 _CELLS_AT_ONCE = 2**20
+# A cluster with more than this share of all values, such as a bot's session, pulls the mean towards its own.
+_LARGE_CLUSTER = 0.1
 
 Interval = tuple[float, float]
 Key = TypeVar("Key")
@@ -87,7 +89,13 @@ def paired_difference(
     if clusters is not None or weights is not None:
         # These are one value for each user or session, with the same mean and with the ratio's standard error.
         sums, sizes = _sums_and_sizes(gaps, clusters, weights)
-        gaps = mean + (sums - mean * sizes) / sizes.mean()
+        deviations, shares = (sums - mean * sizes) / sizes.mean(), sizes / sizes.sum()
+        if clusters is not None and _LARGE_CLUSTER < shares.max() < 1:
+            # Such a cluster hardly deviates from the mean that it dominates, so one session would look like proof.
+            # The jackknife compares each cluster with the mean of the others instead.
+            deviations *= (1 - shares.mean()) / (1 - shares)
+            deviations -= deviations.mean()
+        gaps = mean + deviations
     if len(gaps) < 2:
         return Difference(mean, relative, (-1.0, 1.0), 1.0)
     if np.allclose(gaps, mean):

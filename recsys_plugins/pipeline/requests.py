@@ -27,6 +27,8 @@ from recsys_plugins.settings import as_list
 
 # An item's id, a pair of an id and a rating, or a mapping with `item_id` and optionally `rating`, `time` and `event`.
 Event: TypeAlias = Id | tuple[Id, float | None] | Mapping[str, Any]
+# In a log of sessions that names no kinds of event, each of these counts as one click.
+_SESSION_EVENTS = ["click", "view", "cart", "purchase"]
 
 
 class RequestError(UserError):
@@ -145,7 +147,8 @@ class RequestReader:
         try:
             if set(map(type, events)) != {str}:  # Plain ids are the usual case, and need no parsing.
                 events, ratings[:], given_times, kinds = map(list, zip(*map(read_event, events), strict=True))
-                weights = weights_of_kinds(kinds, self.snapshot.event_kinds, self.snapshot.event_weights)
+                known_kinds = self.snapshot.event_kinds or (_SESSION_EVENTS if self.snapshot.sessions else [])
+                weights = weights_of_kinds(kinds, known_kinds, self.snapshot.event_weights)
             # A session's clicks were evaluated one after another, so they must not count as a single instant here.
             needs_times = self.snapshot.sessions or len(stored.items) or given_times.count(None) < len(given_times)
             data_start, data_end = self.snapshot.first_time, self.snapshot.last_time

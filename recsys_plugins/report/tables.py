@@ -204,8 +204,8 @@ def evaluation_tables(evaluation: Evaluation) -> list[Table]:
     columns = {label: metric, INTERVAL: "interval"} | {name: key for name, key in others.items() if key != metric}
     unit = "session" if evaluation.by_session else "user"
     results = results_table(f"Metrics on the later events, {counted(evaluation.users, unit)}", columns, rows)
-    differences = _differences_table(label, evaluation.baseline, {grade.model: grade.difference for grade in grades})
-    return [replace(results, notes=evaluation.notes), differences]
+    differences = {grade.model: grade.difference for grade in grades}
+    return [replace(results, notes=evaluation.notes), _differences_table(label, evaluation.baseline, differences, unit)]
 
 
 def _differences_table(

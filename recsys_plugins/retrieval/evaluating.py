@@ -15,7 +15,7 @@ from recsys_plugins.core.ids import Ids
 from recsys_plugins.core.lists import Lists
 from recsys_plugins.core.ranking import NO_ITEMS, rows_at_once
 from recsys_plugins.data.dates import as_dates
-from recsys_plugins.data.loading import DatasetSource, is_table, load_data
+from recsys_plugins.data.loading import DatasetSource, is_table, load_data, merge_keys
 from recsys_plugins.data.protocols import Protocol, load_protocol
 from recsys_plugins.data.split import Split, Stage
 from recsys_plugins.data.splitting.making import make_split
@@ -32,9 +32,8 @@ from recsys_plugins.pipeline.snapshot import DataSnapshot
 from recsys_plugins.retrieval.bundle import Bundle
 from recsys_plugins.retrieval.data_checks import time_text
 from recsys_plugins.retrieval.settings import MAX_K
-from recsys_plugins.settings import merge
 from recsys_plugins.workflows.comparing import choose_metric
-from recsys_plugins.workflows.refreshing import dataset_keys
+from recsys_plugins.workflows.refreshing import applicable_keys, dataset_keys
 
 # The settings of a bundle's protocol that decide which events are targets, and those that choose the metric.
 _TARGET_KEYS = ("repeats", "min_rating", "exclude_self", "target_events")
@@ -156,8 +155,8 @@ def evaluate(
     if base not in (*names.values(), popularity):
         raise unknown("baseline", base, [*names.values(), popularity])
 
-    inherited = next(iter(loaded.values())).manifest.reading if is_table(dataset) else {}
-    split = _later_split(dataset, merge(inherited, dataset_keys(settings or {})), newest.snapshot, protocol)
+    inherited = applicable_keys(next(iter(loaded.values())).manifest.reading, dataset) if is_table(dataset) else {}
+    split = _later_split(dataset, merge_keys(inherited, dataset_keys(settings or {})), newest.snapshot, protocol)
     require_prices(split, metric)
     stage = _without_hidden_targets(split, [bundle.pipeline.snapshot for bundle in loaded.values()])
     pipelines = {names[path]: bundle.pipeline for path, bundle in loaded.items()} | {popularity: _popularity(newest)}
@@ -240,7 +239,7 @@ def _names(bundles: Mapping[str, Bundle]) -> dict[str, str]:
 
 def _later_split(dataset: DatasetSource, keys: Mapping[str, Any], known: DataSnapshot, protocol: Protocol) -> Split:
     """Read the dataset, and return a split whose test set is all that happened after the end of `known`."""
-    data, end = load_data(dataset, keys), _end(known)
+    data, end = load_data(dataset, keys, protocol), _end(known)
     if "timestamp" not in data.events or data.times_are_positions:
         raise UserError(
             f"{data.name} has no times, so nobody can tell which events are later than the bundle's. Name their "

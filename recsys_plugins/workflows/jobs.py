@@ -185,7 +185,7 @@ def split_dataset(
     if is_file := str(protocol).lower() not in PRESETS:
         logger.info(f"Read the protocol from {protocol}.")
     asked_for_min_rating = is_file or "min_rating" in by_scope.get("protocol", {})
-    split = make_split(data or load_data(dataset, by_scope.get("dataset", {})), rules, asked_for_min_rating)
+    split = make_split(data or load_data(dataset, by_scope.get("dataset", {}), rules), rules, asked_for_min_rating)
     require_prices(split, rules.lead_metric)
     return with_chosen_fallback(split)
 
@@ -199,7 +199,7 @@ def prepare_experiment(
     rules, known = load_protocol(protocol, by_scope.get("protocol", {})), data
     is_cut = rules.test_until is not None
     if is_cut:  # The data is split twice then. Otherwise `make_split` is its only holder, and frees it as it goes.
-        data = data or load_data(dataset, by_scope.get("dataset", {}))
+        data = data or load_data(dataset, by_scope.get("dataset", {}), rules)
         known = as_known_at_cut(data, dataset, by_scope.get("dataset", {}), rules)
     split = split_dataset(dataset, protocol, settings, known)
     require_all_stages(split)

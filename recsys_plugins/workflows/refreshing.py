@@ -9,17 +9,21 @@ from typing import Any
 import pandas as pd
 from pydantic_core import to_jsonable_python
 
-from recsys_plugins.console import logger
+from recsys_plugins.console import logger, silenced
 from recsys_plugins.core.ids import Ids
 from recsys_plugins.data.database import as_database
+from recsys_plugins.data.dataset import Data
 from recsys_plugins.data.dates import as_dates
+from recsys_plugins.data.features import FeatureColumns, FeatureTable
 from recsys_plugins.data.loading import DATABASE_KEYS, DatasetSource, describe_source, is_table, load_data, merge_keys
+from recsys_plugins.data.names import LINE_TITLE_NAMES, plain
+from recsys_plugins.data.reading.feedback import RETURNS
 from recsys_plugins.data.reading.folders import YAML_SUFFIXES
 from recsys_plugins.data.reading.spec import FileFormat, Filter
 from recsys_plugins.data.split import Split
 from recsys_plugins.data.splitting.making import make_split
 from recsys_plugins.errors import UserError, unknown
-from recsys_plugins.settings import merge, read_yaml
+from recsys_plugins.settings import read_yaml
 from recsys_plugins.store.experiment import Experiment
 from recsys_plugins.store.origin import load_origin
 from recsys_plugins.workflows.jobs import describe_size, scopes
@@ -51,7 +55,9 @@ def newer_split(experiment: Experiment, dataset: DatasetSource, settings: Mappin
     only `dataset.*` keys.
     """
     evaluated, given = experiment.split, dataset_keys(settings)
-    data = load_data(dataset, merge_keys(_inherited_settings(experiment, dataset), given))
+    keys = merge_keys(_inherited_settings(experiment, dataset), given)
+    data = _with_titles_of(evaluated, load_data(dataset, keys, evaluated.protocol))
+    _require_quantities(evaluated, data, dataset, keys)
     protocol = evaluated.protocol.model_copy(update={"negatives": 0, **dict.fromkeys(evaluated.protocol.cuts)})
     newer = _with_fallback_of(evaluated, make_split(data, protocol))
     logger.info(f"{data.name}: {describe_size(newer)}.")
@@ -82,21 +88,24 @@ def dataset_keys(settings: Mapping[str, Any]) -> dict[str, Any]:
 def reading_settings_of(experiment: Experiment, settings: Mapping[str, Any]) -> dict[str, Any]:
     """Return the `reading_settings` of an experiment's data, with the `dataset.*` keys of `settings` on top."""
     source, keys = load_origin(experiment) or (None, {})
-    return reading_settings(source, merge(keys, dataset_keys(settings)))
+    return reading_settings(source, merge_keys(keys, dataset_keys(settings)))
 
 
 def reading_settings(source: DatasetSource | None, keys: Mapping[str, Any]) -> dict[str, Any]:
     """Return the settings of a dataset that also apply to a table of its later rows, as values for JSON.
 
-    These say what a row means. They name no file, and no filter among them ends the data at some time.
+    These say what a row means, and which table of a database holds the rows. They name no file, and no filter among
+    them ends the data at some time.
 
     Args:
         source: The dataset as the user named it. If it is a dataset YAML that still exists, its keys are included.
         keys: The `dataset.*` settings that were given with it.
     """
     if isinstance(source, str | Path) and Path(source).suffix.lower() in YAML_SUFFIXES and Path(source).is_file():
-        keys = merge(read_yaml(Path(source)), keys)
-    kept = {key: value for key, value in keys.items() if key in _KEYS_OF_MEANING and value is not None}
+        keys = merge_keys(read_yaml(Path(source)), keys)
+    kept = {
+        key: value for key, value in keys.items() if key in (*_KEYS_OF_MEANING, *DATABASE_KEYS) and value is not None
+    }
     if filters := kept.get("filters"):
         kept["filters"] = {
             column: {key: value for key, value in rule.items() if key != "max" or not _is_time(Filter(max=value).max)}
@@ -107,6 +116,42 @@ def reading_settings(source: DatasetSource | None, keys: Mapping[str, Any]) -> d
 
 def _is_time(bound: float | date | None) -> bool:
     return isinstance(bound, date) or (bound is not None and as_dates(pd.Series([bound])) is not None)
+
+
+def _with_titles_of(evaluated: Split, data: Data) -> Data:
+    """If the evaluated items had only titles, give the newer data its titles under that name, or else the old ones.
+
+    Titles are taken from order lines without being asked for, so a file that lacks them is no mistake.
+    """
+    before, after = evaluated.items, data.items
+    if not _has_only_titles(before):
+        return data
+    if _has_only_titles(after):
+        return replace(data, items=FeatureTable(before.columns, after.frame.set_axis(before.columns.text, axis=1)))
+    if after.frame.shape[1]:
+        return data
+    logger.warning(f"{data.name} has no titles, so items keep those of the evaluated data, and new items have none.")
+    titles = before.frame[before.frame.index.isin(data.events["item_id"].unique())]
+    return replace(data, items=FeatureTable(before.columns, titles))
+
+
+def _has_only_titles(items: FeatureTable) -> bool:
+    names = list(items.frame)
+    return len(names) == 1 and items.columns == FeatureColumns(text=names) and plain(names[0]) in LINE_TITLE_NAMES
+
+
+def _require_quantities(evaluated: Split, data: Data, dataset: DatasetSource, keys: Mapping[str, Any]) -> None:
+    """Raise a `UserError` if the evaluated data had returns, and the newer data cannot tell them from purchases."""
+    if "quantity" in data.events or not (returns := evaluated.info.summary.dropped.get(RETURNS)):
+        return
+    with silenced():
+        columns = merge_keys(describe_source(dataset), keys).get("columns", {})
+    if "quantity" not in columns:
+        raise UserError(
+            f"The evaluated data had {returns:,} returns, and {data.name} has no quantities, so its returns would "
+            "count as purchases. Name their column with --set dataset.columns.quantity=NAME, or give =none if it holds "
+            "no returns."
+        )
 
 
 def _with_fallback_of(evaluated: Split, split: Split) -> Split:
@@ -135,9 +180,13 @@ def _inherited_settings(experiment: Experiment, dataset: DatasetSource) -> dict[
             file_keys = FileFormat.model_fields.keys() - DATABASE_KEYS
             described = {key: value for key, value in described.items() if key not in file_keys}
         keys = merge_keys(described, keys)
-    if not as_database(dataset):
-        keys = {key: value for key, value in keys.items() if key not in DATABASE_KEYS}
-    return {key: value for key, value in keys.items() if key not in _KEYS_OF_THE_OLD_DATA}
+    return applicable_keys(keys, dataset)
+
+
+def applicable_keys(keys: Mapping[str, Any], dataset: DatasetSource) -> dict[str, Any]:
+    """Return those of the earlier data's `keys` that can apply to `dataset`. A table's name needs a database."""
+    left_out = (*_KEYS_OF_THE_OLD_DATA, *(() if as_database(dataset) else DATABASE_KEYS))
+    return {key: value for key, value in keys.items() if key not in left_out}
 
 
 def unrelated_data(newer: Split, evaluated: Split) -> Iterator[str]:

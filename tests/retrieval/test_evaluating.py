@@ -1,5 +1,8 @@
 """`recsys evaluate` grades bundles on later events."""
 
+import sqlite3
+from contextlib import closing
+
 import pandas as pd
 import pytest
 from scipy import stats
@@ -99,3 +102,14 @@ def test_only_target_events_are_graded_and_a_returned_purchase_is_none():
     rp.export(rp.fit("Pop", log[log["timestamp"] < CUT], protocol="time", settings=settings), "bundle")
     (saved,) = rp.run("Pop", log, "time", settings | {"protocol.test_from": CUT}).runs
     assert rp.evaluate("bundle", log).targets == saved.split.stage("test").targets.nnz
+
+
+def test_a_databases_table_is_remembered():
+    with closing(sqlite3.connect("shop.db")) as database:
+        for name in ("orders", "archive"):
+            EARLIER.to_sql(name, database, index=False)
+        rp.export(rp.run("Pop", "shop.db", settings={"dataset.table": "orders"}).runs[0], "bundle")
+        LOG.to_sql("orders", database, index=False, if_exists="replace")
+    expected = rp.evaluate("bundle", LOG).results
+    for settings in ({}, {"dataset.query": "SELECT * FROM orders"}):
+        assert rp.evaluate("bundle", "shop.db", settings).results == expected

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from recsys_plugins import Bundle, export, run, run_fixed_shares
+from recsys_plugins.errors import UserError
 from tests.helpers import clustered_events, recsys
 from tests.retrieval.shop import ids
 
@@ -64,3 +65,25 @@ def test_filters_are_not_lost_with_the_yaml_that_held_them(experiment):
     Path("shop.yaml").unlink()
     outcome = recsys("export", "Pop", "--dataset", "logs/*.csv", "--to", "bundle")
     assert outcome.code == 1 and "shop.yaml" in outcome.stderr
+
+
+LINES = OLD.drop(columns=["rating", "kind"]).assign(Description="The " + OLD["item_id"], Quantity=1)
+
+
+def test_titles_that_nobody_asked_for_may_be_missing_or_renamed():
+    evaluated = run("Pop", LINES).runs[0]
+    renamed = LINES.drop(columns="Description").assign(ProductName="A " + LINES["item_id"])
+    for newer, article in [(LINES.drop(columns="Description"), "The"), (renamed, "A")]:
+        export(evaluated, "bundle", dataset=newer)
+        first = Bundle("bundle").for_visitor()["items"][0]
+        assert first["title"] == f"{article} {first['item_id']}"
+
+
+def test_returns_do_not_become_purchases_when_their_column_is_lost():
+    lines = LINES.assign(Quantity=LINES["Quantity"].mask(LINES.index < 5, -1))
+    evaluated, newer = run("Pop", lines).runs[0], lines.rename(columns={"Quantity": "Menge"})
+    with pytest.raises(UserError, match="had 5 returns"):
+        export(evaluated, "bundle", dataset=newer)
+    for column, rows in {"Menge": len(lines) - 5, "none": len(lines)}.items():
+        settings = {"dataset.columns.quantity": column}
+        assert export(evaluated, "bundle", dataset=newer, settings=settings).interactions == rows

@@ -20,6 +20,7 @@ from recsys_plugins.evaluation.statistics import bootstrap_interval, paired_diff
 from recsys_plugins.hybrid.stages import stage_context
 from recsys_plugins.hybrid.validation import MixEvaluator
 from recsys_plugins.report.document import write_report
+from recsys_plugins.workflows.jobs import prepare_experiment
 from tests.helpers import recsys, split_of
 
 ITEMS = 60
@@ -89,6 +90,34 @@ def test_all_ways_to_give_sessions_agree():
 def test_other_protocols_still_drop_rows_without_a_user():
     table = CLICKS.assign(user_id=CLICKS["session_id"].mask(CLICKS.index < 50))
     assert split_of(load_data(table, {})).info.summary.dropped["no user"] == 50
+
+
+@pytest.mark.parametrize("until", [None, int(CLICKS["timestamp"].quantile(0.9))])
+def test_rows_without_a_user_count_towards_no_limit_under_other_protocols(until):
+    table = CLICKS.assign(user_id=CLICKS["session_id"].mask(CLICKS.index % 2 == 0))
+    settings = {"dataset.min_item_interactions": 9, "protocol.test_until": until}
+    with_them, without = (
+        prepare_experiment(rows, "time", settings, "saved").split for rows in (table, table.dropna(subset="user_id"))
+    )
+    assert len(without.item_ids) < ITEMS and with_them.parts["train"].equals(without.parts["train"])
+
+
+def test_a_view_is_a_click_where_the_log_names_no_kinds():
+    model = rp.fit("CoVisitation", CLICKS, protocol="next-click")
+    assert model.recommend(history=[{"item_id": "i1", "event": "view"}]).items == model.recommend(history=["i1"]).items
+
+
+def test_one_long_session_is_no_proof_of_a_difference():
+    sessions = np.append(np.repeat(np.arange(100), 4), np.full(5000, 100))
+    gaps = np.random.default_rng(0).normal(0, 0.1, len(sessions)) + 0.3 * (sessions == 100)
+    left_out = np.array([gaps[sessions != session].mean() for session in range(101)])
+    jackknife_error = np.sqrt(100 * left_out.var())
+    difference = paired_difference(0.5 + gaps, np.full(len(gaps), 0.5), sessions)
+    assert not difference.significant
+    assert difference.ci == pytest.approx(stats.t.interval(0.95, 100, gaps.mean(), jackknife_error))
+
+    bot = pd.DataFrame({"session_id": "bot", "item_id": "i1", "timestamp": CLICKS["timestamp"].max() + np.arange(301)})
+    assert "One session has 300 of the" in sessions_of(pd.concat([CLICKS, bot])).notes()[0]
 
 
 def test_clicks_of_equal_time_are_no_history_for_one_another():

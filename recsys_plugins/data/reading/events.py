@@ -51,16 +51,18 @@ def open_interactions(sources: list[TableInput], spec: DatasetSpec, for_training
     return [with_events_unpacked(table, spec) for table in tables]
 
 
-def read_events(interactions: list[RawTable], spec: DatasetSpec) -> Data:
+def read_events(interactions: list[RawTable], spec: DatasetSpec, keep_anonymous: bool) -> Data:
     """Build a dataset from the tables of its interactions, without its features and candidates.
 
-    The events stay in the order of the files and of their rows.
+    The events stay in the order of the files and of their rows. Rows that name a session but no user are dropped,
+    unless `keep_anonymous`.
     """
     if spec.valid is not None and spec.test is None:
         raise UserError("The dataset has 'valid' but no 'test'. Add 'test', or remove 'valid'.")
     held_out = {part: open_interactions(files, spec) for part in ("valid", "test") if (files := getattr(spec, part))}
     dropped: Counter[str] = Counter()
-    parts = {part: _read_part(files, spec, dropped) for part, files in {"train": interactions, **held_out}.items()}
+    tables = {"train": interactions, **held_out}
+    parts = {part: _read_part(files, spec, dropped, keep_anonymous) for part, files in tables.items()}
     events = _concatenated(with_sound_times(parts, spec, dropped))
     times_are_positions = spec.has_lines and "timestamp" not in events
     if times_are_positions and all(map(are_sorted_by_id, interactions)):
@@ -117,11 +119,11 @@ def read_events(interactions: list[RawTable], spec: DatasetSpec) -> Data:
     )
 
 
-def event_times(table: RawTable, spec: DatasetSpec) -> pd.Series:
+def event_times(table: RawTable, spec: DatasetSpec, keep_anonymous: bool) -> pd.Series:
     """Return the times of those rows of a table that are read as events, indexed by their positions in the table."""
     table = replace(table, frame=table.frame.reset_index(drop=True))
     with_duplicates = spec.model_copy(update={"deduplicate": None})
-    return without_zone(_read_file(table, with_duplicates, Counter(), [])["timestamp"])
+    return without_zone(_read_file(table, with_duplicates, Counter(), [], keep_anonymous)["timestamp"])
 
 
 def read_candidates(source: TableInput, spec: DatasetSpec) -> pd.DataFrame:
@@ -139,21 +141,23 @@ def read_candidates(source: TableInput, spec: DatasetSpec) -> pd.DataFrame:
     return pd.concat(found, ignore_index=True)
 
 
-def _read_part(files: list[RawTable], spec: DatasetSpec, dropped: Counter[str]) -> list[FileEvents]:
+def _read_part(
+    files: list[RawTable], spec: DatasetSpec, dropped: Counter[str], keep_anonymous: bool
+) -> list[FileEvents]:
     """Return the name and the events of each table of one part of the dataset.
 
     Empty tables, such as the log of a quiet day, are skipped unless all are empty.
     """
     described: list[dict[str, str]] = []
     filled = [table for table in files if len(table.frame)] or files[:1]
-    pieces = [(table.name, _read_file(table, spec, dropped, described)) for table in filled]
+    pieces = [(table.name, _read_file(table, spec, dropped, described, keep_anonymous)) for table in filled]
     if len(files) > 1:
         logger.info(f"Read {len(files):,} files, from {files[0].name} to {files[-1].name}.")
     return pieces
 
 
 def _read_file(
-    table: RawTable, spec: DatasetSpec, dropped: Counter[str], described: list[dict[str, str]]
+    table: RawTable, spec: DatasetSpec, dropped: Counter[str], described: list[dict[str, str]], keep_anonymous: bool
 ) -> pd.DataFrame:
     """Return the events of one table, and add the rows that were left out to the counts in `dropped`.
 
@@ -163,7 +167,7 @@ def _read_file(
     if table.frame.empty:
         raise UserError(f"{table.name} has column names but no rows.")
     events = pd.DataFrame({name: ids(table, chosen[role]) for role, name in ID_COLUMNS.items()})
-    events = with_sessions(events, table, chosen, spec)
+    events = with_sessions(events, table, chosen, spec, keep_anonymous)
 
     def drop(*failures: tuple[np.ndarray | pd.Series, str]) -> None:
         """Remove the rows that any of the masks marks. Each row is counted under the first reason that applies."""

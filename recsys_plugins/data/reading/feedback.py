@@ -13,6 +13,9 @@ from recsys_plugins.data.reading.table import RawTable
 from recsys_plugins.data.reading.values import categories, numbers, texts
 from recsys_plugins.errors import UserError
 
+# The reason under which the dropped returns are counted.
+RETURNS = "return (negative quantity)"
+
 _LABELS = {"1": True, "1.0": True, "true": True, "yes": True}
 _LABELS |= dict.fromkeys(["0", "0.0", "-1", "-1.0", "false", "no"], False)
 _FEWEST_STARS, _MOST_STARS = 0.5, 10
@@ -75,7 +78,7 @@ def set_aside_non_positives(
     """
     is_return = events["quantity"].to_numpy() < 0 if "quantity" in events else np.zeros(len(events), bool)
     removed, retracts = is_return.copy(), is_return.copy()
-    dropped["return (negative quantity)"] = int(is_return.sum())
+    dropped[RETURNS] = int(is_return.sum())
     for name, weight in weights_of(events["event"], spec).items() if "event" in events else ():
         if weight <= 0:
             of_kind = (events["event"] == name).to_numpy() & ~is_return

@@ -10,7 +10,9 @@ from recsys_plugins.data.reading.values import ids
 from recsys_plugins.errors import UserError
 
 
-def with_sessions(events: pd.DataFrame, table: RawTable, chosen: dict[str, str], spec: DatasetSpec) -> pd.DataFrame:
+def with_sessions(
+    events: pd.DataFrame, table: RawTable, chosen: dict[str, str], spec: DatasetSpec, keep_anonymous: bool
+) -> pd.DataFrame:
     """Add the columns `line`, or `session` and `anonymous`, which `Data` describes, if the table has sessions.
 
     Args:
@@ -18,6 +20,7 @@ def with_sessions(events: pd.DataFrame, table: RawTable, chosen: dict[str, str],
         table: The table that they were read from.
         chosen: The column of each role.
         spec: The dataset's settings.
+        keep_anonymous: Whether a row with a session but no user gets a user's id that is made from the session's.
     """
     users = events["user_id"]
     if spec.has_lines:
@@ -33,6 +36,6 @@ def with_sessions(events: pd.DataFrame, table: RawTable, chosen: dict[str, str],
         logger.info(f"Sessions are not read. {error}")
         del chosen["session"]
         return events
-    if (anonymous := users.isna() & sessions.notna()).any():
+    if (anonymous := users.isna() & sessions.notna() & keep_anonymous).any():
         users = users.astype("str").mask(anonymous, "session " + sessions.astype("str")).astype("category")
     return events.assign(user_id=users, session=sessions, anonymous=anonymous)
