@@ -13,13 +13,14 @@ from typing import Any
 from recsys_plugins.backtesting.periods import period_settings
 from recsys_plugins.backtesting.verdict import pool_periods
 from recsys_plugins.data.dataset import Data
-from recsys_plugins.data.loading import DatasetSource, load_data
+from recsys_plugins.data.loading import DatasetSource, as_known_at_cut, load_data
 from recsys_plugins.data.protocols import Protocol
 from recsys_plugins.data.split import STAGES, Split
+from recsys_plugins.data.splitting.making import require_all_stages
 from recsys_plugins.evaluation.statistics import corrected
 from recsys_plugins.store.auto_record import AUTO_FOLDER, PeriodCheck
 from recsys_plugins.store.experiment import Experiment, Run
-from recsys_plugins.workflows.jobs import prepare_experiment, scopes
+from recsys_plugins.workflows.jobs import scopes, split_dataset
 from recsys_plugins.workflows.verdicts import Outcomes, user_means
 
 
@@ -44,10 +45,14 @@ def earlier_experiment(main: Experiment, source: ExperimentSource) -> Experiment
     Raises:
         UserError: If the rows before the validation set cannot be cut into training rows and two periods.
     """
-    data = load_data(source.dataset, scopes(source.settings).get("dataset", {}))
-    (cuts,) = period_settings(data, _protocol_until_validation(main.split, data), 1)
-    out = main.path / AUTO_FOLDER / "earlier"
-    return prepare_experiment(source.dataset, source.protocol, {**source.settings, **cuts}, out, data)
+    dataset, dataset_keys = source.dataset, scopes(source.settings).get("dataset", {})
+    data = load_data(dataset, dataset_keys)
+    protocol = _protocol_until_validation(main.split, data)
+    (cuts,) = period_settings(data, protocol, 1)
+    data = as_known_at_cut(data, dataset, dataset_keys, protocol)
+    split = split_dataset(dataset, source.protocol, {**source.settings, **cuts}, data)
+    require_all_stages(split)
+    return Experiment.create(split, main.path / AUTO_FOLDER / "earlier")
 
 
 def _protocol_until_validation(split: Split, data: Data) -> Protocol:
