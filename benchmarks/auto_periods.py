@@ -8,21 +8,24 @@ exported. With `--out`, repeating the command resumes it.
 """
 
 import argparse
+from collections.abc import Iterator
 from itertools import zip_longest
 from tempfile import TemporaryDirectory
 
 from recsys_plugins.automatic import steps
 from recsys_plugins.automatic.budget import Budget
 from recsys_plugins.automatic.running import MAX_MINUTES, prepare
-from recsys_plugins.automatic.schedule import Schedule
+from recsys_plugins.automatic.schedule import Schedule, mix_name, tuned_name
 from recsys_plugins.cli.formats import markdown
 from recsys_plugins.data.splitters.settings import CUTS
+from recsys_plugins.hybrid.stages import mix_saved
 from recsys_plugins.report.tables import Table, difference_text
 from recsys_plugins.settings import DEFAULT_SEED
 from recsys_plugins.workflows.comparing import compare
+from recsys_plugins.workflows.training import train_and_test
 from recsys_plugins.workflows.verdicts import Outcomes, user_means
 
-HEADER = ["Test from", "Winner", "Test", "Best default", "Its test", "Difference", "Set aside"]
+HEADER = ["Test from", "Winner", "Test", "Best default", "Its test", "Difference", "Set aside, and its gain on test"]
 
 
 class UntimedWorker:
@@ -71,10 +74,26 @@ def choice(arguments: argparse.Namespace, settings: dict, out: str) -> list[obje
         best.model,
         best.record.test[lead],
         difference_text(Outcomes(stage, lead, values).difference("winner", "best")),
-        ", ".join(name for name, checks in schedule.checks().items() if not all(check.holds for check in checks)),
+        ", ".join(
+            f"{name} {figure / best.record.test[lead] - 1:+.1%}" for name, figure in set_aside(schedule, planned)
+        ),
     ]
     print(*row, sep=" | ", flush=True)
     return row
+
+
+def set_aside(schedule: Schedule, planned: list) -> Iterator[tuple[str, float]]:
+    """Yield each candidate that did not hold up in earlier periods, with the test figure that it would have had."""
+    experiment, split = schedule.experiment, schedule.experiment.split
+    lead = split.protocol.lead_metric
+    for job, _ in planned:
+        if schedule.is_set_aside(name := tuned_name(job.model)):
+            tuned = job.with_settings(schedule.budget.result(f"tuning {job.model}")["settings"])
+            yield name, train_and_test(split, tuned).record.test[lead]
+    for mix in schedule.gaining_mixes():
+        if schedule.is_set_aside(name := mix_name(mix.mixer.method)):
+            lists = mix_saved(mix.mixer, mix.current_members(experiment), "test")
+            yield name, user_means([lists], split.stage("test"), lead).mean()
 
 
 if __name__ == "__main__":

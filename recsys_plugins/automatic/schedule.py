@@ -54,11 +54,13 @@ def _fit_seconds(run: Run) -> float:
     return run.record.seconds / (2 if "valid" in run.record.trained_on else 1)
 
 
-def _tuned_name(model: str) -> str:
+def tuned_name(model: str) -> str:
+    """Return what steps and messages call a model with its tuned settings."""
     return f"the tuned {model}"
 
 
-def _mix_name(method: str) -> str:
+def mix_name(method: str) -> str:
+    """Return what steps and messages call the mix of a method."""
     return f"the {method} mix"
 
 
@@ -131,7 +133,7 @@ class Schedule:
 
     def models(self) -> list[Run]:
         """Return each model's tuned run if it has one that holds up, and otherwise its untuned run."""
-        return [self._tested(_tuned_name(run.model)) or run for run in self.defaults()]
+        return [self._tested(tuned_name(run.model)) or run for run in self.defaults()]
 
     def runs(self) -> list[Run]:
         """Return the models' runs, followed by the hybrid's run if one was tested."""
@@ -149,7 +151,7 @@ class Schedule:
         """Return the name that a run has, or would have, in `checks`. It is None if no check applies to the run."""
         if not has_periods(self.experiment.split) or run.path in (default.path for default in self.defaults()):
             return None
-        return _mix_name(run.record.settings["mixer"]["method"]) if run.kind == "hybrid" else _tuned_name(run.model)
+        return mix_name(run.record.settings["mixer"]["method"]) if run.kind == "hybrid" else tuned_name(run.model)
 
     def problems(self, for_lack_of_time: bool) -> dict[str, str]:
         """Map each step without a result to the reason: either the steps that ran out of time, or all the others."""
@@ -173,9 +175,10 @@ class Schedule:
 
     def _tested(self, candidate: str) -> Run | None:
         """Return a candidate's run, or None if it has none or has failed its check."""
-        return None if self._is_set_aside(candidate) else self._run_of(_TESTING + candidate)
+        return None if self.is_set_aside(candidate) else self._run_of(_TESTING + candidate)
 
-    def _is_set_aside(self, candidate: str) -> bool:
+    def is_set_aside(self, candidate: str) -> bool:
+        """Return whether a candidate was checked in earlier periods and did not hold up."""
         return not all(check.holds for check in self.checks().get(candidate, []))
 
     def _job_of(self, run: Run) -> Job:
@@ -268,7 +271,7 @@ class Schedule:
 
     def _tune(self, run: Run, seconds: float) -> None:
         """Search for better settings of a run's model, check them, and test the model with them, within `seconds`."""
-        job, space, name = self._jobs[run.model], self._spaces[run.model], _tuned_name(run.model)
+        job, space, name = self._jobs[run.model], self._spaces[run.model], tuned_name(run.model)
         best_default = strongest_first(self.defaults())[0]
         after_search = (run.record.seconds + self._checking_seconds([run, *{run, best_default}])) / _MARGIN
         self._run_step(f"tuning {run.model}", seconds, partial(self._search, run, after_search))
@@ -301,8 +304,8 @@ class Schedule:
             limit = _MARGIN * self._spare_seconds(members)
             self._worker_step(f"mixing by {method}", limit, steps.tune_mix, (names, method), inputs)
         rivals = [strongest_first(runs)[0] for runs in (self.models(), self.defaults())]
-        for choice in self._gaining_mixes():
-            name, mixer = _mix_name(choice.mixer.method), choice.mixer.pruned()
+        for choice in self.gaining_mixes():
+            name, mixer = mix_name(choice.mixer.method), choice.mixer.pruned()
             jobs = {run.model: self._job_of(run) for run in self.models()}
             limit = _MARGIN * self._spare_seconds(members)
             if self._may_ship(name, limit, [jobs[model] for model in mixer.members], mixer, rivals):
@@ -313,7 +316,7 @@ class Schedule:
                     self.experiment.make_newest(tested)
                 return
 
-    def _gaining_mixes(self) -> list[HybridSettings]:
+    def gaining_mixes(self) -> list[HybridSettings]:
         """Return the mixes of the mixing steps that beat their best member, the highest cross-fitted metric first."""
         files = {self.budget.result(f"mixing by {method}") for method in _MIXING_METHODS}
         saved = zip(tuning_files(self.experiment), saved_tunings(self.experiment), strict=True)
@@ -338,7 +341,7 @@ class Schedule:
             inputs = fingerprint(settings, mixer and mixer.model_dump(mode="json"))
             arguments = (earlier, members, mixer, jobs)
             self._worker_step(_CHECKING + name, seconds, steps.check_earlier_periods, arguments, inputs)
-        return not self._is_set_aside(name)
+        return not self.is_set_aside(name)
 
 
 def _skipped(seconds: float) -> StepRecord:

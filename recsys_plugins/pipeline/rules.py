@@ -28,7 +28,7 @@ class ItemRules(TypedDict, total=False):
 class Rules(ItemRules, total=False):
     """The rules that apply to the list of a user or a visitor."""
 
-    only: Annotated[Only | None, "If the model lists repeats, list only items that are new or known to the user."]
+    only: Annotated[Only | None, "List only items that are new or known to the user. For a cart, use new."]
 
 
 def declarations(rules: type[ItemRules]) -> dict[str, tuple[Any, str]]:

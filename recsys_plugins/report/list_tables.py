@@ -51,7 +51,8 @@ def most_listed_table(run: Run, lists: Lists, column: str | None, filtered: Sequ
     ids, titles = split.item_ids.text(np.array(shown, int)), split.items.titles
     rows = [[id_, titles[item], int(first[item]), int(listed[item])] for id_, item in zip(ids, shown, strict=True)]
     title = f"The items that {run.model} lists most, in {counted(len(items), 'list')} of {items.shape[1]}"
-    notes = [_removal_note(ids[0], column, filtered)] if shown else []
+    # A fee tends to come first wherever it is listed, so the item for which that holds most is the filter's example.
+    notes = [_removal_note(ids[int(np.argmax(first[shown] / listed[shown]))], column, filtered)] if shown else []
     return Table("most-listed", title, ["Item", "Title", "First in", "Listed in"], rows, notes, left=2)
 
 
@@ -62,8 +63,8 @@ def _item_names(split: Split, items: np.ndarray) -> list[str]:
 
 
 def _removal_note(example: str, column: str | None, filtered: Sequence[str]) -> str:
-    note = "If one of these should never be recommended, as postage or a fee, name it in a request's exclude."
+    note = "If one of these should never be recommended, such as postage or a fee, name it in a request's 'exclude'."
     if column is None:
         return f"{note} To remove it from the data too, give the dataset's filters a none_of for the item column."
     option = dropping_option(column, [*filtered, example])
-    return f"{note} To remove it from the data too, repeat the command with its id in a filter, such as: {option}"
+    return f"{note} To remove it from the data too, repeat the command with its id in a filter like this: {option}"

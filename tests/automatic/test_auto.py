@@ -80,6 +80,11 @@ def test_it_ships_the_winner_on_validation_and_its_commands_repeat_that(machine,
     assert (bundle.manifest.model, bundle.manifest.refit) == (shown["winner"], True)
     assert shown["winner"] in Path(shown["report"]).read_text("utf-8")
 
+    cart = ["recommend", "best", "--history", "i2", "--json"]
+    plain, only_new = recsys(*cart), recsys(*cart, "--only", "new")
+    assert "i2" in [item["item_id"] for item in plain.json["items"]] and "add --only new" in plain.stderr
+    assert "i2" not in [item["item_id"] for item in only_new.json["items"]] and "--only" not in only_new.stderr
+
     (empty := tmp_path / "empty").mkdir()
     os.chdir(empty)
     for line in shown["commands"]:

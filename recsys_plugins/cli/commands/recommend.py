@@ -1,5 +1,6 @@
 """The commands `recsys recommend` and `recsys similar`."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -71,6 +72,9 @@ def recommend(
     if not (everyone or users or to or table):
         pipeline = _open_pipeline(model, saved, unavailable)
         answer = pipeline.recommend(user, events, features, k, explain, explore, **rules)
+        given = {event["item_id"] for event in events or [] if isinstance(event, Mapping)}
+        if "only" not in rules and any(item["item_id"] in given for item in answer.items):
+            logger.info("This model lists repeats. To leave out the items of --history, as for a cart, add --only new.")
         whom = "a visitor" if user is None else f"user {user}"
         return _print_answer(answer, f"{answer.model} for {whom}, from {answer.basis}", as_json)
 
