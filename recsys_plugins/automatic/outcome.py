@@ -68,7 +68,20 @@ class AutoResults:
         return self.results.to_frame()
 
     def to_json(self) -> dict[str, Any]:
-        """Return the document that `recsys auto --json` prints."""
+        """Return the document that `recsys auto --json` prints. It has the keys of `recsys run --json`, and these.
+
+        - `winner` is the `model` of one of the `results`.
+        - `gain` is its difference from the `baseline`, with `ci` and `p_value`. It is null if Pop or Trending won.
+        - `verdict` is as in `compare`, with the models that are `tied`, `better` and `worse` on the test set.
+        - `breakdowns` has each model's figures by group, with repeat and new items under `repeats`.
+        - `checks` has the results in earlier periods. For each `candidate` and `rival`, it gives the differences
+          `by_period` and `overall`, and whether the candidate `holds`.
+        - `tables` has the sample lists and the most-listed items, each with `title`, `header`, `rows` and `notes`.
+        - `skipped` has the `step` and `reason` of everything that lacked time. Other failures are in `failed`.
+        - `bundle` is the bundle's folder, and `refit` says whether its model was trained again on all rows.
+        - `report` is the report's file, or null if there was no time for it.
+        - `protocol_reason`, `summary` and `commands` are what the command prints, and `seconds` is the time it took.
+        """
         popular, record = self.conclusions.popular, self.conclusions.auto
         return self.results.to_json() | {
             "winner": self.winner.model,
