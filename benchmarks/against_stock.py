@@ -111,6 +111,7 @@ def main(ml_1m: str, works: list[str], scratch: Path, out: Path, stock_epochs: i
         )
         work = "ML-100K: ItemKNN and 60 epochs of BPR, seconds"
         row(work, knn.seconds + bpr.seconds, ours.seconds, bpr.output["ndcg"], ours)
+        row("The same, CPU seconds", knn.cpu_seconds + bpr.cpu_seconds, ours.cpu_seconds)
     if "cosine" in works:
         # First, because a child's peak memory starts from its parent's, which grows once it imports torch.
         knn, ours = large.stock("ItemKNN", 1), large.ours(["CosineCF"], "CosineCF.knn_method=item")
