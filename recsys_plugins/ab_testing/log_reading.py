@@ -54,6 +54,11 @@ def read_served_users(files: list[Path], events: LaterEvents) -> ServedUsers:
         lists = lists[covered]
         rows = lists.assign(lists=1, first=lists["time"], last=lists["time"], chose=events.chosen_after(lists))
         blocks.append(_by_user(rows))
+    if not blocks and set(left_out) <= {"damaged"}:
+        raise UserError(
+            f"The log has no line that can be read ({left_out['damaged']:,} are damaged). Give the files as "
+            "'recsys serve --log' wrote them, with one JSON object in each line."
+        )
     if not blocks:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in left_out.items()) or "none"
         raise UserError(

@@ -46,7 +46,7 @@ def earlier_experiment(main: Experiment, source: ExperimentSource) -> Experiment
         UserError: If the rows before the validation set cannot be cut into training rows and two periods.
     """
     dataset, dataset_keys = source.dataset, scopes(source.settings).get("dataset", {})
-    data = load_data(dataset, dataset_keys)
+    data = load_data(dataset, dataset_keys, main.split.protocol)
     protocol = _protocol_until_validation(main.split, data)
     (cuts,) = period_settings(data, protocol, 1)
     data = as_known_at_cut(data, dataset, dataset_keys, protocol)

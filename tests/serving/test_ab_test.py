@@ -143,6 +143,8 @@ def test_a_log_without_lists_or_users_is_refused():
     assert "holds no log" in ab_test().stderr
     write_log((None, "a", 9, "x", None))
     assert "no list that names a user" in ab_test().stderr
+    Path("log/lists.jsonl").write_text("user,item\n")
+    assert "no line that can be read (1 are damaged)" in ab_test().stderr
 
 
 def test_intervals_agree_with_scipy():
