@@ -93,6 +93,7 @@ class AutoResults:
                 for candidate, checks in (record.checks if record else {}).items()
                 for check in checks
             ],
+            "loss_on_test": record and record.loss_on_test and record.loss_on_test.model_dump(mode="json"),
             "tables": [
                 {"title": table.title, "header": table.header, "rows": table.rows, "notes": table.notes}
                 for table in self.conclusions.tables()
