@@ -18,7 +18,7 @@ from recsys_plugins.settings import DEFAULT_SEED
 CONFIDENCE = 0.95
 RESAMPLES = 2000
 _CELLS_AT_ONCE = 2**20
-# A cluster with more than this share of all values, such as a bot's session, pulls the mean towards its own.
+# A cluster with more than this share of all weight, such as a bot's session or a wholesaler, pulls the mean to its own.
 _LARGE_CLUSTER = 0.1
 
 Interval = tuple[float, float]
@@ -84,23 +84,24 @@ def paired_difference(
     from scipy import stats
 
     gaps = values - baseline
-    mean = float(gaps.mean())
+    mean, observations = float(gaps.mean()), len(gaps)
     relative = mean / float(baseline.mean()) if baseline.any() else None
     if clusters is not None or weights is not None:
         # These are one value for each user or session, with the same mean and with the ratio's standard error.
         sums, sizes = _sums_and_sizes(gaps, clusters, weights)
         deviations, shares = (sums - mean * sizes) / sizes.mean(), sizes / sizes.sum()
-        if clusters is not None and _LARGE_CLUSTER < shares.max() < 1:
-            # Such a cluster hardly deviates from the mean that it dominates, so one session would look like proof.
+        observations = int(np.count_nonzero(sizes))
+        if _LARGE_CLUSTER < shares.max() < 1:
+            # Such a cluster hardly deviates from the mean that it dominates, so it alone would look like proof.
             # The jackknife compares each cluster with the mean of the others instead.
             deviations *= (1 - shares.mean()) / (1 - shares)
             deviations -= deviations.mean()
         gaps = mean + deviations
-    if len(gaps) < 2:
+    if observations < 2:
         return Difference(mean, relative, (-1.0, 1.0), 1.0)
     if np.allclose(gaps, mean):
         # The t-test is undefined if all users have the same difference, so the p-value is that of the sign test.
-        return Difference(mean, relative, (mean, mean), 1.0 if np.isclose(mean, 0) else 0.5 ** (len(gaps) - 1))
+        return Difference(mean, relative, (mean, mean), 1.0 if np.isclose(mean, 0) else 0.5 ** (observations - 1))
     test = stats.ttest_1samp(gaps, 0)
     low, high = test.confidence_interval(CONFIDENCE)
     return Difference(mean, relative, (float(low), float(high)), float(test.pvalue))

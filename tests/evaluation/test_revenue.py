@@ -49,7 +49,8 @@ def test_revenue_and_its_test_equal_a_calculation_from_the_order_lines(lines, re
     assert result["ci"][0] < result["test"][REVENUE] < result["ci"][1] < 1
 
     gap, n = gaps.sum() / total, len(gaps)
-    error = np.sqrt(((gaps - gap * good["value"]) ** 2).sum() * n / (n - 1)) / total
+    assert good["value"].max() > total / 10  # So the standard error is the jackknife's.
+    error = np.sqrt((n - 1) * np.var((gaps.sum() - gaps) / (total - good["value"])))
     assert result["difference"]["ci"] == pytest.approx(stats.t.interval(0.95, n - 1, gap, error), rel=1e-5)
 
     by_item = held(later, experiment.run("Good")).groupby("item_id")["value"].sum()
@@ -65,6 +66,31 @@ def test_the_intervals_allow_for_the_total_being_a_sample_too():
     # Every user's list holds a third of their value, so the share is certain however much the users differ.
     assert bootstrap_interval(totals / 3, weights=totals) == pytest.approx((1 / 3, 1 / 3))
     assert paired_difference(totals / 3, totals / 4, weights=totals).ci == pytest.approx((1 / 12, 1 / 12))
+
+
+def test_customers_of_like_size_get_the_standard_error_of_the_delta_method():
+    totals, first, second = np.random.default_rng(0).random((3, 60))
+    totals /= totals.mean()
+    gaps = totals * (first - second)
+    error = np.sqrt(((gaps - gaps.mean() * totals) ** 2).sum() * 60 / 59) / 60
+    difference = paired_difference(totals * first, totals * second, weights=totals)
+    assert difference.ci == pytest.approx(stats.t.interval(0.95, 59, gaps.mean(), error))
+
+
+def test_one_customer_with_most_of_the_value_proves_nothing():
+    rng = np.random.default_rng(0)
+    totals = np.append(900, rng.lognormal(size=60))
+    totals /= totals.mean()
+    values, baseline = totals * np.append(1, rng.random(60)), totals * np.append(0, rng.random(60))
+    difference = paired_difference(values, baseline, weights=totals)
+    assert difference.mean > 0.8
+    assert difference.verdict == "unclear"
+
+
+@pytest.mark.parametrize("paying, p_value", [(1, 1), (3, 0.25)])
+def test_customers_without_value_are_no_evidence(paying, p_value):
+    totals = (np.arange(30) < paying) * 30 / paying
+    assert paired_difference(totals, totals / 2, weights=totals).p_value == p_value
 
 
 def test_a_hybrid_is_tuned_for_revenue(lines):
