@@ -22,6 +22,7 @@ from recsys_plugins.models.code import training_code_digest
 from recsys_plugins.settings import DEFAULT_SEED, MAX_SEED, as_list, merge, nest, read_yaml
 from recsys_plugins.storage import fingerprint
 from recsys_plugins.store.experiment import Experiment, experiments_in
+from recsys_plugins.store.migrations.version_2 import upgrade_tuned_settings
 from recsys_plugins.store.origin import save_origin
 from recsys_plugins.store.records import HYBRID, is_hybrid_name, library_versions
 from recsys_plugins.store.unfinished import clear_unfinished, mark_unfinished
@@ -170,7 +171,7 @@ def _read_configs(files: Sequence[Path | str], models: list[str]) -> dict[str, A
             if len(models) > 1 or model in map(str.lower, model_names()):
                 raise UserError(f"{file} is not named after one of the models to run. Call it <Model>.yaml.")
             model = models[0]
-        by_model = merge(by_model, {model: read_yaml(file)})
+        by_model = merge(by_model, {model: upgrade_tuned_settings(model, read_yaml(file))})
         logger.info(f"Read settings from {file}.")
     return by_model
 

@@ -16,6 +16,7 @@ from recsys_plugins.hybrid.tuning import saved_tunings
 from recsys_plugins.retrieval.bundle import Bundle
 from recsys_plugins.store.hybrid_settings import HybridSettings
 from recsys_plugins.store.trials import saved_searches
+from recsys_plugins.workflows.jobs import plan_jobs
 from recsys_plugins.workflows.saved_models import reopen
 from recsys_plugins.workflows.sweeping import saved_sweeps
 
@@ -55,6 +56,12 @@ def test_hybrid_settings_give_the_saved_figures(experiment):
 def test_sweeps_and_searches_keep_all_their_results(experiment):
     assert [len(sweep.points) for sweep in saved_sweeps(experiment)] == [2]
     assert [len(search.trials()) for search in saved_searches(experiment)] == [2]
+
+
+def test_the_settings_file_of_a_search_still_runs(experiment):
+    (file,) = experiment.path.glob("tuning/*/best-of-2/ItemKNN.yaml")
+    (job,) = plan_jobs(["ItemKNN"], {}, 0, [file])
+    assert job.settings == {"k": 100, "knn_method": "item", "shrink": 0.0}
 
 
 def test_the_bundle_serves_the_saved_model(experiment):

@@ -143,9 +143,11 @@ def test_older_data_is_not_taken_for_that_of_a_failed_run():
     recsys("run", TOY, "--dataset", "events.csv", "--set", "Toy.mood=fails")
     assert "Warning" not in recsys("compare").stderr
     EVENTS[1:].to_csv("newer.csv", index=False)
+    assert recsys("export", "Pop", "--to", "bundle").code == 0
     for failing in (["newer.csv", "--set", "Toy.mood=fails"], ["absent.csv"]):
         assert recsys("run", TOY, "--dataset", *failing).code == 1
         assert f"The last run, on {failing[0]}, has no results" in recsys("compare").stderr
+        assert recsys("recommend", "bundle", "--user", "u1").stderr == ""
         with pytest.raises(UserError, match="--experiment"):
             Experiment.latest(strict=True)
     recsys("run", "Pop", "--dataset", "newer.csv")

@@ -140,7 +140,9 @@ def _names_a_bundle(model: str, saved: ExperimentChoice) -> bool:
     """Return whether `model` is a bundle's folder. A saved model of the same name wins, unless ./NAME is written."""
     if saved.experiment or not (Path(model) / MANIFEST).is_file():
         return False
-    return not experiments_in(saved.out) or model.lower() not in map(str.lower, Experiment.latest(saved.out).current())
+    # `Experiment.latest` is avoided, because its warning about a failed run does not concern a bundle.
+    latest = next(iter(experiments_in(saved.out)), None)
+    return latest is None or model.lower() not in map(str.lower, Experiment(latest).current())
 
 
 def _parse_history(history: Texts, ratings: Texts, times: Texts, kinds: Texts) -> list[Event] | None:

@@ -42,6 +42,17 @@ def upgrade_plan(content: dict[str, Any]) -> dict[str, Any]:
     return content | {"settings": _without_removed(content["model"], content["settings"])}
 
 
+def upgrade_tuned_settings(model: str, settings: dict[str, Any]) -> dict[str, Any]:
+    """Convert the YAML file of a search's best settings, given the model's name in lower case.
+
+    The file has no format version. It is told from a user's own by holding every one of the removed settings.
+    """
+    for name, removed in _REMOVED_SETTINGS.items():
+        if str(name).lower() == model and removed.keys() <= settings.keys():
+            return _without_removed(name, settings)
+    return settings
+
+
 def upgrade_origin(content: dict[str, Any]) -> dict[str, Any]:
     """Convert `origin.json`, which held a command line: `--dataset NAME --set dataset.KEY=VALUE --set ...`."""
     dataset, *assignments = content["options"][1::2]
