@@ -15,8 +15,9 @@ from recsys_plugins.backtesting.verdict import pool_periods
 from recsys_plugins.data.dataset import Data
 from recsys_plugins.data.loading import DatasetSource, as_known_at_cut, load_data
 from recsys_plugins.data.protocols import Protocol
-from recsys_plugins.data.split import STAGES, Split, Stage
+from recsys_plugins.data.split import Split
 from recsys_plugins.data.splitting.making import require_all_stages
+from recsys_plugins.data.stage import STAGES, Stage
 from recsys_plugins.evaluation.statistics import corrected
 from recsys_plugins.store.auto_record import AUTO_FOLDER, PeriodCheck
 from recsys_plugins.store.experiment import Experiment, Run

@@ -12,10 +12,11 @@ from recsys_plugins.data.dataset import Data
 from recsys_plugins.data.event_kinds import purchase_events
 from recsys_plugins.data.profile import repeat_share
 from recsys_plugins.data.protocols import DEFAULT_PROTOCOL, load_protocol
-from recsys_plugins.data.split import STAGES, Split
+from recsys_plugins.data.split import Split
 from recsys_plugins.data.splitters.base import TEST
 from recsys_plugins.data.splitters.by_time import ByTime
 from recsys_plugins.data.splitting.making import make_split
+from recsys_plugins.data.stage import STAGES
 from recsys_plugins.errors import UserError
 
 # A protocol must grade this many users to tell models apart. In small data, a quarter of all users is enough.

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from recsys_plugins.data.split import PARTS, STAGES, Split
+from recsys_plugins.data.split import PARTS, Split
+from recsys_plugins.data.stage import STAGES
 
 _MOST_RATING_VALUES = 20
 

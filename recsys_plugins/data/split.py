@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -10,124 +10,15 @@ from scipy import sparse
 
 from recsys_plugins.core.histories import Histories
 from recsys_plugins.core.ids import Ids
-from recsys_plugins.core.query import Codes, Query
 from recsys_plugins.data.clicks import LONGEST_HISTORY, Clicks
 from recsys_plugins.data.dates import as_dates
 from recsys_plugins.data.features import FeatureTable
 from recsys_plugins.data.ordering import instant_keys, order_of_instants, share_an_instant, user_groups
 from recsys_plugins.data.protocols import Protocol
+from recsys_plugins.data.split_info import SplitInfo
 from recsys_plugins.data.splitters.base import PARTS
+from recsys_plugins.data.stage import STAGES, Stage, StageName
 from recsys_plugins.data.task import Task
-from recsys_plugins.settings import Settings
-
-StageName = Literal["valid", "test"]
-STAGES: tuple[StageName, ...] = ("valid", "test")
-
-
-class Summary(Settings):
-    """The size of a split.
-
-    Attributes:
-        rows_read: The rows in the dataset's files, which is `interactions` plus all dropped rows.
-        interactions: The rows in all parts of the split, and the held-out rows that are only evidence.
-        users: The number of users with at least one of those rows, an undone row or a dislike.
-        items: The number of items with at least one of those rows, or an undone row.
-        dropped: For each reason, the number of rows that were left out.
-    """
-
-    rows_read: int
-    interactions: int
-    users: int
-    items: int
-    dropped: dict[str, int]
-
-
-class SplitInfo(Settings):
-    """The facts about a split that are saved beside its rows.
-
-    Attributes:
-        dataset: The name of the dataset.
-        caveat: A sentence that is shown with every figure from this dataset.
-        protocol: The settings that made the split.
-        summary: The counts of rows, users and items.
-        given: Whether the user supplied the test rows in a file.
-        ordered: Whether times are known and no user has a training row after a held-out row.
-        ungraded_share: Among the events from the start of the test part on, the share that was dropped because the user
-            had the item before. None if the split is not `ordered`.
-        event_weights: The weight of each kind of event, if the ratings are such weights.
-        event_kinds: The names of the kinds of event that the rows have.
-        fallback_half_life: The half-life of the popularity that is recommended to new users. With None, old events
-            count as much as recent ones.
-        times_are_positions: Whether the times only number the rows, so that they say nothing about another file's.
-    """
-
-    dataset: str
-    caveat: str
-    protocol: Protocol
-    summary: Summary
-    given: bool
-    ordered: bool
-    ungraded_share: float | None = None
-    event_weights: dict[str, float] = {}
-    event_kinds: list[str] = []
-    fallback_half_life: float | None = None
-    times_are_positions: bool = False
-
-
-@dataclass(frozen=True, eq=False)
-class Stage:
-    """Everything needed to evaluate a model on the validation or the test set.
-
-    All matrices have a row for each user number and a column for each item number. Under next-click, each graded click
-    takes the place of a user, here and in the stage's lists.
-
-    Attributes:
-        name: "valid" or "test".
-        users: The numbers of the users who get a list.
-        targets: The held-out items, which a good list should hold.
-        history: The histories that are given to a model that takes one.
-        had: The items that each user interacted with before this stage.
-        seen: The items that must not be listed, which `Split.seen` describes.
-        candidates: Under sampled ranking, the only items that each user's list may hold. Otherwise None.
-        pool: A mask of the only items that may be listed to anyone, or None for the whole catalogue.
-        sessions: Under next-click, the user number of each click's session. Otherwise None.
-        values: If the data has prices, the value of the lines behind each target. Otherwise None.
-    """
-
-    name: StageName
-    users: np.ndarray
-    targets: sparse.csr_matrix
-    history: Histories
-    had: sparse.csr_matrix
-    seen: sparse.csr_matrix
-    candidates: sparse.csr_matrix | None
-    pool: np.ndarray | None
-    sessions: np.ndarray | None = None
-    values: sparse.csr_matrix | None = None
-
-    @cached_property
-    def evaluated(self) -> np.ndarray:
-        """The numbers of the users who have a target. Every metric is a mean over them."""
-        return np.flatnonzero(self.targets.getnnz(axis=1))
-
-    @property
-    def clusters(self) -> np.ndarray | None:
-        """The session of each of `evaluated`, for statistics, or None if those are independent users."""
-        return None if self.sessions is None else self.sessions[self.evaluated]
-
-    def user_numbers(self, rows: np.ndarray) -> np.ndarray:
-        """Return the split's user number for each of these rows of the stage, which for a click is its session's."""
-        return rows if self.sessions is None else self.sessions[rows]
-
-    def count_users(self, rows: np.ndarray) -> int:
-        """Return the number of users, or of sessions, that these rows of the stage belong to."""
-        return len(np.unique(self.user_numbers(rows)))
-
-    def query(self, features: Codes, rows: np.ndarray | None = None) -> Query:
-        """Return what is known at this stage about some rows, or about all. `features` is indexed by user number."""
-        users = self.user_numbers(np.arange(len(self.history)) if rows is None else rows)
-        history = self.history if rows is None else self.history.take(rows)
-        return Query(users, history, {name: codes[users] for name, codes in features.items()})
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from recsys_plugins.core.lists import Lists
-from recsys_plugins.data.split import Stage
+from recsys_plugins.data.stage import Stage
 from recsys_plugins.evaluation.metrics import user_metrics
 from recsys_plugins.evaluation.revenue import relative_values
 

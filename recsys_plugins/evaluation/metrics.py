@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from recsys_plugins.core.lists import Lists
-from recsys_plugins.data.split import Stage
+from recsys_plugins.data.stage import Stage
 from recsys_plugins.errors import unknown
 from recsys_plugins.evaluation.revenue import REVENUE, relative_values
 

@@ -7,7 +7,8 @@ relative to the mean user's total, which makes that ratio a mean over users, lik
 import numpy as np
 from scipy import sparse
 
-from recsys_plugins.data.split import Split, Stage
+from recsys_plugins.data.split import Split
+from recsys_plugins.data.stage import Stage
 from recsys_plugins.errors import UserError
 
 REVENUE = "revenue"

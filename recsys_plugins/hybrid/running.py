@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from time import perf_counter
 from typing import Any
 
-from recsys_plugins.data.split import STAGES
+from recsys_plugins.data.stage import STAGES
 from recsys_plugins.evaluation.metrics import mean_metrics, per_user
 from recsys_plugins.evaluation.revenue import user_weights
 from recsys_plugins.evaluation.statistics import Difference, paired_difference

@@ -6,7 +6,7 @@ import numpy as np
 
 from recsys_plugins.core.lists import MixedLists
 from recsys_plugins.core.query import Query
-from recsys_plugins.data.split import StageName
+from recsys_plugins.data.stage import StageName
 from recsys_plugins.pipeline.listing import Slots
 from recsys_plugins.pipeline.mixers import Mixer
 from recsys_plugins.pipeline.mixers.context import Context, Statistics

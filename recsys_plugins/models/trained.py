@@ -12,7 +12,7 @@ from recsys_plugins.core.histories import Histories
 from recsys_plugins.core.lists import Lists
 from recsys_plugins.core.query import Query
 from recsys_plugins.core.ranking import ItemSets, rows_at_once
-from recsys_plugins.data.split import Stage
+from recsys_plugins.data.stage import Stage
 from recsys_plugins.models.base import Scoring, as_array, export_matches_score
 from recsys_plugins.models.capabilities import Capabilities
 from recsys_plugins.pipeline.filters import Eligible

@@ -15,7 +15,8 @@ from recsys_plugins.evaluation.revenue import revenue_notes
 from recsys_plugins.evaluation.statistics import CONFIDENCE, Difference, Interval
 
 if TYPE_CHECKING:
-    from recsys_plugins.data.split import Split, StageName
+    from recsys_plugins.data.split import Split
+    from recsys_plugins.data.stage import StageName
     from recsys_plugins.hybrid.tuning import Tuning
     from recsys_plugins.pipeline.mixers import Mixer
     from recsys_plugins.retrieval.evaluating import Evaluation

@@ -7,7 +7,7 @@ import pandas as pd
 
 from recsys_plugins.backtesting.results import Backtest, saved_backtests
 from recsys_plugins.core.ids import read_rows
-from recsys_plugins.data.split import SplitInfo
+from recsys_plugins.data.split_info import SplitInfo
 from recsys_plugins.errors import UserError
 from recsys_plugins.hybrid.tuning import Tuning, saved_tunings
 from recsys_plugins.report.charts import colours

@@ -17,8 +17,9 @@ from recsys_plugins.core.ranking import NO_ITEMS, rows_at_once
 from recsys_plugins.data.dates import as_dates
 from recsys_plugins.data.loading import DatasetSource, is_table, load_data, merge_keys
 from recsys_plugins.data.protocols import Protocol, load_protocol
-from recsys_plugins.data.split import Split, Stage
+from recsys_plugins.data.split import Split
 from recsys_plugins.data.splitting.making import make_split
+from recsys_plugins.data.stage import Stage
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.evaluation.metrics import mean_metrics, per_user
 from recsys_plugins.evaluation.revenue import require_prices, user_weights

@@ -16,7 +16,8 @@ from safetensors.numpy import load_file, save_file
 
 from recsys_plugins.console import logger
 from recsys_plugins.core.lists import Lists
-from recsys_plugins.data.split import Split, StageName
+from recsys_plugins.data.split import Split
+from recsys_plugins.data.stage import StageName
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.inputs import current_inputs
 from recsys_plugins.storage import atomic_folder, fingerprint, reading, remove_abandoned_drafts

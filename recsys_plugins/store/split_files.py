@@ -9,7 +9,9 @@ import pandas as pd
 from recsys_plugins.console import logger
 from recsys_plugins.core.ids import Ids, read_rows, write_rows
 from recsys_plugins.data.features import FeatureColumns, FeatureTable
-from recsys_plugins.data.split import PARTS, STAGES, Split, SplitInfo
+from recsys_plugins.data.split import PARTS, Split
+from recsys_plugins.data.split_info import SplitInfo
+from recsys_plugins.data.stage import STAGES
 from recsys_plugins.errors import UserError
 from recsys_plugins.storage import draft_of, fingerprint, reading
 from recsys_plugins.store.documents import read_document, write_document

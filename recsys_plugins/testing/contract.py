@@ -9,8 +9,9 @@ import numpy as np
 
 from recsys_plugins.core.lists import Lists
 from recsys_plugins.data.protocols import load_protocol
-from recsys_plugins.data.split import STAGES, Split
+from recsys_plugins.data.split import Split
 from recsys_plugins.data.splitting.making import make_split
+from recsys_plugins.data.stage import STAGES
 from recsys_plugins.evaluation.metrics import per_user
 from recsys_plugins.execution.job import Job
 from recsys_plugins.models.base import Embeddings, Plugin, Ratings, Scoring

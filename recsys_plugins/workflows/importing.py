@@ -15,7 +15,8 @@ from recsys_plugins.data.reading.files import read_table
 from recsys_plugins.data.reading.spec import ColumnRoles, FileFormat
 from recsys_plugins.data.reading.table import RawTable
 from recsys_plugins.data.reading.values import ids, numbers
-from recsys_plugins.data.split import Split, Stage, StageName
+from recsys_plugins.data.split import Split
+from recsys_plugins.data.stage import Stage, StageName
 from recsys_plugins.errors import UserError, unknown
 from recsys_plugins.evaluation.metrics import mean_metrics
 from recsys_plugins.inputs import recording_inputs

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from recsys_plugins.data.split import Split, StageName
+from recsys_plugins.data.split import Split
+from recsys_plugins.data.stage import StageName
 from recsys_plugins.evaluation import ratings
 from recsys_plugins.evaluation.ratings import INTERVAL_LEVEL, Predictor, RatingReport, rated
 from recsys_plugins.models.trained import TrainedModel

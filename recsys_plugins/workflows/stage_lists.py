@@ -11,7 +11,8 @@ from recsys_plugins.console import prints_to_stderr, track
 from recsys_plugins.core.lists import Lists
 from recsys_plugins.core.query import Query
 from recsys_plugins.core.ranking import NO_ITEMS, ItemSets, rows_at_once
-from recsys_plugins.data.split import Split, StageName
+from recsys_plugins.data.split import Split
+from recsys_plugins.data.stage import StageName
 from recsys_plugins.pipeline.filters import Eligible
 from recsys_plugins.pipeline.recommending import Pipeline
 from recsys_plugins.pipeline.requests import RequestReader

@@ -8,7 +8,8 @@ from recsys_plugins.bridge.trainer import Trainer
 from recsys_plugins.bridge.weights import capture
 from recsys_plugins.console import prints_to_stderr
 from recsys_plugins.core.lists import Lists
-from recsys_plugins.data.split import Split, Stage, StageName
+from recsys_plugins.data.split import Split
+from recsys_plugins.data.stage import Stage, StageName
 from recsys_plugins.errors import UserError
 from recsys_plugins.evaluation.metrics import DECIMALS, mean_metrics, user_metrics
 from recsys_plugins.evaluation.revenue import relative_values

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from recsys_plugins.core.lists import Lists
-from recsys_plugins.data.split import Split, Stage
+from recsys_plugins.data.split import Split
+from recsys_plugins.data.stage import Stage
 from recsys_plugins.evaluation.metrics import DECIMALS, METRICS, per_user
 from recsys_plugins.evaluation.revenue import user_weights
 from recsys_plugins.evaluation.statistics import (

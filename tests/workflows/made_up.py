@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from recsys_plugins.core.ranking import rank
-from recsys_plugins.data.split import STAGES
+from recsys_plugins.data.stage import STAGES
 from recsys_plugins.evaluation.metrics import mean_metrics
 from recsys_plugins.store.experiment import Experiment
 from recsys_plugins.store.records import RunOutput, RunRecord

@@ -16,7 +16,8 @@ from recsys_plugins.data.protocols import Protocol
 from recsys_plugins.data.reading.publishers import open_table
 from recsys_plugins.data.reading.sides import read_side
 from recsys_plugins.data.reading.spec import ColumnRoles, DatasetSpec, FileFormat, SideFile
-from recsys_plugins.data.split import Split, SplitInfo, Summary
+from recsys_plugins.data.split import Split
+from recsys_plugins.data.split_info import SplitInfo, Summary
 from recsys_plugins.errors import UserError
 from recsys_plugins.settings import validate
 

@@ -11,7 +11,8 @@ from recsys_plugins.data.dataset import Data
 from recsys_plugins.data.features import FeatureTable
 from recsys_plugins.data.ordering import row_order, select_rows
 from recsys_plugins.data.protocols import Protocol
-from recsys_plugins.data.split import PARTS, STAGES, Split, SplitInfo, Summary
+from recsys_plugins.data.split import PARTS, Split
+from recsys_plugins.data.split_info import SplitInfo, Summary
 from recsys_plugins.data.splitters.by_time import reached
 from recsys_plugins.data.splitting.baskets import basket_numbers, baskets_unlike_times, target_steps
 from recsys_plugins.data.splitting.evidence import decide_evidence, row_meanings
@@ -19,6 +20,7 @@ from recsys_plugins.data.splitting.given_test import parts_like_test
 from recsys_plugins.data.splitting.negatives import with_negatives
 from recsys_plugins.data.splitting.repeats import count_overlap, first_of_each_pair, ungraded_share
 from recsys_plugins.data.splitting.sessions import as_sessions, without_anonymous
+from recsys_plugins.data.stage import STAGES
 from recsys_plugins.errors import UserError
 
 _OVERLAP = "held-out pair that an earlier file of the split also has"

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from recsys_plugins.console import logger
-from recsys_plugins.data.split import STAGES, Split, StageName
+from recsys_plugins.data.split import Split
+from recsys_plugins.data.stage import STAGES, StageName
 from recsys_plugins.errors import UserError
 
 
