@@ -76,6 +76,7 @@ class AutoResults:
         - `breakdowns` has each model's figures by group, with repeat and new items under `repeats`.
         - `checks` has the results in earlier periods. For each `candidate` and `rival`, it gives the differences
           `by_period` and `overall`, and whether the candidate `holds`.
+        - `loss_on_test` has the `candidate`, `rival` and `difference` of a mix that was dropped after its test.
         - `tables` has the sample lists and the most-listed items, each with `title`, `header`, `rows` and `notes`.
         - `skipped` has the `step` and `reason` of everything that lacked time. Other failures are in `failed`.
         - `bundle` is the bundle's folder, and `refit` says whether its model was trained again on all rows.

@@ -1,4 +1,4 @@
-"""Decides which models to train, tune and mix in the time available. Every choice is made on the validation set."""
+"""Decides which models to train, tune and mix in the time available. The validation set names every candidate."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -72,7 +72,8 @@ class Schedule:
     """Runs the steps of `auto`, each with a time limit that leaves enough time to export the winner.
 
     A tuned model or a mix is a candidate. It is checked in earlier periods before it is tested, and one that does not
-    hold up there gets no run. So `compare` chooses the same winner as `auto`.
+    hold up there gets no run. Nor does a mix that clearly loses in the test period. So `compare` chooses the same
+    winner as `auto`.
 
     Args:
         experiment: The experiment into which the runs are saved.
