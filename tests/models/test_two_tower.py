@@ -299,3 +299,14 @@ def test_reads_text_for_new_items_and_reopens_without_the_encoder(monkeypatch):
     assert trained.model.item_side.text[1:].any(dim=1).all()
     saved = results.runs[0].lists("test").items
     assert np.array_equal(trained.lists(stage, stage.users, saved.shape[1]).items, saved)
+
+
+@pytest.mark.parametrize("width", [1, 5, 64])
+def test_the_bfloat16_lookup_gives_autograds_values_and_gradients(width):
+    torch.manual_seed(0)
+    table, numbers = layers.EmbeddingTable(7, width), torch.randint(6, (4, 30))
+    with torch.autocast("cpu", torch.bfloat16):
+        ours = table.unmasked(numbers, for_product=True)
+    expected, upstream = table.weight[numbers].bfloat16(), torch.randn(4, width, 30).bfloat16().mT
+    assert ours.dtype == torch.bfloat16 and torch.equal(ours, expected)
+    assert torch.allclose(*(torch.autograd.grad(rows, table.weight, upstream)[0] for rows in (ours, expected)))

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 from recbole.data.interaction import Interaction
 
 from recsys_plugins.core.histories import Histories
@@ -52,6 +53,9 @@ def stretch_batches(
 
     # Small data gets smaller batches, or an epoch would be a single step.
     batch_size = min(settings.train_batch_size, max(len(items) // _MIN_BATCHES, _MIN_BATCH_SIZE))
+    max_reach = max(_MAX_MASKED_HISTORY, settings.history_length)
+    # With this padding, every history is a window of the items, which is faster to copy than single entries.
+    padded = np.pad(items, (max_reach + n_steps, n_steps))
     for start in range(0, len(items), batch_size):
         target, stretch = shuffled[start : start + batch_size], stretch_of[start : start + batch_size]
         chosen = slice(stretch[0], stretch[-1] + 1)
@@ -63,13 +67,15 @@ def stretch_batches(
         oldest = np.where(draws < settings.history_dropout_prob, ends[first], histories.offsets[users])
         oldest = np.where(draws < settings.history_dropout_prob / 3, end + 1, oldest)
 
-        reach = int(np.clip((origin - oldest).max(), 1, max(_MAX_MASKED_HISTORY, settings.history_length)))
-        history_at = origin[:, None] + np.arange(-reach, n_steps - 1)
-        visible = (history_at >= oldest[:, None]) & (history_at < end[:, None])
+        reach = int(np.clip((origin - oldest).max(), 1, max_reach))
+        history = sliding_window_view(padded, reach + n_steps - 1)[origin + max_reach + n_steps - reach]
+        distances = np.arange(-reach, n_steps - 1, dtype=np.int32)
+        history *= distances >= (oldest - origin).astype(np.int32)[:, None]
+        history[:, reach:] *= distances[reach:] < (end - origin)[:, None]
         numbers = {
             "user_id": users,
             "anonymous": draws < max(settings.id_dropout_prob, settings.history_dropout_prob),
-            "history": items.take(history_at, mode="clip") * visible,
+            "history": history,
             "item_id": items[target],
             "slot": (stretch - stretch[0]) * n_steps + steps[target],
         }

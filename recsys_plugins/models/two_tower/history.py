@@ -46,7 +46,7 @@ class HistoryPools(nn.Module):
         bands = ((age >= 0) & (age < age.new_tensor(self.windows)[:, None])).flatten(0, 1).float()
         present = (history > 0).float()
         shares = bands * present[:, None] * (present @ bands.T).clamp(min=1).rsqrt()[..., None]
-        return (shares @ self.table.unmasked(history)).reshape(-1, steps, self.width)
+        return (shares @ self.table.unmasked(history, for_product=True)).reshape(-1, steps, self.width)
 
 
 class HistoryAttention(nn.Module):

@@ -30,12 +30,19 @@ class EmbeddingTable(nn.Module):
             return functional.embedding(numbers, functional.pad(self.weight[1:], (0, 0, 1, 0)))
         return self.unmasked(numbers) * (numbers > 0).unsqueeze(-1).float()
 
-    def unmasked(self, numbers: Tensor) -> Tensor:
-        """Look up rows without zeroing row 0. This is faster, and is for callers that mask the padding themselves."""
+    def unmasked(self, numbers: Tensor, for_product: bool = False) -> Tensor:
+        """Look up rows without zeroing row 0. This is faster, and is for callers that mask the padding themselves.
+
+        Set `for_product` if the rows only enter a matrix product. Under mixed precision they may then be bfloat16.
+        """
         if self.weight.is_cuda or torch.compiler.is_exporting():
             return functional.embedding(numbers, self.weight, padding_idx=0)
         if self.weight.numel() >= _LARGE_TABLE:
             return functional.embedding(numbers, self.weight, padding_idx=0, sparse=True)
+        if for_product and torch.is_autocast_enabled("cpu"):
+            from recsys_plugins.models.two_tower.lookup import BFloat16Lookup  # imports numba
+
+            return BFloat16Lookup.apply(self.weight, numbers.flatten()).unflatten(0, numbers.shape)
         # On a CPU, index_select has a much faster backward pass than embedding. On CUDA it is not repeatable.
         return self.weight.index_select(0, numbers.flatten()).unflatten(0, numbers.shape)
 

@@ -26,10 +26,14 @@ class SampledSoftmax(torch.autograd.Function):
         weights: Tensor,
     ) -> Tensor:
         """Return the weighted mean cross-entropy of `labels`. Pairs that are marked in `hidden` are not negatives."""
-        logits = torch.addmm(-log_q.to(items.dtype), queries, items.T)
-        if hidden is not None:
-            logits.add_(hidden.view(torch.uint8).to(logits.dtype), alpha=_MASKED)
-        errors = logits.softmax(dim=1)
+        # One matrix holds the mask, then the logits and then the errors, so that it stays in the processor's cache.
+        bias = -log_q.to(items.dtype)
+        if hidden is None:
+            logits = bias.repeat(len(queries), 1)
+        else:
+            logits = hidden.view(torch.uint8).to(items.dtype)
+            torch.add(bias, logits, alpha=_MASKED, out=logits)
+        errors = torch.softmax(logits.addmm_(queries, items.T), dim=1, out=logits)
         targets = torch.arange(len(labels), device=labels.device), labels
         probabilities = errors[targets].float()
         errors[targets] -= 1

@@ -164,8 +164,11 @@ class TwoTower(Embeddings, Plugin):
         dtype = torch.int8 if steps <= torch.iinfo(torch.int8).max else torch.int16
         seen_from = (torch.arange(history.shape[1], device=self.device) - history.shape[1] + steps).clamp(min=0)
         first_step = torch.full((len(history), len(candidates) + 1), steps, dtype=dtype, device=self.device)
-        first_step.scatter_(1, column_of[history], seen_from.to(dtype).expand_as(history))
-        return first_step[:, :-1].index_select(0, slots // steps) <= (slots % steps).to(dtype)[:, None]
+        columns = column_of.index_select(0, history.flatten()).view_as(history)
+        first_step.scatter_(1, columns, seen_from.to(dtype).expand_as(history))
+        # A comparison in place is many times faster than one that returns booleans, which torch does not vectorise.
+        seen = first_step[:, :-1].index_select(0, slots // steps).le_((slots % steps).to(dtype)[:, None])
+        return seen.to(torch.int8).view(torch.bool)
 
     def user_vectors(self, query: Query) -> Tensor:
         """Return the users' vectors, of shape (len(query), embedding_size) and of unit length."""
