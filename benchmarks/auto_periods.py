@@ -83,7 +83,7 @@ def choice(arguments: argparse.Namespace, settings: dict, out: str) -> list[obje
 
 
 def set_aside(schedule: Schedule, planned: list) -> Iterator[tuple[str, float]]:
-    """Yield each candidate that did not hold up, with the test figure that it would have had."""
+    """Yield each candidate that did not hold up in earlier periods, with the test figure that it would have had."""
     experiment, split = schedule.experiment, schedule.experiment.split
     lead = split.protocol.lead_metric
     for job, _ in planned:
@@ -91,11 +91,9 @@ def set_aside(schedule: Schedule, planned: list) -> Iterator[tuple[str, float]]:
             tuned = job.with_settings(schedule.budget.result(f"tuning {job.model}")["settings"])
             yield name, train_and_test(split, tuned).record.test[lead]
     for mix in schedule.gaining_mixes():
-        name, loss = mix_name(mix.mixer.method), schedule.loss_on_test
-        if (after_test := loss and loss.candidate == name) or schedule.is_set_aside(name):
+        if schedule.is_set_aside(name := mix_name(mix.mixer.method)):
             lists = mix_saved(mix.mixer, mix.current_members(experiment), "test")
-            figure = user_means([lists], split.stage("test"), lead).mean()
-            yield f"{name} (after test)" if after_test else name, figure
+            yield name, user_means([lists], split.stage("test"), lead).mean()
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from recsys_plugins.data.loading import DatasetSource, as_known_at_cut, load_dat
 from recsys_plugins.data.protocols import Protocol
 from recsys_plugins.data.split import Split
 from recsys_plugins.data.splitting.making import require_all_stages
-from recsys_plugins.data.stage import STAGES, Stage
+from recsys_plugins.data.stage import STAGES
 from recsys_plugins.evaluation.statistics import corrected
 from recsys_plugins.store.auto_record import AUTO_FOLDER, PeriodCheck
 from recsys_plugins.store.experiment import Experiment, Run
@@ -65,17 +65,13 @@ def _protocol_until_validation(split: Split, data: Data) -> Protocol:
     return Protocol(**split.protocol.model_dump() | cuts | {"test_fraction": min(share, 0.5)})
 
 
-def stage_outcomes(runs: Mapping[str, Run], stage: Stage) -> Outcomes:
-    """Return each user's lead metric on a stage, under each of the runs."""
-    metric = next(iter(runs.values())).split.protocol.lead_metric
-    values = {name: user_means([run.lists(stage.name)], stage, metric) for name, run in runs.items()}
-    return Outcomes(stage, metric, values)
-
-
 def check_periods(candidate: Run, rival: Run, rival_name: str) -> PeriodCheck:
     """Compare two runs of the earlier experiment in both of its periods, by the tests of a backtest."""
     split, runs = candidate.split, {"candidate": candidate, "rival": rival}
-    periods = [stage_outcomes(runs, split.stage(name)) for name in STAGES]
+    metric, periods = split.protocol.lead_metric, []
+    for stage in map(split.stage, STAGES):
+        values = {name: user_means([run.lists(stage.name)], stage, metric) for name, run in runs.items()}
+        periods.append(Outcomes(stage, metric, values))
     by_period = corrected({period.stage.name: period.difference(*runs) for period in periods})
     return PeriodCheck(
         rival=rival_name,

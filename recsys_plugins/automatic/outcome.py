@@ -76,7 +76,6 @@ class AutoResults:
         - `breakdowns` has each model's figures by group, with repeat and new items under `repeats`.
         - `checks` has the results in earlier periods. For each `candidate` and `rival`, it gives the differences
           `by_period` and `overall`, and whether the candidate `holds`.
-        - `loss_on_test` has the `candidate`, `rival` and `difference` of a mix that was dropped after its test.
         - `tables` has the sample lists and the most-listed items, each with `title`, `header`, `rows` and `notes`.
         - `skipped` has the `step` and `reason` of everything that lacked time. Other failures are in `failed`.
         - `bundle` is the bundle's folder, and `refit` says whether its model was trained again on all rows.
@@ -94,7 +93,6 @@ class AutoResults:
                 for candidate, checks in (record.checks if record else {}).items()
                 for check in checks
             ],
-            "loss_on_test": record and record.loss_on_test and record.loss_on_test.model_dump(mode="json"),
             "tables": [
                 {"title": table.title, "header": table.header, "rows": table.rows, "notes": table.notes}
                 for table in self.conclusions.tables()

@@ -155,7 +155,6 @@ def _record(prepared: Prepared, schedule: Schedule, winner: Run, target: Path, m
         untried=[model for model in prepared.models if model in skipped],
         failed=schedule.problems(for_lack_of_time=False),
         checks=schedule.checks(),
-        loss_on_test=schedule.loss_on_test,
         winner_checked_as=schedule.checked_as(winner),
         bundle=str(target),
         refit=manifest.refit,

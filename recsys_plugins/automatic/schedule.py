@@ -1,4 +1,4 @@
-"""Decides which models to train, tune and mix in the time available. The validation set names every candidate."""
+"""Decides which models to train, tune and mix in the time available. No choice is made on the test set."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -18,7 +18,7 @@ from recsys_plugins.models.candidates import BASELINE, CANDIDATES
 from recsys_plugins.models.settings import SearchSpace
 from recsys_plugins.pipeline.mixers import Mixer
 from recsys_plugins.storage import fingerprint
-from recsys_plugins.store.auto_record import AUTO_FOLDER, LossOnTest, PeriodCheck
+from recsys_plugins.store.auto_record import AUTO_FOLDER, PeriodCheck
 from recsys_plugins.store.experiment import Experiment, Run
 from recsys_plugins.store.hybrid_settings import HybridSettings
 
@@ -64,16 +64,11 @@ def mix_name(method: str) -> str:
     return f"the {method} mix"
 
 
-def _rival_name(run: Run) -> str:
-    return tuned_name(run.model) if run.record.tuned else f"the default {run.model}"
-
-
 class Schedule:
     """Runs the steps of `auto`, each with a time limit that leaves enough time to export the winner.
 
     A tuned model or a mix is a candidate. It is checked in earlier periods before it is tested, and one that does not
-    hold up there gets no run. Nor does a mix that clearly loses in the test period. So `compare` chooses the same
-    winner as `auto`.
+    hold up there gets no run. So `compare` chooses the same winner as `auto`.
 
     Args:
         experiment: The experiment into which the runs are saved.
@@ -81,9 +76,6 @@ class Schedule:
         planned: Each model's job and search space, cheapest model first.
         worker: The process that runs the steps.
         budget: The time that is available. The steps of an earlier command with the same jobs are loaded into it.
-
-    Attributes:
-        loss_on_test: After `run_steps`, the mix that was set aside because it clearly lost on the test set, if any.
     """
 
     def __init__(
@@ -101,7 +93,6 @@ class Schedule:
         self._mixing_seconds = _MIXING_SHARE * budget.seconds
         self._lead = experiment.split.protocol.lead_metric
         self._hybrid: Run | None = None
-        self.loss_on_test: LossOnTest | None = None
         plan = fingerprint([(job.model, job.implementation, job.settings, job.seed) for job in self._jobs.values()])
         budget.resume(experiment.path / AUTO_FOLDER / f"{plan}.json")
         files = {run.path.name for run in experiment.runs()} | {file.name for file in tuning_files(experiment)}
@@ -318,19 +309,12 @@ class Schedule:
             jobs = {run.model: self._job_of(run) for run in self.models()}
             limit = _MARGIN * self._spare_seconds(members)
             if self._may_ship(name, limit, [jobs[model] for model in mixer.members], mixer, rivals):
-                self._test_mix(name, choice, rivals, self._spare_seconds(members))
+                chosen = fingerprint(choice.model_dump(mode="json"))
+                self._worker_step(_TESTING + name, self._spare_seconds(members), steps.run_mix, [choice], chosen)
+                if tested := self._tested(name):
+                    self._hybrid = tested
+                    self.experiment.make_newest(tested)
                 return
-
-    def _test_mix(self, name: str, choice: HybridSettings, rivals: Sequence[Run], seconds: float) -> None:
-        """Test a mix. If the test set is a period, it is the latest one, and the mix must not clearly lose there."""
-        folders = {_rival_name(run): run.path for run in rivals if has_periods(self.experiment.split)}
-        inputs = fingerprint(choice.model_dump(mode="json"), [run.identity for run in rivals])
-        self._worker_step(_TESTING + name, seconds, steps.run_mix, (choice, folders), inputs)
-        if isinstance(loss := self.budget.result(_TESTING + name), dict):
-            self.loss_on_test = LossOnTest(candidate=name, **loss)
-        elif tested := self._tested(name):
-            self._hybrid = tested
-            self.experiment.make_newest(tested)
 
     def gaining_mixes(self) -> list[HybridSettings]:
         """Return the mixes of the mixing steps that beat their best member, the highest cross-fitted metric first."""
@@ -352,7 +336,7 @@ class Schedule:
             rivals: The runs that it has to beat.
         """
         if earlier := self.budget.result(_CUTTING):
-            jobs = {_rival_name(run): self._job_of(run) for run in rivals}
+            jobs = {f"the {'tuned' if r.record.tuned else 'default'} {r.model}": self._job_of(r) for r in rivals}
             settings = [(job.model, job.settings) for job in [*members, *jobs.values()]]
             inputs = fingerprint(settings, mixer and mixer.model_dump(mode="json"))
             arguments = (earlier, members, mixer, jobs)

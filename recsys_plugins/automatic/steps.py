@@ -4,16 +4,14 @@ Most take the `path` of an experiment's folder, and save their results there as 
 They return plain values, which the journal of steps can hold.
 """
 
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from recsys_plugins.automatic.earlier_periods import ExperimentSource, check_periods, earlier_experiment, stage_outcomes
+from recsys_plugins.automatic.earlier_periods import ExperimentSource, check_periods, earlier_experiment
 from recsys_plugins.console import logger, silenced
 from recsys_plugins.errors import UserError
 from recsys_plugins.execution.executors import Workers
@@ -97,20 +95,9 @@ def tune_mix(path: Path, members: Sequence[str], method: Method) -> str:
     return tuning_files(experiment)[-1].name
 
 
-def run_mix(path: Path, choice: HybridSettings, rivals: Mapping[str, Path]) -> str | dict[str, Any]:
-    """Test a hybrid, and return the name of its run's folder.
-
-    As in a backtest, a hybrid must not be clearly worse on test than one of the `rivals`, which maps names to the
-    folders of runs. If it is, its run is not kept, and the result holds that `rival` and the `difference`.
-    """
-    experiment = _open_experiment(path)
-    hybrid, stage = run_hybrid(experiment, choice).runs[-1], experiment.split.stage("test")
-    for name, folder in rivals.items():
-        pair = {"candidate": hybrid, "rival": experiment.open_run(folder)}
-        if (difference := stage_outcomes(pair, stage).difference(*pair)).verdict == "worse":
-            shutil.rmtree(hybrid.path)
-            return {"rival": name, "difference": asdict(difference)}
-    return hybrid.path.name
+def run_mix(path: Path, choice: HybridSettings) -> str:
+    """Test a hybrid, and return the name of its run's folder."""
+    return run_hybrid(_open_experiment(path), choice).runs[-1].path.name
 
 
 def cut_earlier_periods(path: Path, source: ExperimentSource) -> str | None:

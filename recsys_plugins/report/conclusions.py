@@ -125,11 +125,6 @@ class Conclusions:
         for candidate, checks in self.auto.checks.items():
             if failed := next((check for check in checks if not check.holds), None):
                 yield f"{candidate[0].upper()}{candidate[1:]} was set aside, because {_failure_text(failed)}."
-        if loss := self.auto.loss_on_test:
-            yield (
-                f"{loss.candidate.capitalize()} led on validation, but was set aside, because it is clearly behind "
-                f"{loss.rival} in the test period: {difference_text(loss.difference)}."
-            )
 
     def _repeat_sentences(self) -> Iterator[str]:
         figures, split = self._winner.breakdowns.get("repeats", {}), self.comparison.experiment.split

@@ -35,14 +35,6 @@ class PeriodCheck(Settings):
         return self.overall.mean > 0 and not any(gap.verdict == "worse" for gap in self.by_period)
 
 
-class LossOnTest(Settings):
-    """A `candidate`, such as "the boosted mix", whose `difference` from a `rival` on test is clearly negative."""
-
-    candidate: str
-    rival: str
-    difference: Difference
-
-
 class AutoRecord(Settings):
     """The outcome of the latest `auto` on an experiment.
 
@@ -53,7 +45,6 @@ class AutoRecord(Settings):
         untried: The models among those steps.
         failed: Maps each step that failed for another cause to the reason.
         checks: The checks of each tuned model and mix, under a name such as "the tuned ALS" or "the boosted mix".
-        loss_on_test: The mix that was set aside after it was tested, if there is one.
         winner_checked_as: The name under which the winner is in `checks`, or would be if it had been checked. It is
             None for a model with default settings, and for a protocol that has no earlier periods.
         bundle: The folder to which the winner was exported.
@@ -75,7 +66,6 @@ class AutoRecord(Settings):
     served: list[Capabilities]
     item_column: str | None
     filtered_items: list[str]
-    loss_on_test: LossOnTest | None = None
 
     def save(self, experiment: Experiment) -> None:
         write_document(experiment.path / _FILE, self.model_dump(mode="json"))

@@ -17,9 +17,7 @@ from recsys_plugins.automatic.worker import DIED, TIMED_OUT, Worker
 from recsys_plugins.data.dataset import Data
 from recsys_plugins.execution.tasks import Failure
 from recsys_plugins.models import candidates
-from recsys_plugins.pipeline.mixers.shares import Shares
 from recsys_plugins.report.conclusions import Conclusions
-from recsys_plugins.store.hybrid_settings import HybridSettings
 from tests.helpers import clustered_events, purchases, python, recsys
 
 LEAD = "ndcg@10"
@@ -209,23 +207,6 @@ def test_settings_that_suit_only_the_validation_period_are_set_aside(
     gaps = [tuned.valid[LEAD] - default.valid[LEAD], tuned.test[LEAD] - default.test[LEAD]]
     assert [gap["mean"] for gap in check["by_period"]] == pytest.approx(gaps, abs=1e-5)
     assert check["overall"]["mean"] == pytest.approx(np.mean(gaps), abs=1e-5) and not check["holds"]
-
-
-def test_a_mix_that_clearly_loses_in_the_test_period_is_not_shipped(machine, few_models, monkeypatch):
-    def mostly_popular(schedule):
-        return [HybridSettings.of(Shares(shares={"Pop": 9, "BuyAgain": 1}), schedule.models())]
-
-    monkeypatch.setattr(running, "suitable_models", lambda *_: ["Pop", "BuyAgain"])
-    monkeypatch.setattr(schedule, "_MAX_TUNED_MODELS", 0)
-    monkeypatch.setattr(schedule.Schedule, "gaining_mixes", mostly_popular)
-    monkeypatch.setattr(steps, "cut_earlier_periods", lambda *_: None)
-    outcome = auto(purchases(users=60, loyalty=0.9), minutes=10)
-    loss, experiment = outcome.to_json()["loss_on_test"], outcome.results.experiment
-    assert outcome.winner.model == "BuyAgain" and set(experiment.current()) == {"Pop", "BuyAgain"}
-    assert loss["rival"] == "the default BuyAgain" and "in the test period" in " ".join(outcome.summary())
-    mixed = run_hybrid(experiment, HybridSettings.of(Shares(shares={"Pop": 9, "BuyAgain": 1}), outcome.results.runs))
-    gap = mixed.runs[-1].record.test[LEAD] - outcome.winner.record.test[LEAD]
-    assert loss["difference"]["mean"] == pytest.approx(gap) and gap < 0
 
 
 def test_a_bundle_of_other_data_is_replaced_only_by_force(machine, few_models):
