@@ -20,6 +20,7 @@ from safetensors import SafetensorError
 from recsys_plugins.errors import UserError
 from recsys_plugins.inputs import note_file
 from recsys_plugins.models.capabilities import Capabilities
+from recsys_plugins.nesting import require_shallow_json
 from recsys_plugins.pipeline.index import IndexKind
 from recsys_plugins.pipeline.sources import Source
 from recsys_plugins.retrieval.migrations.version_1 import upgrade_manifest
@@ -240,8 +241,10 @@ def _read(bundle: Path, file_name: str = MANIFEST) -> tuple[_Contents, dict[str,
     """Return the contents of a manifest's file twice: converted to the current format, and as they were saved."""
     if not (path := bundle / file_name).is_file():
         raise UserError(f"{bundle} is not a bundle: it has no {MANIFEST}. Make one with: recsys export MODEL --to DIR")
+    # Some libraries raise Python's recursion limit, so the parser cannot be relied on to refuse deep nesting.
+    require_shallow_json([text := path.read_bytes()], str(path))
     with reading(path):
-        saved = json.loads(path.read_bytes())
+        saved = json.loads(text)
     content = without_version(saved, FORMAT_VERSION, path)
     if content.pop("checksum", None) != fingerprint(content):
         raise _damaged(bundle, f"{file_name} does not match its checksum")
