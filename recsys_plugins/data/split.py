@@ -129,7 +129,12 @@ class Split:
         """
         present = tuple(part for part in PARTS if part in parts and part in self.parts)
         if present not in self._histories:
-            histories = self._joined([self._histories_of(rows) for rows in self._tables(present)])
+            tables = self._tables(present)
+            if len(tables) > 1 and ("train",) in self._histories and present[0] == "train":
+                # Converting the training rows again would hold their times and ratings twice.
+                histories = self._joined([self.histories("train"), *map(self._histories_of, tables[1:])])
+            else:
+                histories = self._joined([self._histories_of(rows) for rows in tables])
             for array in (histories.items, histories.ratings, histories.times):
                 if array is not None:
                     array.flags.writeable = False

@@ -6,6 +6,7 @@ from statistics import mean
 import numpy as np
 from scipy import sparse
 
+from recsys_plugins.core.histories import Histories
 from recsys_plugins.core.sparse_products import dense_product, row_sizes
 from recsys_plugins.data.split import Split
 
@@ -38,8 +39,11 @@ class Catalogue:
     """
 
     def __init__(self, split: Split) -> None:
-        train = split.histories("train")
-        item_users = train.matrix(split.item_ids.size).T.tocsr()
+        # Times, ratings and float entries are left out here, since on a large log they would take gigabytes.
+        train = Histories.of_users(split.rows("train")[["user", "item"]], split.user_ids.size)
+        item_users = train.matrix(split.item_ids.size).T
+        item_users.data = item_users.data.astype(bool)
+        item_users = item_users.tocsr()
         self.popularity = item_users.getnnz(axis=1)
         self.n_users = np.count_nonzero(train.lengths)
         pool = split.stage("test").pool

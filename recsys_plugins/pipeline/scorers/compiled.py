@@ -12,6 +12,8 @@ from recsys_plugins.core.ranking import LAST_NUMBER, NO_KEY, ItemSets
 # If a row touches more entries than this share of the items, one pass over all items is faster than over the entries.
 _SHARE_TO_SCAN_ALL = 0.5
 _SAMPLE_STEP = 8
+# A pass over all items starts with this many lists' worth of the highest biases, and then takes the items in blocks.
+_LISTS_BY_BIAS, _BLOCK = 4, 64
 
 _SparseArrays = tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -72,10 +74,7 @@ def _best_sums(
 
         floor = np.float32(-np.inf)
         if touched > _SHARE_TO_SCAN_ALL * len(sums):
-            for item in range(len(sums)):
-                score = np.float32(sums[item] + bias[item])
-                if score >= floor and listable[item]:
-                    floor = offer(best, score, item)
+            _offer_all(best, sums, bias, by_bias, listable)
             sums[:] = 0
         else:
             # Only the first k listable items with a sum of 0 can be among the best.
@@ -106,6 +105,31 @@ def _best_sums(
                         floor = offer(best, np.float32(total + bias[found[place]]), found[place])
         for item in hidden_items:
             listable[item] = allowed[item]
+
+
+@numba.njit(cache=True, nogil=True)
+def _offer_all(best: np.ndarray, sums: np.ndarray, bias: np.ndarray, by_bias: np.ndarray, listable: np.ndarray) -> None:
+    """Offer every listable item to the heap `best`, with its sum plus its bias. This spoils `sums`."""
+    floor = np.float32(-np.inf)
+    # The bias is usually popularity, and popular items tend to score high. Going first, they keep most others out.
+    for item in by_bias[: _LISTS_BY_BIAS * len(best)]:
+        score = np.float32(sums[item] + bias[item])
+        if score >= floor and listable[item]:
+            floor = offer(best, score, item)
+        sums[item] = np.nan  # This fails every comparison, so the item is not offered again.
+    for start in range(0, len(sums), _BLOCK):
+        # The processor tests a whole block at once, provided that the loop has no branch and no signed index.
+        if start + _BLOCK <= len(sums):
+            any_enters = False
+            for place in range(_BLOCK):
+                index = np.uint64(start + place)
+                any_enters |= np.float32(sums[index] + bias[index]) >= floor
+            if not any_enters:
+                continue
+        for item in range(start, min(start + _BLOCK, len(sums))):
+            score = np.float32(sums[item] + bias[item])
+            if score >= floor and listable[item]:
+                floor = offer(best, score, item)
 
 
 @numba.njit(cache=True, nogil=True)
