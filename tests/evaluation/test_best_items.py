@@ -92,6 +92,26 @@ def test_the_best_items_are_those_of_the_dense_scores(kind, way, seed, k, hidden
     assert np.array_equal(found.items, expected.items) and np.array_equal(found.scores, expected.scores)
 
 
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(seed=st.integers(0, 2**32), k=st.sampled_from([1, 3, 10, 200]), hidden_share=st.sampled_from([0, 0.2, 0.9]))
+def test_upper_bounds_give_the_lists_of_the_dense_scores(seed, k, hidden_share):
+    rng = np.random.default_rng(seed)
+    densities = rng.choice([0.02, 0.3, 1], (N_ITEMS, 1))  # Short and long rows are read in different ways.
+    matrix = sparse.csr_matrix(rng.choice(VALUES, (N_ITEMS, N_ITEMS)) * (rng.random((N_ITEMS, N_ITEMS)) < densities))
+    bias = [None, popularity_bias(np.float32(rng.integers(0, 5, N_ITEMS))), rng.choice(VALUES, N_ITEMS)][seed % 3]
+    # Ratings can be negative here, and then there are no bounds.
+    strength = "raw" if seed % 5 == 0 else "binary"
+    scorer, query = ItemMatrixScorer(matrix, HistoryWeights(strength=strength, decay=0.8), bias), random_query(rng)
+    hidden, allowed = sparse.csr_matrix(rng.random((N_USERS, N_ITEMS)) < hidden_share), rng.random(N_ITEMS) < 0.9
+    expected = rank(scorer.scores(query), k, hidden, allowed).resized(k)
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("_COMPILED_FROM", "_SKIPPED_PER_PLACE", "_LEAST_SKIPPED_SHARE"):
+            patch.setattr(sparse_sums, name, 0)
+        found = best_lists(scorer, query, k, Eligible(ItemSets(hidden.indptr, hidden.indices), allowed))
+    assert ("_bounded" in vars(scorer._sums)) == (strength == "binary")
+    assert np.array_equal(found.items, expected.items) and np.array_equal(found.scores, expected.scores)
+
+
 NOTHING_HIDDEN = Eligible(ItemSets(np.zeros(N_USERS + 1, int), np.zeros(0, int)))
 
 

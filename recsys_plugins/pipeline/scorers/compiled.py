@@ -14,8 +14,9 @@ _SHARE_TO_SCAN_ALL = 0.5
 _SAMPLE_STEP = 8
 # A pass over all items starts with this many lists' worth of the highest biases, and then takes the items in blocks.
 _LISTS_BY_BIAS, _BLOCK = 4, 64
+_FETCHED_ENTRIES, _ENTRIES_PER_CACHE_LINE = 128, 16
 
-_SparseArrays = tuple[np.ndarray, np.ndarray, np.ndarray]
+SparseArrays = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def best_sums(
@@ -34,19 +35,20 @@ def best_sums(
     keys = np.full((weights.shape[0], k), NO_KEY)
     sums = np.zeros(matrix.shape[1], np.result_type(weights.dtype, matrix.dtype))
     hidden_arrays = hidden.indptr.astype(np.int64), hidden.indices.astype(np.int32)
-    _best_sums(_arrays(weights), _arrays(matrix), bias, by_bias[allowed[by_bias]], hidden_arrays, allowed, sums, keys)
+    by_bias = by_bias[allowed[by_bias]]
+    _best_sums(arrays_of(weights), arrays_of(matrix), bias, by_bias, hidden_arrays, allowed, sums, keys)
     return keys
 
 
-def _arrays(matrix: sparse.csr_matrix) -> _SparseArrays:
+def arrays_of(matrix: sparse.csr_matrix) -> SparseArrays:
     """Return the offsets, indices and values. Unsigned indices spare a loop the check for negative ones."""
     return matrix.indptr.astype(np.int64), matrix.indices.view(f"u{matrix.indices.itemsize}"), matrix.data
 
 
 @numba.njit(cache=True, nogil=True)
 def _best_sums(
-    weights: _SparseArrays,
-    matrix: _SparseArrays,
+    weights: SparseArrays,
+    matrix: SparseArrays,
     bias: np.ndarray,
     by_bias: np.ndarray,
     hidden: tuple[np.ndarray, np.ndarray],
@@ -65,6 +67,14 @@ def _best_sums(
         hidden_items = hidden[1][hidden[0][row] : hidden[0][row + 1]]
         for item in hidden_items:
             listable[item] = False
+        # Reading the start of every row first lets the processor fetch them all from memory at once. The sum is stored
+        # only so that the compiler keeps these reads.
+        fetched = 0.0
+        for entry in entries:
+            start, end = offsets[terms[entry]], offsets[terms[entry] + 1]
+            for place in range(start, min(end, start + _FETCHED_ENTRIES), _ENTRIES_PER_CACHE_LINE):
+                fetched += items[np.uint64(place)] + values[np.uint64(place)]
+        totals[0] = fetched
         for entry in entries:
             start, end, weight = offsets[terms[entry]], offsets[terms[entry] + 1], term_weights[entry]
             term_items, term_values = items[start:end], values[start:end]

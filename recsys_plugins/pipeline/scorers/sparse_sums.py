@@ -7,6 +7,7 @@ untouched ones with the highest bias.
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
@@ -16,10 +17,15 @@ from recsys_plugins.core.ranking import Found, best_of, lists_of_keys, rows_at_o
 from recsys_plugins.core.sparse_products import dense_product, row_sizes
 from recsys_plugins.pipeline.filters import Eligible
 
+if TYPE_CHECKING:
+    from recsys_plugins.pipeline.scorers.upper_bounds import BoundedSums
+
 # With fewer pairs of a user and an item than this, the compiled loop saves less time than numba takes to load.
 _COMPILED_FROM = 8_000_000
 # NumPy needs about as long to set up one row's sum, and to add one entry, as to rank this many cells of a dense row.
 _CELLS_PER_ROW, _CELLS_PER_ENTRY = 20_000, 4
+# Upper bounds save time if they skip this many entries for each place in a list, and this share of all entries.
+_SKIPPED_PER_PLACE, _LEAST_SKIPPED_SHARE = 500, 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +86,31 @@ class SparseSums:
             raise ValueError("A scorer's matrix and bias need a column for each item number.")
         allowed = np.ones(n_items, bool) & (True if eligible.allowed is None else eligible.allowed)
         allowed[0] = False
-        return lists_of_keys(best_sums(weights, self.matrix, self._bias, self._by_bias, eligible.hidden, allowed, k))
+        ranking = self._bias, self._by_bias, eligible.hidden, allowed, k
+        if self._gains_from_bounds(weights, k):
+            return lists_of_keys(self._bounded.best(weights, *ranking))
+        return lists_of_keys(best_sums(weights, self.matrix, *ranking))
+
+    def _gains_from_bounds(self, weights: sparse.csr_matrix, k: int) -> bool:
+        """Return whether `BoundedSums` applies, and can skip enough negative entries to be faster."""
+        entries = row_sizes(self.matrix, weights.indices).sum()
+        least = _SKIPPED_PER_PLACE * k * weights.shape[0]
+        return bool(
+            entries > least
+            and (entries * self._negative_share > max(least, _LEAST_SKIPPED_SHARE * entries))
+            and (weights.data >= 0).all()
+            and self.matrix.has_canonical_format
+        )
+
+    @cached_property
+    def _negative_share(self) -> float:
+        return np.count_nonzero(self.matrix.data < 0) / self.matrix.nnz
+
+    @cached_property
+    def _bounded(self) -> "BoundedSums":
+        from recsys_plugins.pipeline.scorers.upper_bounds import BoundedSums  # numba is slow to load
+
+        return BoundedSums(self.matrix)
 
     def _is_finite(self, weights: sparse.csr_matrix) -> bool:
         """Return whether all numbers are finite floats. Other scores are left to `rank`, which reports a NaN."""
