@@ -192,7 +192,8 @@ def _largest_of_product(rows: sparse.csr_matrix, matrix: np.ndarray, k: int) -> 
     product = (rows.toarray() if rows.nnz > _DENSE_FROM * math.prod(rows.shape) else rows) @ matrix
     if k >= (width := product.shape[1]):
         return sparse.csr_matrix(product)
-    sizes = np.abs(product)
-    cells = np.flatnonzero((sizes >= np.partition(sizes, -k, axis=1)[:, [-k]]) & (sizes > 0))
+    # Floats without a sign are in the same order as the integers with their bits, which NumPy partitions faster.
+    sizes = np.abs(product).view(f"i{product.itemsize}")
+    cells = np.flatnonzero(sizes >= np.partition(sizes, -k, axis=1)[:, [-k]].clip(min=1))
     offsets = np.searchsorted(cells, np.arange(len(product) + 1) * width)
     return sparse.csr_matrix((product.take(cells), cells % width, offsets), product.shape)

@@ -33,7 +33,8 @@ class BoundedSums:
         n_words = matrix.shape[1] // _WORD + 1
         is_long = np.diff(matrix.indptr) > n_words
         self._table_of = np.where(is_long, np.cumsum(is_long) - 1, -1)
-        self._tables = _lookup_tables(arrays_of(matrix), np.flatnonzero(is_long), n_words)
+        self._tables = np.zeros((np.count_nonzero(is_long), n_words), np.int64)
+        _fill_tables(arrays_of(matrix), np.flatnonzero(is_long), self._tables)
 
     def best(
         self,
@@ -57,19 +58,17 @@ class BoundedSums:
 
 
 @numba.njit(cache=True, nogil=True)
-def _lookup_tables(matrix: SparseArrays, rows: np.ndarray, n_words: int) -> np.ndarray:
-    """Return a table for each of the `rows`, with a word for every 32 items.
+def _fill_tables(matrix: SparseArrays, rows: np.ndarray, tables: np.ndarray) -> None:
+    """Fill a lookup table for each of the `rows`, with a word for every 32 items.
 
     A word's lower half has a bit for each item that the row holds. Its upper half is the first one's place in the row.
     """
     offsets, items, _ = matrix
-    tables = np.zeros((len(rows), n_words), np.int64)
     for number, row in enumerate(rows):
         table, row_items = tables[number], items[offsets[row] : offsets[row + 1]]
         for place in range(len(row_items) - 1, -1, -1):
             word, bit = divmod(np.int64(row_items[place]), _WORD)
             table[word] = place << _WORD | table[word] & 0xFFFFFFFF | 1 << bit
-    return tables
 
 
 @numba.njit(cache=True, nogil=True)
@@ -85,7 +84,9 @@ def _rank_candidates(
 ) -> None:
     """Fill the heaps `keys` from the items in `bounds`. The terms are added in their order, so they round as usual."""
     (weight_offsets, terms, term_weights), (offsets, items, values) = weights, matrix
-    places = np.empty(bounds.shape[1], np.int64)
+    size = bounds.shape[1]
+    words, held = np.empty(size, np.int64), np.empty(size, np.int32)
+    places, found = np.empty(size, np.uint32), np.empty(size, values.dtype)
     for row in range(len(keys)):
         candidates = (LAST_NUMBER - (bounds[row][bounds[row] != NO_KEY] & LAST_NUMBER)).astype(np.uint32)
         # Short rows also add to other items' sums, which are left as they are until they become candidates.
@@ -98,14 +99,18 @@ def _rank_candidates(
                 for place, item in enumerate(items[offsets[term] : offsets[term + 1]]):
                     sums[item] += weight * term_values[place]
                 continue
-            # These two loops have no branch, so the processor waits for many reads of memory at once.
+            # Each read of distant memory has a short loop of its own, so the processor waits for many at once.
             table = tables[table_of[term]]
             for number, item in enumerate(candidates):
-                word, bit = table[item // _WORD], item % _WORD
-                places[number] = (word >> bit & 1) * ((word >> _WORD) + _count_bits(word & (1 << bit) - 1) + 1)
+                words[number] = table[np.uint32(item // _WORD)]
             for number, item in enumerate(candidates):
-                place = places[number]
-                sums[item] += weight * term_values[max(place - 1, 0)] * np.float32(place > 0)
+                word, bit = words[number], np.int64(item) % _WORD
+                held[number] = word >> bit & 1
+                places[number] = held[number] * ((word >> _WORD) + _count_bits(word & (1 << bit) - 1))
+            for number in range(len(candidates)):
+                found[number] = term_values[places[number]]
+            for number, item in enumerate(candidates):
+                sums[item] += weight * found[number] * np.float32(held[number])
         best, floor = keys[row], np.float32(-np.inf)
         # The end of a heap holds its highest bounds, and those items keep most of the others out.
         for item in candidates[::-1]:
