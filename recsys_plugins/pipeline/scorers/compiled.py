@@ -130,7 +130,7 @@ def _offer_all(best: np.ndarray, sums: np.ndarray, bias: np.ndarray, by_bias: np
     for start in range(0, len(sums), _BLOCK):
         # The processor tests a whole block at once, provided that the loop has no branch and no signed index.
         if start + _BLOCK <= len(sums):
-            any_enters = np.False_
+            any_enters: bool | np.bool_ = False
             for place in range(_BLOCK):
                 index = np.uint64(start + place)
                 any_enters |= np.float32(sums[index] + bias[index]) >= floor
