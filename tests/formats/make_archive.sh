@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
-# Saves one of everything on the example shop. Usage: make_archive.sh /absolute/path/version-N.zip
+# Saves one of everything on the example shops. Usage: make_archive.sh /absolute/path/version-N.zip
 set -euo pipefail
 shop=$(cd "$(dirname "$0")/../../examples/shop" && pwd)
 cd "$(mktemp -d)"
 cp -r "$shop" shop
+cp -r "$shop/../grocer" grocer
 
 recsys sweep ALS --over embedding_size=2,4 --dataset shop
 recsys tune ItemKNN --trials 2 --dataset shop
@@ -29,7 +30,24 @@ recsys export 'MixedHybrid(1:1:1:1:1:1:1:1:1)' --out orders --to all-scorers
 recsys tune-hybrid BuyAgain ALS --out orders --method boosted --keep-mix --config boosted.yaml
 recsys run-hybrid --out orders --config boosted.yaml
 recsys export MixedHybrid --out orders --to boosted
-for bundle in bundle all-scorers boosted; do
+
+# A backtest on order lines with prices and a return, and a bundle that has replaced another.
+echo 1999,C009,P44,2025-03-04,-1,6.09 >>grocer/orders.csv
+recsys backtest Pop GraphFilter --dataset grocer --periods 2 --out periods --set protocol.repeats=true \
+  --set protocol.depth=10
+recsys export Pop --out periods --to refreshed
+recsys export GraphFilter --out periods --to refreshed
+
+# The same orders as sessions.
+clicks=(--dataset grocer --protocol next-click --set dataset.columns.session=order_id --set protocol.ties=file)
+recsys run CoVisitation CosineCF "${clicks[@]}" --set protocol.depth=10 --out clicks
+recsys tune-hybrid CoVisitation CosineCF --out clicks --method boosted --keep-mix --config sessions.yaml
+recsys run-hybrid --out clicks --config sessions.yaml
+recsys export MixedHybrid --out clicks --to sessions
+recsys recommend ./sessions --history P44,P45 --json >sessions.json
+
+for bundle in bundle all-scorers boosted refreshed; do
   recsys recommend ./$bundle --all --to $bundle.csv
 done
-python -m zipfile --create "$1" saved orders bundle all-scorers boosted ./*.yaml ./*.csv
+python -m zipfile --create "$1" saved orders periods clicks bundle all-scorers boosted refreshed sessions \
+  ./*.yaml ./*.csv ./*.json

@@ -3,6 +3,7 @@
 An archive is what `make_archive.sh` wrote under that version.
 """
 
+import json
 import shutil
 from pathlib import Path
 
@@ -10,7 +11,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from recsys_plugins import Experiment, Recommender
+from recsys_plugins import Experiment, Recommender, compare, rollback
+from recsys_plugins.backtesting.results import saved_backtests
 from recsys_plugins.hybrid.running import run_hybrid
 from recsys_plugins.hybrid.tuning import saved_tunings
 from recsys_plugins.retrieval.bundle import Bundle
@@ -32,7 +34,7 @@ def unpacked(version):
     return Experiment.latest()
 
 
-@pytest.fixture(params=[1, 2])
+@pytest.fixture(params=[1, 2, 3])
 def experiment(request):
     return unpacked(request.param)
 
@@ -96,16 +98,18 @@ def test_a_version_1_item_knn_still_scores_from_its_training_rows():
     assert model.recommend(history=["P01"]).source == "popularity"
 
 
-def test_version_2_bundles_give_the_lists_that_they_gave():
-    unpacked(2)
-    for name in ("bundle", "all-scorers", "boosted"):
+@pytest.mark.parametrize(("version", "added"), [(2, []), (3, ["refreshed"])])
+def test_bundles_give_the_lists_that_they_gave(version, added):
+    unpacked(version)
+    for name in ("bundle", "all-scorers", "boosted", *added):
         lists, saved = Bundle(name).recommend_all(), pd.read_csv(f"{name}.csv", dtype={"item_id": str})
         assert lists["item_id"].tolist() == saved["item_id"].tolist(), name
         assert lists["score"].tolist() == pytest.approx(saved["score"].tolist(), rel=1e-3, abs=1e-4)
 
 
-def test_a_version_2_experiment_with_repeats_gives_its_saved_lists():
-    unpacked(2)
+@pytest.mark.parametrize("version", [2, 3])
+def test_an_experiment_with_repeats_gives_its_saved_lists(version):
+    unpacked(version)
     experiment = Experiment.latest("orders")
     stage = experiment.split.stage("test")
     for run in filter(lambda run: run.kind == "model", experiment.runs()):
@@ -113,3 +117,25 @@ def test_a_version_2_experiment_with_repeats_gives_its_saved_lists():
         assert np.allclose(lists.scores, run.lists("test").scores[:, :5], 1e-3, 1e-4), run.model
     again = run_hybrid(experiment, HybridSettings.load(Path("boosted.yaml")), "again").runs[-1]
     assert again.record.test == pytest.approx(experiment.run("MixedHybrid").record.test)
+
+
+def test_version_3_keeps_a_backtest_its_revenue_and_the_replaced_bundle():
+    unpacked(3)
+    experiment = Experiment.latest("periods")
+    (backtest,) = saved_backtests(experiment.path)
+    assert len(backtest.periods) == 2 and len(backtest.results) == 4
+    for result in compare(experiment, metric="revenue").to_json()["results"]:
+        saved = experiment.run(result["model"]).record.test
+        assert result["test"]["revenue@10"] == pytest.approx(saved["revenue@10"])
+    assert Bundle("refreshed").manifest.model == "GraphFilter"
+    assert rollback("refreshed").model == "Pop"
+
+
+def test_version_3_sessions_give_their_saved_figures_and_lists():
+    unpacked(3)
+    experiment = Experiment.latest("clicks")
+    saved = experiment.run("MixedHybrid").record.test
+    again = run_hybrid(experiment, HybridSettings.load(Path("sessions.yaml")), "again").runs[-1]
+    assert again.record.test == pytest.approx(saved)
+    served, expected = Bundle("sessions").for_visitor(["P44", "P45"]), json.loads(Path("sessions.json").read_text())
+    assert [item["item_id"] for item in served["items"]] == [item["item_id"] for item in expected["items"]]
