@@ -22,7 +22,7 @@ from recsys_plugins.evaluation.statistics import corrected
 from recsys_plugins.store.auto_record import AUTO_FOLDER, PeriodCheck
 from recsys_plugins.store.experiment import Experiment, Run
 from recsys_plugins.workflows.jobs import scopes, split_dataset
-from recsys_plugins.workflows.verdicts import Outcomes, user_means
+from recsys_plugins.workflows.verdicts import stage_outcomes
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,10 +68,7 @@ def _protocol_until_validation(split: Split, data: Data) -> Protocol:
 def check_periods(candidate: Run, rival: Run, rival_name: str) -> PeriodCheck:
     """Compare two runs of the earlier experiment in both of its periods, by the tests of a backtest."""
     split, runs = candidate.split, {"candidate": candidate, "rival": rival}
-    metric, periods = split.protocol.lead_metric, []
-    for stage in map(split.stage, STAGES):
-        values = {name: user_means([run.lists(stage.name)], stage, metric) for name, run in runs.items()}
-        periods.append(Outcomes(stage, metric, values))
+    periods = [stage_outcomes(runs, stage, split.protocol.lead_metric) for stage in STAGES]
     by_period = corrected({period.stage.name: period.difference(*runs) for period in periods})
     return PeriodCheck(
         rival=rival_name,

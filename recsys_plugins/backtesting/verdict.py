@@ -20,7 +20,7 @@ from recsys_plugins.workflows.verdicts import (
     identical_hybrids,
     ranking_figure,
     reach_verdict,
-    user_means,
+    stage_outcomes,
     validation_outcomes,
 )
 
@@ -84,7 +84,7 @@ def verdict_over_periods(periods: Mapping[str, Mapping[str, Run]]) -> tuple[Verd
         for runs, same in zip(by_period, copies, strict=True)
     ]
     means = {name: mean(period[name] or 0 for period in figures) for name in latest}
-    tests = [_test_outcomes(runs, metric) for runs in by_period]
+    tests = [stage_outcomes(runs, "test", metric) for runs in by_period]
     test = pool_periods(tests, by_period)
 
     def on_validation(*names: str) -> PooledOutcomes:
@@ -112,11 +112,6 @@ def verdict_over_periods(periods: Mapping[str, Mapping[str, Run]]) -> tuple[Verd
         best_first(latest, means),
         test.differences(verdict.winner, choice.planned),
     )
-
-
-def _test_outcomes(runs: Mapping[str, Run], metric: str) -> Outcomes:
-    stage = next(iter(runs.values())).split.stage("test")
-    return Outcomes(stage, metric, {name: user_means([run.lists("test")], stage, metric) for name, run in runs.items()})
 
 
 def pool_periods(outcomes: Sequence[Outcomes], by_period: Sequence[Mapping[str, Run]]) -> PooledOutcomes:

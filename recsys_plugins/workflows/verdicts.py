@@ -13,7 +13,7 @@ import numpy as np
 
 from recsys_plugins.core.lists import Lists
 from recsys_plugins.data.split import Split
-from recsys_plugins.data.stage import Stage
+from recsys_plugins.data.stage import Stage, StageName
 from recsys_plugins.evaluation.metrics import DECIMALS, METRICS, per_user
 from recsys_plugins.evaluation.revenue import user_weights
 from recsys_plugins.evaluation.statistics import (
@@ -258,6 +258,13 @@ def choose_winner(
         return Choice(leader, f"it is best on validation, and {lead} is confirmed on test", planned)
     reason = "it is the best single model on validation" if single == best_single else reason
     return Choice(single, f"{reason}. The lead of {leader} there may be chance, and test does not confirm it", planned)
+
+
+def stage_outcomes(runs: Mapping[str, Run], stage_name: StageName, metric: str) -> Outcomes:
+    """Return each user's value of `metric` at one stage, from the saved lists of runs that share a split."""
+    stage = next(iter(runs.values())).split.stage(stage_name)
+    values = {name: user_means([run.lists(stage_name)], stage, metric) for name, run in runs.items()}
+    return Outcomes(stage, metric, values)
 
 
 def validation_outcomes(runs: Mapping[str, Run], figures: Mapping[str, float | None], metric: str) -> Outcomes:
