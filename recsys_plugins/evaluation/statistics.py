@@ -18,7 +18,7 @@ from recsys_plugins.settings import DEFAULT_SEED
 CONFIDENCE = 0.95
 RESAMPLES = 2000
 _CELLS_AT_ONCE = 2**20
-# A cluster with more than this share of all weight, such as a bot's session or a wholesaler, pulls the mean to its own.
+# A cluster with more than this share of all weight, such as a bot's session or a wholesaler, dominates the mean.
 _LARGE_CLUSTER = 0.1
 
 Interval = tuple[float, float]
@@ -92,7 +92,7 @@ def paired_difference(
         deviations, shares = (sums - mean * sizes) / sizes.mean(), sizes / sizes.sum()
         observations = int(np.count_nonzero(sizes))
         if _LARGE_CLUSTER < shares.max() < 1:
-            # Such a cluster hardly deviates from the mean that it dominates, so it alone would look like proof.
+            # A dominant cluster lies close to the mean, which makes the standard error look far too small.
             # The jackknife compares each cluster with the mean of the others instead.
             deviations *= (1 - shares.mean()) / (1 - shares)
             deviations -= deviations.mean()

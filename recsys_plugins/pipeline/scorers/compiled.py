@@ -11,9 +11,11 @@ from recsys_plugins.core.ranking import LAST_NUMBER, NO_KEY, ItemSets
 
 # If a row touches more entries than this share of the items, one pass over all items is faster than over the entries.
 _SHARE_TO_SCAN_ALL = 0.5
+# The k-th best sum is estimated from one in this many candidates.
 _SAMPLE_STEP = 8
-# A pass over all items starts with this many lists' worth of the highest biases, and then takes the items in blocks.
+# A pass over all items first tries the 4 * k items with the highest bias, and then tests the items 64 at a time.
 _LISTS_BY_BIAS, _BLOCK = 4, 64
+# This many entries of each row are read ahead into the processor's cache, with one read for each cache line.
 _FETCHED_ENTRIES, _ENTRIES_PER_CACHE_LINE = 128, 16
 
 SparseArrays = tuple[np.ndarray, np.ndarray, np.ndarray]
