@@ -32,6 +32,8 @@ recsys run-hybrid --out orders --config boosted.yaml
 recsys export MixedHybrid --out orders --to boosted
 
 # A backtest on order lines with prices and a return, and a bundle that has replaced another.
+# The first weeks are enough, and keep the archive small.
+head -n 320 "$shop/../grocer/orders.csv" >grocer/orders.csv
 echo 1999,C009,P44,2025-03-04,-1,6.09 >>grocer/orders.csv
 recsys backtest Pop GraphFilter --dataset grocer --periods 2 --out periods --set protocol.repeats=true \
   --set protocol.depth=10
@@ -49,5 +51,12 @@ recsys recommend ./sessions --history P44,P45 --json >sessions.json
 for bundle in bundle all-scorers boosted refreshed; do
   recsys recommend ./$bundle --all --to $bundle.csv
 done
-python -m zipfile --create "$1" saved orders periods clicks bundle all-scorers boosted refreshed sessions \
-  ./*.yaml ./*.csv ./*.json
+
+# Only files are packed, because entries for their folders would make the archive larger.
+find saved orders periods clicks bundle all-scorers boosted refreshed sessions ./*.yaml ./*.csv ./*.json -type f |
+  python -c '
+import sys, zipfile
+with zipfile.ZipFile(sys.argv[1], "w", zipfile.ZIP_DEFLATED, compresslevel=9) as archive:
+    for name in sorted(sys.stdin.read().splitlines()):
+        archive.write(name)
+' "$1"
